@@ -1,0 +1,150 @@
+"""Turn a config into a connected client, and close whatever that started."""
+
+from __future__ import annotations
+
+import importlib.util
+import logging
+import os
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from dask.utils import parse_timedelta
+from distributed import Client, LocalCluster, Nanny, Security, Worker
+
+from dindex._cluster.config import check_keys, check_options, load_config
+from dindex._cluster.exposure import unprotected, uses_ucx
+from dindex._cluster.gpus import cuda_cluster_problem, find_gpus
+
+logger = logging.getLogger("dindex")
+
+
+@contextmanager
+def cluster(
+    config: str | os.PathLike[str] = "auto", *, set_as_default: bool = True, **options: Any
+) -> Iterator[Client]:
+    """Start or join a Dask cluster for the length of a ``with`` block.
+
+    Parameters
+    ----------
+    config : str or path
+        A YAML file, a scheduler's address, or the name of a config that comes with dindex:
+        ``"auto"`` (every visible GPU, else the CPU), ``"cpu"``, ``"gpu"``, ``"multi-gpu"``,
+        ``"nvlink"`` or ``"multi-node"``.
+    set_as_default : bool
+        Whether ``compute`` and ``persist`` use this cluster inside the block.
+    **options
+        Added to the config's own, which they override.
+
+    Yields
+    ------
+    distributed.Client
+        On exit it is closed, and so is the cluster unless it was only joined.
+
+    Raises
+    ------
+    ValueError
+        If the config cannot be read, or has a wrong key or value.
+    RuntimeError
+        If it asks for GPUs and none work.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import dindex as dx
+    >>> with dx.cluster("cpu", processes=False):
+    ...     print(da.arange(4, chunks=2).sum().compute())
+    6
+    """
+    with ExitStack() as stack:
+        try:
+            options = load_config(config) | options
+            kind = _choose_type(options)
+            if isinstance(options.get("security"), dict):
+                options["security"] = _security(options["security"])
+            if kind == "remote":
+                _check_remote(options)
+            else:
+                options = {"address": stack.enter_context(_start(kind, options))}
+        except ValueError as error:
+            raise ValueError(f"cluster {os.fspath(config)!r}: {error}") from None
+        yield stack.enter_context(Client(set_as_default=set_as_default, **options))
+
+
+def has_gpu_workers(client: Client) -> bool:
+    """Whether dask-cuda started every worker, on this machine or another."""
+
+    def started_by_dask_cuda(dask_worker: Worker) -> bool:
+        return any(type(p).__module__.startswith("dask_cuda") for p in dask_worker.plugins.values())
+
+    answers = client.run(started_by_dask_cuda)
+    return bool(answers) and all(answers.values())
+
+
+def _choose_type(options: dict[str, Any]) -> str:
+    """Take ``type`` out of ``options``, and settle ``auto``."""
+    joins = "address" in options or "scheduler_file" in options
+    kind = options.pop("type", "remote" if joins else "auto")
+    if kind not in ("auto", "cpu", "cuda", "remote"):
+        raise ValueError(f"type must be auto, cpu, cuda or remote, not {kind!r}")
+    if kind != "auto":
+        return kind
+    if problem := cuda_cluster_problem():
+        level = logging.WARNING if find_gpus().visible else logging.INFO
+        logger.log(level, "using the CPU: %s", problem)
+        return "cpu"
+    return "cuda"
+
+
+def _security(options: dict[str, Any]) -> Security:
+    check_keys(options, Security.__slots__)
+    for key, value in options.items():
+        if key.endswith(("_file", "_cert", "_key")) and value and not Path(value).is_file():
+            raise ValueError(f"{key}: there is no file {value}")
+    return Security(**options)
+
+
+def _check_remote(options: dict[str, Any]) -> None:
+    check_keys(options, ["address", "scheduler_file", "security", "timeout", "direct_to_workers"])
+    file = options.get("scheduler_file")
+    if bool(file) == bool(options.get("address")):
+        raise ValueError("give either address or scheduler_file")
+    # The client would wait for the file for ever.
+    deadline = time.monotonic() + parse_timedelta(options.get("timeout") or "30s")
+    while file and not Path(file).exists():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"no scheduler has written {file}")
+        time.sleep(0.1)
+
+
+def _start(kind: str, options: dict[str, Any]) -> LocalCluster:
+    cls = _cuda_cluster_class(options) if kind == "cuda" else LocalCluster
+    check_options(options, Worker, Nanny, LocalCluster, cls)
+    # Left to itself, Dask serves the dashboard on every interface.
+    options = {"dashboard_address": "127.0.0.1:0"} | options
+    if not options.keys() & {"host", "ip", "interface"}:
+        options["host"] = "127.0.0.1"
+    if options.get("processes") is False:
+        # Dask's default here, inproc, takes no host and serves HTTP on the network's address.
+        options.setdefault("protocol", "tls" if options.get("security") else "tcp")
+    if wide := unprotected(options):
+        warnings.warn(
+            f"this cluster is open to the network without TLS ({', '.join(wide)}): whoever "
+            "reaches its ports can see its work or run code as you",
+            stacklevel=4,
+        )
+    logger.info("starting a %s", cls.__name__)
+    return cls(**options)
+
+
+def _cuda_cluster_class(options: dict[str, Any]) -> type[LocalCluster]:
+    if problem := cuda_cluster_problem():
+        raise RuntimeError(f"a GPU cluster cannot start: {problem}")
+    if uses_ucx(options) and not importlib.util.find_spec("distributed_ucxx"):
+        raise RuntimeError("UCX needs a package: pip install distributed-ucxx-cu13 (or -cu12)")
+    from dask_cuda import LocalCUDACluster
+
+    return LocalCUDACluster
