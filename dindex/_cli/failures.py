@@ -1,0 +1,45 @@
+"""Failures as one line that names the file and the cause."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+
+
+class WrongCall(click.ClickException):
+    exit_code = 2
+
+
+class JobError(Exception):
+    """A failure whose message already names its file. It may be raised on a worker."""
+
+
+@contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Put ``subject`` in front of any error that does not name its own."""
+    try:
+        yield
+    except (JobError, click.ClickException):
+        raise
+    except Exception as error:
+        raise JobError(f"{subject}: {_cause(error)}") from error
+
+
+@contextmanager
+def one_line_errors(verbose: bool) -> Iterator[None]:
+    try:
+        yield
+    except click.ClickException:
+        raise
+    except Exception as error:
+        if verbose:
+            traceback.print_exc()
+        raise click.ClickException(_cause(error)) from error
+
+
+def _cause(error: BaseException) -> str:
+    text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+    return " ".join(text.split()) or type(error).__name__

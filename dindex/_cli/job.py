@@ -1,0 +1,148 @@
+"""One ``dindex run``: check what can be checked, start the cluster, size the result, write it."""
+
+from __future__ import annotations
+
+import math
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+import dask.array as da
+import numpy as np
+from dask.utils import format_bytes
+from distributed import Client, performance_report
+
+from dindex._cli.destination import Destination
+from dindex._cli.failures import WrongCall, naming
+from dindex._cli.inputs import open_input
+from dindex._cli.operations import Operation
+from dindex._cli.outputs import store
+from dindex._cli.session import compute, say, session
+from dindex._cluster import has_gpu_workers
+from dindex._cluster.gpus import find_gpus
+
+# The options that set the length of a result's axis: if missing, an input's maximum plus 0 or 1.
+_SIZES = {"num_segments": ("ids", 1), "maxlen": ("lengths", 0), "depth": ("indices", 1)}
+
+
+class Job:
+    def __init__(self, operation: Operation, arguments: dict[str, Any]) -> None:
+        self.operation = operation
+        self.files = {name: arguments[name] for name in operation.inputs if arguments[name]}
+        self.arguments = arguments
+        # A gradient takes its shape from its inputs, and a check has none.
+        is_sized = operation.returns_arrays and not operation.name.startswith("grad.")
+        self.size = next((name for name in _SIZES if is_sized and name in arguments), None)
+
+    def __str__(self) -> str:
+        return f"{self.operation.name}({', '.join(f'{k}={v}' for k, v in self.files.items())})"
+
+    def run(
+        self, output: Path | None, report: Path | None, overwrite: bool, cluster: str, verbose: bool
+    ) -> None:
+        began = time.perf_counter()
+        self._check_call(output, report)
+        self.arguments |= {name: open_input(spec) for name, spec in self.files.items()}
+        # Drafts are entered first so that they are removed last, when no worker writes any more.
+        with ExitStack() as stack:
+            result = output and stack.enter_context(Destination(output, overwrite))
+            page = report and stack.enter_context(Destination(report, overwrite))
+            if result:
+                self._check_size(result)
+            client = stack.enter_context(session(cluster, verbose))
+            with ExitStack() as recording, naming(self):
+                if page:
+                    recording.enter_context(performance_report(page.draft))
+                summary = self._compute(client, result)
+            if page:
+                page.publish()
+            click.echo(f"{summary} in {time.perf_counter() - began:.1f} s")
+
+    def _check_call(self, output: Path | None, report: Path | None) -> None:
+        if output and output.suffix not in (".zarr", ".npy"):
+            raise WrongCall(f"{output}: the output must end in .zarr or .npy")
+        if output and output.suffix == ".npy" and len(names := self.operation.result_names) > 1:
+            raise WrongCall(f"{output}: {' and '.join(names)} need a .zarr output, as a group")
+        if output and report and output.resolve() == report.resolve():
+            raise WrongCall(f"{output}: the report needs a path of its own")
+        if self._lacks_size() and self.arguments.get("mode") == "drop":
+            raise WrongCall("--mode drop needs --num-segments, to know which ids to drop")
+
+    def _compute(self, client: Client, destination: Destination | None) -> str:
+        if destination and self._lacks_size():
+            self._find_size(client)
+            self._check_size(destination)
+        device = "GPU" if self._can_use_gpus(client) else "CPU"
+        if device == "GPU":
+            self.arguments |= {n: _to_gpu(self.arguments[n]) for n in self.files}
+        results = self._call()
+        workers = len(client.nthreads())
+        where = f"on {workers} {device} worker{'s' * (workers > 1)}"
+        if not destination:
+            return f"{self} passed {where}"
+
+        if device == "GPU":
+            results = [_to_host(x) for x in results]
+        if any(math.isnan(x.size) for x in results):
+            results = [x.compute_chunk_sizes() for x in client.persist(results)]
+        nbytes = sum(x.nbytes for x in results)
+        destination.check_room(nbytes, "the result")
+        names = self.operation.result_names if len(results) > 1 else ["result"]
+        compute(client, store(dict(zip(names, results, strict=True)), destination))
+        destination.publish()
+        shapes = " and ".join(f"{x.dtype} {tuple(map(int, x.shape))}" for x in results)
+        return f"Wrote {destination.label}: {shapes}, {format_bytes(nbytes)}, {where}"
+
+    def _call(self, **overrides: Any) -> list[da.Array]:
+        result = self.operation.function(**self.arguments | overrides)
+        return list(result) if isinstance(result, tuple) else [result]
+
+    def _lacks_size(self) -> bool:
+        return self.size is not None and self.arguments[self.size] is None
+
+    def _find_size(self, client: Client) -> None:
+        assert self.size
+        source, extra = _SIZES[self.size]
+        values = self.arguments[source]
+        found = max(int(compute(client, values.max())) + extra, 0) if values.size else 0
+        self.arguments[self.size] = found
+        flag = f"--{self.size.replace('_', '-')}"
+        say(f"A first pass over {self.files[source]} found {self.size} = {found}; {flag} skips it.")
+
+    def _check_size(self, destination: Destination) -> None:
+        """Refuse bad inputs, and a result too large, before a graph of that size is built."""
+        with naming(self):
+            if not self.size:
+                self._call()
+                return
+            one, two = (sum(x.nbytes for x in self._call(**{self.size: n})) for n in (1, 2))
+        if size := self.arguments[self.size]:
+            # Where the result does not grow with the size, as in a softmax, a table behind it does.
+            nbytes = one + (size - 1) * (two - one or 8)
+            destination.check_room(nbytes, f"{self} with {self.size} = {size}")
+
+    def _can_use_gpus(self, client: Client) -> bool:
+        if not has_gpu_workers(client):
+            return False
+        odd = [
+            spec for n, spec in self.files.items() if self.arguments[n].dtype.kind not in "biufc"
+        ]
+        if odd:
+            say(f"Using the workers' CPUs: CuPy cannot hold the dtype of {odd[0]}.")
+        elif problem := find_gpus().problem:
+            say(f"Using the workers' CPUs: a GPU job needs a GPU on this machine too. {problem}.")
+        return not odd and not problem
+
+
+def _to_gpu(x: da.Array) -> da.Array:
+    import cupy
+
+    return x.map_blocks(cupy.asarray, meta=cupy.empty((0,) * x.ndim, x.dtype))
+
+
+def _to_host(x: da.Array) -> da.Array:
+    import cupy
+
+    return x.map_blocks(cupy.asnumpy, meta=np.empty((0,) * x.ndim, x.dtype))

@@ -1,0 +1,39 @@
+"""``dindex`` called in this process, in an empty folder, with chunks of a few values."""
+
+import shlex
+from typing import NamedTuple
+
+import dask
+import pytest
+
+from dindex._cli import main
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def dindex(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def call(line):
+        with dask.config.set({"array.chunk-size": "256B"}), pytest.raises(SystemExit) as stop:
+            main(shlex.split(line), prog_name="dindex")
+        return Outcome(stop.value.code, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def run(dindex, dindex_client):
+    """``dindex run`` on the suite's cluster. It must end with ``status``."""
+
+    def call(line, status=0):
+        outcome = dindex(f"run {line} --cluster {dindex_client.scheduler.address}")
+        assert outcome.status == status, outcome.err
+        return outcome
+
+    return call

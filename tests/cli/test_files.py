@@ -1,0 +1,91 @@
+"""Every form of input and output holds the right values."""
+
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import zarr
+from numpy.testing import assert_array_equal
+
+from dindex._cli.destination import Destination
+from dindex._cli.inputs import open_input
+from dindex._cli.outputs import store
+from tests.cli.files import DATA, IDS, save_parquet
+
+CUBE = np.arange(6 * 5 * 7).reshape(6, 5, 7)
+
+
+@pytest.fixture(autouse=True)
+def small_chunks_in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with dask.config.set({"array.chunk-size": "128B", "scheduler": "synchronous"}):
+        yield
+
+
+def assert_reads(spec, expected):
+    x = open_input(spec)
+    assert_array_equal(x.compute(), expected.astype(expected.dtype.newbyteorder("=")), strict=True)
+    assert np.prod(x.chunksize) * x.dtype.itemsize <= 128
+
+
+@pytest.mark.parametrize(
+    "array",
+    [CUBE, np.asfortranarray(CUBE), CUBE.astype(">f4"), CUBE[:0], np.array(3), CUBE.astype("U3")],
+    ids=["C", "Fortran", "big-endian", "empty", "0-d", "text"],
+)
+def test_reads_npy(array):
+    np.save("a:b.npy", array)
+    assert_reads("a:b.npy", array)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"zarr_format": 2}, {"zarr_format": 2, "order": "F"}, {}, {"shards": (4, 4, 4)}],
+    ids=["2", "2-Fortran", "3", "3-sharded"],
+)
+def test_reads_zarr(options):
+    zarr.create_array("a.zarr", data=CUBE.astype(">i4"), chunks=(2, 2, 2), **options)
+    assert_reads("a.zarr", CUBE.astype("int32"))
+
+
+def test_reads_parquet_columns():
+    save_parquet("a.parquet", data=DATA, **{"user:id": IDS})
+    assert_reads("a.parquet:data", DATA)
+    assert_reads("a.parquet:user:id", IDS)
+
+
+def test_reads_a_parquet_folder_in_natural_order():
+    Path("log").mkdir()
+    Path("log/_SUCCESS").touch()
+    for number, part in enumerate(np.array_split(np.arange(11), 12)):
+        save_parquet(f"log/part.{number}.parquet", n=part)
+    assert_reads("log:n", np.arange(11))
+
+
+def test_null_floats_are_nan():
+    save_parquet("a.parquet", x=[1.0, None])
+    assert_reads("a.parquet:x", np.array([1.0, np.nan]))
+
+
+@pytest.mark.parametrize("name", ["out.npy", "out.zarr"])
+@pytest.mark.parametrize(
+    ("array", "chunks"),
+    [
+        (CUBE, ((1, 0, 3, 2), 5, 7)),
+        (CUBE, (4, (1, 4), 3)),
+        (CUBE.astype("datetime64[s]"), 4),
+        (np.full(4, -0.0), 2),
+        (CUBE[:, :0], 2),
+        (np.array(3), ()),
+    ],
+    ids=["uneven", "every-axis", "dates", "negative-zero", "empty", "0-d"],
+)
+def test_writes_any_chunking(name, array, chunks):
+    with Destination(Path(name), overwrite=False) as destination:
+        dask.compute(store({"x": da.from_array(array, chunks)}, destination))
+        destination.publish()
+    written = np.load(name) if name == "out.npy" else zarr.open_array(name)[...]
+    assert_array_equal(written, array, strict=True)
+    assert written.tobytes() == array.tobytes()

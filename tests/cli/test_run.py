@@ -1,0 +1,130 @@
+"""``dindex run`` and ``dindex info`` give the right answers."""
+
+import inspect
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+from numpy.testing import assert_array_equal
+
+from dindex._cli.operations import Operation, operation_names
+from dindex._cluster.gpus import find_gpus
+from tests.cli.files import DATA, IDS, SUMS, save, save_parquet
+
+ARRAYS = {
+    "x": DATA[:6],
+    "rows": np.array([2, 0, 2, 5, 1, 0]),
+    "pairs": np.array([[5, 1], [0, 2]]),
+    "two": np.array([7, 8], "float32"),
+    "columns": np.arange(18).reshape(6, 3) % 2,
+    "ids": np.array([0, 0, 1, 3, 3, 3]),
+    "lengths": np.array([2, 0, 1, 3, 0, 0]),
+    "weights": np.arange(6, dtype="float32"),
+    "g": DATA[:4],
+}
+# For each operation: its inputs, its options as typed, and the same options in Python.
+CALLS = {
+    "gather": ("x rows", "--axis -1 --mode wrap", {"axis": -1, "mode": "wrap"}),
+    "gather_nd": ("x pairs", "", {}),
+    "take_along_axis": ("x columns", "", {}),
+    "scatter": ("x rows x", "--reduce sum", {"reduce": "sum"}),
+    "scatter_nd": ("x pairs two", "", {}),
+    "scatter_along_axis": ("x columns x", "", {}),
+    "sequence_mask": ("lengths", "--dtype int8", {"dtype": "int8"}),
+    "one_hot": ("ids", "--depth 4 --smoothing 0.5", {"depth": 4, "smoothing": 0.5}),
+    "one_hot_to_index": ("x", "--mode argmax", {"mode": "argmax"}),
+    "segment_ranges": ("ids", "--sorted", {}),
+    "segment_reduce": ("x ids", "--reduce var --chunks 3", {"reduce": "var"}),
+    "segment_sum": ("x rows", "", {}),
+    "segment_prod": ("x ids", "", {}),
+    "segment_mean": ("x ids", "--fill-value -inf", {"fill_value": -np.inf}),
+    "segment_min": ("x ids", "", {}),
+    "segment_max": ("x ids", "--num-segments 2 --mode drop", {"num_segments": 2, "mode": "drop"}),
+    "segment_softmax": ("x ids", "", {}),
+    "segment_cumsum": ("x ids", "", {}),
+    "embedding_bag": ("x rows ids", "--weights weights.npy", {"weights": ARRAYS["weights"]}),
+    "factorize": ("rows", "", {}),
+    "pad": ("x lengths", "", {}),
+    "unpad": ("x lengths", "", {}),
+    "reverse_sequence": ("x lengths", "", {}),
+    "grad.gather": ("x rows", "--x-shape 7,3", {"x_shape": (7, 3)}),
+    "grad.segment_reduce": ("g x ids", "--reduce max --num-segments 4", {"reduce": "max"}),
+    "grad.embedding_bag": ("g x rows ids", "--num-segments 4", {}),
+}
+
+
+def test_every_operation_is_a_command():
+    assert operation_names() == sorted([*CALLS, "validate_segment_ids"])
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_command_agrees_with_its_function(run, name):
+    inputs, flags, options = CALLS[name]
+    save(**ARRAYS)
+    run(f"{name} {' '.join(f'{n}.npy' for n in inputs.split())} {flags} -o out.zarr")
+    expected = Operation(name).function(*map(ARRAYS.get, inputs.split()), **options)
+    written = zarr.open("out.zarr")
+    groups = {"segment_ranges": ["starts", "lengths"], "factorize": ["ids", "uniques"]}
+    if name in groups:
+        assert sorted(written) == sorted(groups[name])
+        for member, values in zip(groups[name], expected, strict=True):
+            assert_array_equal(written[member][...], values, strict=True)
+    else:
+        np.testing.assert_allclose(written[...], expected, rtol=1e-6, strict=True)
+
+
+def test_mixed_formats_first_pass_and_summary(run):
+    zarr.create_array("data.zarr", data=DATA, chunks=(9, 2))
+    save_parquet("log.parquet", user=IDS)
+    outcome = run("segment-sum data.zarr log.parquet:user -o sums.npy")
+    assert_array_equal(np.load("sums.npy"), SUMS, strict=True)
+    assert "A first pass over log.parquet:user found num_segments = 5" in outcome.err
+    assert "Dashboard: http://127.0.0.1:" in outcome.err
+    assert outcome.out.startswith("Wrote sums.npy: float32 (5, 3), 60 B, on ")
+
+
+def test_no_rows(run):
+    save(data=DATA[:0], ids=IDS[:0])
+    run("segment-sum data.npy ids.npy -o sums.npy")
+    assert np.load("sums.npy").shape == (0, 3)
+
+
+def test_a_check_needs_no_output(run):
+    save(ids=IDS)
+    assert "passed" in run("validate-segment-ids ids.npy --num-segments 5").out
+    assert "position 2" in run("validate-segment-ids ids.npy --num-segments 4", status=1).err
+
+
+def test_performance_report(run):
+    pytest.importorskip("bokeh")
+    save(ids=IDS)
+    run("sequence-mask ids.npy -o mask.npy --report report.html")
+    assert "Dask Performance Report" in Path("report.html").read_text()
+
+
+@pytest.mark.parametrize("name", operation_names())
+def test_help_describes_every_parameter(dindex, name):
+    operation = Operation(name)
+    text = dindex(f"run {name} --help").out
+    for parameter in inspect.signature(operation.function).parameters:
+        assert f"{parameter.upper()}: " in text or f"--{parameter.replace('_', '-')}" in text
+    assert all(getattr(option, "help", True) for option in operation.click_parameters())
+
+
+def test_info(dindex):
+    rows = {line[:14].strip(): line[14:] for line in dindex("info").out.splitlines()}
+    assert rows["numpy"] == np.__version__
+    assert rows["CPU back end"] == "works"
+    assert ("works" if find_gpus().visible else "install") in rows["GPU back end"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("inputs", ["data.zarr ids.zarr", "log.parquet:data log.parquet:user"])
+def test_job_on_a_gpu_cluster(dindex, inputs):
+    zarr.create_array("data.zarr", data=DATA, chunks=(9, 3))
+    zarr.create_array("ids.zarr", data=IDS, chunks=(11,))
+    save_parquet("log.parquet", data=DATA, user=IDS)
+    outcome = dindex(f"run segment-sum {inputs} -o sums.zarr --cluster gpu")
+    assert "on 1 GPU worker" in outcome.out, outcome.err
+    assert_array_equal(zarr.open_array("sums.zarr")[...], SUMS, strict=True)
