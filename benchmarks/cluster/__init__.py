@@ -1,0 +1,16 @@
+"""Chunked jobs, beside Dask's own way and flox.
+
+On the CPU, whatever the device:
+  threads    gathers and sums on two threads, in 20 and in 200 chunks
+  step-20    a graph network's step as embedding_bag, with its peak memory; also step-200
+  graphs     task counts and build times for a 256 GiB table, and for ten times that
+  moved      bytes moved between four workers
+On the device:
+  worker     gathers and sums on one worker
+  spill      a 4 GiB table on workers with 1 GiB: bytes read back, and each task's peak memory
+  tcp, ucx   two workers, on one card if the device is the GPU
+
+With no part named, the GPU runs the second list, and the CPU the first list and spill. A time runs
+from building the graph until the result is persisted. Each part has a process of its own, which is
+ended with all its workers at the time limit.
+"""

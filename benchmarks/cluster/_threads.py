@@ -1,0 +1,131 @@
+"""Jobs on two threads of one process, with the same data in 20 and in 200 chunks."""
+
+import dataclasses
+import importlib.util
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import psutil
+
+import dindex as dx
+from benchmarks._answer import Answer
+from benchmarks._device import Array, Device
+from benchmarks._options import Options
+from benchmarks._report import Outcome, Row
+from benchmarks.cluster import _formulas, _rivals
+from benchmarks.cluster._formulas import Formula, Table, Uniform
+from benchmarks.cluster._race import Build, Track
+
+_LEVEL = 0.95
+
+
+def gathers_and_sums(options: Options, stack: ExitStack) -> Iterator[Row]:
+    """A 2M x 32 table read by 2M ids; 20M values summed into 1M groups."""
+    yield "gather, 20 chunks", partial(_gather, options, 20, _LEVEL)
+    yield "gather, 200 chunks", partial(_gather, options, 200, 10)
+    yield "sum, 20 chunks", partial(_sum, options, 20, 2)
+    yield "sum, 200 chunks", partial(_sum, options, 200, 4)
+
+
+def graph_step(options: Options, stack: ExitStack, chunks: int) -> Iterator[Row]:
+    """Each of 500k nodes sums 32 features over 4M edges. Memory is the whole process's."""
+    nodes, edges, track = options.scaled(500_000), options.scaled(4_000_000), Track()
+    x, lazy_x = _both(Table(Device.CPU, 32), nodes, chunks, "features")
+    sources, lazy_sources = _both(Uniform(nodes), edges, chunks, "sources")
+    targets, lazy_targets = _both(Uniform(nodes, seed=1), edges, chunks, "targets")
+
+    def scipy() -> Array:
+        from scipy.sparse import coo_array
+
+        return coo_array((np.ones(edges, "float32"), (targets, sources)), (nodes, nodes)) @ x
+
+    columns = [np.bincount(targets, column[sources], nodes).astype(x.dtype) for column in x.T]
+    check = _checker(Answer(np.stack(columns, axis=1)))
+    del columns
+
+    def ours() -> Outcome:
+        build = partial(dx.embedding_bag, lazy_x, lazy_sources, lazy_targets, nodes)
+        peak = _peak_resident_bytes(track, build)
+        race = Track(peers=options.peers).race(build, {"SciPy": scipy}, check, {"SciPy": 0.5})
+        return dataclasses.replace(
+            race,
+            text=f"{race.text}; peak {peak / 1e9:.2f} GB",
+            figures={**race.figures, "peak_resident_bytes": peak},
+            target=f"{race.target}, 1 GB",
+            met=peak < 1e9 and race.met,
+        )
+
+    def theirs() -> Outcome:
+        def build() -> Array:
+            return _rivals.flox_sum(lazy_x[lazy_sources], lazy_targets, nodes)
+
+        peak, seconds = _peak_resident_bytes(track, build), track.seconds(build, check)
+        figures = {"seconds": seconds, "peak_resident_bytes": peak}
+        return Outcome(f"{seconds:.3f} s; peak {peak / 1e9:.2f} GB", figures)
+
+    yield "embedding_bag", ours
+    # In 200 chunks, flox's dense partials alone come to 13 GB.
+    if options.peers and chunks <= 20 and importlib.util.find_spec("flox"):
+        yield "x[sources], then flox", theirs
+
+
+def _both(formula: Formula, rows: int, chunks: int, name: str) -> tuple[Array, Array]:
+    """Return an array, and the same in chunks."""
+    x = _formulas.whole(Device.CPU, formula, rows)
+    lazy = da.from_array(x, (-(-rows // chunks), *x.shape[1:]), name=f"{name}-{chunks}")
+    return x, lazy.persist()
+
+
+def _checker(answer: Answer) -> Callable[[Array], None]:
+    return lambda result: answer.check(np.asarray(result))
+
+
+def _gather(options: Options, chunks: int, target: float) -> Outcome:
+    rows = options.scaled(2_000_000)
+    x, lazy_x = _both(Table(Device.CPU, 32), rows, chunks, "table")
+    ids, lazy_ids = _both(Uniform(rows), rows, chunks, "ids")
+    return Track(peers=options.peers).race(
+        partial(dx.gather, lazy_x, lazy_ids),
+        {"Dask": lambda: lazy_x[lazy_ids], "NumPy": partial(np.take, x, ids, 0)},
+        _checker(Answer(x[ids])),
+        {"Dask": target},
+    )
+
+
+def _sum(options: Options, chunks: int, target: float) -> Outcome:
+    rows, groups = options.scaled(20_000_000), options.scaled(1_000_000)
+    x, lazy_x = _both(Table(Device.CPU, 1), rows, chunks, "values")
+    ids, lazy_ids = _both(Uniform(groups), rows, chunks, "groups")
+    return Track(peers=options.peers).race(
+        partial(dx.segment_sum, lazy_x, lazy_ids, groups),
+        {
+            "flox": partial(_rivals.flox_sum, lazy_x, lazy_ids, groups),
+            "da.bincount": partial(da.bincount, lazy_ids, lazy_x, groups),
+            "NumPy": partial(np.bincount, ids, x, groups),
+        },
+        _checker(_formulas.sums(Device.CPU, x, ids, groups)),
+        {"flox": target, "da.bincount": _LEVEL},
+    )
+
+
+def _peak_resident_bytes(track: Track, build: Build) -> int:
+    """Sample the process's memory during an untimed run."""
+    process, done = psutil.Process(), threading.Event()
+    samples = [process.memory_info().rss]
+
+    def sample() -> None:
+        while not done.wait(0.002):
+            samples.append(process.memory_info().rss)
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        track.persist(build())
+    finally:
+        done.set()
+        sampler.join()
+    return int(max(samples))
