@@ -87,7 +87,7 @@ def has_gpu_workers(client: Client) -> bool:
 def _choose_type(options: dict[str, Any]) -> str:
     """Take ``type`` out of ``options``, and settle ``auto``."""
     joins = "address" in options or "scheduler_file" in options
-    kind = options.pop("type", "remote" if joins else "auto")
+    kind = str(options.pop("type", "remote" if joins else "auto")).lower()
     if kind not in ("auto", "cpu", "cuda", "remote"):
         raise ValueError(f"type must be auto, cpu, cuda or remote, not {kind!r}")
     if kind != "auto":
