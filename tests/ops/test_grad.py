@@ -1,0 +1,121 @@
+"""Gradients against finite differences of the oracle, and by hand where those cannot tell."""
+
+import numpy as np
+import pytest
+
+import dindex as dx
+from tests import oracle
+from tests.asserts import assert_close, assert_same, raises_at
+from tests.ops import indexing
+from tests.ops.labelling import draw_bags, draw_labelling
+from tests.trials import for_all
+
+TOLERANCE = 1e-6
+
+
+def smooth(trial, shape):
+    """Values with no ties, near enough to ±1 that a long product keeps its size."""
+    return np.asarray(trial.rng.uniform(0.7, 1.3, shape) * trial.rng.choice([-1, 1], shape))
+
+
+def assert_is_gradient(trial, result, forward, x, g):
+    """``result`` gives the slope of ``sum(g * forward(x))`` along random directions."""
+    assert (result.shape, result.dtype) == (x.shape, x.dtype)
+    for _ in range(2):
+        direction = smooth(trial, x.shape)
+        slope = oracle.slope(forward, x, g, direction)
+        assert np.sum(result * direction) == pytest.approx(slope, rel=TOLERANCE, abs=TOLERANCE)
+
+
+@for_all
+def test_gather(trial):
+    mode = trial.pick("raise", "fill", "clip", "wrap")
+    case = indexing.by_axis(trial, mode, batched=trial.flag())
+    options = case.options | {"mode": mode}
+
+    def forward(x):
+        return oracle.gather(x, case.indices, fill_value=0, **options)
+
+    x = smooth(trial, case.shape)
+    g = smooth(trial, forward(x).shape)
+    result = trial.run(dx.grad.gather, g, case.indices, x.shape, **options)
+    assert_is_gradient(trial, result, forward, x, g)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "sqrt_n", "min", "max"])
+@for_all
+def test_segment_reduce(trial, reduce):
+    case = draw_labelling(trial)
+    labels, options = (case.ids, case.num_segments), {"reduce": reduce, "axis": case.axis}
+
+    def forward(data):
+        return oracle.segment_reduce(data, *labels, fill_value=0, **options)
+
+    data = smooth(trial, case.shape)
+    if reduce == "prod":
+        data[trial.rng.random(data.shape) < trial.pick(0, 0.3)] = 0
+    g = smooth(trial, forward(data).shape)
+    result = trial.run(dx.grad.segment_reduce, g, data, *labels, **options, **case.promises)
+    assert_is_gradient(trial, result, forward, data, g)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@for_all
+def test_embedding_bag(trial, weighted):
+    table = smooth(trial, (trial.rows(empty=False), trial.side()))
+    case, indices = draw_bags(trial, len(table))
+    bags = indices, case.ids, case.num_segments
+    options = {
+        "reduce": trial.pick("sum", "mean", "sqrt_n", "min", "max"),
+        "weights": smooth(trial, indices.shape) if weighted else None,
+    }
+
+    def forward(table):
+        return oracle.embedding_bag(table, *bags, fill_value=0, **options)
+
+    g = smooth(trial, forward(table).shape)
+    result = trial.run(dx.grad.embedding_bag, g, table, *bags, **options, **case.promises)
+    assert_is_gradient(trial, result, forward, table, g)
+
+
+@pytest.mark.parametrize(("reduce", "sign"), [("max", 1), ("min", -1)])
+def test_tied_extremes_share_the_gradient_or_each_take_it(local, reduce, sign):
+    arguments = np.array([6.0, 5.0]), sign * np.array([2.0, 1, 2, 2, 0]), [0, 0, 0, 0, 1]
+    assert_close(local.run(dx.grad.segment_reduce, *arguments, reduce=reduce), [2, 0, 2, 2, 5])
+    result = local.run(dx.grad.segment_reduce, *arguments, reduce=reduce, ties="all")
+    assert_close(result, [6, 0, 6, 6, 5])
+
+
+def test_prod_is_exact_at_zeros(local):
+    data, ids = np.array([2.0, 0, 3, 0, 5, 0, 0]), np.array([0, 0, 0, 1, 1, 1, 2])
+    result = local.run(dx.grad.segment_reduce, np.array([1.0, 1, 4]), data, ids, 3, reduce="prod")
+    assert_close(result, [0, 6, 0, 0, 0, 0, 4], tolerance=1e-300)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "sqrt_n", "min", "max"])
+def test_dropped_rows_get_zero_and_float32_stays(local, reduce):
+    g, data = np.array([np.nan, 3], "float32"), np.array([np.nan, 2, np.inf], "float32")
+    ids = np.array([-1, 1, 2])
+    result = local.run(dx.grad.segment_reduce, g, data, ids, 2, reduce=reduce, mode="drop")
+    assert_close(result, np.array([0, 3, 0], "float32"))
+
+
+def test_bad_indices_and_ids_are_named(local):
+    x, good, bad = np.ones((3, 2)), np.array([0, 1, 2]), np.array([0, 1, 7])
+    for function, arguments, options in [
+        (dx.grad.gather, (x, bad, x.shape), {}),
+        (dx.grad.segment_reduce, (x, x, bad, 3), {"reduce": "sum"}),
+        (dx.grad.embedding_bag, (x, x, bad, good, 3), {}),
+        (dx.grad.embedding_bag, (x, x, good, bad, 3), {}),
+    ]:
+        with raises_at(dx.IndexRangeError, 7, 2):
+            local.run(function, *arguments, **options)
+    with raises_at(dx.IndexRangeError, -1, 2):
+        local.run(dx.grad.segment_reduce, x, x, np.array([0, 1, -1]), 3, reduce="sum")
+    with raises_at(dx.UnsortedIdsError, 1, 2):
+        local.run(dx.grad.segment_reduce, x, x, np.array([0, 2, 1]), 3, reduce="sum", sorted=True)
+
+
+def test_repeated_rows_add_up(place):
+    result = place.run(dx.grad.gather, np.array([1.0, 2, 4]), np.array([2, 0, -1]), (3,))
+    assert_same(result, [2, 0, 5])

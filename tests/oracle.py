@@ -1,0 +1,327 @@
+"""Every operation as a plain loop over Python numbers, for valid NumPy inputs."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+
+def cast(value, dtype):
+    """A Python number as ``dtype``: integers wrap, and floats overflow to infinity."""
+    if np.dtype(dtype).kind in "iu":
+        value = np.uint64(int(value) % 2**64)
+    with np.errstate(over="ignore"):
+        return np.asarray(value).astype(dtype)
+
+
+# Reading and writing by index. Each way of indexing is the gather's shape and a function from a
+# position in that shape to a position in ``x``, which holds a None if an index is out of range.
+
+
+def resolve(index, n, mode):
+    index = int(index)
+    if mode == "clip":
+        return min(max(index, 0), n - 1)
+    if mode == "wrap" or -n <= index < n:
+        return index % n
+    assert mode in ("fill", "drop")
+    return None
+
+
+def by_axis(shape, indices, axis, batch_dims, mode):
+    axis %= len(shape)
+    end = axis + indices.ndim - batch_dims
+
+    def source(at):
+        index = indices[at[:batch_dims] + at[axis:end]]
+        return (*at[:axis], resolve(index, shape[axis], mode), *at[end:])
+
+    return shape[:axis] + indices.shape[batch_dims:] + shape[axis + 1 :], source
+
+
+def by_points(shape, indices, batch_dims, mode):
+    end = indices.ndim - 1
+
+    def source(at):
+        point = [resolve(i, shape[batch_dims + k], mode) for k, i in enumerate(indices[at[:end]])]
+        return (*at[:batch_dims], *point, *at[end:])
+
+    return indices.shape[:-1] + shape[batch_dims + indices.shape[-1] :], source
+
+
+def along_axis(shape, indices, axis, mode):
+    axis %= len(shape)
+    result_shape = np.broadcast_shapes((*shape[:axis], 1, *shape[axis + 1 :]), indices.shape)
+    indices = np.broadcast_to(indices, result_shape)
+
+    def source(at):
+        return tuple(
+            resolve(indices[at], n, mode) if k == axis else at[k] % n for k, n in enumerate(shape)
+        )
+
+    return result_shape, source
+
+
+def read(x, shape, source, fill_value):
+    out = np.empty(shape, x.dtype)
+    for at in np.ndindex(shape):
+        # The ellipsis copies bytes, where a scalar could change the bits of a NaN.
+        out[(*at, ...)] = fill_value if None in source(at) else x[(*source(at), ...)]
+    return out
+
+
+def write(x, shape, source, updates, reduce):
+    updates = np.broadcast_to(np.asarray(updates).astype(x.dtype), shape)
+    arrivals = defaultdict(list)
+    for at in np.ndindex(shape):
+        if None not in source(at):
+            arrivals[source(at)].append(updates[at])
+    out = x.copy()
+    for at, new in arrivals.items():
+        values = [value.item() for value in (x[at], *new)]
+        if reduce == "set":
+            out[at] = new[-1]
+        elif reduce == "mean" and x.dtype.kind in "iu":
+            out[at] = sum(values) // len(values)
+        else:
+            out[at] = cast(REDUCERS[reduce](values), x.dtype)
+    return out
+
+
+def gather(x, indices, axis=0, *, batch_dims=0, mode="raise", fill_value=None):
+    return read(x, *by_axis(x.shape, np.asarray(indices), axis, batch_dims, mode), fill_value)
+
+
+def gather_nd(x, indices, *, batch_dims=0, mode="raise", fill_value=None):
+    return read(x, *by_points(x.shape, indices, batch_dims, mode), fill_value)
+
+
+def take_along_axis(x, indices, axis=-1, *, mode="raise", fill_value=None):
+    return read(x, *along_axis(x.shape, indices, axis, mode), fill_value)
+
+
+def scatter(x, indices, updates, axis=0, *, reduce="set", mode="raise"):
+    return write(x, *by_axis(x.shape, np.asarray(indices), axis, 0, mode), updates, reduce)
+
+
+def scatter_nd(x, indices, updates, *, reduce="set", mode="raise"):
+    return write(x, *by_points(x.shape, indices, 0, mode), updates, reduce)
+
+
+def scatter_along_axis(x, indices, updates, axis=-1, *, reduce="set", mode="raise"):
+    return write(x, *along_axis(x.shape, indices, axis, mode), updates, reduce)
+
+
+# Masks and labels
+
+
+def sequence_mask(lengths, maxlen, *, dtype=bool):
+    out = np.zeros((*lengths.shape, maxlen), dtype)
+    for at in np.ndindex(out.shape):
+        out[at] = at[-1] < int(lengths[at[:-1]])
+    return out
+
+
+def one_hot(indices, depth, *, on_value=1, off_value=0, axis=-1, dtype="float32"):
+    out = np.zeros((*indices.shape, depth), dtype)
+    for at in np.ndindex(out.shape):
+        out[at] = on_value if at[-1] == int(indices[at[:-1]]) else off_value
+    return np.moveaxis(out, -1, axis)
+
+
+def one_hot_to_index(x, *, axis=-1, mode="raise", fill_value=-1):
+    rows = np.moveaxis(x, axis, -1)
+    out = np.empty(rows.shape[:-1], np.int64)
+    for at in np.ndindex(out.shape):
+        hot = [k for k, value in enumerate(rows[at]) if value != 0]
+        if mode == "argmax":
+            out[at] = position_of(max, rows[at].tolist())
+        else:
+            out[at] = hot[0] if len(hot) == 1 else fill_value
+    return out
+
+
+# Reducers, each of a list that is not empty
+
+
+def is_nan(value):
+    return value != value
+
+
+def position_of(best, values):
+    """Where the first NaN is, or else the first smallest or largest value."""
+    nans = [k for k, value in enumerate(values) if is_nan(value)]
+    return nans[0] if nans else values.index(best(values))
+
+
+def extreme(best, values):
+    if any(map(is_nan, values)):
+        return math.nan
+    return best(values, key=lambda value: (value, math.copysign(1, value)))
+
+
+def variance(values, ddof):
+    mean = sum(values) / len(values)
+    squares = sum(abs(value - mean) ** 2 for value in values)
+    return squares / (len(values) - ddof) if len(values) > ddof else math.nan
+
+
+def logsumexp(values):
+    top = extreme(max, values)
+    if not math.isfinite(top):
+        return top
+    return top + math.log(sum(math.exp(value - top) for value in values))
+
+
+REDUCERS = {
+    "sum": sum,
+    "prod": math.prod,
+    "mean": lambda values: sum(values) / len(values),
+    "sqrt_n": lambda values: sum(values) / math.sqrt(len(values)),
+    "var": variance,
+    "std": lambda values, ddof: math.sqrt(variance(values, ddof)),
+    "min": lambda values: extreme(min, values),
+    "max": lambda values: extreme(max, values),
+    "argmin": lambda values: position_of(min, values),
+    "argmax": lambda values: position_of(max, values),
+    "first": lambda values: values[0],
+    "last": lambda values: values[-1],
+    "any": any,
+    "all": all,
+    "logsumexp": logsumexp,
+}
+
+
+def result_dtype(reduce, dtype):
+    if reduce in ("sum", "prod"):
+        return np.ones(1, dtype).sum().dtype
+    if reduce in ("min", "max", "first", "last"):
+        return np.dtype(dtype)
+    if reduce in ("argmin", "argmax"):
+        return np.dtype(np.int64)
+    if reduce in ("any", "all"):
+        return np.dtype(bool)
+    return np.ones(1, dtype).mean().dtype
+
+
+def empty_value(reduce, dtype):
+    low, high = -math.inf, math.inf
+    if dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    if dtype.kind == "b":
+        low, high = False, True
+    return {
+        **dict.fromkeys(["sum", "sqrt_n", "first", "last", "any"], 0),
+        **dict.fromkeys(["prod", "all"], 1),
+        **dict.fromkeys(["mean", "var", "std"], math.nan),
+        **dict.fromkeys(["argmin", "argmax"], -1),
+        "min": high,
+        "max": low,
+        "logsumexp": -math.inf,
+    }[reduce]
+
+
+# Segments. An id outside 0 ... num_segments - 1 belongs to no segment, as under mode="drop".
+
+
+def members(ids, segment):
+    return [row for row, label in enumerate(ids.flat) if int(label) == segment]
+
+
+def columns(data, ids, axis):
+    """``data`` with its labelled axes made one, and moved to the end."""
+    axis %= data.ndim
+    shape = (*data.shape[:axis], ids.size, *data.shape[axis + ids.ndim :])
+    return np.moveaxis(data.reshape(shape), axis, -1)
+
+
+def segment_ranges(ids, num_segments):
+    rows = [members(ids, segment) for segment in range(num_segments)]
+    starts = [min(found, default=ids.size) for found in rows]
+    return np.array(starts, np.int64), np.array([len(found) for found in rows], np.int64)
+
+
+def segment_reduce(
+    data, ids, num_segments, *, reduce, axis=0, fill_value=None, skipna=False, ddof=0
+):
+    source = columns(data, ids, axis)
+    out = np.empty((*source.shape[:-1], num_segments), result_dtype(reduce, data.dtype))
+    empty = empty_value(reduce, out.dtype) if fill_value is None else fill_value
+    options = {"ddof": ddof} if reduce in ("var", "std") else {}
+    for at in np.ndindex(out.shape):
+        column = source[at[:-1]].tolist()
+        rows = [row for row in members(ids, at[-1]) if not (skipna and is_nan(column[row]))]
+        answer = REDUCERS[reduce]([column[row] for row in rows], **options) if rows else empty
+        if rows and reduce in ("argmin", "argmax"):
+            answer = rows[answer]
+        out[at] = cast(answer, out.dtype)
+    return np.moveaxis(out, -1, axis % data.ndim)
+
+
+def segment_softmax(data, ids, num_segments, *, axis=0):
+    source = columns(data, ids, axis)
+    out = np.zeros(source.shape, result_dtype("mean", data.dtype))
+    for at in np.ndindex(source.shape[:-1]):
+        column = source[at].tolist()
+        for segment in range(num_segments):
+            rows = members(ids, segment)
+            for row in rows:
+                out[at][row] = math.exp(column[row] - logsumexp([column[k] for k in rows]))
+    return np.moveaxis(out, -1, axis % data.ndim).reshape(data.shape)
+
+
+def segment_cumsum(data, ids, *, axis=0):
+    source = columns(data, ids, axis)
+    out = np.empty(source.shape, result_dtype("sum", data.dtype))
+    for at in np.ndindex(source.shape[:-1]):
+        totals = defaultdict(int)
+        for row, value in enumerate(source[at].tolist()):
+            totals[ids.flat[row]] += value
+            out[at][row] = cast(totals[ids.flat[row]], out.dtype)
+    return np.moveaxis(out, -1, axis % data.ndim).reshape(data.shape)
+
+
+def embedding_bag(table, indices, ids, num_segments, *, reduce="sum", weights=None, **options):
+    kept = [k for k, index in enumerate(indices.tolist()) if 0 <= index < len(table)]
+    rows = gather(table, indices[kept])
+    if weights is not None:
+        rows = rows * weights[kept, None]
+    return segment_reduce(rows, ids[kept], num_segments, reduce=reduce, **options)
+
+
+# Ragged data
+
+
+def factorize(labels):
+    uniques = sorted(set(labels.ravel().tolist()))
+    ids = [uniques.index(label) for label in labels.ravel().tolist()]
+    return np.array(ids, np.int64).reshape(labels.shape), np.array(uniques, labels.dtype)
+
+
+def pad(values, lengths, maxlen, *, fill_value=0):
+    out = np.full((len(lengths), maxlen, *values.shape[1:]), fill_value, values.dtype)
+    start = 0
+    for row, length in enumerate(lengths.tolist()):
+        kept = min(length, maxlen)
+        out[row, :kept] = values[start : start + kept]
+        start += length
+    return out
+
+
+def unpad(padded, lengths):
+    nothing = np.empty((0, *padded.shape[2:]), padded.dtype)
+    return np.concatenate([nothing, *(padded[row, :n] for row, n in enumerate(lengths.tolist()))])
+
+
+def reverse_sequence(x, lengths, *, seq_axis=1, batch_axis=0):
+    out = x.copy()
+    source, target = (np.moveaxis(a, (batch_axis, seq_axis), (0, 1)) for a in (x, out))
+    for row, length in enumerate(lengths.tolist()):
+        target[row, :length] = source[row, :length][::-1]
+    return out
+
+
+def slope(function, x, g, direction, step=1e-7):
+    """The slope of ``sum(g * function(x))`` along ``direction``, by central differences."""
+    rise = function(x + step * direction) - function(x - step * direction)
+    return np.sum(g * rise) / (2 * step)
