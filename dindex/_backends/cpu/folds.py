@@ -1,0 +1,122 @@
+"""The loops that fold rows into a table."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from dindex._backends.cpu.digits import bin_of, digit_of
+from dindex._backends.cpu.jit import AHEAD, loop, number, prefetch_row, readable, step, within
+from dindex._backends.cpu.moves import check
+from dindex._spec.arrays import Array, contiguous
+from dindex._spec.dtypes import DType
+from dindex._spec.terms import Feed, Labels, Op, Term
+
+# Numba drops the branches that plain integers rule out.
+ADD, MUL, MIN, MAX = map(int, Op)
+VALUE, ONE, POSITION, BIN, DIGITS = map(int, Term)
+
+
+def table(shape: tuple[int, int], op: Op, value: Any, dtype: DType) -> Array:
+    dtype = op.precise(dtype)
+    return np.full(shape, value, dtype) if value else np.zeros(shape, dtype)
+
+
+def push(table: Array, op: Op, term: Term, feed: Feed, labels: Labels, new: bool) -> bool:
+    if labels.sorted and not check(labels):
+        return False
+    values, first, index, weights, bins = feed
+    size = 0 if values is None else len(values)
+    if term in (Term.ONE, Term.POSITION):
+        values = weights = halves = None
+    else:
+        values, halves = readable(contiguous(values))
+    function = _pusher(int(op), int(term), table.shape[1] == 1)
+    return function(table, labels.ids, labels.drop, values, halves, size, first, index, weights, bins)
+
+
+def scan(values: Array, ids: Array, out: Array) -> None:
+    running = np.zeros(out.shape[1], Op.ADD.precise(out.dtype))
+    _scan(*readable(contiguous(values)), ids, running, out)
+
+
+@step
+def _weighted(value: Any, weights: Array, at: int) -> Any:
+    if weights is None:
+        return value
+    return weights.dtype.type(weights.dtype.type(value) * weights[at])
+
+
+@step
+def _extreme(a: Any, b: Any, least: bool) -> Any:
+    """NaN always wins, and -0 is less than +0."""
+    if a == b:
+        return a if (math.copysign(1, a) < 0) == least else b
+    return a if a != a or (a < b if least else a > b) else b
+
+
+@cache
+def _pusher(op: int, term: int, narrow: bool) -> Any:
+    def push(
+        table: Array,
+        ids: Array,
+        drop: bool,
+        values: Array,
+        halves: Array,
+        size: int,
+        first: int,
+        index: Array,
+        weights: Array,
+        bins: Array,
+    ) -> bool:
+        width, last = 1 if narrow else table.shape[1], ids.size - 1
+        for i in range(ids.size):
+            prefetch_row(table, ids[min(i + AHEAD, last)])
+            segment, row, well = np.uint64(np.int64(ids[i])), np.uint64(i), True
+            if index is not None:
+                if values is not None:
+                    prefetch_row(values, index[min(i + AHEAD, last)])
+                row, well = np.uint64(np.int64(index[i])), within(index[i], size)
+            if not (well and within(ids[i], len(table))):
+                if drop:
+                    continue
+                return False
+            if term == DIGITS:
+                kept = width // bins.shape[1]
+                for j in range(bins.shape[1]):
+                    value = np.float64(_weighted(number(values[row, j], halves), weights, i))
+                    for below in range(kept):
+                        table[segment, j * kept + below] += digit_of(value, bins[segment, j], below)
+            else:
+                for j in range(width):
+                    if term == ONE:
+                        new = table.dtype.type(1)
+                    elif term == POSITION:
+                        new = table.dtype.type(first + i)
+                    elif term == BIN:
+                        value = np.float64(_weighted(number(values[row, j], halves), weights, i))
+                        new = table.dtype.type(bin_of(value))
+                    else:
+                        new = table.dtype.type(_weighted(number(values[row, j], halves), weights, i))
+                    if op == ADD:
+                        table[segment, j] += new
+                    elif op == MUL:
+                        table[segment, j] *= new
+                    else:
+                        table[segment, j] = _extreme(table[segment, j], new, op == MIN)
+        return True
+
+    # Numba files its cache, and names its symbols, by the function's name.
+    push.__qualname__ = f"push_{op}_{term}_{narrow}"
+    return loop(push)
+
+
+@loop
+def _scan(values: Array, halves: Array, ids: Array, running: Array, out: Array) -> None:
+    for i in range(ids.size):
+        carried = i > 0 and ids[i] == ids[i - 1]
+        for j in range(running.size):
+            value = running.dtype.type(number(values[i, j], halves))
+            running[j] = running[j] + value if carried else value
+            out[i, j] = running[j]

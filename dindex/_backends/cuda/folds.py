@@ -1,0 +1,161 @@
+"""Launching the kernels that fold rows into a table."""
+
+from dataclasses import replace
+from enum import IntEnum
+from typing import Any
+
+import cupy
+
+from dindex._backends.cuda import policy
+from dindex._backends.cuda.feed import DIGIT_SETTINGS, Terms
+from dindex._backends.cuda.launch import THREADS, address, card, kernel, run, status
+from dindex._backends.cuda.moves import cast, check
+from dindex._backends.cuda.policy import Route, UnsortedTiles, Work
+from dindex._spec.arrays import Array
+from dindex._spec.dtypes import FLOAT64, INT64, DType
+from dindex._spec.errors import UNBOUNDED
+from dindex._spec.terms import Feed, Labels, Op, Term
+
+
+class _Emit(IntEnum):
+    """``EMIT`` of sorted.cu."""
+
+    SEGMENTS = 0
+    CARRIES_ONLY = 1
+    RUNNING = 2
+
+
+def table(shape: tuple[int, int], op: Op, value: Any, dtype: DType) -> Array:
+    return cupy.full(shape, value, dtype) if value else cupy.zeros(shape, dtype)
+
+
+def push(table: Array, op: Op, term: Term, feed: Feed, labels: Labels, new: bool) -> bool:
+    terms = Terms(term, feed, table.shape[1])
+    if labels.sorted:
+        return _push_sorted(table, op, terms, labels, new)
+    work, gpu = _work(table, op, terms, labels), card(table.data.device_id)
+    route = policy.route(work, gpu)
+    spread = 1
+    if route is Route.SHARED:
+        tiles = policy.shared_tiles(work, gpu, False)
+        spread = tiles.grid[0] * tiles.copies
+    long, in_order = _survey(labels, spread)
+    if in_order:
+        return _push_sorted(table, op, terms, labels, new)
+    if route is Route.SORT:
+        if "order" not in labels.memo:
+            order = cupy.argsort(labels.ids)
+            labels.memo["order"] = order, replace(labels, ids=labels.ids[order])
+        order, ordered = labels.memo["order"]
+        return _push_sorted(table, op, terms._replace(order=order), ordered, new)
+    if route is Route.SHARED:
+        return _push_unsorted(table, op, terms, labels, policy.shared_tiles(work, gpu, long))
+    # Reading before an atomic already keeps MIN and MAX fast on a hot id.
+    long = long and op <= Op.MUL
+    cell = op.precise(work.cell) if long else work.cell
+    tiles = policy.global_tiles(work._replace(cell=cell), gpu, long)
+    precise = cast(table, cell)
+    well = _push_unsorted(precise, op, terms, labels, tiles)
+    if precise is not table:
+        cast(precise, work.cell, out=table)
+    return well
+
+
+def scan(values: Array, ids: Array, out: Array) -> None:
+    terms = Terms(Term.VALUE, Feed(values), out.shape[1])
+    labels = Labels(ids, UNBOUNDED, sorted=True, drop=True)
+    resume = None
+    if policy.sorted_tiles(_work(out, Op.ADD, terms, labels), card(out.data.device_id)).spans > 1:
+        carry_ids, carries = _walk(out, Op.ADD, terms, labels, _Emit.CARRIES_ONLY, 0)
+        resume = cupy.empty_like(carries)
+        scan(carries, carry_ids, resume)
+    _walk(out, Op.ADD, terms, labels, _Emit.RUNNING, 0, resume=resume)
+
+
+def assemble(digits: Array, bins: Array) -> Array:
+    out = cupy.empty(bins.shape, FLOAT64)
+    settings = (*DIGIT_SETTINGS, ("DIGITS", digits.size // bins.size))
+    run(kernel(out.data.device_id, "assemble", settings), out.size, digits, bins, out.size, out)
+    return out
+
+
+def _work(table: Array, op: Op, terms: Terms, labels: Labels) -> Work:
+    return Work(op, table.dtype, *table.shape, labels.ids.size, terms.vector)
+
+
+def _survey(labels: Labels, spread: int) -> tuple[bool, bool]:
+    """Whether a segment is long even when shared among ``spread`` cells, and if ids are sorted."""
+    ids, longest = labels.ids, policy.LONG_CHAIN * spread
+    if ids.size <= longest:
+        return False, False
+    if spread not in labels.memo:
+        # Few cells are cheap to sample closely, which spares false alarms.
+        many = 12 if spread == 1 else 96
+        gap = 1 << (longest // many).bit_length() - 1
+        samples, report = ids.size // gap, status()
+        hits = cupy.zeros(1 << samples.bit_length() + (spread > 1), cupy.uint32)
+        function = kernel(ids.data.device_id, "census", (("Id", ids.dtype),))
+        threads = min(samples, card(ids.data.device_id).processors * 2048)
+        run(function, threads, ids, ids.size, gap, hits, hits.size, longest // gap, report.cleared())
+        _, long, disorder = report.wait()
+        in_order = not disorder and check(replace(labels, sorted=True, drop=True))
+        labels.memo[spread] = bool(long), in_order
+    return labels.memo[spread]
+
+
+def _push_sorted(table: Array, op: Op, terms: Terms, labels: Labels, new: bool) -> bool:
+    report = status()
+    _walk(table, op, terms, labels, _Emit.SEGMENTS, report.cleared(), new)
+    return report.all_well()
+
+
+def _walk(
+    table: Array,
+    op: Op,
+    terms: Terms,
+    labels: Labels,
+    emit: _Emit,
+    report: int,
+    new: bool = True,
+    resume: Array = None,
+) -> tuple[Array, Array]:
+    """Run sorted.cu, and return each span's last id and its carry."""
+    ids, device = labels.ids, table.data.device_id
+    size, width = table.shape
+    tiles = policy.sorted_tiles(_work(table, op, terms, labels), card(device))
+    total = op.precise(table.dtype)
+    settings = (
+        *terms.settings(), ("OP", op), ("Cell", table.dtype), ("Sum", total), ("Id", ids.dtype),
+        ("VECTOR", tiles.vector), ("LANES", tiles.lanes), ("ROWS", policy.SORTED_ROWS),
+        ("BLOCKS", policy.SORTED_BLOCKS), ("PACKED", ids.data.ptr % 16 == 0),
+        ("COLUMN", terms.is_column), ("EMIT", emit),
+    )  # fmt: skip
+    carry_ids, carries = cupy.empty(tiles.spans, INT64), cupy.empty((tiles.spans, width), total)
+    warps = tiles.spans * tiles.across
+    run(
+        kernel(device, "sorted", settings), warps * 32,
+        terms.struct(labels.drop), ids, ids.size, table, size, int(new), tiles.span_rows,
+        tiles.across, carry_ids, carries, address(resume), report,
+    )  # fmt: skip
+    if emit is _Emit.SEGMENTS:
+        settle = kernel(device, "sorted", settings, "settle")
+        run(settle, warps * THREADS, carry_ids, carries, tiles.spans, tiles.across, table, size, width)
+    return carry_ids, carries
+
+
+def _push_unsorted(
+    table: Array, op: Op, terms: Terms, labels: Labels, tiles: UnsortedTiles
+) -> bool:
+    ids, size, report = labels.ids, len(table), status()
+    settings = (
+        *terms.settings(), ("OP", op), ("Cell", table.dtype), ("Sum", tiles.total),
+        ("Id", ids.dtype), ("VECTOR", tiles.vector), ("LANES", tiles.lanes),
+        ("ROWS", policy.UNSORTED_ROWS), ("THREADS", tiles.threads), ("LOCAL", tiles.local),
+    )  # fmt: skip
+    function = kernel(table.data.device_id, "unsorted", settings)
+    inputs, flags = (terms.struct(labels.drop), ids, ids.size, table, size), report.cleared()
+    for part in range(tiles.passes):
+        low, high = size * part // tiles.passes, size * (part + 1) // tiles.passes
+        arguments = (*inputs, low, high, tiles.slots, tiles.copies, flags)
+        function(tiles.grid, (tiles.threads,), arguments, shared_mem=tiles.shared_bytes)
+    return report.all_well()

@@ -1,0 +1,85 @@
+// The four operations that segments are folded with, plain and atomic. Settings: OP.
+#include "types.cuh"
+
+enum { ADD, MUL, MIN, MAX };
+
+template <class T>
+__device__ T identity() {
+  if constexpr (OP == ADD || OP == MUL) return T(OP == MUL);
+  else if constexpr (is_float<T>) return __uint_as_float(OP == MIN ? 0x7f800000 : 0xff800000);
+  else if constexpr (T(-1) > 0) return OP == MIN ? T(-1) : 0;
+  else return T((1ull << (8 * sizeof(T) - 1)) - (OP == MIN));
+}
+
+// NaN always wins, and -0 is less than +0, as fmin and fmax have it.
+template <class T>
+__device__ T fold(T a, T b) {
+  if constexpr (OP == ADD) return a + b;
+  else if constexpr (OP == MUL) return a * b;
+  else if constexpr (!is_float<T>) return OP == MIN ? min(a, b) : max(a, b);
+  else return a != a || b != b ? a + b : OP == MIN ? fmin(a, b) : fmax(a, b);
+}
+
+template <class T, class U, int N>
+__device__ Pack<T, N> fold(Pack<T, N> a, Pack<U, N> b) {
+#pragma unroll
+  for (int v = 0; v < N; ++v) a[v] = fold(a[v], T(b[v]));
+  return a;
+}
+
+template <class T, int N>
+__device__ Pack<T, N> identities() {
+  Pack<T, N> pack;
+#pragma unroll
+  for (int v = 0; v < N; ++v) pack[v] = identity<T>();
+  return pack;
+}
+
+template <class T, class U, int N>
+__device__ Pack<T, N> convert(Pack<U, N> from) {
+  Pack<T, N> to;
+#pragma unroll
+  for (int v = 0; v < N; ++v) to[v] = T(from[v]);
+  return to;
+}
+
+template <int BYTES> struct SignedOf { using type = i64; };
+template <> struct SignedOf<4> { using type = i32; };
+
+// An atomic float32 addition flushes subnormals, which only matters beside a value this small.
+__device__ inline bool is_tiny(f32 value) { return value != 0 && fabsf(value) < 0x1p-100f; }
+
+template <class T>
+__device__ void fold_by_swapping(T* cell, T value) {
+  using Bits = Word<sizeof(T)>;
+  for (Bits guess = bit_cast<Bits>(identity<T>());;) {
+    const Bits folded = bit_cast<Bits>(fold(bit_cast<T>(guess), value));
+    const Bits seen = atomicCAS(reinterpret_cast<Bits*>(cell), guess, folded);
+    if (seen == guess) return;
+    guess = seen;
+  }
+}
+
+template <class T>
+__device__ void fold_atomically(T* cell, T value) {
+  using Bits = Word<sizeof(T)>;
+  using Signed = typename SignedOf<sizeof(T)>::type;
+  Bits* bits = reinterpret_cast<Bits*>(cell);
+  if constexpr (OP == ADD && is_float<T>) {
+    if (same<T, f32> && is_tiny(value)) fold_by_swapping(cell, value);
+    else if (value != 0) atomicAdd(cell, value);
+  } else if constexpr (OP == ADD) {
+    atomicAdd(bits, Bits(value));
+  } else if constexpr (OP == MUL) {
+    fold_by_swapping(cell, value);
+  } else if constexpr (!is_float<T>) {
+    OP == MIN ? atomicMin(cell, value) : atomicMax(cell, value);
+  } else {
+    // Floats with the sign bit clear order as signed integers, and the others in reverse as
+    // unsigned ones. NaN is given the pattern that no other can displace.
+    const Signed key = value != value ? Bits(-1) >> (OP == MAX) : bit_cast<Bits>(value);
+    Signed* as_signed = reinterpret_cast<Signed*>(cell);
+    if (key >= 0) OP == MIN ? atomicMin(as_signed, key) : atomicMax(as_signed, key);
+    else OP == MIN ? atomicMax(bits, Bits(key)) : atomicMin(bits, Bits(key));
+  }
+}

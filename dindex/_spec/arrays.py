@@ -1,0 +1,45 @@
+"""Telling NumPy arrays from CuPy arrays without importing CuPy."""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+#: A NumPy or CuPy array and, in the graph and op layers, a Dask array of either.
+Array: TypeAlias = Any
+Scalar: TypeAlias = bool | int | float | complex | np.generic
+
+
+def on_gpu(x: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(x, cupy.ndarray)
+
+
+def namespace(x: Array) -> Any:
+    """The module, ``numpy`` or ``cupy``, whose functions work on ``x``."""
+    return sys.modules["cupy"] if on_gpu(x) else np
+
+
+def beside(x: Array, data: Array) -> Array:
+    """``x`` on the device that holds ``data``."""
+    if x is None or not on_gpu(data):
+        return x
+    if on_gpu(x) and x.device.id == data.device.id:
+        return x
+    with data.device:
+        return x.copy() if on_gpu(x) else namespace(data).asarray(x)
+
+
+def contiguous(x: Array) -> Array:
+    """``x`` in C order. ``ascontiguousarray`` would add an axis to a scalar."""
+    return x if x.flags.c_contiguous else x.copy(order="C")
+
+
+def native(x: Array) -> Array:
+    """``x`` in this machine's byte order."""
+    return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+
+
+def join(pieces: Any) -> Array:
+    """The pieces end to end, with no copy if there is only one."""
+    return pieces[0] if len(pieces) == 1 else namespace(pieces[0]).concatenate(pieces)

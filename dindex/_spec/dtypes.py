@@ -1,0 +1,81 @@
+"""Which dtypes are allowed, what they accumulate in, and how scalars are cast."""
+
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
+UINT64, FLOAT32, FLOAT64 = np.dtype(np.uint64), np.dtype(np.float32), np.dtype(np.float64)
+
+
+@cache
+def kind(dtype: DType) -> str:
+    """NumPy's kind letter, with bfloat16 counted as a float."""
+    return "f" if dtype.name == "bfloat16" else dtype.kind
+
+
+@cache
+def is_number(dtype: DType) -> bool:
+    """Whether the kernels can do arithmetic on ``dtype``; long doubles have no GPU form."""
+    if kind(dtype) == "f":
+        return dtype.name in ("bfloat16", "float16", "float32", "float64")
+    return dtype.kind in "biu" or dtype.name in ("complex64", "complex128")
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and kind(dtype) == "f"
+
+
+def summed(dtype: DType) -> DType:
+    """The dtype of ``np.sum``."""
+    return {"b": INT64, "i": INT64, "u": UINT64}.get(dtype.kind, dtype)
+
+
+def averaged(dtype: DType) -> DType:
+    """The dtype of ``np.mean``."""
+    return FLOAT64 if dtype.kind in "biu" else dtype
+
+
+def real(dtype: DType) -> DType:
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def widened(dtype: DType) -> DType:
+    """``dtype`` with at least the 4 bytes that atomic instructions need."""
+    if dtype.itemsize >= 4:
+        return dtype
+    return FLOAT32 if kind(dtype) == "f" else INT32
+
+
+def doubled(dtype: DType) -> DType:
+    """The double-precision dtype that holds ``dtype``'s values."""
+    return np.dtype(np.complex128) if dtype.kind == "c" else FLOAT64
+
+
+def extremes(dtype: DType) -> tuple[Any, Any]:
+    """The smallest and the largest value."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
+
+
+def scalar(value: Any, dtype: DType, name: str) -> np.ndarray[Any, Any]:
+    """``value`` as a 0-d array of ``dtype``. Floats round; any other change is refused."""
+    if np.ndim(value) and not (dtype.names and isinstance(value, tuple)):
+        raise ValueError(f"{name} must be a scalar, not an array of shape {np.shape(value)}")
+    refusal = ValueError(f"{name}={value!r} cannot be held by dtype {dtype}")
+    if np.iscomplexobj(value) and dtype.kind != "c":
+        raise refusal
+    try:
+        with np.errstate(invalid="raise", over="raise"):
+            cast = np.array(value, dtype)
+    except (ArithmeticError, TypeError, ValueError):
+        raise refusal from None
+    if dtype.kind in "biu" and cast.item() != value:
+        raise refusal
+    if dtype.kind in "SU" and cast != np.array(value, dtype.kind):
+        raise refusal
+    return cast

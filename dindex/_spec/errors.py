@@ -1,0 +1,60 @@
+"""The errors for bad values. Both keep their fields when pickled, so they cross from a worker."""
+
+
+class IndexRangeError(IndexError):
+    """An index or id outside the allowed range.
+
+    Attributes
+    ----------
+    value
+        The bad index.
+    position
+        Its flat position in the whole array of indices.
+    """
+
+    __module__ = "dindex"
+
+    def __init__(self, value: int, position: int, low: int, high: int, noun: str = "index") -> None:
+        super().__init__(value, position, low, high, noun)
+        self.value = value
+        self.position = position
+
+    def __str__(self) -> str:
+        value, position, low, high, noun = self.args
+        return f"{noun} {value} at position {position} is out of range: {_allowed(low, high)}"
+
+
+class UnsortedIdsError(ValueError):
+    """A segment id that is smaller than the one before it, where ids must be sorted.
+
+    Attributes
+    ----------
+    value
+        The smaller id.
+    position
+        Its flat position in the whole array of ids.
+    """
+
+    __module__ = "dindex"
+
+    def __init__(self, value: int, position: int, previous: int) -> None:
+        super().__init__(value, position, previous)
+        self.value = value
+        self.position = position
+
+    def __str__(self) -> str:
+        value, position, previous = self.args
+        return (
+            f"segment id {value} at position {position} is out of order: "
+            f"sorted ids allow {previous} or more there"
+        )
+
+
+#: The bound on ids where the caller gives none.
+UNBOUNDED = 2**63 - 1
+
+
+def _allowed(low: int, high: int) -> str:
+    if high == UNBOUNDED:
+        return f"allowed are {low} and up"
+    return f"allowed are {low} to {high - 1}" if low < high else "the size is 0, so none is allowed"
