@@ -107,7 +107,13 @@ def test_bags_have_the_bits_of_gathering_and_then_reducing(trial):
     rows = table[indices[kept]] * weights[kept, None]
     assert_same(
         trial.run(
-            dx.embedding_bag, table, indices, case.ids, n, weights=weights, **options | case.promises
+            dx.embedding_bag,
+            table,
+            indices,
+            case.ids,
+            n,
+            weights=weights,
+            **options | case.promises,
         ),
         dx.segment_reduce(rows, case.ids[kept], n, mode="drop", **options),
     )

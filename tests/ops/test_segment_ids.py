@@ -1,4 +1,4 @@
-"""``segment_ranges`` and ``validate_segment_ids``, and the checks that every op makes of its ids."""
+"""``segment_ranges``, ``validate_segment_ids``, and the checks that every op makes of its ids."""
 
 import numpy as np
 import pytest
@@ -100,7 +100,9 @@ def test_work_goes_on_after_an_id_far_out_of_range(place, ids, position, sorted)
     with raises_at(dx.IndexRangeError, ids[position], position) as caught:
         place.run(dx.segment_sum, data, np.array(ids), 7, sorted=sorted)
     assert names(str(caught.value), 6) or names(str(caught.value), 7)
-    assert_same(place.run(dx.segment_sum, data, np.array([0, 0, 1, 2]), 3, sorted=sorted), [2, 1, 1])
+    assert_same(
+        place.run(dx.segment_sum, data, np.array([0, 0, 1, 2]), 3, sorted=sorted), [2, 1, 1]
+    )
 
 
 def test_the_first_of_many_bad_ids_is_named(eager):

@@ -112,7 +112,9 @@ def test_nan_spreads_wherever_it_stands(local, reduce, sorted):
 def test_fill_value_replaces_only_empty_segments(local):
     data, ids = np.array([-np.inf, np.nan], "float32"), np.array([0, 1])
     assert_close(local.run(dx.segment_max, data, ids, 3, fill_value=7), [-np.inf, np.nan, 7])
-    assert_close(local.run(dx.segment_max, data, ids, 3, fill_value=7, skipna=True), [-np.inf, 7, 7])
+    assert_close(
+        local.run(dx.segment_max, data, ids, 3, fill_value=7, skipna=True), [-np.inf, 7, 7]
+    )
 
 
 def test_argmax_of_an_empty_segment_is_minus_one(place):

@@ -1,0 +1,133 @@
+"""Results are ordinary Dask arrays, for Dask and for the libraries built on it."""
+
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import zarr
+
+import dindex as dx
+from tests.asserts import assert_close, assert_same
+from tests.ops.calls import CALLS, IDS, INDICES, X, arguments, function, results
+from tests.places import to_numpy
+
+GIVE_ARRAYS = [name for name in CALLS if name != "validate_segment_ids"]
+MAIN = pytest.mark.parametrize("name", ["gather", "scatter", "one_hot", "segment_sum"])
+
+
+def build(name, **changes):
+    given = arguments(name, lambda x: da.from_array(x, 2))
+    return results(function(name)(**given | changes))
+
+
+def all_keys():
+    graphs = [x.__dask_graph__() for name in GIVE_ARRAYS for x in build(name)]
+    graphs.append(dx.gather(da.from_array(X, 2), INDICES).__dask_graph__())
+    return sorted(repr(key) for graph in graphs for key in graph)
+
+
+@MAIN
+def test_slicing_rechunking_and_persisting(place, name):
+    expected = function(name)(**CALLS[name])
+    result = function(name)(**arguments(name, place.put))
+    assert_same(place.get(result[1:, ::-1]), expected[1:, ::-1])
+    if place.lazy:
+        assert_same(place.get(result.rechunk((3, 1), method="tasks")), expected)
+        assert_same(place.get(result.persist(scheduler=place.scheduler)), expected)
+
+
+@MAIN
+def test_to_backend_and_to_zarr(lazy, name, tmp_path):
+    result = function(name)(**arguments(name, lazy.put))
+    result.to_backend("numpy").to_zarr(tmp_path / "result.zarr")
+    assert_same(zarr.load(tmp_path / "result.zarr"), function(name)(**CALLS[name]))
+
+
+@pytest.mark.gpu
+def test_chunks_go_to_the_gpu_and_back():
+    rows = dx.gather(da.from_array(X, 2), INDICES).to_backend("cupy")
+    result = dx.segment_sum(rows, IDS).to_backend("numpy").compute(scheduler="synchronous")
+    assert_same(result, dx.segment_sum(X[INDICES], IDS))
+
+
+def test_every_graph_can_be_pickled_and_computed_with_the_others():
+    lazy_results = pickle.loads(pickle.dumps([build(name) for name in GIVE_ARRAYS]))
+    for name, computed in zip(GIVE_ARRAYS, dask.compute(*lazy_results), strict=True):
+        for actual, expected in zip(computed, results(function(name)(**CALLS[name])), strict=True):
+            assert_close(actual, expected)
+
+
+def test_shared_work_is_done_once():
+    made = []
+
+    def record(block):
+        made.append(block)
+        return block
+
+    x, ids = (da.from_array(a, 2).map_blocks(record, meta=a) for a in (X, IDS))
+    rows = dx.gather(x, ids)
+    dask.compute(dx.segment_sum(rows, ids, 4), dx.segment_max(rows, ids, 4), rows)
+    assert len(made) == x.npartitions + ids.npartitions
+    made.clear()
+    dask.compute(*dx.segment_ranges(ids, 4))
+    assert len(made) == ids.npartitions
+
+
+def test_keys_are_the_same_in_another_process():
+    code = f"from {__name__} import all_keys; print(*all_keys(), sep='\\n')"
+    out = subprocess.check_output(
+        [sys.executable, "-c", code],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": "1"},
+        text=True,
+    )
+    assert out.splitlines() == all_keys()
+
+
+@pytest.mark.parametrize(
+    ("name", "variants"),
+    [
+        ("gather", [{}, {"mode": "clip"}, {"axis": 1}, {"indices": INDICES}, {"indices": IDS}]),
+        ("gather", [{"mode": "fill", "fill_value": value} for value in (0.0, -0.0, 1)]),
+        ("scatter", [{}, {"reduce": "sum"}, {"mode": "drop"}, {"updates": 1}, {"updates": 2}]),
+        ("sequence_mask", [{}, {"maxlen": 4}, {"dtype": "int8"}]),
+        ("one_hot", [{}, {"on_value": 2}, {"off_value": 2}, {"smoothing": 0.1}, {"axis": 0}]),
+        ("segment_sum", [{}, {"sorted": True}, {"mode": "drop"}, {"fill_value": 1}, {"chunks": 1}]),
+        ("segment_sum", [{}, {"skipna": True}, {"reproducible": True}, {"dtype": "float64"}]),
+        ("segment_reduce", [{"reduce": "var"}, {"reduce": "var", "ddof": 1}, {"reduce": "std"}]),
+        ("embedding_bag", [{}, {"weights": None}, {"reduce": "mean"}]),
+        ("pad", [{}, {"fill_value": 1}]),
+        ("grad.segment_reduce", [{}, {"ties": "all"}]),
+    ],
+)
+def test_different_calls_have_different_names(name, variants):
+    assert len({build(name, **changes)[0].name for changes in variants}) == len(variants)
+
+
+def test_a_square_array_and_its_transpose_are_different_inputs(lazy):
+    square, ids = lazy.xp.asarray(X[:2]), lazy.put(np.array([1]))
+    rows, columns = da.compute(dx.gather(square, ids), dx.gather(square.T, ids))
+    assert_same(to_numpy(rows), [[3, 4]])
+    assert_same(to_numpy(columns), [[2, 4]])
+
+
+def test_under_xarray():
+    xr = pytest.importorskip("xarray")
+    data = xr.DataArray(da.from_array(X, 2), dims=("row", "feature"))
+    ids = xr.DataArray(da.from_array(IDS, 4), dims="row")
+
+    def apply(op, x, source, target, **options):
+        dims = {"input_core_dims": [[source], ["row"]], "output_core_dims": [[target]]}
+        options = {"axis": -1, **options}
+        return xr.apply_ufunc(op, x, ids, kwargs=options, dask="allowed", **dims)
+
+    sums = apply(dx.segment_sum, data, "row", "segment", num_segments=4)
+    spread = apply(dx.gather, sums, "segment", "row")
+    assert isinstance(spread.data, da.Array)
+    assert_same(spread.transpose("row", "feature").values, dx.segment_sum(X, IDS)[IDS])

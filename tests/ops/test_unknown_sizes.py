@@ -1,0 +1,104 @@
+"""Dask arrays whose chunk sizes are unknown, as a filter or a DataFrame leaves them."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+
+import dindex as dx
+from tests.asserts import assert_same, raises_at
+from tests.ops.calls import CALLS, IDS, X, arguments, arrays_of, assert_as_in_numpy, function
+from tests.places import chunked, forbid_computing, hide_sizes
+
+# These may ask for ``compute_chunk_sizes``. Every other call must find the sizes in its graph.
+MAY_ASK = set()
+
+
+def call_or_ask(lazy, name, given):
+    try:
+        result = lazy.call(function(name), **given)
+    except ValueError as error:
+        if name not in MAY_ASK or "compute_chunk_sizes" not in str(error):
+            raise
+    else:
+        assert_as_in_numpy(name, result)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_every_input_has_unknown_rows(lazy, name):
+    call_or_ask(lazy, name, arguments(name, lambda x: hide_sizes(lazy.put(x))))
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("lazy", ["dask"], indirect=True)
+def test_one_input_has_unknown_rows(lazy, name):
+    for key in arrays_of(name):
+        unknown = arguments(name, lambda x: hide_sizes(lazy.put(x, 4)), [key])
+        call_or_ask(lazy, name, unknown)
+        call_or_ask(lazy, name, arguments(name, lazy.put) | {key: unknown[key]})
+
+
+def test_the_positives_of_a_lazy_array(lazy):
+    x = lazy.put(np.array([4, -1, 7, -2, 9]))
+    assert_same(lazy.call(dx.gather, x[x > 0], [2, 0]), [9, 4])
+    assert_same(lazy.call(dx.gather, x[x > 0], [-1, -3]), [9, 4])
+    with raises_at(dx.IndexRangeError, 3, 1):
+        lazy.call(dx.gather, x[x > 0], [0, 3])
+
+
+def test_positions_count_only_the_rows_that_a_filter_kept(lazy):
+    x, ids = lazy.put(np.float32([0, 4, 0, 0, 9, 1, 0, 3])), lazy.put(np.arange(8) // 5)
+    x, ids = x[x > 0], ids[x > 0]
+    assert_same(lazy.call(dx.segment_reduce, x, ids, 2, reduce="argmax"), [1, 3])
+    assert_same(lazy.call(dx.segment_ranges, ids, 3, sorted=True)[0], [0, 2, 4])
+    with raises_at(dx.IndexRangeError, 1, 2):
+        lazy.call(dx.segment_sum, x, ids, 1)
+    with raises_at(dx.UnsortedIdsError, 0, 2):
+        lazy.call(dx.validate_segment_ids, 1 - ids, sorted=True)
+
+
+@pytest.mark.parametrize("chunks", [(1, 5), (3, 1, 2)])
+def test_inputs_whose_unknown_chunks_do_not_line_up(lazy, chunks):
+    data, ids = hide_sizes(lazy.put(X, 3)), hide_sizes(lazy.put(IDS, (chunks,)))
+    assert_as_in_numpy("segment_sum", lazy.call(dx.segment_sum, data, ids, 4))
+
+
+@pytest.mark.parametrize("ids", [IDS[:5], np.append(IDS, 3)])
+def test_lengths_that_turn_out_to_differ_are_an_error(lazy, ids):
+    with pytest.raises(ValueError):
+        lazy.call(dx.segment_sum, hide_sizes(lazy.put(X, 4)), hide_sizes(lazy.put(ids, 4)), 4)
+
+
+def test_unknown_columns_give_the_answer_or_ask_for_the_sizes(lazy):
+    data = hide_sizes(lazy.put(X, (2, 1)), axis=1)
+    try:
+        result = lazy.call(dx.segment_sum, data, IDS)
+    except ValueError as error:
+        assert "compute_chunk_sizes" in str(error)
+        result = lazy.call(dx.segment_sum, data.compute_chunk_sizes(), IDS)
+    assert_as_in_numpy("segment_sum", result)
+
+
+def test_a_filter_that_keeps_nothing():
+    x = chunked(IDS, 2)
+    with forbid_computing():
+        nothing = x[x < 0]
+        lazy_results = dx.segment_sum(nothing, nothing, 2), dx.gather(X, nothing)
+    total, rows = da.compute(*lazy_results)
+    assert_same(total, [0, 0])
+    assert_same(rows, X[:0])
+
+
+def test_dataframe_columns_are_ids_and_data():
+    pd, dd = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")
+    frame = pd.DataFrame({"user": [70, 5, 70, 9, 5, 70, 9], "amount": [1.0, 2, -4, 8, 16, 32, 64]})
+    log = dd.from_pandas(frame, npartitions=3)
+    log = log[log["amount"] > 0]
+    with forbid_computing():
+        ids, users = dx.factorize(log["user"].to_dask_array())
+        totals = dx.segment_sum(log["amount"].to_dask_array(), ids, 3)
+        lazy_results = totals, users, dx.gather(users, ids)
+    totals, users, column = dask.compute(*lazy_results)
+    assert_same(totals, [18, 72, 33])
+    assert_same(users, [5, 9, 70])
+    assert_same(column, [70, 5, 9, 5, 70, 9])
