@@ -1,0 +1,34 @@
+"""The manual keeps up with the functions."""
+
+import ast
+import doctest
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.ops.calls import CALLS, function
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def test_the_edge_cases_run():
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    outcome = doctest.testfile(
+        str(DOCS / "edge-cases.md"), module_relative=False, optionflags=flags, encoding="utf-8"
+    )
+    assert outcome.attempted
+    assert not outcome.failed
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_the_page_of_operations_has_the_real_signature(name):
+    page = (DOCS / "ops.md").read_text("utf-8")
+    found = re.search(rf"^(?:[\w, ]+ = )?{name}(\(.*?\))$", page, re.MULTILINE | re.DOTALL)
+    if not found:
+        assert f"`{name}`" in page
+        return
+    written = ast.parse(f"def f{found[1]}: ...").body[0].args
+    names = [argument.arg for argument in written.args + written.kwonlyargs]
+    assert names == list(inspect.signature(function(name)).parameters)
