@@ -45,7 +45,7 @@ def push(table: Array, op: Op, term: Term, feed: Feed, labels: Labels, new: bool
     if route is Route.SORT:
         if "order" not in labels.memo:
             order = cupy.argsort(labels.ids)
-            labels.memo["order"] = order, replace(labels, ids=labels.ids[order])
+            labels.memo["order"] = order, replace(labels, ids=labels.ids[order], memo={})
         order, ordered = labels.memo["order"]
         return _push_sorted(table, op, terms._replace(order=order), ordered, new)
     if route is Route.SHARED:
@@ -96,7 +96,9 @@ def _survey(labels: Labels, spread: int) -> tuple[bool, bool]:
         hits = cupy.zeros(1 << samples.bit_length() + (spread > 1), cupy.uint32)
         function = kernel(ids.data.device_id, "census", (("Id", ids.dtype),))
         threads = min(samples, card(ids.data.device_id).processors * 2048)
-        run(function, threads, ids, ids.size, gap, hits, hits.size, longest // gap, report.cleared())
+        run(
+            function, threads, ids, ids.size, gap, hits, hits.size, longest // gap, report.cleared()
+        )
         _, long, disorder = report.wait()
         in_order = not disorder and check(replace(labels, sorted=True, drop=True))
         labels.memo[spread] = bool(long), in_order
@@ -138,8 +140,10 @@ def _walk(
         tiles.across, carry_ids, carries, address(resume), report,
     )  # fmt: skip
     if emit is _Emit.SEGMENTS:
-        settle = kernel(device, "sorted", settings, "settle")
-        run(settle, warps * THREADS, carry_ids, carries, tiles.spans, tiles.across, table, size, width)
+        run(
+            kernel(device, "sorted", settings, "settle"), warps * THREADS,
+            carry_ids, carries, tiles.spans, tiles.across, table, size, width,
+        )  # fmt: skip
     return carry_ids, carries
 
 

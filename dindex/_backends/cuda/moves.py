@@ -8,6 +8,7 @@ from dindex._backends.cuda.policy import lanes_for, vector_for
 from dindex._backends.words import word_bytes
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, contiguous
+from dindex._spec.bits import nonzero
 from dindex._spec.dtypes import FLOAT32, FLOAT64, DType
 from dindex._spec.terms import Labels
 
@@ -55,7 +56,7 @@ def expand(ids: Array, on: Array, off: Array, prefix: bool, out: Array) -> bool:
 
 
 def find_hot(x: Array, argmax: bool, fill: int, out: Array) -> bool:
-    x = contiguous(x)
+    x = contiguous(nonzero(x) if x.dtype.kind == "c" and not argmax else x)
     rows, depth = x.shape
     vector = vector_for(16 // x.itemsize, depth, x.data.ptr // x.itemsize)
     lanes = lanes_for(depth // (vector * FIND_LOADS * 2) + 1)

@@ -36,7 +36,8 @@ def compile_source(text: str, arch: int) -> bytes:
     program = nvrtc.createProgram(text, "dindex.cu", (), ())
     try:
         nvrtc.compileProgram(program, [*OPTIONS, f"-arch={target}"])
-        return nvrtc.getCUBIN(program) if arch in known else nvrtc.getPTX(program)
+        # CuPy takes a cubin's last byte for a terminator and drops it, which a file cannot spare.
+        return nvrtc.getCUBIN(program) + b"\0" if arch in known else nvrtc.getPTX(program)
     except nvrtc.NVRTCError as error:
         raise RuntimeError(f"a kernel did not compile:\n{nvrtc.getProgramLog(program)}") from error
     finally:

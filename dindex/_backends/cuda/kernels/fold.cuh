@@ -12,8 +12,9 @@ __device__ T identity() {
 }
 
 // NaN always wins, and -0 is less than +0, as fmin and fmax have it.
-template <class T>
-__device__ T fold(T a, T b) {
+// U is always T. Naming it apart makes the form for packs, below, the better match for them.
+template <class T, class U>
+__device__ T fold(T a, U b) {
   if constexpr (OP == ADD) return a + b;
   else if constexpr (OP == MUL) return a * b;
   else if constexpr (!is_float<T>) return OP == MIN ? min(a, b) : max(a, b);
@@ -47,7 +48,8 @@ template <int BYTES> struct SignedOf { using type = i64; };
 template <> struct SignedOf<4> { using type = i32; };
 
 // An atomic float32 addition flushes subnormals, which only matters beside a value this small.
-__device__ inline bool is_tiny(f32 value) { return value != 0 && fabsf(value) < 0x1p-100f; }
+// That includes zero: adding it would wipe out a subnormal cell.
+__device__ inline bool is_tiny(f32 value) { return fabsf(value) < 0x1p-100f; }
 
 template <class T>
 __device__ void fold_by_swapping(T* cell, T value) {
@@ -66,8 +68,9 @@ __device__ void fold_atomically(T* cell, T value) {
   using Signed = typename SignedOf<sizeof(T)>::type;
   Bits* bits = reinterpret_cast<Bits*>(cell);
   if constexpr (OP == ADD && is_float<T>) {
+    if (value == 0) return;
     if (same<T, f32> && is_tiny(value)) fold_by_swapping(cell, value);
-    else if (value != 0) atomicAdd(cell, value);
+    else atomicAdd(cell, value);
   } else if constexpr (OP == ADD) {
     atomicAdd(bits, Bits(value));
   } else if constexpr (OP == MUL) {

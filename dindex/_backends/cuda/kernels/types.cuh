@@ -32,6 +32,7 @@ struct Complex {
   __device__ Complex(T re, T im = 0) : re(re), im(im) {}
   template <class U>
   __device__ Complex(Complex<U> z) : re(z.re), im(z.im) {}
+  __device__ Complex operator+(Complex z) const { return {re + z.re, im + z.im}; }
   __device__ Complex operator*(Complex z) const {
     return {re * z.re - im * z.im, re * z.im + im * z.re};
   }

@@ -13,6 +13,12 @@ constexpr u32 FREE = ~0u;
 // Reading first spares most atomics of MIN and MAX. Cells only improve, so a stale read is safe.
 constexpr bool PEEK = LOCAL == NOTHING && (OP == MIN || OP == MAX);
 
+// The atomics of MIN and MAX could displace a NaN that they did not write themselves.
+template <class T>
+__device__ bool is_settled(const T& cell) {
+  return is_float<T> && (OP == MIN || OP == MAX) && cell != cell;
+}
+
 template <class T>
 __device__ void fold_into_table(T* cells, Pack<T, VECTOR> terms, Pack<T, VECTOR> seen) {
 #if __CUDA_ARCH__ >= 900
@@ -25,9 +31,11 @@ __device__ void fold_into_table(T* cells, Pack<T, VECTOR> terms, Pack<T, VECTOR>
 #endif
   using Bits = Word<sizeof(T)>;
 #pragma unroll
-  for (int v = 0; v < VECTOR; ++v)
+  for (int v = 0; v < VECTOR; ++v) {
+    if (PEEK && is_settled(seen[v])) continue;
     if (!PEEK || bit_cast<Bits>(fold(seen[v], terms[v])) != bit_cast<Bits>(seen[v]))
       fold_atomically(cells + v, terms[v]);
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -99,6 +107,7 @@ unsorted(Feed feed, const Id* ids, i64 count, Cell* table, i64 size, i64 low, i6
     Sum total = identity<Sum>();
     for (int copy = 0; copy < copies; ++copy)
       total = fold(total, local[slot * slot_cells + copy * ACROSS + place]);
-    if (total != identity<Sum>()) fold_atomically(table + id * feed.width + to, Cell(total));
+    Cell* cell = table + id * feed.width + to;
+    if (total != identity<Sum>() && !is_settled(*cell)) fold_atomically(cell, Cell(total));
   }
 }
