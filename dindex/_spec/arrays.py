@@ -1,5 +1,6 @@
-"""Telling NumPy arrays from CuPy arrays without importing CuPy."""
+"""Telling NumPy, CuPy and Dask arrays apart without importing CuPy or Dask."""
 
+import math
 import sys
 from typing import Any, TypeAlias
 
@@ -27,7 +28,7 @@ def beside(x: Array, data: Array) -> Array:
     if on_gpu(x) and x.device.id == data.device.id:
         return x
     with data.device:
-        return x.copy() if on_gpu(x) else namespace(data).asarray(x)
+        return x.copy() if on_gpu(x) else to_gpu(x)
 
 
 def contiguous(x: Array) -> Array:
@@ -43,3 +44,27 @@ def native(x: Array) -> Array:
 def join(pieces: Any) -> Array:
     """The pieces end to end, with no copy if there is only one."""
     return pieces[0] if len(pieces) == 1 else namespace(pieces[0]).concatenate(pieces)
+
+
+def to_gpu(x: Array) -> Array:
+    import cupy
+
+    return cupy.asarray(native(x))
+
+
+def require_known(*sizes: float) -> None:
+    if math.isnan(sum(sizes)):
+        raise ValueError(
+            "this call needs chunk sizes that Dask does not know: "
+            "call compute_chunk_sizes() on the array first"
+        )
+
+
+def is_lazy(x: object) -> bool:
+    dask_array = sys.modules.get("dask.array")
+    return dask_array is not None and isinstance(x, dask_array.Array)
+
+
+def meta_of(x: Array) -> Array:
+    """An array of the type that holds ``x``, or its chunks."""
+    return sys.modules["dask.array.utils"].meta_from_array(x) if is_lazy(x) else x

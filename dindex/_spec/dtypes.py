@@ -55,6 +55,20 @@ def doubled(dtype: DType) -> DType:
     return np.dtype(np.complex128) if dtype.kind == "c" else FLOAT64
 
 
+def promoted(a: DType, b: DType) -> DType:
+    """The dtype of a product. NumPy finds none for bfloat16 and some others, which widen."""
+    try:
+        return np.result_type(a, b)
+    except TypeError:
+        return np.result_type(*(FLOAT32 if is_half(dtype) else dtype for dtype in (a, b)))
+
+
+def same_kind(source: DType, target: DType) -> bool:
+    """NumPy's ``same_kind`` rule, with bfloat16 counted as a float."""
+    source, target = (FLOAT32 if is_half(dtype) else dtype for dtype in (source, target))
+    return bool(np.can_cast(source, target, "same_kind"))
+
+
 def extremes(dtype: DType) -> tuple[Any, Any]:
     """The smallest and the largest value."""
     if dtype.kind in "iu":

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -81,7 +81,9 @@ def _exp_below(x: Array, top: Array) -> Array:
 
 
 def _position_of_best(value: Array, position: Array, best: Array) -> Array:
-    return namespace(best).where(same(value.astype(best.dtype), best), position, NOWHERE)
+    return namespace(best).where(
+        same(value.astype(best.dtype, copy=False), best), position, NOWHERE
+    )
 
 
 def _found(s: Named, job: Reduction) -> Array:
@@ -97,6 +99,11 @@ def _shifted_digits(part: Named, segment: Named) -> Array:
     for by in range(kept):
         xp.copyto(shifted[..., by:], digits[..., : kept - by], where=shift == by)
     return shifted.reshape(part["digits"].shape)
+
+
+def _floor_mean(s: Named, job: Reduction) -> Array:
+    count = s["count"].clip(1)
+    return (s["high"] // count << 32) + ((s["high"] % count << 32) + s["low"]) // count
 
 
 def _accumulated(dtype: DType) -> DType:
@@ -138,6 +145,10 @@ SPREAD = State(
 )  # fmt: skip
 MOMENTS = (COUNT, TOTAL, DRIFT, SPREAD)
 
+# An integer mean adds up the halves of its values apart, so that neither sum wraps.
+HIGH = State("high", Op.ADD, lambda _: INT64, lambda row, _: row["value"] >> 32)
+LOW = State("low", Op.ADD, lambda _: INT64, lambda row, _: row["value"] & 0xFFFFFFFF)
+
 # These two stand in for SUM in a reproducible reduction.
 BIN = State("bin", Op.MAX, lambda _: INT32, Term.BIN)
 DIGITS = State("digits", Op.ADD, lambda _: INT64, Term.DIGITS, _shifted_digits)
@@ -165,8 +176,13 @@ REDUCERS: dict[str, Reducer] = {
     ),
 }  # fmt: skip
 
-#: Not a reducer of values, but folded and merged like one: each segment's start and length.
-RANGES = "ranges"
+#: Folded and merged like the rest, but not offered by name.
+INTERNAL: dict[str, Reducer] = {
+    # A segment starts at the least of its positions, and its length is the sum of a 1 for each.
+    "ranges": Reducer((FIRST, COUNT), lambda s, _: s["count"]),
+    "floor_mean": Reducer((HIGH, LOW, COUNT), _floor_mean, dtypes.summed),
+}
+_ALL = REDUCERS | INTERNAL
 
 
 class Reduction(NamedTuple):
@@ -182,26 +198,35 @@ class Reduction(NamedTuple):
     counted: bool = False
 
     @property
+    def reducer(self) -> Reducer:
+        return _ALL[self.name]
+
+    @property
     def states(self) -> tuple[State, ...]:
         return _states(self.name, self.reproducible, self.counted)
 
     @property
     def dtype(self) -> DType:
-        return REDUCERS[self.name].gives(self.reads)
+        return self.reducer.gives(self.reads)
+
+    def columns(self, state: State, width: int) -> int:
+        """The columns that ``state`` has for rows of ``width`` values."""
+        if state is BIN or state is DIGITS:
+            parts = 2 if self.reads.kind == "c" else 1
+            return width * parts * (digits_kept(self.reads) if state is DIGITS else 1)
+        return 1 if state.of_rows in (Term.ONE, Term.POSITION) and not self.skipna else width
 
     def row_bytes(self, width: int) -> int:
-        """The size of one segment's states, for rows of ``width`` values."""
-        parts = 2 if self.reads.kind == "c" else 1
-        columns: dict[Any, int] = {Term.BIN: width * parts}
-        columns[Term.DIGITS] = width * parts * digits_kept(self.reads)
-        if not self.skipna:
-            columns[Term.ONE] = columns[Term.POSITION] = 1
-        return sum(s.dtype(self.reads).itemsize * columns.get(s.of_rows, width) for s in self.states)
+        """The size of one segment's states."""
+        return sum(s.dtype(self.reads).itemsize * self.columns(s, width) for s in self.states)
+
+
+RANGES = Reduction("ranges", INT64)
 
 
 @cache
 def _states(name: str, reproducible: bool, counted: bool) -> tuple[State, ...]:
-    states = (FIRST, COUNT) if name == RANGES else REDUCERS[name].states
+    states = _ALL[name].states
     if reproducible:
         states = (BIN, DIGITS, *(state for state in states if state is not SUM))
     return (*states, COUNT) if counted and COUNT not in states else states

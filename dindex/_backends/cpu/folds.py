@@ -33,7 +33,9 @@ def push(table: Array, op: Op, term: Term, feed: Feed, labels: Labels, new: bool
     else:
         values, halves = readable(contiguous(values))
     function = _pusher(int(op), int(term), table.shape[1] == 1)
-    return function(table, labels.ids, labels.drop, values, halves, size, first, index, weights, bins)
+    return function(
+        table, labels.ids, labels.drop, values, halves, size, first, index, weights, bins
+    )
 
 
 def scan(values: Array, ids: Array, out: Array) -> None:
@@ -98,7 +100,9 @@ def _pusher(op: int, term: int, narrow: bool) -> Any:
                         value = np.float64(_weighted(number(values[row, j], halves), weights, i))
                         new = table.dtype.type(bin_of(value))
                     else:
-                        new = table.dtype.type(_weighted(number(values[row, j], halves), weights, i))
+                        new = table.dtype.type(
+                            _weighted(number(values[row, j], halves), weights, i)
+                        )
                     if op == ADD:
                         table[segment, j] += new
                     elif op == MUL:

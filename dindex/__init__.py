@@ -1,0 +1,45 @@
+"""Gather, scatter and segment operations for NumPy, CuPy and chunked Dask arrays.
+
+Names load on first use, so importing dindex costs nothing.
+"""
+
+from importlib import import_module as _import
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+if _TYPE_CHECKING:
+    from dindex import grad
+    from dindex._cluster import cluster
+    from dindex._ops import *  # noqa: F403
+
+__version__ = "0.1.0"
+
+# ruff: noqa: F405, RUF022
+__all__ = [
+    # Reading and writing by index
+    "gather", "gather_nd", "take_along_axis", "scatter", "scatter_nd", "scatter_along_axis",
+    # Masks and labels
+    "sequence_mask", "one_hot", "one_hot_to_index",
+    # Segments
+    "Segments", "validate_segment_ids", "segment_ranges", "segment_reduce",
+    "segment_sum", "segment_prod", "segment_mean", "segment_min", "segment_max",
+    "segment_softmax", "segment_cumsum", "embedding_bag",
+    # Ragged data
+    "factorize", "pad", "unpad", "reverse_sequence",
+    # The rest
+    "grad", "cluster", "IndexRangeError", "UnsortedIdsError",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'dindex' has no attribute {name!r}")
+    if name == "grad":
+        return _import("dindex.grad")
+    globals()[name] = getattr(
+        _import("dindex._cluster" if name == "cluster" else "dindex._ops"), name
+    )
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

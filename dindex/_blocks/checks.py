@@ -1,0 +1,117 @@
+"""Finding bad ids and naming them. ``first`` is a block's position in the whole array."""
+
+from dataclasses import replace
+from itertools import pairwise
+from typing import NoReturn
+
+import numpy as np
+
+from dindex._backends import backend_of
+from dindex._spec.arrays import Array, namespace, native
+from dindex._spec.dtypes import INT64, UINT64
+from dindex._spec.errors import UNBOUNDED, IndexRangeError, UnsortedIdsError
+from dindex._spec.indexing import Address, Lookup
+from dindex._spec.terms import Labels
+
+SEGMENT_ID = "segment id"
+
+
+def usable(ids: Array) -> Array:
+    """``ids`` as the back ends take them. A uint64 too large for int64 stays out of range."""
+    if ids.ndim != 1 or not ids.flags.c_contiguous:
+        ids = ids.ravel()
+        ids = ids if ids.flags.c_contiguous else ids.copy()
+    ids = native(ids)
+    if ids.dtype == UINT64:
+        return namespace(ids).minimum(ids, np.uint64(UNBOUNDED)).view(INT64)
+    return ids
+
+
+def as_int64(ids: Array) -> Array:
+    return usable(ids).astype(INT64, copy=False)
+
+
+def prepared(labels: Labels) -> Labels:
+    ids = usable(labels.ids)
+    return labels if ids is labels.ids else replace(labels, ids=ids)
+
+
+def first_true(mask: Array) -> int | None:
+    return int(mask.argmax()) if mask.any() else None
+
+
+def checked(labels: Labels, first: int = 0) -> Array:
+    """The ids, once they are known to keep the rules."""
+    ids = labels.ids
+    if ids.size and not backend_of(ids).check(prepared(labels)):
+        explain(labels, first)
+    return ids
+
+
+def validate(labels: Labels, first: int = 0) -> None:
+    checked(labels, first)
+
+
+def explain(labels: Labels, first: int, index: Array = None, rows: int = 0) -> NoReturn:
+    """Raise for the first bad value, after a back end has said that there is one."""
+    if index is not None and not labels.drop:
+        resolve(index, rows, Lookup(signed=False), first)
+    ids = as_int64(labels.ids)
+    outside = None if labels.drop else first_true((ids < 0) | (ids >= labels.size))
+    before = first_true(ids[1:] < ids[:-1]) if labels.sorted else None
+    if before is not None and (outside is None or before + 1 < outside):
+        at = before + 1
+        raise UnsortedIdsError(int(labels.ids[at]), first + at, int(labels.ids[before]))
+    if outside is None:
+        raise RuntimeError("the ids changed while they were being read")
+    raise IndexRangeError(int(labels.ids[outside]), first + outside, 0, labels.size, SEGMENT_ID)
+
+
+def ends(blocks: list[tuple[Array, int]]) -> list[tuple[int, int, int]]:
+    """What ``check_borders`` needs to know of some blocks of sorted ids."""
+    return [(first, int(ids[0]), int(ids[-1])) for ids, first in blocks if ids.size]
+
+
+def check_borders(size: int, drop: bool, *blocks: list[tuple[int, int, int]]) -> None:
+    for (_, _, previous), (position, value, _) in pairwise(sorted(e for b in blocks for e in b)):
+        # An id out of range is its own block's to report.
+        if value < previous and (drop or (value >= 0 and previous < size)):
+            raise UnsortedIdsError(value, position, previous)
+
+
+def resolve(ids: Array, size: int, lookup: Lookup, first: int = 0, step: int = 1) -> Array:
+    """Flat int64 rows from 0 to ``size``, where ``size`` stands for no row."""
+    xp, rows = namespace(ids), as_int64(ids)
+    if size and lookup.mode == "clip":
+        return rows.clip(0, size - 1)
+    if size and lookup.mode == "wrap":
+        return as_int64(ids % np.uint64(size)) if ids.dtype.kind == "u" else rows % size
+    if lookup.signed:
+        rows = xp.where(rows < 0, rows + size, rows)
+    if lookup.mode == "fill":
+        return xp.minimum(rows.view(UINT64), np.uint64(size)).view(INT64)
+    at = first_true(rows.view(UINT64) >= np.uint64(size))
+    if at is not None:
+        low = -size if lookup.signed else 0
+        raise IndexRangeError(int(ids.ravel()[at]), first + at * step, low, size, lookup.noun)
+    return rows
+
+
+def locate(points: Array, address: Address, lookup: Lookup, first: int) -> Array:
+    """The row that each point names, or ``address.size`` if it names none."""
+    xp, step = namespace(points), len(address.indexed)
+    points = points.reshape(len(points), step)
+    rows, missing, errors = xp.zeros(len(points), INT64), xp.zeros(len(points), bool), []
+    for k, (length, stride) in enumerate(address.indexed):
+        try:
+            along = resolve(points[:, k], length, lookup, first * step + k, step)
+        except IndexRangeError as error:
+            errors.append(error)
+        else:
+            rows += along * stride
+            missing |= along == length
+    if errors:
+        raise min(errors, key=lambda error: error.position)
+    for period, length, stride in address.batch if len(points) else ():
+        rows += xp.arange(first, first + len(points)) // period % length * stride
+    return xp.where(missing, address.size, rows)

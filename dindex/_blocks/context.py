@@ -1,0 +1,40 @@
+"""What surrounds all work on concrete arrays, in a call or in a task."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dindex._spec.arrays import Array, on_gpu
+
+
+class working_on:
+    """Makes the device of ``x`` current. NaN and overflow are answers here, so NumPy keeps quiet."""
+
+    __slots__ = ("_device", "_quiet")
+
+    def __init__(self, x: Array) -> None:
+        self._device = x.device if on_gpu(x) else None
+        self._quiet = np.errstate(all="ignore")
+
+    def __enter__(self) -> None:
+        self._quiet.__enter__()
+        if self._device is not None:
+            self._device.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        if self._device is not None:
+            self._device.__exit__(*error)
+        self._quiet.__exit__(None, None, None)
+
+
+def run(function: Callable[..., Any], *args: Any) -> Any:
+    """The body of every task."""
+    with working_on(_first_on_gpu(args)):
+        return function(*args)
+
+
+def _first_on_gpu(value: Any) -> Array:
+    if isinstance(value, list | tuple):
+        return next((x for x in map(_first_on_gpu, value) if x is not None), None)
+    return value if on_gpu(value) else None

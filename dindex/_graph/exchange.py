@@ -1,0 +1,134 @@
+"""Routing ascending keys, and what travels with them, to the owners of ranges of keys.
+
+One stage costs a task for each pair of a load and an owner. Where that is too many, a stage cuts
+the owners into a few spans and pools the loads' parts for each span, which is then routed alone.
+"""
+
+import math
+import operator
+from bisect import bisect, bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from dindex._blocks import distinct, reading
+from dindex._graph.budget import Budget
+from dindex._graph.builder import Graph, Node, call, many
+from dindex._graph.reach import union
+from dindex._spec.arrays import join
+
+
+class Load(NamedTuple):
+    node: Node
+    #: The expected size of the rows that it holds or asks for.
+    nbytes: int
+    #: The owners that it may have keys for, ascending.
+    owners: Sequence[int]
+
+
+class Exchange:
+    """Owner ``k`` of ``count`` has the keys from ``bound(k)`` up to ``bound(k + 1)``."""
+
+    def __init__(
+        self, graph: Graph, budget: Budget, count: int, bound: Callable[[int], Node]
+    ) -> None:
+        self._graph, self._budget, self._owners, self._bound = graph, budget, range(count), bound
+
+    def is_staged(self, loads: Sequence[Load], owners: range | None = None) -> bool:
+        count, fan_out = len(owners or self._owners), self._budget.fan_out
+        return sum(len(load.owners) for load in loads) > fan_out * (len(loads) + count)
+
+    def deliver(
+        self, parcels: list[Load], combine: Callable[[Node], Node], owners: range | None = None
+    ) -> Iterator[list[Load]]:
+        """The parts of ``parcels`` for each owner in turn. ``combine`` makes one parcel of many."""
+        whole = owners or self._owners
+        for span, shares in self._stage(parcels, whole):
+            # An owner that nothing is meant for gets an empty part, which has the rows' shape.
+            parts = [load for _, load in shares] or [Load(parcels[0].node, 0, span[:1])]
+            if span != whole:
+                parts = [self._cut(distinct.cut, part, span) for part in parts]
+            if len(span) == 1:
+                yield parts
+            else:
+                teams = [[parts[k] for k in team] for team in self.teams(parts, parcels)]
+                yield from self.deliver([self._pool(combine, t) for t in teams], combine, span)
+
+    def fetch(
+        self,
+        asks: list[Load],
+        servers: Sequence[Callable[[int, Node], Node]],
+        sweep: bool,
+        owners: range | None = None,
+    ) -> list[list[Node]]:
+        """For each grouping in ``asks`` and each server: the rows for its distinct keys.
+
+        A server is given an owner and some of its keys. In a ``sweep`` one task serves many asks.
+        """
+        add = self._graph.add
+        replies: list[list[list[Node]]] = [[[] for _ in servers] for _ in asks]
+        for span, shares in self._stage(asks, owners or self._owners):
+            parts = [self._cut(distinct.cut_keys, load, span) for _, load in shares]
+            pooled = sweep or len(span) > 1
+            teams = self.teams(parts, asks) if pooled else [[k] for k in range(len(parts))]
+            members = [[parts[k] for k in team] for team in teams]
+            if len(span) == 1:
+                answers = [[_serve(serve, span[0], m) for serve in servers] for m in members]
+            else:
+                pools = [self._pool(lambda keys: call(distinct.group, keys), m) for m in members]
+                fetched = self.fetch(pools, servers, sweep, span) if pools else []
+                answers = [
+                    [_deal(rows, pool, len(team)) for rows in columns]
+                    for columns, pool, team in zip(fetched, pools, teams, strict=True)
+                ]
+            for team, columns in zip(teams, answers, strict=True):
+                for column, answer in enumerate(columns):
+                    node = add("read" if len(span) == 1 else "deal", answer)
+                    for j, k in enumerate(team):
+                        one = len(team) == 1
+                        part = node if one else add("split-stage", call(operator.getitem, node, j))
+                        replies[shares[k][0]][column].append(part)
+        return [[call(join, many(parts)) for parts in columns] for columns in replies]
+
+    def teams(self, parts: list[Load], wholes: Sequence[Load] = ()) -> list[list[int]]:
+        """Parts to pool. They are taken from far apart, so that sorted keys spread evenly too."""
+        limit = max([self._budget.limit, *(load.nbytes for load in wholes)])
+        count = min(max(math.ceil(sum(part.nbytes for part in parts) / limit), 1), len(parts))
+        return [list(range(k, len(parts), count)) for k in range(count)]
+
+    def _stage(
+        self, loads: list[Load], owners: range
+    ) -> Iterator[tuple[range, list[tuple[int, Load]]]]:
+        """Spans of owners, each with the number and the share of every load that reaches it."""
+        count = len(owners)
+        if self.is_staged(loads, owners):
+            count = math.ceil(count ** (1 / math.ceil(math.log(count, self._budget.fan_out))))
+        edges = [owners.start + len(owners) * k // count for k in range(count + 1)]
+        shares: list[list[tuple[int, Load]]] = [[] for _ in range(count)]
+        for k, (node, nbytes, reached) in enumerate(loads):
+            rest = reached
+            while rest:
+                span = bisect(edges, rest[0]) - 1
+                n = bisect_left(rest, edges[span + 1])
+                shares[span].append((k, Load(node, nbytes * n // len(reached), rest[:n])))
+                rest = rest[n:]
+        return zip((range(*ends) for ends in pairwise(edges)), shares, strict=True)
+
+    def _cut(self, cut: Callable[..., object], load: Load, span: range) -> Load:
+        part = call(cut, load.node, self._bound(span.start), self._bound(span.stop))
+        return load._replace(node=self._graph.add("split-stage", part))
+
+    def _pool(self, combine: Callable[[Node], Node], team: list[Load]) -> Load:
+        nodes, sizes, owners = zip(*team, strict=True)
+        return Load(self._graph.add("pool", combine(many(nodes))), sum(sizes), union(owners))
+
+
+def _serve(server: Callable[[int, Node], Node], owner: int, team: list[Load]) -> Node:
+    answers = [server(owner, part.node) for part in team]
+    return answers[0] if len(team) == 1 else call(tuple, many(answers))
+
+
+def _deal(rows: Node, pool: Load, members: int) -> Node:
+    if members == 1:
+        return call(reading.hand_out, rows, pool.node, 0)
+    return call(reading.deal, rows, pool.node)

@@ -1,0 +1,173 @@
+"""Pushing rows to their segments: a map to partial results, then a merge of those.
+
+docs/scaling.md gives the cost of each plan.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
+
+from dask.utils import format_bytes
+
+from dindex._blocks import folding
+from dindex._blocks.finishing import segments_between
+from dindex._graph.budget import SMALL, Budget, bundle
+from dindex._graph.builder import Column, Graph, Node, call, many
+from dindex._graph.checks import after, check_borders
+from dindex._graph.chunks import Edges
+from dindex._graph.exchange import Exchange, Load
+from dindex._graph.pull import ID_BYTES
+from dindex._graph.reach import renumbered, union
+from dindex._spec.reducers import Reduction
+from dindex._spec.terms import Labels
+
+
+class Source(NamedTuple):
+    """Some rows and their ids."""
+
+    ids: Node
+    first: Node
+    #: Makes the ``Feed`` of the rows, for one column of blocks.
+    feed: Callable[[Column], Node]
+    rows: int
+    nbytes: int
+    home: str
+
+
+class Push:
+    """Folds ``sources`` into a result with these ``edges``. Of ``labels`` only the rules count."""
+
+    def __init__(
+        self, graph: Graph, budget: Budget, job: Reduction, labels: Labels, edges: Edges, width: int
+    ) -> None:
+        self.graph, self.budget, self.job = graph, budget, job
+        self.labels, self.edges, self.row_bytes = labels, edges, job.row_bytes(width)
+        self.result_bytes = sum(edges.sizes) * self.row_bytes
+
+    def partials(
+        self,
+        sources: list[Source],
+        columns: list[Column],
+        reached: Callable[[], list[Sequence[int]]],
+    ) -> Callable[..., Node]:
+        """The function that makes the merged partial result for a block of the result.
+
+        ``reached`` gives, for each source, the chunks of the result that it may have rows for.
+        """
+        budget, places = self.budget, [source.home for source in sources]
+        batches = bundle([s.nbytes for s in sources], budget.limit, budget.threads, places)
+        # Routing moves each row at most once, and only the runs' sums if the ids are sorted.
+        routed = sum(s.rows for s in sources) * self.row_bytes // (16 if self.labels.sorted else 1)
+        cheap = len(batches) == 1 or len(batches) * self.result_bytes <= max(routed, SMALL)
+        if cheap and self.result_bytes <= budget.limit // 2:
+            owners = [list(range(len(self.edges.sizes)))]
+            merged = self._dense(sources, batches, columns)
+        else:
+            cost = max(2 * self.row_bytes, ID_BYTES)
+            sizes = [max(s.nbytes, s.rows * cost) for s in sources]
+            batches = bundle(sizes, budget.limit, budget.threads, places)
+            sizes = [n * self.row_bytes for n in self.edges.sizes]
+            owners = bundle(sizes, budget.limit // 2 or 1, budget.threads)
+            merged = self._routed(sources, batches, columns, owners, reached())
+        blocks = [[(sources[k].ids, sources[k].first) for k in batch] for batch in batches]
+        borders = check_borders(self.graph, self.labels, blocks)
+        owner_of = {k: owner for owner, chunks in enumerate(owners) for k in chunks}
+
+        def block(k: int, *column: int) -> Node:
+            low, start, stop = map(self.edges.at, (owners[owner_of[k]][0], k, k + 1))
+            part = call(segments_between, merged[column][owner_of[k]], low, start, stop)
+            return after(borders, part)
+
+        return block
+
+    def _dense(
+        self, sources: list[Source], batches: list[list[int]], columns: list[Column]
+    ) -> dict[Column, list[Node]]:
+        """Each batch folds into a table of all segments, and a tree merges the tables."""
+        self.graph.decide(batches)
+        self.graph.log(
+            f"merging {len(batches)} dense partial results",
+            f"each takes only {format_bytes(self.result_bytes)}",
+        )
+
+        def fold(batch: list[int], column: Column) -> Node:
+            members = (sources[k] for k in batch)
+            pieces = many(call(folding.Piece, self._labels(s), s.feed(column)) for s in members)
+            return self.graph.add("fold", call(folding.fold, self.job, pieces))
+
+        places = [sources[batch[0]].home for batch in batches]
+        return {
+            column: [self._tree([fold(b, column) for b in batches], self.result_bytes, places)]
+            for column in columns
+        }
+
+    def _routed(
+        self,
+        sources: list[Source],
+        batches: list[list[int]],
+        columns: list[Column],
+        owners: list[list[int]],
+        reached: list[Sequence[int]],
+    ) -> dict[Column, list[Node]]:
+        """Each batch folds into the segments that it has, and sends them to their owners."""
+        graph, job, budget = self.graph, self.job, self.budget
+        reached = renumbered([union([reached[k] for k in batch]) for batch in batches], owners)
+        graph.decide(batches, owners, reached, budget.limit, budget.fan_out)
+        starts = [0, *accumulate(map(len, owners))]
+
+        def bound(owner: int) -> Node:
+            return self.edges.at(starts[owner])
+
+        halved = budget._replace(limit=budget.limit // 2 or 1)
+        exchange = Exchange(graph, halved, len(owners), bound)
+        groupings = []
+        for batch, targets in zip(batches, reached, strict=True):
+            pieces = many(many([self._labels(sources[k]), sources[k].first]) for k in batch)
+            node = graph.add("group-ids", call(folding.group_segments, pieces))
+            nbytes = min(sum(sources[k].rows for k in batch) * self.row_bytes, self.result_bytes)
+            groupings.append(Load(node, nbytes, targets))
+        graph.log(
+            f"routing {len(batches)} sparse partial results to {len(owners)} owners"
+            + " in stages" * exchange.is_staged(groupings),
+            f"a dense one for each would take {format_bytes(self.result_bytes)}",
+        )
+
+        def fold(batch: list[int], grouping: Load, column: Column) -> Load:
+            feeds = many(sources[k].feed(column) for k in batch)
+            rules = self.labels.sorted, self.labels.drop
+            node = graph.add("fold", call(folding.fold_sparse, job, grouping.node, *rules, feeds))
+            return grouping._replace(node=node)
+
+        def receive(owner: int, parts: list[Load]) -> Node:
+            densify = partial(call, folding.densify, job, bound(owner), bound(owner + 1))
+            teams = (many(parts[k].node for k in team) for team in exchange.teams(parts))
+            nbytes = sum(self.edges.sizes[k] for k in owners[owner]) * self.row_bytes
+            return self._tree([graph.add("receive", densify(team)) for team in teams], nbytes)
+
+        merged = {}
+        for column in columns:
+            parcels = [fold(*pair, column) for pair in zip(batches, groupings, strict=True)]
+            delivered = exchange.deliver(parcels, partial(call, folding.merge_sparse, job))
+            merged[column] = [receive(*pair) for pair in enumerate(delivered)]
+        return merged
+
+    def _labels(self, source: Source) -> Node:
+        return call(Labels, source.ids, self.edges.at(-1), self.labels.sorted, self.labels.drop)
+
+    def _tree(self, partials: list[Node], nbytes: int, places: list[str] | None = None) -> Node:
+        """Merge dense partial results: first those on one worker, then the rest."""
+        fan_in = min(max(self.budget.limit // max(nbytes, 1), 2), self.budget.fan_out)
+        while len(partials) > 1:
+            if places and len(set(places)) == len(places):
+                places = None
+            teams = bundle([1] * len(partials), fan_in, places=places)
+            self.graph.decide(teams)
+            places = places and [places[team[0]] for team in teams]
+            partials = [self._merge([partials[k] for k in team]) for team in teams]
+        return partials[0]
+
+    def _merge(self, partials: list[Node]) -> Node:
+        if len(partials) == 1:
+            return partials[0]
+        return self.graph.add("merge", call(folding.merge_dense, self.job, many(partials)))

@@ -1,0 +1,65 @@
+"""Which chunks some ids can name, where that is known before any task runs."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import dask.array as da
+import numpy as np
+
+from dindex._blocks.checks import resolve
+from dindex._graph.chunks import Edges, unknown
+from dindex._spec.arrays import Array
+from dindex._spec.indexing import Lookup
+from dindex._spec.terms import Reach
+
+#: With this many ids for each chunk between the least and the greatest, all are taken to be named.
+CROWDED = 64
+
+
+def touched(
+    given: Array, ids: da.Array, reach: Reach | None, target: Edges, lookup: Lookup
+) -> list[Sequence[int]]:
+    """For each chunk of ``ids``, the ascending numbers of the target's chunks that it may name.
+
+    Each names at least one, so that some task still sees its bad ids. ``given`` is ``ids`` as the
+    caller had them: concrete ids are simply read.
+    """
+    count, edges = len(target.sizes), target.known
+    concrete = not isinstance(given, da.Array)
+    if count == 1 or edges is None or unknown(ids) or not (concrete or reach):
+        return [range(count)] * ids.numblocks[0]
+
+    def chunk_of(rows: Array) -> list[int]:
+        return (np.searchsorted(edges, rows, "right") - 1).clip(0, count - 1).tolist()
+
+    size = int(edges[-1])
+    lenient = lookup if size and lookup.mode != "raise" else lookup._replace(mode="fill")
+    found: list[Sequence[int]] = []
+    for start, stop in pairwise(accumulate(ids.chunks[0], initial=0)):
+        if start == stop:
+            found.append(found[-1][-1:] if found else [0])
+        elif reach:
+            low, high = chunk_of(reach(start, stop))
+            found.append(range(low, max(low, high) + 1))
+        else:
+            rows = resolve(given[start:stop], size, lenient)
+            rows = rows[rows < size] if int(rows.min()) < size else rows[:1]
+            low, high = chunk_of([int(rows.min()), int(rows.max())])
+            crowded = rows.size > CROWDED * (high - low)
+            found.append(range(low, high + 1) if crowded else sorted({*chunk_of(rows.tolist())}))
+    return found
+
+
+def union(sets: Sequence[Sequence[int]]) -> Sequence[int]:
+    return (
+        sets[0]
+        if all(s == sets[0] for s in sets)
+        else sorted({k for s in {*map(tuple, sets)} for k in s})
+    )
+
+
+def renumbered(sets: Sequence[Sequence[int]], bundles: list[list[int]]) -> list[Sequence[int]]:
+    """Sets of chunks as sets of the bundles that hold them."""
+    holder = {k: b for b, members in enumerate(bundles) for k in members}
+    everything = range(len(bundles))
+    return [everything if len(s) == len(holder) else sorted({holder[k] for k in s}) for s in sets]

@@ -1,0 +1,143 @@
+"""The ops that are a push: each says where its rows come from, and how a block is finished."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import dask.array as da
+
+from dindex._blocks import checks as block_checks
+from dindex._blocks import finishing
+from dindex._blocks.rows import repeated
+from dindex._graph.align import aligned
+from dindex._graph.bags import bag_sources
+from dindex._graph.budget import Budget, budget_for, chunk_size, homes
+from dindex._graph.builder import Column, Graph, Node, call, columns_of
+from dindex._graph.checks import rules
+from dindex._graph.chunks import Edges, as_table, chunked, narrowed, split, together, width_of
+from dindex._graph.push import Push, Source
+from dindex._graph.reach import touched
+from dindex._spec.arrays import Array
+from dindex._spec.dtypes import INT64
+from dindex._spec.indexing import Lookup
+from dindex._spec.reducers import RANGES, Reduction
+from dindex._spec.terms import Feed, Labels, Reach
+
+SEGMENTS = Lookup(signed=False)
+
+
+def ranges(labels: Labels) -> tuple[da.Array, da.Array]:
+    """Each batch of chunks finds its starts and lengths, and these merge by min and by sum."""
+    ids = as_table(narrowed(labels.ids))
+    budget = budget_for(ids)
+    sizes = _result_chunks(RANGES, labels.size, 1, budget)
+    graph = Graph("segment-ranges", ids, rules(labels), sizes)
+    edges, firsts = Edges(graph, sizes), Edges(graph, ids)
+    sources = _sources(graph, ids, firsts, ids, lambda k, column: None)
+    reached = partial(touched, labels.ids, ids, labels.reach, edges, SEGMENTS)
+    merged = Push(graph, budget, RANGES, labels, edges, 1).partials(sources, [()], reached)
+
+    def result(name: str, *finish: Any) -> da.Array:
+        return graph.array(name, (sizes,), ids, INT64, lambda k: call(*finish, merged(k)))
+
+    return result("starts", finishing.starts, firsts.at(-1)), result("lengths", finishing.lengths)
+
+
+def reduce(
+    job: Reduction, feed: Feed, labels: Labels, fill: Array = None, chunks: Any = None
+) -> da.Array:
+    data = feed.values
+    if feed.index is not None or isinstance(data, da.Array):
+        data = as_table(data)
+    budget = budget_for(data)
+    sizes = _result_chunks(job, labels.size, width_of(data), budget, chunks)
+    if feed.index is None:
+        data, ids = aligned(data, narrowed(labels.ids))
+        graph = Graph(f"segment-{job.name}", job, data, ids, rules(labels), fill, sizes)
+        sources = _sources(graph, ids, Edges(graph, ids), data, partial(_block, graph, data))
+        known: Any = labels.ids, ids, labels.reach
+    else:
+        identity = job, rules(labels), fill, sizes
+        graph, sources, labels, known = bag_sources(identity, data, feed, labels, budget)
+    edges = Edges(graph, sizes)
+
+    def reached() -> Any:
+        return touched(*known, edges, SEGMENTS) if known else [range(len(sizes))] * len(sources)
+
+    push = Push(graph, budget, job, labels, edges, width_of(data))
+    merged = push.partials(sources, columns_of(data), reached)
+    return graph.array(
+        "", (sizes, *data.chunks[1:]), data, job.dtype,
+        lambda *index: call(finishing.finish, job, fill, merged(*index)),
+    )  # fmt: skip
+
+
+def scatter(
+    job: Reduction,
+    x: Array,
+    given: Array,
+    updates: Array,
+    lookup: Lookup,
+    reach: Reach | None = None,
+) -> da.Array:
+    x, once = as_table(x), updates.shape[0] == 1 != given.shape[0]
+    if once:
+        updates, ids = chunked(updates, (1,)), as_table(narrowed(given))
+    else:
+        updates, ids = aligned(updates, narrowed(given))
+    x, updates, ids = together(x, chunked(updates, None, *x.chunks[1:]), ids)
+    graph = Graph("scatter", job, x, ids, updates, lookup)
+    edges, firsts = Edges(graph, x), Edges(graph, ids)
+
+    def values(k: int, column: Column) -> Node:
+        if once:
+            return call(repeated, _block(graph, updates, 0, column), graph.block(ids, k))
+        return _block(graph, updates, k, column)
+
+    sources = [
+        source._replace(
+            ids=call(block_checks.resolve, source.ids, edges.at(-1), lookup, source.first)
+        )
+        for source in _sources(graph, ids, firsts, updates, values)
+    ]
+    push = Push(graph, budget_for(x), job, Labels(None, 0, drop=True), edges, width_of(x))
+    merged = push.partials(
+        sources, columns_of(x), partial(touched, given, ids, reach, edges, lookup)
+    )
+    return graph.array(
+        "", x.chunks, x, x.dtype.newbyteorder("="),
+        lambda *index: call(finishing.updated, job, graph.block(x, *index), merged(*index)),
+    )  # fmt: skip
+
+
+def _block(graph: Graph, x: da.Array, k: int, column: Column) -> Node:
+    return graph.block(x, k, *column)
+
+
+def _sources(
+    graph: Graph,
+    ids: da.Array,
+    firsts: Edges,
+    data: da.Array,
+    values: Callable[[int, Column], Node],
+) -> list[Source]:
+    """One source for each chunk of ``ids``, placed as the chunks of ``data`` are."""
+    row_bytes = ids.itemsize + (data is not ids) * width_of(data) * data.itemsize
+    places = homes(data if data.numblocks[0] == ids.numblocks[0] else ids)
+
+    def feed(k: int, column: Column) -> Node:
+        return call(Feed, values(k, column), firsts.at(k))
+
+    return [
+        Source(graph.block(ids, k), firsts.at(k), partial(feed, k), n, n * row_bytes, places[k])
+        for k, n in enumerate(firsts.sizes)
+    ]
+
+
+def _result_chunks(
+    job: Reduction, size: int, width: int, budget: Budget, chunks: Any = None
+) -> tuple[int, ...]:
+    if chunks is not None and chunks != "auto":
+        return da.core.normalize_chunks((chunks,), (size,))[0]
+    answers = chunk_size() // max(width * job.dtype.itemsize, 1)
+    return split(size, min(answers, budget.limit // 2 // max(job.row_bytes(width), 1)))

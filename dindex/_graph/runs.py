@@ -1,0 +1,53 @@
+"""Running sums across chunks, and the ids of runs from their ends."""
+
+from itertools import accumulate, pairwise
+
+import dask.array as da
+import numpy as np
+
+from dindex._blocks import runs
+from dindex._blocks.distinct import between
+from dindex._graph.align import aligned
+from dindex._graph.budget import chunk_size
+from dindex._graph.builder import Graph, Node, call, columns_of
+from dindex._graph.checks import checked
+from dindex._graph.chunks import chunked, split
+from dindex._graph.reductions import ranges
+from dindex._spec.arrays import Array, require_known
+from dindex._spec.dtypes import INT64, DType
+from dindex._spec.terms import Labels
+
+
+def scan(x: Array, labels: Labels | None, dtype: DType) -> da.Array:
+    """Each chunk sums its last run; a chain of small tasks carries those sums on."""
+    x, *ids = aligned(x, checked(labels)) if labels else aligned(x)
+    graph, carries = Graph("segment-cumsum", x, ids, dtype), {}
+
+    def inputs(k: int, *column: int) -> tuple[Node, Node, DType]:
+        return graph.block(x, k, *column), graph.block(ids[0], k) if ids else None, dtype
+
+    for column in columns_of(x):
+        carry = None
+        for k in range(x.numblocks[0] - 1):
+            own = graph.add("last-run", call(runs.last_run, *inputs(k, *column)))
+            carry = carries[k + 1, *column] = graph.add("carry", call(runs.carried, carry, own))
+    return graph.array(
+        "", x.chunks, x, dtype, lambda *at: call(runs.scan_block, *inputs(*at), carries.get(at))
+    )
+
+
+def run_ids(ends: Array, rows: int) -> da.Array:
+    require_known(rows)
+    if isinstance(ends, da.Array):
+        # A row's id is the number of runs that have ended by then.
+        return scan(ranges(Labels(ends, rows, sorted=True, drop=True))[1], None, INT64)
+    sizes = split(rows, chunk_size() // INT64.itemsize)
+    spans = list(pairwise(accumulate(sizes, initial=0)))
+    lows = [between(ends, start + 1, None).start for start, _ in spans]
+    cut = chunked(ends[lows[0] :], tuple(np.diff([*lows, ends.size]).tolist()))
+    graph = Graph("run-ids", cut, lows, sizes)
+
+    def block(k: int) -> Node:
+        return call(runs.run_ids, graph.block(cut, k), sizes[k], spans[k][0], lows[k], INT64)
+
+    return graph.array("", (sizes,), cut, INT64, block)

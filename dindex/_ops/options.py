@@ -1,0 +1,65 @@
+"""Checking the arguments that are not arrays, and shapes against each other."""
+
+import math
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dindex._spec import dtypes
+from dindex._spec.dtypes import DType
+from dindex._spec.errors import UNBOUNDED
+
+
+def choice(value: Any, name: str, allowed: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}; got {value!r}")
+
+
+def integer(value: Any, name: str) -> int:
+    try:
+        if not isinstance(value, bool):
+            # A CuPy scalar has no __index__, and a lazy one would be computed.
+            return operator.index(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError):
+        pass
+    raise TypeError(f"{name} must be an integer, not {value!r}")
+
+
+def size(value: Any, name: str) -> int:
+    value = value if type(value) is int else integer(value, name)
+    if not 0 <= value <= UNBOUNDED:
+        raise ValueError(f"{name} must be 0 or more, and fit in int64; got {value}")
+    return int(value)
+
+
+def axis_of(axis: Any, ndim: int, name: str = "axis") -> int:
+    axis = axis if type(axis) is int else integer(axis, name)
+    if not -ndim <= axis < ndim:
+        raise np.exceptions.AxisError(axis, ndim, None if name == "axis" else name)
+    return int(axis % ndim)
+
+
+def number_dtype(dtype: DTypeLike) -> DType:
+    dtype = np.dtype(dtype)
+    if not dtypes.is_number(dtype):
+        raise TypeError(f"dtype must be bool, an integer, a float or complex, not {dtype}")
+    return dtype
+
+
+def agree(a: Sequence[float], b: Sequence[float]) -> bool:
+    """Whether two shapes can be equal. A task compares the lengths that are not known yet."""
+    if a == b:
+        return True
+    return len(a) == len(b) and all(n == m or math.isnan(n + m) for n, m in zip(a, b, strict=True))
+
+
+def require_shape(actual: Sequence[float], expected: Sequence[float], name: str, why: str) -> None:
+    if not agree(actual, expected):
+        raise ValueError(f"{name} has shape {tuple(actual)}, but {why} needs {tuple(expected)}")
+
+
+def needs_size(name: str, why: str, formula: str) -> ValueError:
+    return ValueError(f"{name} is required {why}. To fit every value, pass {name}={formula}")

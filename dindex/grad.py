@@ -1,0 +1,5 @@
+"""Gradients. Each function takes ``g``, the gradient of a result, and the arguments that made it."""
+
+from dindex._ops.gradients import embedding_bag, gather, segment_reduce
+
+__all__ = ["embedding_bag", "gather", "segment_reduce"]
