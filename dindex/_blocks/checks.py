@@ -13,8 +13,6 @@ from dindex._spec.errors import UNBOUNDED, IndexRangeError, UnsortedIdsError
 from dindex._spec.indexing import Address, Lookup
 from dindex._spec.terms import Labels
 
-SEGMENT_ID = "segment id"
-
 
 def usable(ids: Array) -> Array:
     """``ids`` as the back ends take them. A uint64 too large for int64 stays out of range."""
@@ -44,7 +42,7 @@ def checked(labels: Labels, first: int = 0) -> Array:
     """The ids, once they are known to keep the rules."""
     ids = labels.ids
     if ids.size and not backend_of(ids).check(prepared(labels)):
-        explain(labels, first)
+        _raise_for_first_fault(labels, first)
     return ids
 
 
@@ -56,15 +54,20 @@ def explain(labels: Labels, first: int, index: Array = None, rows: int = 0) -> N
     """Raise for the first bad value, after a back end has said that there is one."""
     if index is not None and not labels.drop:
         resolve(index, rows, Lookup(signed=False), first)
-    ids = as_int64(labels.ids)
-    outside = None if labels.drop else first_true((ids < 0) | (ids >= labels.size))
-    before = first_true(ids[1:] < ids[:-1]) if labels.sorted else None
+    _raise_for_first_fault(labels, first)
+    raise RuntimeError("the ids changed while they were being read")
+
+
+def _raise_for_first_fault(labels: Labels, first: int) -> None:
+    """There may be none: the back ends take ``UNBOUNDED`` for a bound like any other."""
+    given, ids = native(labels.ids), as_int64(labels.ids)
+    bad = ids < 0 if labels.size == UNBOUNDED else (ids < 0) | (ids >= labels.size)
+    outside = None if labels.drop else first_true(bad)
+    before = first_true(given[1:] < given[:-1]) if labels.sorted else None
     if before is not None and (outside is None or before + 1 < outside):
-        at = before + 1
-        raise UnsortedIdsError(int(labels.ids[at]), first + at, int(labels.ids[before]))
-    if outside is None:
-        raise RuntimeError("the ids changed while they were being read")
-    raise IndexRangeError(int(labels.ids[outside]), first + outside, 0, labels.size, SEGMENT_ID)
+        raise UnsortedIdsError(int(given[before + 1]), first + before + 1, int(given[before]))
+    if outside is not None:
+        raise IndexRangeError(int(given[outside]), first + outside, 0, labels.size, "segment id")
 
 
 def ends(blocks: list[tuple[Array, int]]) -> list[tuple[int, int, int]]:
@@ -75,7 +78,7 @@ def ends(blocks: list[tuple[Array, int]]) -> list[tuple[int, int, int]]:
 def check_borders(size: int, drop: bool, *blocks: list[tuple[int, int, int]]) -> None:
     for (_, _, previous), (position, value, _) in pairwise(sorted(e for b in blocks for e in b)):
         # An id out of range is its own block's to report.
-        if value < previous and (drop or (value >= 0 and previous < size)):
+        if value < previous and (drop or (value >= 0 and (previous < size or size == UNBOUNDED))):
             raise UnsortedIdsError(value, position, previous)
 
 

@@ -62,7 +62,7 @@ def merge(job: Reduction, size: int, parts: Sequence[tuple[Array, Partial]]) -> 
         terms = (
             (Term.VALUE, labels, Feed(formula(part, _AtRows(done, labels.ids))))
             for labels, part in named
-            if labels.ids.size
+            if part[state.name].size
         )
         done[state.name] = _push(job, state, like, size, terms)
     return like, *done.values()

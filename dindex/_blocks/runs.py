@@ -6,8 +6,8 @@ from dindex._blocks.distinct import between
 from dindex._blocks.finishing import rounded
 from dindex._blocks.rows import matrix
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, contiguous, namespace
-from dindex._spec.dtypes import INT32, INT64, DType
+from dindex._spec.arrays import Array, contiguous, namespace, native
+from dindex._spec.dtypes import INT32, INT64, UINT64, DType
 from dindex._spec.terms import Labels, Op
 
 #: The sum so far of the run that is open at the end of a block, and that run's id.
@@ -27,7 +27,7 @@ def scan_block(x: Array, ids: Array, dtype: DType, carry: Carry) -> Array:
             contiguous(a).view(dtypes.real(a.dtype)) if dtype.kind == "c" else a
             for a in (values, out)
         ]
-        backend_of(x).scan(parts[0], usable(ids), parts[1])
+        backend_of(x).scan(parts[0], _distinguishable(ids), parts[1])
         if carry is not None and carry[1] == int(ids[0]):
             run = out[: int((ids == ids[0]).sum())]
             run[...] = run + carry[0]
@@ -58,6 +58,12 @@ def run_ids(
     borders = ends[inside] - start
     counts = xp.bincount(borders, minlength=rows) if borders.size else xp.zeros(rows, dtype)
     return counts.cumsum(dtype=dtype) + (low + inside.start)
+
+
+def _distinguishable(ids: Array) -> Array:
+    """A scan only tells ids apart, and ``usable`` would make the largest uint64 ones alike."""
+    ids = native(ids)
+    return usable(ids.view(INT64) if ids.dtype == UINT64 else ids)
 
 
 def _or_zeros(ids: Array, x: Array) -> Array:

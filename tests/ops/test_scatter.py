@@ -71,7 +71,7 @@ def test_rows_are_assigned_into_chunks(place):
 
 def test_the_last_of_very_many_duplicates_wins_with_its_whole_row(place):
     n = 60_000
-    indices = np.arange(n) % 3 - 3 * (np.arange(n) % 2)
+    indices = np.arange(n) % 3 - 4 * (np.arange(n) % 2)
     rows = np.arange(n).repeat(5).reshape(n, 5)
     x = place.put(np.full((4, 5), -1))
     result = place.call(dx.scatter, x, place.put(indices, 17_000), place.put(rows, 25_000))
