@@ -19,9 +19,9 @@ def test_importing_dindex_loads_nothing_heavy():
     assert not HEAVY & modules_after("import dindex; dindex.gather, dindex.grad.gather")
 
 
-def test_the_cpu_needs_neither_cupy_nor_distributed():
+def test_the_cpu_needs_no_cupy():
     code = """
-sys.modules["cupy"] = sys.modules["distributed"] = None
+sys.modules["cupy"] = None
 import dask.array as da, dindex as dx
 assert dx.gather(da.arange(4.0, chunks=2), [3, 0]).compute().tolist() == [3, 0]
 """

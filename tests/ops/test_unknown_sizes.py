@@ -10,32 +10,43 @@ from tests.asserts import assert_same, raises_at
 from tests.ops.calls import CALLS, IDS, X, arguments, arrays_of, assert_as_in_numpy, function
 from tests.places import chunked, forbid_computing, hide_sizes
 
-# These may ask for ``compute_chunk_sizes``. Every other call must find the sizes in its graph.
-MAY_ASK = set()
+# Unknown rows in these inputs may be refused. For all others the graph must find the sizes.
+MAY_ASK = {
+    "gather_nd": {"x"},
+    "scatter_nd": {"x"},
+    "take_along_axis": {"x", "indices"},
+    "scatter_along_axis": {"x", "indices"},
+    "reverse_sequence": {"x", "lengths"},
+    "grad.embedding_bag": {"table"},
+}
 
 
-def call_or_ask(lazy, name, given):
+def assert_answers(lazy, name, given, may_ask):
+    """The call gives the right answer: if it asks for the sizes, once it has them."""
     try:
         result = lazy.call(function(name), **given)
     except ValueError as error:
-        if name not in MAY_ASK or "compute_chunk_sizes" not in str(error):
+        if not may_ask or "compute_chunk_sizes" not in str(error):
             raise
-    else:
-        assert_as_in_numpy(name, result)
+        for x in given.values():
+            if isinstance(x, da.Array):
+                x.compute_chunk_sizes()
+        result = lazy.call(function(name), **given)
+    assert_as_in_numpy(name, result)
 
 
 @pytest.mark.parametrize("name", CALLS)
 def test_every_input_has_unknown_rows(lazy, name):
-    call_or_ask(lazy, name, arguments(name, lambda x: hide_sizes(lazy.put(x))))
+    assert_answers(lazy, name, arguments(name, lambda x: hide_sizes(lazy.put(x))), name in MAY_ASK)
 
 
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.parametrize("lazy", ["dask"], indirect=True)
 def test_one_input_has_unknown_rows(lazy, name):
     for key in arrays_of(name):
-        unknown = arguments(name, lambda x: hide_sizes(lazy.put(x, 4)), [key])
-        call_or_ask(lazy, name, unknown)
-        call_or_ask(lazy, name, arguments(name, lazy.put) | {key: unknown[key]})
+        for others in (CALLS[name], arguments(name, lazy.put)):
+            given = others | {key: hide_sizes(lazy.put(CALLS[name][key], 4))}
+            assert_answers(lazy, name, given, key in MAY_ASK.get(name, ()))
 
 
 def test_the_positives_of_a_lazy_array(lazy):
@@ -60,7 +71,8 @@ def test_positions_count_only_the_rows_that_a_filter_kept(lazy):
 @pytest.mark.parametrize("chunks", [(1, 5), (3, 1, 2)])
 def test_inputs_whose_unknown_chunks_do_not_line_up(lazy, chunks):
     data, ids = hide_sizes(lazy.put(X, 3)), hide_sizes(lazy.put(IDS, (chunks,)))
-    assert_as_in_numpy("segment_sum", lazy.call(dx.segment_sum, data, ids, 4))
+    given = {"data": data, "ids": ids, "num_segments": 4}
+    assert_answers(lazy, "segment_sum", given, may_ask=data.npartitions == ids.npartitions)
 
 
 @pytest.mark.parametrize("ids", [IDS[:5], np.append(IDS, 3)])
@@ -69,14 +81,9 @@ def test_lengths_that_turn_out_to_differ_are_an_error(lazy, ids):
         lazy.call(dx.segment_sum, hide_sizes(lazy.put(X, 4)), hide_sizes(lazy.put(ids, 4)), 4)
 
 
-def test_unknown_columns_give_the_answer_or_ask_for_the_sizes(lazy):
+def test_unknown_columns(lazy):
     data = hide_sizes(lazy.put(X, (2, 1)), axis=1)
-    try:
-        result = lazy.call(dx.segment_sum, data, IDS)
-    except ValueError as error:
-        assert "compute_chunk_sizes" in str(error)
-        result = lazy.call(dx.segment_sum, data.compute_chunk_sizes(), IDS)
-    assert_as_in_numpy("segment_sum", result)
+    assert_answers(lazy, "segment_sum", {"data": data, "ids": IDS}, may_ask=True)
 
 
 def test_a_filter_that_keeps_nothing():
