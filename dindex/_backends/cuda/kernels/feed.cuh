@@ -33,7 +33,7 @@ struct Feed {
   i64 first, width, drop;  // the table's width
 
   __device__ Loaded fetch(i64 at, i64 id, i64 column, bool wanted, bool& bad) const {
-    Loaded loaded;
+    Loaded loaded{};
     if (ORDERED && wanted) at = order[at];
     i64 row = at;
     if (INDEXED && wanted) {
