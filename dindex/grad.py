@@ -1,4 +1,4 @@
-"""Gradients. Each function takes ``g``, the gradient of a result, and the arguments that made it."""
+"""Gradients. Each takes ``g``, the gradient of a result, and the arguments that made it."""
 
 from dindex._ops.gradients import embedding_bag, gather, segment_reduce
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from dindex._blocks.transport import keep_bfloat16
 from dindex._spec.arrays import Array, on_gpu
 
 
 class working_on:
-    """Makes the device of ``x`` current. NaN and overflow are answers here, so NumPy keeps quiet."""
+    """Makes the device of ``x`` current. NaN and overflow are answers, so NumPy keeps quiet."""
 
     __slots__ = ("_device", "_quiet")
 
@@ -31,7 +32,9 @@ class working_on:
 def run(function: Callable[..., Any], *args: Any) -> Any:
     """The body of every task."""
     with working_on(_first_on_gpu(args)):
-        return function(*args)
+        result = function(*args)
+    keep_bfloat16()
+    return result
 
 
 def _first_on_gpu(value: Any) -> Array:

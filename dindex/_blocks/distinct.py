@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dindex._spec.arrays import Array, join, namespace, native
-from dindex._spec.dtypes import INT64, UINT64
+from dindex._spec.dtypes import INT32, INT64, UINT64
 
 #: The distinct values of some pieces, each value's place among them, and the pieces' edges.
 Grouping: TypeAlias = tuple[Array, Array, tuple[int, ...]]
@@ -37,6 +37,7 @@ def factorize(values: Array) -> tuple[Array, Array]:
 
 def group(pieces: Sequence[Array]) -> Grouping:
     inverse, distinct = factorize(join(pieces))
+    inverse = inverse.astype(INT32) if distinct.size < 2**31 else inverse
     return distinct, inverse, tuple(accumulate(map(len, pieces), initial=0))
 
 

@@ -6,19 +6,14 @@ import numpy as np
 
 from dindex._backends import backend_of
 from dindex._blocks.checks import explain, prepared, resolve
-from dindex._blocks.folding import (
-    Partial,
-    Piece,
-    fold,
-    fold_sparse,
-    group_segments,
-    merge_dense,
-    states,
-)
+from dindex._blocks.folding import fold, fold_sparse, group_segments
+from dindex._blocks.merging import merge_dense
 from dindex._blocks.reading import take_rows
 from dindex._blocks.rows import per_row, repeated
+from dindex._blocks.tables import Partial, states
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, beside, namespace, native
+from dindex._spec.arrays import Array, beside, namespace
+from dindex._spec.bits import choose
 from dindex._spec.dtypes import FLOAT32, INT64, DType
 from dindex._spec.indexing import Lookup
 from dindex._spec.reducers import RANGES, Reduction
@@ -28,7 +23,7 @@ from dindex._spec.terms import Feed, Labels, Reach
 def reduce(
     job: Reduction, feed: Feed, labels: Labels, fill: Array = None, chunks: Any = None
 ) -> Array:
-    return finish(job, fill, fold(job, [Piece(labels, feed)]))
+    return finish(job, fill, fold(job, [(labels, feed)]))
 
 
 def finish(job: Reduction, fill: Array, partial: Partial) -> Array:
@@ -37,7 +32,7 @@ def finish(job: Reduction, fill: Array, partial: Partial) -> Array:
     out = _reproducible(job, done) if job.reproducible else job.reducer.finish(done, job)
     out = rounded(out, job.dtype)
     if fill is not None:
-        out = namespace(out).where(done["count"] == 0, beside(fill, out), out)
+        out = choose(done["count"] == 0, fill, out)
     return out if like.ndim == 2 else out.reshape(len(out), *like.shape[1:])
 
 
@@ -52,18 +47,17 @@ def rounded(x: Array, dtype: DType) -> Array:
 def _reproducible(job: Reduction, done: dict[str, Array]) -> Array:
     """Devices differ in complex division and in the bits of NaN, so neither is left to them."""
     bins, real = done["bin"], dtypes.real(job.dtype)
-    xp = namespace(bins)
     done["sum"] = backend_of(bins).assemble(done["digits"], bins) if bins.size else bins * 0.0
     if "count" in done and job.skipna and job.dtype.kind == "c":
         done = done | {"count": done["count"].repeat(2, axis=1)}
     out = rounded(job.reducer.finish(done, job), real)
-    return xp.where(out != out, beside(np.array(np.nan, real), out), out).view(job.dtype)
+    return choose(out != out, np.array(np.nan, real), out).view(job.dtype)
 
 
 def ranges(labels: Labels) -> tuple[Array, Array]:
     ids = labels.ids
     if not (labels.sorted and ids.size):
-        partial = fold(RANGES, [Piece(labels, Feed(None))])
+        partial = fold(RANGES, [(labels, Feed(None))])
         return starts(ids.size, partial), lengths(partial)
     xp = namespace(ids)
     found = xp.full(labels.size, ids.size, INT64), xp.zeros(labels.size, INT64)
@@ -94,20 +88,21 @@ def scatter(
     labels = Labels(resolve(ids, len(x), lookup), len(x), drop=True)
     updates = repeated(updates, ids)
     if len(x) <= 4 * ids.size:
-        return updated(job, x, fold(job, [Piece(labels, Feed(updates))]))
+        return updated(job, x, fold(job, [(labels, Feed(updates))]))
     rows, *partial = fold_sparse(job, group_segments([(labels, 0)]), False, True, [Feed(updates)])
-    out = native(x).copy()
+    out = x.copy()
     out[rows] = updated(job, take_rows(x, rows), tuple(partial))
     return out
 
 
 def updated(job: Reduction, x: Array, partial: Partial) -> Array:
     """``x`` with a partial result folded in. The rows that it does not touch keep their bits."""
-    xp, x, done = namespace(x), native(x), states(job, partial)
+    xp, x, done = namespace(partial[0]), beside(x, partial[0]), states(job, partial)
     if job.name == "last":
         touched = done["position"] >= 0
     else:
         touched = done["count"] > 0
-        own = fold(job, [Piece(Labels(xp.arange(len(x)), len(x), sorted=True), Feed(x))])
+        own = fold(job, [(Labels(xp.arange(len(x)), len(x), sorted=True), Feed(x))])
         partial = merge_dense(job, [own, partial])
-    return xp.where(per_row(touched, x), rounded(finish(job, None, partial), x.dtype), x)
+    new = rounded(finish(job, None, partial), x.dtype.newbyteorder("="))
+    return choose(per_row(touched, x), new, x).astype(x.dtype, copy=False)

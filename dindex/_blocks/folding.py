@@ -1,25 +1,24 @@
-"""The two halves of every reduction: ``fold`` maps rows to a partial result, ``merge`` joins them."""
+"""The map half of every reduction: rows fold into a partial result."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from dindex._backends import backend_of
-from dindex._blocks.checks import as_int64, explain, prepared, resolve, usable, validate
+from dindex._blocks.checks import as_int64, resolve, validate
 from dindex._blocks.distinct import Grouping, Parcel, between, group
-from dindex._blocks.reading import take, take_rows
+from dindex._blocks.reading import take_rows
 from dindex._blocks.rows import matrix
+from dindex._blocks.tables import AtRows, Partial, States, Terms, filled
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, beside, contiguous, namespace, native
+from dindex._spec.bits import choose
+from dindex._spec.dtypes import BOOL
 from dindex._spec.indexing import Lookup
 from dindex._spec.reducers import Reduction, State
-from dindex._spec.terms import Feed, Labels, Op, Term
-
-#: An array with no rows that keeps the shape of a row, then each state with one row per segment.
-Partial: TypeAlias = tuple[Array, ...]
-States: TypeAlias = dict[str, Array]
+from dindex._spec.terms import Feed, Labels, Term
 
 #: Terms that need arrays of their own are made in this many slabs, of at least this many values.
 SLABS, SLAB_VALUES = 16, 1 << 18
@@ -30,55 +29,20 @@ class Piece(NamedTuple):
     feed: Feed
 
 
-Terms: TypeAlias = Iterable[tuple[Term, Labels, Feed]]
-
-
-def fold(job: Reduction, pieces: Sequence[Piece]) -> Partial:
+def fold(job: Reduction, pieces: Sequence[tuple[Labels, Feed]]) -> Partial:
     """The partial result of some pieces of rows, which share their segments."""
     labels, feed = pieces[0]
     source = labels.ids if feed.values is None else feed.values
-    like = namespace(source).empty((0, *source.shape[1:]), bool)
-    pieces = [Piece(piece.labels, _readable(job, piece.feed)) for piece in pieces]
+    like = namespace(source).empty((0, *source.shape[1:]), BOOL)
+    readable = [Piece(_beside(own, source), _readable(job, feed)) for own, feed in pieces]
     done: States = {}
     for state in job.states:
         if state.op is None:
-            done[state.name] = _pick(job, pieces, done["position"])
+            done[state.name] = _pick(job, readable, done["position"])
         else:
-            terms = (term for piece in pieces for term in _terms(job, state, piece, done))
-            done[state.name] = _push(job, state, like, labels.size, terms)
+            terms = _terms(job, state, readable, done)
+            done[state.name] = filled(job, state, like, labels.size, terms)
     return like, *done.values()
-
-
-def merge(job: Reduction, size: int, parts: Sequence[tuple[Array, Partial]]) -> Partial:
-    """One partial result from several, each with the ascending segments that its rows stand for."""
-    like = parts[0][1][0]
-    named = [(Labels(ids, size, sorted=True), states(job, partial)) for ids, partial in parts]
-    done: States = {}
-    for state in job.states:
-        if state.op is None:
-            done[state.name] = _pick_merged(named, done["position"])
-            continue
-        formula = state.of_partials or (lambda part, _, name=state.name: part[name])  # type: ignore[misc]
-        terms = (
-            (Term.VALUE, labels, Feed(formula(part, _AtRows(done, labels.ids))))
-            for labels, part in named
-            if part[state.name].size
-        )
-        done[state.name] = _push(job, state, like, size, terms)
-    return like, *done.values()
-
-
-def states(job: Reduction, partial: Partial) -> States:
-    return {state.name: table for state, table in zip(job.states, partial[1:], strict=True)}
-
-
-def merge_dense(job: Reduction, partials: Sequence[Partial]) -> Partial:
-    size = len(partials[0][1])
-    ids = namespace(partials[0][1]).arange(size)
-    return merge(job, size, [(ids, partial) for partial in partials])
-
-
-# A sparse partial result is a parcel: the segments that it has rows for, then the partial result.
 
 
 def group_segments(pieces: Sequence[tuple[Labels, int]]) -> Grouping:
@@ -94,93 +58,47 @@ def group_segments(pieces: Sequence[tuple[Labels, int]]) -> Grouping:
 def fold_sparse(
     job: Reduction, grouping: Grouping, sorted: bool, drop: bool, feeds: Sequence[Feed]
 ) -> Parcel:
+    """The segments of ``grouping``, and a partial result with rows for those alone."""
     segments, inverse, edges = grouping
     pieces = [
-        Piece(Labels(inverse[edges[k] : edges[k + 1]], segments.size, sorted, drop), feed)
+        (Labels(inverse[edges[k] : edges[k + 1]], segments.size, sorted, drop), feed)
         for k, feed in enumerate(feeds)
     ]
     return segments, *fold(job, pieces)
 
 
-def merge_sparse(job: Reduction, parcels: Sequence[Parcel]) -> Parcel:
-    segments, inverse, edges = group([parcel[0] for parcel in parcels])
-    parts = [(inverse[edges[k] : edges[k + 1]], parcel[1:]) for k, parcel in enumerate(parcels)]
-    return segments, *merge(job, segments.size, parts)
-
-
-def densify(job: Reduction, low: int, high: int, parcels: Sequence[Parcel]) -> Partial:
-    return merge(job, high - low, [(parcel[0] - low, parcel[1:]) for parcel in parcels])
-
-
-class _AtRows(dict[str, Array]):
-    """The states of each row's segment, gathered when a formula first reads them."""
-
-    def __init__(self, done: States, ids: Array) -> None:
-        self._done, self._ids = done, ids
-
-    def __missing__(self, name: str) -> Array:
-        self[name] = take(self._done[name], self._ids, 0, Lookup("clip"))
-        return self[name]
+def _beside(labels: Labels, data: Array) -> Labels:
+    ids = beside(labels.ids, data)
+    return labels if ids is labels.ids else replace(labels, ids=ids)
 
 
 def _readable(job: Reduction, feed: Feed) -> Feed:
+    """``feed`` with two axes, in dtypes that a kernel can convert as it goes."""
     values, first, index, weights, _ = feed
     if values is None:
         return feed
     values = matrix(values)
     if weights is not None:
-        product = dtypes.promoted(values.dtype, native(weights).dtype)
-        product = dtypes.widened(product) if dtypes.is_half(product) else product
-        weights = contiguous(
-            weights.astype(
-                product if weights.dtype.kind == "c" else dtypes.real(product), copy=False
-            )
-        )
-    elif values.dtype != job.reads and (
-        job.reads.kind == "c" or not np.can_cast(values.dtype, job.reads)
-    ):
-        values = backend_of(values).cast(values, job.reads)
-    return Feed(values, first, index, weights)
+        dtype = dtypes.promoted(values.dtype, native(weights).dtype)
+        dtype = dtypes.widened(dtype) if dtypes.is_half(dtype) else dtype
+        dtype = dtype if weights.dtype.kind == "c" else dtypes.real(dtype)
+        weights = contiguous(backend_of(weights).cast(weights, dtype))
+    elif values.dtype != job.reads:
+        in_kernel = job.reads.kind != "c" and np.can_cast(values.dtype, job.reads)
+        values = values if in_kernel else backend_of(values).cast(values, job.reads)
+    return Feed(values, first, beside(index, values), beside(weights, values))
 
 
-def _push(job: Reduction, state: State, like: Array, size: int, terms: Terms) -> Array:
-    """One state's table. Complex numbers add as their parts do."""
-    op, dtype, backend = state.op, state.dtype(job.reads), backend_of(like)
-    assert op is not None
-    shape = size, job.columns(state, matrix(like).shape[1])
-    in_parts = dtype.kind == "c" and op is Op.ADD
-    cell = dtypes.real(dtype) if in_parts else dtype
-    start = op.identity(job.reads if state.of_rows is Term.VALUE else dtype)
-    table = backend.table((size, shape[1] * (1 + in_parts)), op, start, cell)
-    new = True
-    for term, labels, feed in terms:
-        values, first, index = feed[:3]
-        if not labels.ids.size:
-            continue
-        if values is not None and values.dtype.kind == "c" and op is not Op.MUL:
-            feed = feed._replace(values=contiguous(values).view(dtypes.real(values.dtype)))
-        if index is not None:
-            feed = feed._replace(index=usable(index))
-        if not table.size:
-            if index is not None and not labels.drop:
-                resolve(index, len(values), Lookup(signed=False), first)
-            validate(labels, first)
-        elif not backend.push(table, op, term, feed, prepared(labels), new):
-            explain(labels, first, index, 0 if index is None else len(values))
-        new = False
-    table = backend.cast(table, cell)
-    return table.view(dtype) if in_parts else table
-
-
-def _terms(job: Reduction, state: State, piece: Piece, done: States) -> Terms:
-    labels, feed = piece
+def _terms(job: Reduction, state: State, pieces: Sequence[Piece], done: States) -> Terms:
     term = state.of_rows
-    if term is Term.DIGITS:
-        feed = feed._replace(bins=done["bin"])
-    complex_weights = feed.weights is not None and feed.weights.dtype.kind == "c"
-    if isinstance(term, Term) and not (job.skipna or complex_weights):
-        return [(term, labels, feed)]
-    return _slab_terms(job, state, Piece(labels, feed), done)
+    for labels, feed in pieces:
+        if term is Term.DIGITS:
+            feed = feed._replace(bins=done["bin"])
+        complex_weights = feed.weights is not None and feed.weights.dtype.kind == "c"
+        if type(term) is Term and not (job.skipna or complex_weights):
+            yield term, labels, feed
+        else:
+            yield from _slab_terms(job, state, Piece(labels, feed), done)
 
 
 def _slab_terms(job: Reduction, state: State, piece: Piece, done: States) -> Terms:
@@ -193,14 +111,14 @@ def _slab_terms(job: Reduction, state: State, piece: Piece, done: States) -> Ter
         row["value"] = values if dtypes.is_half(job.reads) else values.astype(job.reads, copy=False)
         kernel_term = term if term in (Term.BIN, Term.DIGITS) else Term.VALUE
         if not isinstance(term, Term):
-            made = term(row, _AtRows(done, labels.ids))
+            made = term(row, AtRows(done, labels.ids))
         elif term is Term.ONE:
             made = xp.ones((len(values), 1), np.int32)
         else:
             made = row["position" if term is Term.POSITION else "value"]
         if job.skipna:
             nothing = op.identity(made.dtype) if kernel_term is Term.VALUE else 0
-            made = xp.where(values != values, beside(np.array(nothing, made.dtype), made), made)
+            made = choose(values != values, np.array(nothing, made.dtype), made)
         yield Term(kernel_term), labels, feed._replace(values=made)
 
 
@@ -234,14 +152,4 @@ def _pick(job: Reduction, pieces: Sequence[Piece], position: Array) -> Array:
             out[segments] = take_rows(values, rows)
         else:
             out[segments, columns] = values[rows, columns]
-    return out
-
-
-def _pick_merged(parts: Sequence[tuple[Labels, States]], position: Array) -> Array:
-    xp, like = namespace(position), parts[0][1]["picked"]
-    out = xp.zeros((len(position), like.shape[1]), like.dtype)
-    for labels, part in parts:
-        rows, columns = xp.nonzero(part["position"] == position[labels.ids])
-        at = (labels.ids[rows], columns)[: 1 if position.shape[1] == 1 else 2]
-        out[at] = part["picked"][(rows, columns)[: len(at)]]
     return out

@@ -16,6 +16,8 @@ from dindex._spec.terms import Reach
 def take(
     x: Array, ids: Array, axis: int, lookup: Lookup, reach: Reach | None = None, first: int = 0
 ) -> Array:
+    # After a mask, Dask says that CuPy chunks are NumPy ones, so a task looks for itself.
+    ids = beside(ids, x)
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     out = namespace(x).empty(before + ids.shape + after, x.dtype)
     # The back ends know these two modes, so that the common call reads its ids only once.
@@ -66,7 +68,7 @@ def ask(
 
 
 def serve(chunks: Sequence[Array], low: int, rows: Array) -> Array:
-    """Ascending ``rows`` of ``chunks``, which stand end to end from row ``low`` and are not joined."""
+    """Ascending ``rows`` of ``chunks``, which stand end to end from row ``low`` on."""
     like = chunks[0]
     out = namespace(like).empty((rows.size, *like.shape[1:]), like.dtype)
     for chunk in chunks:

@@ -59,8 +59,9 @@ def compress(rows: Array, mask: Array, count: Callable[[int], int] | None = None
     return rows[mask]
 
 
-def greatest(x: Array, least: int = 0) -> int:
-    return max(int(x.max()), least) if x.size else least
+def greatest(x: Array) -> int:
+    """The largest value, and at least 0."""
+    return max(int(x.max()), 0) if x.size else 0
 
 
 def repeated(row: Array, ids: Array) -> Array:

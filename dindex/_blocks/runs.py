@@ -6,7 +6,7 @@ from dindex._blocks.distinct import between
 from dindex._blocks.finishing import rounded
 from dindex._blocks.rows import matrix
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, contiguous, namespace, native
+from dindex._spec.arrays import Array, beside, contiguous, namespace, native
 from dindex._spec.dtypes import INT32, INT64, UINT64, DType
 from dindex._spec.terms import Labels, Op
 
@@ -67,4 +67,4 @@ def _distinguishable(ids: Array) -> Array:
 
 
 def _or_zeros(ids: Array, x: Array) -> Array:
-    return namespace(x).zeros(len(x), "int8") if ids is None else ids
+    return namespace(x).zeros(len(x), "int8") if ids is None else beside(ids, x)

@@ -47,7 +47,7 @@ class Job:
         self.arguments |= {name: open_input(spec) for name, spec in self.files.items()}
         # Drafts are entered first so that they are removed last, when no worker writes any more.
         with ExitStack() as stack:
-            result = output and stack.enter_context(Destination(output, overwrite))
+            result = stack.enter_context(Destination(output, overwrite)) if output else None
             page = report and stack.enter_context(Destination(report, overwrite))
             if result:
                 self._check_size(result)
@@ -87,7 +87,7 @@ class Job:
             results = [_to_host(x) for x in results]
         if any(math.isnan(x.size) for x in results):
             results = [x.compute_chunk_sizes() for x in client.persist(results)]
-        nbytes = sum(x.nbytes for x in results)
+        nbytes = int(sum(x.nbytes for x in results))
         destination.check_room(nbytes, "the result")
         names = self.operation.result_names if len(results) > 1 else ["result"]
         compute(client, store(dict(zip(names, results, strict=True)), destination))

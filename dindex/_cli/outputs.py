@@ -41,8 +41,8 @@ def store(results: Mapping[str, da.Array], destination: Destination) -> Any:
         if len(results) > 1:
             zarr.create_group(draft)
         created = [create(x, draft / n if len(results) > 1 else draft) for n, x in results.items()]
-    sources, targets = [x for x, _ in created], [_Target(label, write) for _, write in created]
-    return da.store(sources, targets, lock=False, compute=False)
+    targets: list[Any] = [_Target(label, write) for _, write in created]
+    return da.store([x for x, _ in created], targets, lock=False, compute=False)
 
 
 def _create_zarr(x: da.Array, path: Path) -> tuple[da.Array, Write]:

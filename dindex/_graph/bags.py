@@ -18,14 +18,18 @@ from dindex._graph.exchange import Exchange, Load
 from dindex._graph.pull import ID_BYTES, copies, joined_table
 from dindex._graph.push import Source
 from dindex._graph.reach import touched, union
+from dindex._spec.arrays import Array
 from dindex._spec.indexing import Lookup
-from dindex._spec.terms import Feed, Labels
+from dindex._spec.terms import Feed, Labels, Reach
+
+#: The ids as given, as chunked, and their reach: the first arguments of ``touched``.
+Known = tuple[Array, da.Array, Reach | None] | None
 
 
 def bag_sources(
     identity: Any, table: da.Array, feed: Feed, labels: Labels, budget: Budget
-) -> tuple[Graph, list[Source], Labels, Any]:
-    """A graph with the sources to push, their rules, and what is known of their ids, if anything."""
+) -> tuple[Graph, list[Source], Labels, Known]:
+    """A graph with the sources to push, their rules, and what is known of their ids."""
     given = [narrowed(feed.index), narrowed(labels.ids), feed.weights][
         : 2 + (feed.weights is not None)
     ]

@@ -14,6 +14,7 @@ from dask.highlevelgraph import MaterializedLayer
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
+from dindex._blocks.transport import keep_bfloat16
 from dindex._spec.arrays import Array, meta_of, on_gpu
 
 #: Work this small is not worth a second task, nor is moving it worth avoiding.
@@ -53,7 +54,7 @@ def homes(x: da.Array) -> list[str]:
     """The worker that holds each row of chunks, or "" if that is not known. It is only a hint."""
     client, layer = _client(), x.dask.layers.get(x.name)
     keys = [(x.name, k, *(0,) * (x.ndim - 1)) for k in range(x.numblocks[0])]
-    found = {}
+    found: dict[Any, Sequence[str]] = {}
     if client and isinstance(layer, MaterializedLayer):
         future = sys.modules["distributed"].Future
         futures = [value for value in map(layer.get, keys) if isinstance(value, future)]
@@ -62,19 +63,24 @@ def homes(x: da.Array) -> list[str]:
 
 
 def bundle(
-    sizes: Sequence[int], limit: int, at_least: int = 1, places: Sequence[str] | None = None
+    sizes: Sequence[int],
+    limit: int,
+    at_least: int = 1,
+    places: Sequence[str] | None = None,
+    worth: int = SMALL,
 ) -> list[list[int]]:
     """The numbers of items in even bundles of at most ``limit`` bytes, each from one place.
 
-    There are ``at_least`` bundles if each of them is then worth a task.
+    There are about ``at_least`` bundles, unless they would then be too small to be ``worth`` it.
     """
-    by_place = defaultdict(list)
+    by_place, everything = defaultdict(list), max(sum(sizes), 1)
     for k in range(len(sizes)):
         by_place[places[k] if places else ""].append(k)
     bundles: list[list[int]] = []
     for items in by_place.values():
         total = sum(sizes[k] for k in items)
-        count = max(math.ceil(total / limit), min(at_least // len(by_place), total // SMALL), 1)
+        share = round(at_least * total / everything)
+        count = max(math.ceil(total / limit), min(share, total // worth), 1)
         held = None
         for k in items:
             if held is None or 0 < total <= held * count or (held and held + sizes[k] > limit):
@@ -98,15 +104,19 @@ def _setting(name: str, default: int, least: int) -> int:
 
 def _client() -> Any:
     """The current client, if it can be asked questions without awaiting the answers."""
+    distributed = sys.modules.get("distributed")
     try:
-        client = sys.modules["distributed"].default_client()
-    except (KeyError, ValueError):
+        client = distributed and distributed.default_client()
+    except ValueError:
         return None
-    return client if client.status == "running" and not client.asynchronous else None
+    return client if client and client.status == "running" and not client.asynchronous else None
 
 
 @lru_cache(maxsize=1)
 def _device_room(client: Any, workers: tuple[str, ...]) -> list[int]:
+    # The chunks that go into a graph may be sent before any of its tasks has run.
+    keep_bfloat16()
+    client.run(keep_bfloat16, on_error="ignore")
     answers = client.run(_device_memory, workers=list(workers), on_error="ignore")
     return [n for n in answers.values() if n]
 

@@ -47,7 +47,7 @@ class Graph:
         self.name = name
         self._token = tokenize(name, *identity)
         self._tasks: dict[Any, Any] = {}
-        self._inputs: dict[str, da.Array] = {}
+        self._inputs: dict[str, Any] = {}
         self._counts: Counter[str] = Counter()
 
     def decide(self, *plan: Any) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Chunks, Graph, Node, call, many
-from dindex._spec.arrays import Array, meta_of, namespace, on_gpu, require_known, to_gpu
+from dindex._spec.arrays import Array, meta_of, namespace, on_gpu, require_known, split, to_gpu
 from dindex._spec.dtypes import INT32
 
 
@@ -29,11 +29,6 @@ def guessed(x: da.Array) -> Chunks:
 def width_of(x: Array) -> int:
     """The values in a row of the widest block."""
     return math.prod(map(max, guessed(x)[1:]) if isinstance(x, da.Array) else x.shape[1:])
-
-
-def split(length: int, step: int) -> tuple[int, ...]:
-    whole, rest = divmod(length, max(step, 1))
-    return (max(step, 1),) * whole + ((rest,) if rest or not whole else ())
 
 
 def grid(shape: Sequence[int], limit: int) -> Chunks:

@@ -22,7 +22,7 @@ def factorize(labels: da.Array) -> tuple[da.Array, da.Array]:
     budget, sizes = budget_for(labels), [n * ID_BYTES for n in guessed(labels)[0]]
     batches = bundle(sizes, budget.limit, budget.threads, homes(labels))
     count = min(max(math.ceil(sum(sizes) / budget.limit), 1), len(batches))
-    graph = Graph("factorize", labels, batches, count, count > 1 and budget[:2])
+    graph = Graph("factorize", labels, batches, count, len(batches) > 1 and budget[:3])
     graph.log(f"routing {len(batches)} batches to {count} owners", "all labels may be distinct")
     asks = []
     for batch in batches:

@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from dindex._blocks import distinct, reading
-from dindex._graph.budget import Budget
+from dindex._graph.budget import Budget, bundle
 from dindex._graph.builder import Graph, Node, call, many
 from dindex._graph.reach import union
 from dindex._spec.arrays import join
@@ -69,8 +69,13 @@ class Exchange:
         replies: list[list[list[Node]]] = [[[] for _ in servers] for _ in asks]
         for span, shares in self._stage(asks, owners or self._owners):
             parts = [self._cut(distinct.cut_keys, load, span) for _, load in shares]
-            pooled = sweep or len(span) > 1
-            teams = self.teams(parts, asks) if pooled else [[k] for k in range(len(parts))]
+            if sweep or len(span) > 1:
+                teams = self.teams(parts, asks)
+            elif self._budget.workers > 1:
+                # Few reads, as the scheduler would move an owner's rows to shorten its queue.
+                teams = bundle([asks[k].nbytes for k, _ in shares], self._budget.limit)
+            else:
+                teams = [[k] for k in range(len(parts))]
             members = [[parts[k] for k in team] for team in teams]
             if len(span) == 1:
                 answers = [[_serve(serve, span[0], m) for serve in servers] for m in members]

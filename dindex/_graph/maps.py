@@ -12,8 +12,8 @@ from dindex import _blocks
 from dindex._graph.align import aligned
 from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Chunks, Graph, Node, call, many
-from dindex._graph.chunks import Edges, chunked, split, unknown
-from dindex._spec.arrays import Array, on_gpu
+from dindex._graph.chunks import Edges, chunked, unknown
+from dindex._spec.arrays import Array, on_gpu, split
 from dindex._spec.dtypes import INT64, DType
 from dindex._spec.indexing import Here
 
@@ -42,10 +42,10 @@ def compress(rows: Array, mask: Array, count: Callable[[int], int] | None = None
     return _map(_blocks.compress, rows.dtype, (rows, mask), (sizes, *rows.chunks[1:]))
 
 
-def greatest(x: da.Array, least: int = 0) -> da.Array:
-    graph = Graph("greatest", x, least)
+def greatest(x: da.Array) -> da.Array:
+    graph = Graph("greatest", x)
     blocks = (graph.block(x, k) for k in range(x.numblocks[0]))
-    parts = many(graph.add("chunk", call(_blocks.greatest, block, least)) for block in blocks)
+    parts = many(graph.add("chunk", call(_blocks.greatest, block)) for block in blocks)
     return graph.array("", (), None, INT64, lambda: call(np.array, call(max, parts)))
 
 

@@ -32,6 +32,8 @@ from dindex._spec.terms import Reach
 
 #: What sorting an id takes, which counts in place of a row that is smaller.
 ID_BYTES = 24
+#: Up to this many pairs of a batch and a group, a cluster's batches are kept small.
+FINE_PAIRS = 256
 
 
 def take(x: Array, ids: Array, axis: int, lookup: Lookup, reach: Reach | None = None) -> da.Array:
@@ -122,10 +124,17 @@ class _Pull:
         groups = bundle(sizes, budget.limit, places=[places[k] for k in needed])
         groups = [[needed[k] for k in group] for group in groups]
         asked = [n * max(self.row_bytes, ID_BYTES) for n in self.firsts.sizes]
-        batches = bundle(asked, budget.limit, budget.threads, homes(ids))
-        sweep = len(batches) > 1 and sum(sizes) * len(columns_of(table)) > budget.memory // 2
+        sweep = sum(sizes) * len(columns_of(table)) > budget.memory // 2
+        if budget.workers > 1 and not sweep:
+            # An idle worker steals one task of a batch, and fetches all of that batch's rows.
+            count = max(FINE_PAIRS // len(groups), budget.threads)
+            batches = bundle(asked, budget.limit, count, homes(ids), worth=SMALL // 16)
+        else:
+            batches = bundle(asked, budget.limit, budget.threads, homes(ids))
         reached = renumbered([union([wanted[k] for k in batch]) for batch in batches], groups)
-        graph.decide(groups, batches, reached, sweep, budget.limit, budget.fan_out)
+        graph.decide(
+            groups, batches, reached, sweep, budget.workers > 1, budget.limit, budget.fan_out
+        )
 
         # Rows are numbered group by group, so that each group owns one range of them.
         order = [k for group in groups for k in group]

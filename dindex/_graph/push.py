@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from dask.utils import format_bytes
 
-from dindex._blocks import folding
+from dindex._blocks import folding, merging
 from dindex._blocks.finishing import segments_between
 from dindex._graph.budget import SMALL, Budget, bundle
 from dindex._graph.builder import Column, Graph, Node, call, many
@@ -93,7 +93,7 @@ class Push:
 
         def fold(batch: list[int], column: Column) -> Node:
             members = (sources[k] for k in batch)
-            pieces = many(call(folding.Piece, self._labels(s), s.feed(column)) for s in members)
+            pieces = many(many([self._labels(s), s.feed(column)]) for s in members)
             return self.graph.add("fold", call(folding.fold, self.job, pieces))
 
         places = [sources[batch[0]].home for batch in batches]
@@ -124,7 +124,8 @@ class Push:
         groupings = []
         for batch, targets in zip(batches, reached, strict=True):
             pieces = many(many([self._labels(sources[k]), sources[k].first]) for k in batch)
-            node = graph.add("group-ids", call(folding.group_segments, pieces))
+            node: Node = call(folding.group_segments, pieces)
+            node = graph.add("group-ids", node) if len(columns) > 1 else node
             nbytes = min(sum(sources[k].rows for k in batch) * self.row_bytes, self.result_bytes)
             groupings.append(Load(node, nbytes, targets))
         graph.log(
@@ -140,7 +141,7 @@ class Push:
             return grouping._replace(node=node)
 
         def receive(owner: int, parts: list[Load]) -> Node:
-            densify = partial(call, folding.densify, job, bound(owner), bound(owner + 1))
+            densify = partial(call, merging.densify, job, bound(owner), bound(owner + 1))
             teams = (many(parts[k].node for k in team) for team in exchange.teams(parts))
             nbytes = sum(self.edges.sizes[k] for k in owners[owner]) * self.row_bytes
             return self._tree([graph.add("receive", densify(team)) for team in teams], nbytes)
@@ -148,7 +149,7 @@ class Push:
         merged = {}
         for column in columns:
             parcels = [fold(*pair, column) for pair in zip(batches, groupings, strict=True)]
-            delivered = exchange.deliver(parcels, partial(call, folding.merge_sparse, job))
+            delivered = exchange.deliver(parcels, partial(call, merging.merge_sparse, job))
             merged[column] = [receive(*pair) for pair in enumerate(delivered)]
         return merged
 
@@ -170,4 +171,4 @@ class Push:
     def _merge(self, partials: list[Node]) -> Node:
         if len(partials) == 1:
             return partials[0]
-        return self.graph.add("merge", call(folding.merge_dense, self.job, many(partials)))
+        return self.graph.add("merge", call(merging.merge_dense, self.job, many(partials)))

@@ -10,14 +10,14 @@ from dindex._blocks import checks as block_checks
 from dindex._blocks import finishing
 from dindex._blocks.rows import repeated
 from dindex._graph.align import aligned
-from dindex._graph.bags import bag_sources
+from dindex._graph.bags import Known, bag_sources
 from dindex._graph.budget import Budget, budget_for, chunk_size, homes
 from dindex._graph.builder import Column, Graph, Node, call, columns_of
 from dindex._graph.checks import rules
-from dindex._graph.chunks import Edges, as_table, chunked, narrowed, split, together, width_of
+from dindex._graph.chunks import Edges, as_table, chunked, narrowed, together, width_of
 from dindex._graph.push import Push, Source
 from dindex._graph.reach import touched
-from dindex._spec.arrays import Array
+from dindex._spec.arrays import Array, split
 from dindex._spec.dtypes import INT64
 from dindex._spec.indexing import Lookup
 from dindex._spec.reducers import RANGES, Reduction
@@ -50,19 +50,21 @@ def reduce(
     if feed.index is not None or isinstance(data, da.Array):
         data = as_table(data)
     budget = budget_for(data)
-    sizes = _result_chunks(job, labels.size, width_of(data), budget, chunks)
+    sizes = chunks or _result_chunks(job, labels.size, width_of(data), budget)
     if feed.index is None:
         data, ids = aligned(data, narrowed(labels.ids))
         graph = Graph(f"segment-{job.name}", job, data, ids, rules(labels), fill, sizes)
         sources = _sources(graph, ids, Edges(graph, ids), data, partial(_block, graph, data))
-        known: Any = labels.ids, ids, labels.reach
+        known: Known = labels.ids, ids, labels.reach
     else:
         identity = job, rules(labels), fill, sizes
         graph, sources, labels, known = bag_sources(identity, data, feed, labels, budget)
     edges = Edges(graph, sizes)
 
     def reached() -> Any:
-        return touched(*known, edges, SEGMENTS) if known else [range(len(sizes))] * len(sources)
+        if known is None:
+            return [range(len(sizes))] * len(sources)
+        return touched(*known, edges, SEGMENTS)
 
     push = Push(graph, budget, job, labels, edges, width_of(data))
     merged = push.partials(sources, columns_of(data), reached)
@@ -105,7 +107,7 @@ def scatter(
         sources, columns_of(x), partial(touched, given, ids, reach, edges, lookup)
     )
     return graph.array(
-        "", x.chunks, x, x.dtype.newbyteorder("="),
+        "", x.chunks, x, x.dtype,
         lambda *index: call(finishing.updated, job, graph.block(x, *index), merged(*index)),
     )  # fmt: skip
 
@@ -134,10 +136,6 @@ def _sources(
     ]
 
 
-def _result_chunks(
-    job: Reduction, size: int, width: int, budget: Budget, chunks: Any = None
-) -> tuple[int, ...]:
-    if chunks is not None and chunks != "auto":
-        return da.core.normalize_chunks((chunks,), (size,))[0]
+def _result_chunks(job: Reduction, size: int, width: int, budget: Budget) -> tuple[int, ...]:
     answers = chunk_size() // max(width * job.dtype.itemsize, 1)
     return split(size, min(answers, budget.limit // 2 // max(job.row_bytes(width), 1)))

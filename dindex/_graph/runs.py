@@ -11,9 +11,9 @@ from dindex._graph.align import aligned
 from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Graph, Node, call, columns_of
 from dindex._graph.checks import checked
-from dindex._graph.chunks import chunked, split
+from dindex._graph.chunks import chunked
 from dindex._graph.reductions import ranges
-from dindex._spec.arrays import Array, require_known
+from dindex._spec.arrays import Array, require_known, split
 from dindex._spec.dtypes import INT64, DType
 from dindex._spec.terms import Labels
 

@@ -71,7 +71,7 @@ def embedding_bag(
     """
     bags = Bags.of(table, indices, labelling(ids, num_segments, sorted, mode), weights, reduce)
     job = reduction(reduce, bags.dtype, reproducible=reproducible, counted=fill_value is not None)
-    fill = fill_for(job, fill_value)
+    fill, chunks = fill_for(job, fill_value), options.chunks_of(chunks, bags.segments.size)
     with engine(*bags.arrays) as e:
         return e.reduce(job, *bags.entries(e, mode), fill, chunks)
 

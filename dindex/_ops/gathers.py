@@ -59,7 +59,7 @@ def gather(
     if batch_dims != 0:
         return _read(x, indices, layout.by_axis(x.shape, indices, axis, batch_dims), lookup)
     with engine(x, indices) as e:
-        return e.take(x, e.beside(indices, x), options.axis_of(axis, x.ndim), lookup)
+        return e.take(x, indices, options.axis_of(axis, x.ndim), lookup)
 
 
 def gather_nd(

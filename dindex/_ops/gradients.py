@@ -6,6 +6,8 @@ import math
 from dataclasses import replace
 from typing import Literal, TypeAlias, get_args
 
+import numpy as np
+
 from dindex._blocks.checks import as_int64, resolve
 from dindex._blocks.finishing import rounded
 from dindex._blocks.rows import per_row
@@ -18,7 +20,7 @@ from dindex._ops.reductions import reduction
 from dindex._ops.segments import of_own_segment, restored, spread
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, namespace, native, require_known
-from dindex._spec.bits import nonzero, same
+from dindex._spec.bits import choose, nonzero, same
 from dindex._spec.dtypes import BOOL, INT64, DType
 from dindex._spec.indexing import Here, Lookup
 from dindex._spec.terms import Feed, Labels
@@ -208,10 +210,12 @@ def _of_extreme(
 
 
 def _of_product(e: Engine, g: Array, rows: Array, labels: Labels, dtype: DType) -> Array:
+    """A row's slope is the product of the others. Zeros and infinities cannot be divided out."""
     work = dtypes.doubled(dtype)
-    zeros = of_own_segment(e, "sum", e.rowwise(_is_zero, BOOL, rows), labels)
-    others = of_own_segment(e, "prod", e.rowwise(_one_for_zero, work, rows, work), labels)
-    return e.rowwise(_product_slope, dtype, spread(e, g, labels), rows, others, zeros, dtype)
+    factors = e.rowwise(_divisible, work, rows, work)
+    odd = e.rowwise(_zeros_and_infinities, INT64, rows)
+    totals = of_own_segment(e, "prod", factors, labels), of_own_segment(e, "sum", odd, labels)
+    return e.rowwise(_product_slope, dtype, spread(e, g, labels), factors, odd, *totals, dtype)
 
 
 def _weighted(e: Engine, rows: Array, weights: Array, dtype: DType) -> Array:
@@ -236,20 +240,24 @@ def _ties_with(rows: Array, best: Array) -> Array:
 
 
 def _only_where(g: Array, hits: Array, dtype: DType) -> Array:
-    xp = namespace(g)
-    return xp.where(hits, rounded(g, dtype), xp.zeros((), dtype))
+    return choose(~hits, np.zeros((), dtype), rounded(g, dtype))
 
 
-def _is_zero(rows: Array) -> Array:
-    return ~nonzero(native(rows))
+def _zeros_and_infinities(rows: Array) -> Array:
+    """Two counts in one sum: zeros in the low half, and real infinities in the high half."""
+    infinite = namespace(rows).isinf(rows) & (rows.dtype.kind != "c")
+    return (infinite.astype(INT64) << 32) + ~nonzero(native(rows))
 
 
-def _one_for_zero(rows: Array, dtype: DType) -> Array:
-    return namespace(rows).where(_is_zero(rows), 1, rounded(native(rows), dtype))
+def _divisible(rows: Array, dtype: DType) -> Array:
+    xp, odd, rows = namespace(rows), _zeros_and_infinities(rows), rounded(native(rows), dtype)
+    return xp.where(odd == 0, rows, xp.where(rows.real < 0, -1, 1))
 
 
-def _product_slope(g: Array, rows: Array, others: Array, zeros: Array, dtype: DType) -> Array:
-    """A row's slope is the product of the other rows, which is 0 if one of those is."""
-    slope = others / _one_for_zero(rows, others.dtype)
-    slope = namespace(g).where(zeros > _is_zero(rows), 0, slope)
-    return rounded(g.astype(others.dtype) * slope, dtype)
+def _product_slope(
+    g: Array, own: Array, own_odd: Array, product: Array, odd: Array, dtype: DType
+) -> Array:
+    xp, slope, others = namespace(g), product / own, odd - own_odd
+    slope = xp.where(others & 0xFFFFFFFF, 0, slope)
+    slope = xp.where(others >> 32, slope * math.inf, slope)
+    return rounded(g.astype(own.dtype) * slope, dtype)

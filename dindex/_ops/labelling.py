@@ -160,7 +160,9 @@ def labelling(
     if size is None or ids.ndim != 1:
         with engine(ids) as e:
             flat = e.to_rows(ids, range(ids.ndim))
-            size = options.size(e.greatest(ids, -1) + 1, "num_segments") if size is None else size
+            if size is None:
+                # With only negative ids, one segment makes for a plainer error than none.
+                size = options.size(e.greatest(ids) + 1 if ids.size else 0, "num_segments")
     return Labelling(size, bool(sorted), mode == "drop", flat, ids.shape)
 
 

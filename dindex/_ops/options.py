@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dindex._spec import dtypes
+from dindex._spec.arrays import require_concrete, split
 from dindex._spec.dtypes import DType
 from dindex._spec.errors import UNBOUNDED
 
@@ -19,9 +20,10 @@ def choice(value: Any, name: str, allowed: Collection[str]) -> None:
 
 
 def integer(value: Any, name: str) -> int:
+    require_concrete(value, name)
     try:
         if not isinstance(value, bool):
-            # A CuPy scalar has no __index__, and a lazy one would be computed.
+            # A CuPy scalar has no __index__.
             return operator.index(value.item() if hasattr(value, "item") else value)
     except (TypeError, ValueError):
         pass
@@ -40,6 +42,21 @@ def axis_of(axis: Any, ndim: int, name: str = "axis") -> int:
     if not -ndim <= axis < ndim:
         raise np.exceptions.AxisError(axis, ndim, None if name == "axis" else name)
     return int(axis % ndim)
+
+
+def chunks_of(chunks: Any, length: int) -> tuple[int, ...] | None:
+    """The chunks of an axis, from one size or from all; ``None`` leaves them to dindex."""
+    if chunks is None or (isinstance(chunks, str) and chunks == "auto"):
+        return None
+    if isinstance(chunks, tuple | list):
+        sizes = tuple(size(n, "chunks") for n in chunks)
+        if not sizes or sum(sizes) != length:
+            raise ValueError(f"chunks={chunks} must add up to the {length} segments")
+        return sizes
+    step = integer(chunks, "chunks")
+    if step < 1 and step != -1 and length:
+        raise ValueError(f"chunks must be 1 or more, or -1 for a single chunk; got {step}")
+    return split(length, length if step == -1 else step)
 
 
 def number_dtype(dtype: DTypeLike) -> DType:

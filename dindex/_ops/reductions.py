@@ -29,7 +29,7 @@ def segment_reduce(
     sorted: bool = False,
     mode: SegmentMode = "raise",
     fill_value: Scalar | None = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     skipna: bool = False,
     ddof: int = 0,
     reproducible: bool = False,
@@ -84,7 +84,7 @@ def segment_reduce(
     options.choice(reduce, "reduce", REDUCERS)
     dtype = None if dtype is None else options.number_dtype(dtype)
     job = reduction(reduce, data.dtype, dtype, skipna, ddof, reproducible, fill_value is not None)
-    fill = fill_for(job, fill_value)
+    fill, chunks = fill_for(job, fill_value), options.chunks_of(chunks, segments.size)
     with engine(data, segments.source) as e:
         rows, axes = segments.rows_of(e, data, axis)
         result = e.reduce(job, Feed(rows), segments.labels(e, rows, data), fill, chunks)
@@ -139,7 +139,7 @@ def _by_name(name: ReducerName, example: str) -> Callable[..., Array]:
         sorted: bool = False,
         mode: SegmentMode = "raise",
         fill_value: Scalar | None = None,
-        dtype: DTypeLike = None,
+        dtype: DTypeLike | None = None,
         skipna: bool = False,
         reproducible: bool = False,
         chunks: int | tuple[int, ...] | None = None,

@@ -64,7 +64,8 @@ def _check_lengths(given: Array, most: int, first: int) -> Array:
     if at is not None:
         allowed = "0 and up" if most == UNBOUNDED else f"0 to {most}"
         raise ValueError(
-            f"length {int(given[at])} at position {first + at} is out of range: allowed are {allowed}"
+            f"length {int(given[at])} at position {first + at} is out of range: "
+            f"allowed are {allowed}"
         )
     return lengths
 

@@ -11,7 +11,8 @@ from dindex._ops.inputs import ArrayLike, Engine, engine, numbers
 from dindex._ops.labelling import Ids, SegmentMode, labelling
 from dindex._ops.reductions import reduction
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, beside, is_lazy, namespace
+from dindex._spec.arrays import Array, is_lazy, namespace
+from dindex._spec.bits import choose
 from dindex._spec.dtypes import INT64, DType
 from dindex._spec.errors import UNBOUNDED
 from dindex._spec.indexing import Lookup
@@ -116,7 +117,9 @@ def segment_softmax(
     array([0.5, 0.5, 1. ])
     """
     data, segments = numbers(data, "data"), labelling(ids, num_segments, sorted, mode)
-    dtype = reduction("logsumexp", data.dtype).dtype
+    if data.dtype.kind == "c":
+        raise TypeError("a softmax is not defined for complex numbers")
+    dtype = reduction("mean", data.dtype).dtype
     work = dtypes.widened(dtype)
     with engine(data, segments.source) as e:
         rows, axes = segments.rows_of(e, data, axis)
@@ -181,8 +184,8 @@ def without_dropped(e: Engine, rows: Array, labels: Labels) -> Array:
 
 
 def _zero_dropped(rows: Array, ids: Array, size: int) -> Array:
-    ids, zero = as_int64(ids), beside(np.zeros((), rows.dtype), rows)
-    return namespace(rows).where(per_row((ids >= 0) & (ids < size), rows), rows, zero)
+    ids = as_int64(ids)
+    return choose(per_row((ids < 0) | (ids >= size), rows), np.zeros((), rows.dtype), rows)
 
 
 def _starts(lengths: Array, ends: Array, total: int) -> Array:

@@ -23,9 +23,9 @@ def namespace(x: Array) -> Any:
 
 def beside(x: Array, data: Array) -> Array:
     """``x`` on the device that holds ``data``."""
-    if x is None or not on_gpu(data):
+    if x is None or type(data) is np.ndarray or not on_gpu(data):
         return x
-    if on_gpu(x) and x.device.id == data.device.id:
+    if type(x) is type(data) and x.data.device_id == data.data.device_id:
         return x
     with data.device:
         return x.copy() if on_gpu(x) else to_gpu(x)
@@ -68,3 +68,14 @@ def is_lazy(x: object) -> bool:
 def meta_of(x: Array) -> Array:
     """An array of the type that holds ``x``, or its chunks."""
     return sys.modules["dask.array.utils"].meta_from_array(x) if is_lazy(x) else x
+
+
+def require_concrete(value: object, name: str) -> None:
+    if is_lazy(value):
+        raise TypeError(f"{name} is needed to build the graph, so it cannot be lazy: compute it")
+
+
+def split(length: int, step: int) -> tuple[int, ...]:
+    """Chunks of ``step``, and a shorter last one."""
+    whole, rest = divmod(length, max(step, 1))
+    return (max(step, 1),) * whole + ((rest,) if rest or not whole else ())

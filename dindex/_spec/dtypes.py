@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dindex._spec.arrays import require_concrete
+
 DType: TypeAlias = np.dtype[Any]
 
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
@@ -78,6 +80,9 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
 
 def scalar(value: Any, dtype: DType, name: str) -> np.ndarray[Any, Any]:
     """``value`` as a 0-d array of ``dtype``. Floats round; any other change is refused."""
+    require_concrete(value, name)
+    if dtype.kind in "SUV" and type(value) is int and value == 0:
+        return np.zeros((), dtype)
     if np.ndim(value) and not (dtype.names and isinstance(value, tuple)):
         raise ValueError(f"{name} must be a scalar, not an array of shape {np.shape(value)}")
     refusal = ValueError(f"{name}={value!r} cannot be held by dtype {dtype}")

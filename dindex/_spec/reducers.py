@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
-from typing import Literal, NamedTuple, TypeAlias
+from functools import cache, lru_cache
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -185,6 +185,16 @@ INTERNAL: dict[str, Reducer] = {
 _ALL = REDUCERS | INTERNAL
 
 
+class Table(NamedTuple):
+    """How a back end holds a state. Complex numbers add as their parts do, in twice the columns."""
+
+    op: Op
+    cell: DType
+    dtype: DType
+    start: Any
+    columns: int
+
+
 class Reduction(NamedTuple):
     """A reducer with its options: all that a task needs to know, and small enough to send."""
 
@@ -206,6 +216,10 @@ class Reduction(NamedTuple):
         return _states(self.name, self.reproducible, self.counted)
 
     @property
+    def names(self) -> list[str]:
+        return [state.name for state in self.states]
+
+    @property
     def dtype(self) -> DType:
         return self.reducer.gives(self.reads)
 
@@ -215,6 +229,15 @@ class Reduction(NamedTuple):
             parts = 2 if self.reads.kind == "c" else 1
             return width * parts * (digits_kept(self.reads) if state is DIGITS else 1)
         return 1 if state.of_rows in (Term.ONE, Term.POSITION) and not self.skipna else width
+
+    @lru_cache(maxsize=1024)  # noqa: B019
+    def table(self, state: State, width: int) -> Table:
+        assert state.op is not None
+        dtype, columns = state.dtype(self.reads), self.columns(state, width)
+        start = state.op.identity(self.reads if state.of_rows is Term.VALUE else dtype)
+        if dtype.kind == "c" and state.op is Op.ADD:
+            return Table(state.op, dtypes.real(dtype), dtype, start, 2 * columns)
+        return Table(state.op, dtype, dtype, start, columns)
 
     def row_bytes(self, width: int) -> int:
         """The size of one segment's states."""

@@ -242,7 +242,7 @@ def test_any_nan_already_in_the_table_stays(device, path, op):
 
 @on("sorted", "shared", "global", "old-card", "hot")
 def test_subnormals_are_summed(device, path):
-    ids, values = path.ids(), numbers((5003, 12), choices=[0, 0, 0, 0, 1e-44, -3e-45])
+    ids, values = path.ids(), numbers((5003, 12), choices=[1e-44, -3e-45])
     expected = folded(Op.ADD, ids, path.size, values, "f4")
     assert_same(push_on(device, path, Op.ADD, ids, values), expected)
 

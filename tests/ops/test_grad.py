@@ -92,6 +92,12 @@ def test_prod_is_exact_at_zeros(local):
     assert_close(result, [0, 6, 0, 0, 0, 0, 4], tolerance=1e-300)
 
 
+def test_prod_beside_an_infinity(local):
+    data, ids = np.array([-np.inf, 2, 3, np.inf, 0]), np.array([0, 0, 0, 1, 1])
+    result = local.run(dx.grad.segment_reduce, np.ones(2), data, ids, 2, reduce="prod")
+    assert_close(result, [6, -np.inf, -np.inf, 0, np.inf])
+
+
 @pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "sqrt_n", "min", "max"])
 def test_dropped_rows_get_zero_and_float32_stays(local, reduce):
     g, data = np.array([np.nan, 3], "float32"), np.array([np.nan, 2, np.inf], "float32")

@@ -167,3 +167,23 @@ def test_wide_rows_go_into_very_many_groups_in_bounded_memory():
         finally:
             tracemalloc.stop()
     assert peak < result.nbytes / 8
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda ids: dx.segment_sum([1, 2], ids, ids.max() + 1),
+        lambda ids: dx.segment_sum([1, 2], ids, 2, fill_value=ids.max()),
+        lambda ids: dx.one_hot(ids, ids.max() + 1),
+        lambda ids: dx.gather([1, 2], [0, ids[0]]),
+    ],
+)
+def test_a_lazy_scalar_is_refused_and_not_computed(call):
+    with forbid_computing(), pytest.raises(TypeError, match=r"lazy|Dask"):
+        call(da.arange(2))
+
+
+@pytest.mark.parametrize("chunks", [0, -2, (1, 1), (), "16B", 1.5])
+def test_bad_chunks_are_named(local, chunks):
+    with pytest.raises((TypeError, ValueError), match="chunks"):
+        dx.segment_sum(local.put(np.ones(2)), [0, 2], chunks=chunks)

@@ -10,8 +10,13 @@ from dindex._spec.terms import DIGIT_BITS, NONFINITE_BIN
 
 
 @step
+def _bits(value: float) -> np.int64:
+    return np.float64(value).view(np.int64)
+
+
+@step
 def bin_of(value: float) -> int:
-    exponent = np.float64(value).view(np.int64) >> 52 & 2047
+    exponent = _bits(value) >> 52 & 2047
     if exponent == 2047:
         return NONFINITE_BIN
     if exponent:
@@ -21,7 +26,7 @@ def bin_of(value: float) -> int:
 
 @step
 def digit_of(value: float, top: int, below: int) -> int:
-    bits = np.float64(value).view(np.int64)
+    bits = _bits(value)
     exponent = bits >> 52 & 2047
     if top == NONFINITE_BIN:
         counted = not value < 0 if below == 0 else below == 1 and not value > 0

@@ -23,7 +23,8 @@ def loop(function: Callable[..., Any]) -> Any:
 
 def step(function: Callable[..., Any]) -> Any:
     """A part of a loop, compiled and cached along with it."""
-    return numba.njit(function, error_model="numpy", no_cpython_wrapper=True, forceinline=True)
+    unwrapped: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(function, error_model="numpy", forceinline=True, **unwrapped)
 
 
 def readable(x: Array) -> tuple[Array, Array]:
@@ -48,8 +49,7 @@ def within(at: int, size: int) -> bool:
     return bool(np.uint64(np.int64(at)) < np.uint64(size))
 
 
-@intrinsic
-def prefetch(typing_context: Any, address: Any) -> Any:
+def _prefetch(typing_context: Any, address: Any) -> Any:
     """Start to load the cache line at an address, which need not be a valid one."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -61,6 +61,7 @@ def prefetch(typing_context: Any, address: Any) -> Any:
     return numba.void(numba.int64), generate
 
 
+prefetch: Any = intrinsic(_prefetch)
 #: How many rows ahead a loop asks for the row that an id names.
 AHEAD = 16
 

@@ -80,7 +80,8 @@ def assemble(digits: Array, bins: Array) -> Array:
 
 
 def _work(table: Array, op: Op, terms: Terms, labels: Labels) -> Work:
-    return Work(op, table.dtype, *table.shape, labels.ids.size, terms.vector)
+    size, width = table.shape
+    return Work(op, table.dtype, size, width, labels.ids.size, terms.vector)
 
 
 def _survey(labels: Labels, spread: int) -> tuple[bool, bool]:

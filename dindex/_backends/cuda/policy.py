@@ -35,7 +35,7 @@ class Work(NamedTuple):
     size: int
     width: int
     #: The number of rows, and of columns that one load can serve.
-    count: int
+    rows: int
     vector: int
 
 
@@ -93,12 +93,12 @@ def lanes_for(loads: int) -> int:
 def route(work: Work, card: Card) -> Route:
     if work.cell.kind == "c":
         return Route.SORT
-    if work.count * work.width >= SMALL and work.width * work.cell.itemsize >= SORT_FROM_BYTES:
+    if work.rows * work.width >= SMALL and work.width * work.cell.itemsize >= SORT_FROM_BYTES:
         return Route.SORT
     # A tile of columns must fill a 32-byte sector, and a block must see more rows than it keeps.
     narrowest = lanes_for(min(work.width, 8)) * work.op.precise(work.cell).itemsize
     fits = work.size * narrowest <= card.shared_bytes
-    return Route.SHARED if fits and work.count >= work.size else Route.GLOBAL
+    return Route.SHARED if fits and work.rows >= work.size else Route.GLOBAL
 
 
 @lru_cache
@@ -109,8 +109,8 @@ def sorted_tiles(work: Work, card: Card) -> SortedTiles:
     # One wave of warps: more spans would only make more carries.
     spans = max(card.processors * SORTED_BLOCKS * 8 // across, 1)
     tile = 32 // lanes * SORTED_ROWS
-    span_rows = -(-work.count // (spans * tile)) * tile
-    return SortedTiles(vector, lanes, across, span_rows, -(-work.count // span_rows))
+    span_rows = -(-work.rows // (spans * tile)) * tile
+    return SortedTiles(vector, lanes, across, span_rows, -(-work.rows // span_rows))
 
 
 @lru_cache
@@ -125,7 +125,7 @@ def shared_tiles(work: Work, card: Card, long: bool) -> UnsortedTiles:
     shared_bytes = work.size * lanes * vector * copies * total.itemsize
     resident = card.processors * min(card.shared_bytes // shared_bytes, 2)
     rows = max(1024 // lanes * UNSORTED_ROWS, 4 * work.size)
-    blocks = min(max(resident // across, 1), -(-work.count // rows))
+    blocks = min(max(resident // across, 1), -(-work.rows // rows))
     grid = blocks, across
     return UnsortedTiles(
         Local.WHOLE, total, vector, lanes, 1024, grid, work.size, copies, shared_bytes, 1
@@ -142,9 +142,9 @@ def global_tiles(work: Work, card: Card, long: bool) -> UnsortedTiles:
     across = -(-work.width // (lanes * vector))
     table_bytes = work.size * work.width * work.cell.itemsize
     passes = -(-table_bytes // int(card.cache_bytes * CACHE_SHARE))
-    if passes > MAX_PASSES or work.count < 4 * work.size:
+    if passes > MAX_PASSES or work.rows < 4 * work.size:
         passes = 1
-    blocks = -(-work.count // (256 // lanes * UNSORTED_ROWS))
+    blocks = -(-work.rows // (256 // lanes * UNSORTED_ROWS))
     if not long or work.size >= 2**32 - 1:
         grid = blocks, across
         return UnsortedTiles(Local.NOTHING, work.cell, vector, lanes, 256, grid, 0, 1, 0, passes)

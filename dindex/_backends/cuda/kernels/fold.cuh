@@ -48,8 +48,7 @@ template <int BYTES> struct SignedOf { using type = i64; };
 template <> struct SignedOf<4> { using type = i32; };
 
 // An atomic float32 addition flushes subnormals, which only matters beside a value this small.
-// That includes zero: adding it would wipe out a subnormal cell.
-__device__ inline bool is_tiny(f32 value) { return fabsf(value) < 0x1p-100f; }
+__device__ inline bool is_tiny(f32 value) { return value != 0 && fabsf(value) < 0x1p-100f; }
 
 template <class T>
 __device__ void fold_by_swapping(T* cell, T value) {

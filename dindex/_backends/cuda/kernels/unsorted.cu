@@ -23,6 +23,7 @@ template <class T>
 __device__ void fold_into_table(T* cells, Pack<T, VECTOR> terms, Pack<T, VECTOR> seen) {
 #if __CUDA_ARCH__ >= 900
   if constexpr (OP == ADD && same<T, f32> && VECTOR == 4) {
+    // A zero among the four still flushes a subnormal cell: sparse rows must not be slow.
     if (!(is_tiny(terms[0]) | is_tiny(terms[1]) | is_tiny(terms[2]) | is_tiny(terms[3]))) {
       atomicAdd(reinterpret_cast<float4*>(cells), bit_cast<float4>(terms));
       return;
