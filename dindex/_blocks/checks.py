@@ -41,8 +41,9 @@ def first_true(mask: Array) -> int | None:
 def checked(labels: Labels, first: int = 0) -> Array:
     """The ids, once they are known to keep the rules."""
     ids = labels.ids
-    if ids.size and not backend_of(ids).check(prepared(labels)):
+    if ids.size and not labels.checked and not backend_of(ids).check(prepared(labels)):
         _raise_for_first_fault(labels, first)
+    labels.checked = True
     return ids
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dindex._blocks.transport import keep_bfloat16
+from dindex._blocks.transport import mend_transfers
 from dindex._spec.arrays import Array, on_gpu
 
 
@@ -33,7 +33,7 @@ def run(function: Callable[..., Any], *args: Any) -> Any:
     """The body of every task."""
     with working_on(_first_on_gpu(args)):
         result = function(*args)
-    keep_bfloat16()
+    mend_transfers()
     return result
 
 

@@ -16,7 +16,7 @@ def merge(job: Reduction, size: int, parts: Sequence[tuple[Array, Partial]]) -> 
     """One partial result from several, each with the ascending segments that its rows stand for."""
     like = parts[0][1][0]
     named = [
-        (Labels(beside(ids, like), size, sorted=True), states(job, partial))
+        (Labels(beside(ids, like), size, sorted=True, checked=True), states(job, partial))
         for ids, partial in parts
     ]
     done: States = {}

@@ -49,7 +49,7 @@ def filled(
             _check(labels, feed)
         elif not backend.push(table, op, term, _for_kernel(feed, op), prepared(labels), new):
             explain(labels, feed.first, feed.index, 0 if feed.index is None else len(feed.values))
-        new = False
+        labels.checked, new = True, False
     table = backend.cast(table, cell)
     return table if cell is dtype else table.view(dtype)
 

@@ -1,7 +1,7 @@
-"""Sending CuPy bfloat16 arrays between workers.
+"""Sending the CuPy arrays that Dask loses on the way: empty ones, and those of bfloat16.
 
-Dask describes a CuPy array's dtype by its type string, and that of bfloat16 only says "two bytes".
-A receiver accepts the dtype's name in its place, so only a sender has to be taught.
+A receiver fails on an empty buffer, and a type string says only "two bytes" for bfloat16. Both can
+be put right in what is sent, so only a sender has to be taught.
 """
 
 import sys
@@ -9,11 +9,11 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from dindex._spec.arrays import Array
+from dindex._spec.arrays import Array, namespace
 
 
-def keep_bfloat16() -> None:
-    if sys.modules.get("distributed") and sys.modules.get("cupy") and "ml_dtypes" in sys.modules:
+def mend_transfers() -> None:
+    if sys.modules.get("distributed") and sys.modules.get("cupy"):
         _register()
 
 
@@ -31,5 +31,9 @@ def _register() -> None:
 
 
 def _serialize(original: Callable[[Array], Any], x: Array) -> Any:
-    header, frames = original(x)
-    return header | {"typestr": "bfloat16"} if x.dtype.name == "bfloat16" else header, frames
+    header, frames = original(x if x.size else namespace(x).zeros(1, x.dtype))
+    if not x.size:
+        header |= {"shape": x.shape, "strides": (x.itemsize,) * x.ndim}
+    if x.dtype.name == "bfloat16":
+        header |= {"typestr": "bfloat16"}
+    return header, frames

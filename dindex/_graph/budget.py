@@ -14,7 +14,7 @@ from dask.highlevelgraph import MaterializedLayer
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
-from dindex._blocks.transport import keep_bfloat16
+from dindex._blocks.transport import mend_transfers
 from dindex._spec.arrays import Array, meta_of, on_gpu
 
 #: Work this small is not worth a second task, nor is moving it worth avoiding.
@@ -115,8 +115,8 @@ def _client() -> Any:
 @lru_cache(maxsize=1)
 def _device_room(client: Any, workers: tuple[str, ...]) -> list[int]:
     # The chunks that go into a graph may be sent before any of its tasks has run.
-    keep_bfloat16()
-    client.run(keep_bfloat16, on_error="ignore")
+    mend_transfers()
+    client.run(mend_transfers, on_error="ignore")
     answers = client.run(_device_memory, workers=list(workers), on_error="ignore")
     return [n for n in answers.values() if n]
 

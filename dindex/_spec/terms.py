@@ -64,6 +64,8 @@ class Labels:
     #: What a back end has worked out about the ids, kept for the next pass over them.
     memo: dict[Any, Any] = field(default_factory=dict)
     reach: Reach | None = None
+    #: Whether the ids are known by now to keep these rules.
+    checked: bool = False
 
 
 class Feed(NamedTuple):

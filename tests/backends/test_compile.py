@@ -26,17 +26,17 @@ BAG = {"INDEXED": True, "WEIGHTED": True, "STREAMED": False}
 
 
 def cells(dtype):
-    return {"Cell": dtype, "Sum": dtype}
+    return {"Cell": dtype, "Sum": dtype, "Total": dtype}
 
 
 #: For each file: its usual settings, and what each form changes in them.
 FORMS = {
     "sorted": (
-        FEED | {"ROWS": 8, "BLOCKS": 3, "PACKED": True, "COLUMN": False, "EMIT": 0},
+        FEED | {"Total": F64, "ROWS": 8, "BLOCKS": 3, "PACKED": True, "COLUMN": False, "EMIT": 0},
         {
             "column": {"COLUMN": True},
             "bag": BAG | {"Value": BF16, "VECTOR": 4, "LANES": 32, "ORDERED": True},
-            "complex-product": {"OP": Op.MUL, "Value": C64, "Cell": C64, "Sum": C128, "LANES": 16},
+            "complex-product": cells(C128) | {"OP": Op.MUL, "Value": C64, "Cell": C64, "LANES": 16},
             "max": {"OP": Op.MAX, "Value": F16, "Sum": F32, "PACKED": False, "Id": I8, "LANES": 8},
             "position": cells(I64) | {"OP": Op.MIN, "TERM": Term.POSITION, "Id": I64},
             "digits": cells(I64)

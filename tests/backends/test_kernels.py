@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import dindex as dx
 from dindex._backends import cpu
 from dindex._spec import dtypes
 from dindex._spec.terms import Feed, Labels, Op, Term, digits_kept
@@ -427,3 +428,27 @@ def test_cast_keeps_subnormals(device, source, target):
     for view in np.s_[:], np.s_[::2, ::-3], np.s_[:0]:
         actual = device.backend.cast(device.put(whole)[view], np.dtype(target))
         assert_same(device.get(actual), whole[view].astype(target))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("early", [False, True])
+@pytest.mark.parametrize("sorted", [False, True])
+def test_the_verdict_is_the_same_when_ids_are_checked_first(monkeypatch, early, sorted):
+    import cupy
+
+    monkeypatch.setattr("dindex._backends.cuda.policy.checks_first", lambda *_: early)
+    x, good, bad = cupy.ones((4, 12), "f4"), cupy.array([0, 1, 1, 3]), cupy.array([0, 1, 1, 4])
+    assert dx.gather(x, -good - 1).sum() == 48
+    assert dx.embedding_bag(x, good, good, 4, sorted=sorted).sum() == 48
+    for call in (
+        lambda: dx.gather(x, bad),
+        lambda: dx.gather(x, -bad - 1),
+        lambda: dx.one_hot(bad, 4),
+        lambda: dx.segment_sum(x, bad, 4, sorted=sorted),
+        lambda: dx.embedding_bag(x, bad, good, 4, sorted=sorted),
+        lambda: dx.embedding_bag(x, good, bad, 4, sorted=sorted),
+    ):
+        with pytest.raises(dx.IndexRangeError):
+            call()
+    with pytest.raises(dx.UnsortedIdsError):
+        dx.segment_sum(x, good[::-1], 4, sorted=True)

@@ -69,7 +69,7 @@ def test_spans_cover_the_rows_in_whole_tiles(card):
         tiles = policy.sorted_tiles(work, card)
         assert_columns_are_tiled(work, tiles, tiles.across)
         assert_covers(work.rows, tiles.span_rows, tiles.spans)
-        assert tiles.span_rows % (32 // tiles.lanes * policy.SORTED_ROWS) == 0, work
+        assert tiles.span_rows % (32 // tiles.lanes * tiles.rows) == 0, work
         assert tiles.spans * tiles.across <= MOST_BLOCKS[0], work
         # A scan calls itself on one row for each span.
         assert tiles.spans == 1 or tiles.spans < work.rows, work

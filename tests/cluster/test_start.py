@@ -138,8 +138,8 @@ with dx.cluster(sys.argv[1]) as client:
     ],
 )
 def test_gpu_config_runs_a_job_and_exits(name, protocol, pool):
-    if protocol == "ucx":
-        pytest.importorskip("distributed_ucxx")
+    if pool:
+        pytest.importorskip("distributed_ucxx" if protocol == "ucx" else "rmm")
     # UCX is set up once in a process, so each config gets its own.
     job = subprocess.run(
         [sys.executable, "-c", GPU_JOB, name], capture_output=True, text=True, timeout=90

@@ -44,3 +44,10 @@ def test_the_dtype_survives_the_way_between_workers(cluster, dindex_client):
     assert_same(cluster.get(rows), HALVES[INDICES])
     expected = dx.segment_sum(X[INDICES], IDS).astype(BFLOAT16)
     assert_same(cluster.call(dx.segment_sum, rows, cluster.put(IDS, 3), 4), expected)
+
+
+def test_fills_scatters_and_reproducible_sums_keep_the_dtype(local):
+    x, ids = np.array([[1, 2], [3, 4]], BFLOAT16), np.array([1, 1])
+    expected = np.array([[7, 7], [4, 6]], BFLOAT16)
+    assert_same(local.run(dx.segment_sum, x, ids, 2, fill_value=7, reproducible=True), expected)
+    assert_same(local.run(dx.scatter, x, ids, x), x)

@@ -24,7 +24,7 @@ def table(shape: tuple[int, int], op: Op, value: Any, dtype: DType) -> Array:
 
 
 def push(table: Array, op: Op, term: Term, feed: Feed, labels: Labels, new: bool) -> bool:
-    if labels.sorted and not check(labels):
+    if labels.sorted and not labels.checked and not check(labels):
         return False
     values, first, index, weights, bins = feed
     size = 0 if values is None else len(values)

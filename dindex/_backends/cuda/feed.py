@@ -34,12 +34,12 @@ class Terms(NamedTuple):
 
     @property
     def vector(self) -> int:
-        """How many columns of the table one aligned load can serve, up to four."""
+        """How many columns of the table one aligned load can serve."""
         x = self.feed.values
         if not self.reads_values or self.width == 1:
             return 1
         reads = vector_for(4, x.shape[1], (x.strides[0] | x.data.ptr) // x.itemsize)
-        return min(4, self.digits * (reads if x.strides[1] == x.itemsize else 1))
+        return min(8, self.digits * (reads if x.strides[1] == x.itemsize else 1))
 
     @property
     def is_column(self) -> bool:

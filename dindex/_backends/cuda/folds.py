@@ -1,5 +1,6 @@
 """Launching the kernels that fold rows into a table."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from enum import IntEnum
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import cupy
 
 from dindex._backends.cuda import policy
+from dindex._backends.cuda.checks import survey, watch
 from dindex._backends.cuda.feed import DIGIT_SETTINGS, Terms
-from dindex._backends.cuda.launch import THREADS, address, card, kernel, run, status
-from dindex._backends.cuda.moves import cast, check
+from dindex._backends.cuda.launch import THREADS, address, card, kernel, run
+from dindex._backends.cuda.moves import cast
 from dindex._backends.cuda.policy import Route, UnsortedTiles, Work
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import FLOAT64, INT64, DType
@@ -39,7 +41,7 @@ def push(table: Array, op: Op, term: Term, feed: Feed, labels: Labels, new: bool
     if route is Route.SHARED:
         tiles = policy.shared_tiles(work, gpu, False)
         spread = tiles.grid[0] * tiles.copies
-    long, in_order = _survey(labels, spread)
+    long, in_order = survey(labels, spread)
     if in_order:
         return _push_sorted(table, op, terms, labels, new)
     if route is Route.SORT:
@@ -84,32 +86,18 @@ def _work(table: Array, op: Op, terms: Terms, labels: Labels) -> Work:
     return Work(op, table.dtype, size, width, labels.ids.size, terms.vector)
 
 
-def _survey(labels: Labels, spread: int) -> tuple[bool, bool]:
-    """Whether a segment is long even when shared among ``spread`` cells, and if ids are sorted."""
-    ids, longest = labels.ids, policy.LONG_CHAIN * spread
-    if ids.size <= longest:
-        return False, False
-    if spread not in labels.memo:
-        # Few cells are cheap to sample closely, which spares false alarms.
-        many = 12 if spread == 1 else 96
-        gap = 1 << (longest // many).bit_length() - 1
-        samples, report = ids.size // gap, status()
-        hits = cupy.zeros(1 << samples.bit_length() + (spread > 1), cupy.uint32)
-        function = kernel(ids.data.device_id, "census", (("Id", ids.dtype),))
-        threads = min(samples, card(ids.data.device_id).processors * 2048)
-        run(
-            function, threads, ids, ids.size, gap, hits, hits.size, longest // gap, report.cleared()
-        )
-        _, long, disorder = report.wait()
-        in_order = not disorder and check(replace(labels, sorted=True, drop=True))
-        labels.memo[spread] = bool(long), in_order
-    return labels.memo[spread]
+def _watch(terms: Terms, labels: Labels) -> tuple[int, Callable[[], bool]]:
+    values, index = terms.feed.values, terms.feed.index
+    nbytes = labels.ids.size * values.shape[1] * values.itemsize if terms.reads_values else 0
+    if index is None:
+        return watch(nbytes, labels)
+    return watch(nbytes, labels, Labels(index, len(values), drop=labels.drop))
 
 
 def _push_sorted(table: Array, op: Op, terms: Terms, labels: Labels, new: bool) -> bool:
-    report = status()
-    _walk(table, op, terms, labels, _Emit.SEGMENTS, report.cleared(), new)
-    return report.all_well()
+    flags, verdict = _watch(terms, labels)
+    _walk(table, op, terms, labels, _Emit.SEGMENTS, flags, new)
+    return verdict()
 
 
 def _walk(
@@ -118,7 +106,7 @@ def _walk(
     terms: Terms,
     labels: Labels,
     emit: _Emit,
-    report: int,
+    flags: int,
     new: bool = True,
     resume: Array = None,
 ) -> tuple[Array, Array]:
@@ -127,18 +115,19 @@ def _walk(
     size, width = table.shape
     tiles = policy.sorted_tiles(_work(table, op, terms, labels), card(device))
     total = op.precise(table.dtype)
+    running = table.dtype if op is Op.ADD and emit is _Emit.SEGMENTS else total
     settings = (
-        *terms.settings(), ("OP", op), ("Cell", table.dtype), ("Sum", total), ("Id", ids.dtype),
-        ("VECTOR", tiles.vector), ("LANES", tiles.lanes), ("ROWS", policy.SORTED_ROWS),
-        ("BLOCKS", policy.SORTED_BLOCKS), ("PACKED", ids.data.ptr % 16 == 0),
-        ("COLUMN", terms.is_column), ("EMIT", emit),
+        *terms.settings(), ("OP", op), ("Cell", table.dtype), ("Sum", running), ("Total", total),
+        ("Id", ids.dtype), ("VECTOR", tiles.vector), ("LANES", tiles.lanes), ("ROWS", tiles.rows),
+        ("BLOCKS", tiles.blocks), ("PACKED", ids.data.ptr % 16 == 0), ("COLUMN", terms.is_column),
+        ("EMIT", emit),
     )  # fmt: skip
-    carry_ids, carries = cupy.empty(tiles.spans, INT64), cupy.empty((tiles.spans, width), total)
+    carry_ids, carries = cupy.empty(tiles.spans, INT64), cupy.empty((tiles.spans, width), running)
     warps = tiles.spans * tiles.across
     run(
         kernel(device, "sorted", settings), warps * 32,
         terms.struct(labels.drop), ids, ids.size, table, size, int(new), tiles.span_rows,
-        tiles.across, carry_ids, carries, address(resume), report,
+        tiles.across, carry_ids, carries, address(resume), flags,
     )  # fmt: skip
     if emit is _Emit.SEGMENTS:
         run(
@@ -151,16 +140,17 @@ def _walk(
 def _push_unsorted(
     table: Array, op: Op, terms: Terms, labels: Labels, tiles: UnsortedTiles
 ) -> bool:
-    ids, size, report = labels.ids, len(table), status()
+    ids, size = labels.ids, len(table)
     settings = (
         *terms.settings(), ("OP", op), ("Cell", table.dtype), ("Sum", tiles.total),
         ("Id", ids.dtype), ("VECTOR", tiles.vector), ("LANES", tiles.lanes),
         ("ROWS", policy.UNSORTED_ROWS), ("THREADS", tiles.threads), ("LOCAL", tiles.local),
     )  # fmt: skip
     function = kernel(table.data.device_id, "unsorted", settings)
-    inputs, flags = (terms.struct(labels.drop), ids, ids.size, table, size), report.cleared()
+    inputs = terms.struct(labels.drop), ids, ids.size, table, size
+    flags, verdict = _watch(terms, labels)
     for part in range(tiles.passes):
         low, high = size * part // tiles.passes, size * (part + 1) // tiles.passes
         arguments = (*inputs, low, high, tiles.slots, tiles.copies, flags)
         function(tiles.grid, (tiles.threads,), arguments, shared_mem=tiles.shared_bytes)
-    return report.all_well()
+    return verdict()

@@ -1,11 +1,9 @@
-"""Loaded kernels, the card's properties, and the status that kernels report into."""
+"""Loading and launching kernels."""
 
-import threading
 from functools import cache
 from typing import Any
 
 import cupy
-import numpy as np
 
 from dindex._backends.cuda import nvrtc
 from dindex._backends.cuda.nvrtc import Settings
@@ -42,28 +40,3 @@ def run(function: Any, threads: int, *args: Any) -> None:
 
 def address(x: Array) -> int:
     return 0 if x is None else x.data.ptr
-
-
-class _Status(threading.local):
-    """``Status`` of types.cuh. It is pinned host memory, so reading it needs no copy."""
-
-    def __init__(self) -> None:
-        self._memory = cupy.cuda.alloc_pinned_memory(12)
-        self._flags = np.frombuffer(self._memory, np.int32, 3)
-
-    def cleared(self) -> int:
-        """The address to hand to a kernel."""
-        self._flags.fill(0)
-        return int(self._memory.ptr)
-
-    def wait(self) -> list[int]:
-        cupy.cuda.get_current_stream().synchronize()
-        return self._flags.tolist()
-
-    def all_well(self) -> bool:
-        return not self.wait()[0]
-
-
-@cache
-def status() -> _Status:
-    return _Status()

@@ -3,7 +3,8 @@
 import cupy
 import numpy as np
 
-from dindex._backends.cuda.launch import address, kernel, run, status
+from dindex._backends.cuda.checks import status, watch
+from dindex._backends.cuda.launch import address, kernel, run
 from dindex._backends.cuda.policy import lanes_for, vector_for
 from dindex._backends.words import word_bytes
 from dindex._spec import dtypes
@@ -30,13 +31,14 @@ def take(x: Array, ids: Array, fill: Array, out: Array) -> bool:
     )  # fmt: skip
     outer_stride, row_stride, stride = x.strides
     word_stride = word if inner == 1 or stride == x.itemsize else stride
-    total, report = outer * ids.size * words, status()
+    total = outer * ids.size * words
+    flags, verdict = watch(2 * out.nbytes, Labels(ids, size, drop=fill is not None), signed=True)
     run(
         kernel(out.data.device_id, "take", settings), -(-total // TAKE_IN_FLIGHT),
         x, size, outer_stride, row_stride, word_stride, ids, ids.size, words,
-        address(fill), out, total, report.cleared(),
+        address(fill), out, total, flags,
     )  # fmt: skip
-    return fill is not None or report.all_well()
+    return verdict()
 
 
 def expand(ids: Array, on: Array, off: Array, prefix: bool, out: Array) -> bool:
@@ -46,13 +48,13 @@ def expand(ids: Array, on: Array, off: Array, prefix: bool, out: Array) -> bool:
         ("Id", ids.dtype), ("BYTES", out.itemsize), ("PREFIX", prefix),
         ("IN_FLIGHT", EXPAND_IN_FLIGHT),
     )  # fmt: skip
-    report = status()
+    flags, verdict = watch(out.nbytes, Labels(ids, out.shape[1], drop=prefix))
     run(
         kernel(out.data.device_id, "expand", settings),
         -(-out.size // (per_store * EXPAND_IN_FLIGHT)),
-        ids, ids.size, out.shape[1], patterns, out, report.cleared(),
+        ids, ids.size, out.shape[1], patterns, out, flags,
     )  # fmt: skip
-    return prefix or report.all_well()
+    return verdict()
 
 
 def find_hot(x: Array, argmax: bool, fill: int, out: Array) -> bool:
@@ -67,21 +69,6 @@ def find_hot(x: Array, argmax: bool, fill: int, out: Array) -> bool:
     report = status()
     function = kernel(out.data.device_id, "find_hot", settings)
     run(function, rows * lanes, x, rows, depth, fill, out, report.cleared())
-    return report.all_well()
-
-
-def check(labels: Labels, starts: Array = None, lengths: Array = None) -> bool:
-    ids, report = labels.ids, status()
-    vector = 1 if ids.data.ptr % 16 else 32 // max(ids.itemsize, 2)
-    settings = (
-        ("Id", ids.dtype), ("VECTOR", vector), ("SORTED", labels.sorted),
-        ("RANGES", starts is not None),
-    )  # fmt: skip
-    run(
-        kernel(ids.data.device_id, "check", settings), -(-ids.size // vector),
-        ids, ids.size, labels.size, int(labels.drop), address(starts), address(lengths),
-        report.cleared(),
-    )  # fmt: skip
     return report.all_well()
 
 

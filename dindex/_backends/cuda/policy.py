@@ -18,7 +18,11 @@ LONG_CHAIN = 3072
 CACHE_SHARE, MAX_PASSES = 0.4, 16
 #: Shared memory for hot ids, which leaves room for several blocks on a processor.
 HOT_BYTES = 48 << 10
-SORTED_ROWS, SORTED_BLOCKS, UNSORTED_ROWS = 8, 3, 4
+#: The most steps in which a warp of the sorted kernel adds to its float32 carry.
+SORTED_CHAIN = 256
+#: The rows that a thread has in flight, and the blocks that should fit on a processor.
+SORTED_ROWS, SORTED_BLOCKS, UNSORTED_ROWS = 8, 3, 2
+DIGIT_VECTOR, WAVES, EARLY_RATIO = 8, 1, 16
 
 
 class Card(NamedTuple):
@@ -58,6 +62,8 @@ class Local(IntEnum):
 class SortedTiles(NamedTuple):
     vector: int
     lanes: int
+    rows: int
+    blocks: int
     across: int
     span_rows: int
     spans: int
@@ -89,6 +95,11 @@ def lanes_for(loads: int) -> int:
     return min(32, 1 << (loads - 1).bit_length())
 
 
+def checks_first(id_bytes: int, work_bytes: int) -> bool:
+    """Whether reading the ids twice costs less than keeping the host waiting for the work."""
+    return work_bytes >= max(EARLY_RATIO * id_bytes, 64 << 20) and id_bytes <= 64 << 20
+
+
 @lru_cache
 def route(work: Work, card: Card) -> Route:
     if work.cell.kind == "c":
@@ -103,14 +114,21 @@ def route(work: Work, card: Card) -> Route:
 
 @lru_cache
 def sorted_tiles(work: Work, card: Card) -> SortedTiles:
-    vector = min(work.vector, max(16 // work.cell.itemsize, 1))
+    # Only digits, which are cut from narrower values, come more than four to a load.
+    vector = min(work.vector, DIGIT_VECTOR if work.vector > 4 else max(16 // work.cell.itemsize, 1))
     lanes = lanes_for(work.width // vector)
     across = -(-work.width // (lanes * vector))
-    # One wave of warps: more spans would only make more carries.
-    spans = max(card.processors * SORTED_BLOCKS * 8 // across, 1)
-    tile = 32 // lanes * SORTED_ROWS
-    span_rows = -(-work.rows // (spans * tile)) * tile
-    return SortedTiles(vector, lanes, across, span_rows, -(-work.rows // span_rows))
+    rows = SORTED_ROWS if vector <= 4 else SORTED_ROWS // 2
+    # One wave of warps, unless their spans would be too long: more only make more carries.
+    spans = max(WAVES * card.processors * SORTED_BLOCKS * 8 // across, 1)
+    tile = 32 // lanes * rows
+    tiles = -(-work.rows // (spans * tile))
+    if work.op is Op.ADD and work.cell == FLOAT32:
+        tiles = -(-tiles // -(-tiles * (rows if lanes == 32 else 1) // SORTED_CHAIN))
+    span_rows = tiles * tile
+    return SortedTiles(
+        vector, lanes, rows, SORTED_BLOCKS, across, span_rows, -(-work.rows // span_rows)
+    )
 
 
 @lru_cache
@@ -118,7 +136,7 @@ def shared_tiles(work: Work, card: Card, long: bool) -> UnsortedTiles:
     """Each block keeps all segments, for as many columns as fit; spare room holds copies."""
     total = work.op.precise(work.cell) if long else work.cell
     room = card.shared_bytes // (work.size * total.itemsize)
-    vector = min(work.vector, _floor_pow2(room))
+    vector = min(work.vector, 4, _floor_pow2(room))
     lanes = min(lanes_for(work.width // vector), _floor_pow2(room // vector))
     across = -(-work.width // (lanes * vector))
     copies = min(_floor_pow2(room // (2 * lanes * vector) or 1), 32 // lanes)
@@ -137,12 +155,16 @@ def global_tiles(work: Work, card: Card, long: bool) -> UnsortedTiles:
     """Atomics on the table itself, behind a cache of hot ids if some segment is ``long``."""
     # Lanes on neighbouring cells share one transaction; only these two gain from wider loads.
     wide = work.op >= Op.MIN or (work.op is Op.ADD and work.cell == FLOAT32 and card.arch >= 90)
-    vector = work.vector if wide and work.vector == 4 and not long else 1
+    vector = 4 if wide and work.vector == 4 and not long else 1
     lanes = lanes_for(work.width // vector)
     across = -(-work.width // (lanes * vector))
     table_bytes = work.size * work.width * work.cell.itemsize
-    passes = -(-table_bytes // int(card.cache_bytes * CACHE_SHARE))
-    if passes > MAX_PASSES or work.rows < 4 * work.size:
+    # Wider cells take more work to fill, so their passes cost more and are made larger.
+    passes = -(
+        -table_bytes
+        // int(card.cache_bytes * CACHE_SHARE * (1 if work.cell.itemsize == 4 else 1.75))
+    )
+    if passes > MAX_PASSES or lanes > 4 or work.rows < 4 * work.size:
         passes = 1
     blocks = -(-work.rows // (256 // lanes * UNSORTED_ROWS))
     if not long or work.size >= 2**32 - 1:

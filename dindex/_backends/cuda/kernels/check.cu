@@ -2,8 +2,8 @@
 // Settings: Id, VECTOR, SORTED, RANGES.
 #include "types.cuh"
 
-extern "C" __global__ void check(const Id* ids, i64 count, i64 size, i64 drop, i64* starts,
-                                 u64* lengths, Status* status) {
+extern "C" __global__ void check(const Id* ids, i64 count, i64 low, i64 size, i64 drop,
+                                 i64* starts, u64* lengths, Status* status) {
   const i64 first = thread_index() * VECTOR;
   if (first >= count) return;
   Pack<Id, VECTOR> mine;
@@ -18,7 +18,7 @@ extern "C" __global__ void check(const Id* ids, i64 count, i64 size, i64 drop, i
 #pragma unroll
   for (int v = 0; v < VECTOR; ++v) {
     const Id id = mine[v];
-    bad |= (!drop && !within(id, size)) || (SORTED && id < previous);
+    bad |= (!drop && (id < low || id >= size)) || (SORTED && id < previous);
     // A length is the run's end less its start, and each border knows one of the two.
     if (const i64 at = first + v; RANGES && id != previous) {
       if (within(previous, size)) atomicAdd(lengths + previous, u64(at));
@@ -29,5 +29,5 @@ extern "C" __global__ void check(const Id* ids, i64 count, i64 size, i64 drop, i
   if (RANGES && first == 0 && within(mine[0], size)) starts[mine[0]] = 0;
   if (RANGES && first + VECTOR >= count && within(previous, size))
     atomicAdd(lengths + previous, u64(count));
-  if (bad) status->bad = 1;
+  report(status, bad);
 }

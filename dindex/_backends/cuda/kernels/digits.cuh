@@ -2,22 +2,48 @@
 // Settings: DIGIT_BITS, NONFINITE_BIN.
 #include "types.cuh"
 
-__device__ inline i32 bin_of(f64 value) {
-  const u64 bits = bit_cast<u64>(value) << 1 >> 1;
-  const i32 exponent = bits >> 52;
-  if (exponent == 2047) return NONFINITE_BIN;
-  return (exponent ? exponent + 51 : 63 - __clzll(bits | 1)) / DIGIT_BITS;
+// A float as significand × 2^(lowest - 1074). float32 has its own form, as 64-bit shifts are slow.
+template <class T>
+struct Parts {
+  using Bits = Word<sizeof(T)>;
+  static constexpr int BITS = 8 * sizeof(T), FRACTION = same<T, f32> ? 23 : 52;
+  static constexpr int ALL_ONES = same<T, f32> ? 255 : 2047, LOWEST = same<T, f32> ? 925 : 0;
+
+  i32 exponent, lowest;
+  Bits significand;
+
+  __device__ Parts(T value) {
+    const Bits bits = bit_cast<Bits>(value);
+    exponent = bits >> FRACTION & ALL_ONES;
+    lowest = LOWEST + max(exponent - 1, 0);
+    significand = (bits & ((Bits(1) << FRACTION) - 1)) | Bits(exponent != 0) << FRACTION;
+  }
+};
+
+template <class T> struct ExactIn { using type = f64; };
+template <> struct ExactIn<f32> { using type = f32; };
+template <> struct ExactIn<f16> { using type = f32; };
+template <> struct ExactIn<bf16> { using type = f32; };
+
+template <class V, class T = typename ExactIn<V>::type>
+__device__ i32 bin_of(V value) {
+  const Parts<T> parts = T(value);
+  if (parts.exponent == parts.ALL_ONES) return NONFINITE_BIN;
+  const i32 leading = same<T, f32> ? 31 - __clz(parts.significand) : 63 - __clzll(parts.significand);
+  return parts.significand ? u32(parts.lowest + leading) / DIGIT_BITS : 0;
 }
 
-// The signed digit of `value` that lies `below` places under bin `top`.
-__device__ inline i32 digit_of(f64 value, i32 top, i32 below) {
-  const u64 bits = bit_cast<u64>(value);
-  const i32 exponent = bits >> 52 & 2047;
+// The signed digit of a value that lies `below` places under bin `top`.
+template <class V, class T = typename ExactIn<V>::type>
+__device__ i32 digit_of(V given, i32 top, i32 below) {
+  const T value = given;
+  const Parts<T> parts = value;
   if (top == NONFINITE_BIN)
-    return exponent == 2047 && (below == 0 ? !(value < 0) : below == 1 && !(value > 0));
-  const u64 significand = bits << 12 >> 12 | u64(exponent != 0) << 52;
-  const i32 shift = (top - below) * DIGIT_BITS - max(exponent - 1, 0);
-  const u64 moved = shift >= 0 ? significand >> min(shift, 63) : significand << min(-shift, 63);
+    return parts.exponent == parts.ALL_ONES &&
+           (below == 0 ? !(value < 0) : below == 1 && !(value > 0));
+  const i32 shift = (top - below) * DIGIT_BITS - parts.lowest, most = parts.BITS - 1;
+  const auto moved = shift >= 0 ? parts.significand >> min(shift, most)
+                                : parts.significand << min(-shift, most);
   const i32 digit = moved & ((1 << DIGIT_BITS) - 1);
-  return bits >> 63 ? -digit : digit;
+  return value < 0 ? -digit : digit;
 }

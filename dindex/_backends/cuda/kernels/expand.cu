@@ -56,5 +56,5 @@ extern "C" __global__ void expand(const Id* __restrict__ ids, i64 count, i64 dep
     row += row_step, column += column_step;
     if (column >= depth) ++row, column -= depth;
   }
-  if (bad) status->bad = 1;
+  report(status, bad);
 }

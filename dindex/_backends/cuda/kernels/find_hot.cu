@@ -49,5 +49,5 @@ extern "C" __global__ void find_hot(const Value* x, i64 rows, i64 depth, i64 fil
   }
   if (row >= rows || lane) return;
   out[row] = find.at < 0 ? fill : find.at;
-  if (find.at < 0) status->bad = 1;
+  report(status, find.at < 0);
 }

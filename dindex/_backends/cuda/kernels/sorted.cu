@@ -5,8 +5,9 @@
 // by the warp that sees it end. What a span holds of its last segment is its carry, and `settle`
 // folds the carries into the table.
 //
-// Settings: those of feed.cuh, Id, Sum (the type of running values), LANES, ROWS, BLOCKS,
-// PACKED (ids are aligned for vector loads), COLUMN (so are the values, one to a row), and EMIT.
+// Settings: those of feed.cuh, Id, Sum (the type of running values), Total (of settled ones),
+// LANES, ROWS, BLOCKS, PACKED (ids are aligned for vector loads), COLUMN (so are the values, one
+// to a row), and EMIT.
 #include "feed.cuh"
 
 enum { SEGMENTS, CARRIES_ONLY, RUNNING };
@@ -65,7 +66,7 @@ sorted(Feed feed, const Id* ids, i64 count, Cell* table, i64 size, i64 is_new, i
       const Id neighbour = from_lane(i64(mine[ROWS - 1]), lane - LANES);
       if (team) before = neighbour;
       // What this team holds of its last segment, then all that the tile holds of it so far.
-      Sums tail = team ? identities<Sum, VECTOR>() : carry;
+      Sums tail = identities<Sum, VECTOR>();
 #pragma unroll
       for (int r = 0; r < ROWS; ++r) {
         if (mine[r] != (r ? mine[r - 1] : before)) tail = identities<Sum, VECTOR>();
@@ -78,6 +79,7 @@ sorted(Feed feed, const Id* ids, i64 count, Cell* table, i64 size, i64 is_new, i
         const Sums earlier = from_lane(tail, lane - gap * LANES);
         if (gap <= reach) tail = fold(earlier, tail);
       }
+      if (!borders) tail = fold(carry, tail);
       const Sums incoming = from_lane(tail, lane - LANES);
       if (team) running = incoming;
       carry = from_lane(tail, 32 - LANES + lane % LANES);
@@ -105,14 +107,15 @@ sorted(Feed feed, const Id* ids, i64 count, Cell* table, i64 size, i64 is_new, i
   if (column == 0 && team == 0) carry_ids[span] = last;
   // If the ids are in order, the two ends speak for the range of them all.
   bad |= !feed.drop && !(within(ids[begin], size) && within(last, size));
-  if (EMIT == SEGMENTS && bad) status->bad = 1;
+  report(status, bad);
 }
 
 // One block per span and tile of columns. The first span of each segment does the work.
 extern "C" __global__ void __launch_bounds__(THREADS)
 settle(const i64* carry_ids, const Sum* carries, i64 spans, i64 tiles_across, Cell* table,
        i64 size, i64 width) {
-  __shared__ Sums partial[THREADS];
+  using Totals = Pack<Total, VECTOR>;
+  __shared__ Totals partial[THREADS];
   const i64 span = blockIdx.x / tiles_across, id = carry_ids[span];
   if ((span && carry_ids[span - 1] == id) || !within(id, size)) return;
   i64 end = span + 1;
@@ -125,7 +128,7 @@ settle(const i64* carry_ids, const Sum* carries, i64 spans, i64 tiles_across, Ce
   }
   const int team = threadIdx.x / LANES;
   const i64 column = (blockIdx.x % tiles_across * LANES + threadIdx.x % LANES) * VECTOR;
-  Sums total = identities<Sum, VECTOR>();
+  Totals total = identities<Total, VECTOR>();
   if (column < width) {
 #pragma unroll 8
     for (i64 at = span + team; at < end; at += THREADS / LANES)

@@ -28,5 +28,5 @@ extern "C" __global__ void take(const char* x, i64 size, i64 outer_stride, i64 r
 #pragma unroll
   for (int k = 0; k < IN_FLIGHT; ++k)
     if (first + k * blockDim.x < total) __stcs(out + first + k * blockDim.x, moved[k]);
-  if (bad && !fill) status->bad = 1;
+  report(status, bad);
 }

@@ -100,3 +100,8 @@ __device__ T from_lane(T value, int lane) {
 struct Status {
   i32 bad, long_segment, disorder;
 };
+
+// There is no status if the ids were checked before.
+__device__ inline void report(Status* status, bool bad) {
+  if (bad && status) status->bad = 1;
+}

@@ -19,6 +19,13 @@ __device__ bool is_settled(const T& cell) {
   return is_float<T> && (OP == MIN || OP == MAX) && cell != cell;
 }
 
+// Shared memory keeps subnormals.
+template <class T>
+__device__ void fold_locally(T* cell, T value) {
+  if constexpr (OP == ADD && is_float<T>) atomicAdd(cell, value);
+  else fold_atomically(cell, value);
+}
+
 template <class T>
 __device__ void fold_into_table(T* cells, Pack<T, VECTOR> terms, Pack<T, VECTOR> seen) {
 #if __CUDA_ARCH__ >= 900
@@ -88,22 +95,23 @@ unsorted(Feed feed, const Id* ids, i64 count, Cell* table, i64 size, i64 low, i6
         kept = owner == FREE || owner == u32(mine[r]);
       }
       if (kept) {
+        // Each slot's columns are rotated, so that the teams of a warp meet in fewer banks.
 #pragma unroll
         for (int v = 0; v < VECTOR; ++v)
-          fold_atomically(my_copy + slot * slot_cells + v * LANES, Sum(terms[v]));
+          fold_locally(my_copy + slot * slot_cells + (v + slot) % VECTOR * LANES, Sum(terms[v]));
       } else {
         fold_into_table(table + mine[r] * feed.width + column, terms, seen[r]);
       }
     }
   }
-  if (bad) status->bad = 1;
+  report(status, bad);
   if (LOCAL == NOTHING) return;
 
   __syncthreads();
   for (int at = threadIdx.x; at < slots * ACROSS; at += THREADS) {
     const int slot = at / ACROSS, place = at % ACROSS;
     const i64 id = LOCAL == HOT ? owners[slot] : slot;
-    const i64 to = tile + place % LANES * VECTOR + place / LANES;
+    const i64 to = tile + place % LANES * VECTOR + u32(place / LANES - slot) % VECTOR;
     if (id == FREE || to >= feed.width) continue;
     Sum total = identity<Sum>();
     for (int copy = 0; copy < copies; ++copy)
