@@ -20,6 +20,7 @@ from benchmarks._report import Outcome, Report, Row
 from benchmarks._timing import Timer
 
 _TIMER = Timer(budget=0.1, repeats=2000, calls=1)
+_CACHES = ("CUPY_CACHE_DIR", "CUDA_CACHE_PATH", "NUMBA_CACHE_DIR")
 
 
 def tiny_jobs(device: Device) -> dict[str, Callable[[], _jobs.Job]]:
@@ -61,7 +62,7 @@ def _first_call(device: Device, name: str) -> Outcome:
     def run(cache: str) -> Any:
         done = subprocess.run(
             [sys.executable, "-m", "benchmarks._first_call", device, name],
-            env={**os.environ, "CUPY_CACHE_DIR": cache, "NUMBA_CACHE_DIR": cache},
+            env=os.environ | dict.fromkeys(_CACHES, cache),
             capture_output=True,
             text=True,
             timeout=60,

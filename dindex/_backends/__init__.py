@@ -1,5 +1,6 @@
 """The loops and kernels. Both back ends offer ``Backend``, and load on first use."""
 
+from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
 from typing import Any, Protocol, cast
@@ -32,8 +33,10 @@ class Backend(Protocol):
     def check(self, labels: Labels, starts: Array = None, lengths: Array = None) -> bool:
         """Check the range of ids and their promise of order. Sorted ids can record their runs."""
 
-    def table(self, shape: tuple[int, int], op: Op, value: Any, dtype: DType) -> Array:
-        """A table full of ``value`` to push into; its dtype may be wider than ``dtype``."""
+    def table(
+        self, shape: tuple[int, int], op: Op, value: Any, dtype: DType, ids: Iterable[Array]
+    ) -> Array:
+        """A table full of ``value``, in a wider dtype if the ``ids`` to be pushed call for that."""
 
     def push(self, table: Array, op: Op, term: Term, feed: Feed, labels: Labels, new: bool) -> bool:
         """Fold each row's term into its id's row of ``table``, untouched so far if ``new``."""

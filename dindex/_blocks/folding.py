@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dindex._backends import backend_of
-from dindex._blocks.checks import as_int64, resolve, validate
+from dindex._blocks.checks import as_int64, resolve, usable, validate
 from dindex._blocks.distinct import Grouping, Parcel, between, group
 from dindex._blocks.reading import take_rows
 from dindex._blocks.rows import matrix
@@ -41,7 +41,8 @@ def fold(job: Reduction, pieces: Sequence[tuple[Labels, Feed]]) -> Partial:
             done[state.name] = _pick(job, readable, done["position"])
         else:
             terms = _terms(job, state, readable, done)
-            done[state.name] = filled(job, state, like, labels.size, terms)
+            ids = (usable(piece.labels.ids) for piece in readable)
+            done[state.name] = filled(job, state, like, labels.size, terms, ids)
     return like, *done.values()
 
 

@@ -24,7 +24,7 @@ def merge(job: Reduction, size: int, parts: Sequence[tuple[Array, Partial]]) -> 
         if state.op is None:
             done[state.name] = _pick(named, done["position"])
         else:
-            done[state.name] = filled(job, state, like, size, _terms(state, named, done), few=True)
+            done[state.name] = filled(job, state, like, size, _terms(state, named, done))
     return like, *done.values()
 
 

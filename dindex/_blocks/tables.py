@@ -8,7 +8,7 @@ from dindex._backends import backend_of
 from dindex._blocks.checks import explain, prepared, resolve, usable, validate
 from dindex._blocks.reading import take
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, contiguous, namespace
+from dindex._spec.arrays import Array, contiguous
 from dindex._spec.indexing import Lookup
 from dindex._spec.reducers import Reduction, State
 from dindex._spec.terms import Feed, Labels, Op, Term
@@ -35,14 +35,12 @@ class AtRows(dict[str, Array]):
 
 
 def filled(
-    job: Reduction, state: State, like: Array, size: int, terms: Terms, few: bool = False
+    job: Reduction, state: State, like: Array, size: int, terms: Terms, ids: Iterable[Array] = ()
 ) -> Array:
-    """The table of ``state``. Cells that get only a ``few`` terms need no extra precision."""
+    """The table of ``state``. Give the terms' ``ids`` if a segment may have many of them."""
     op, cell, dtype, start, columns = job.table(state, math.prod(like.shape[1:]))
-    backend, shape = backend_of(like), (size, columns)
-    table = (
-        namespace(like).full(shape, start, cell) if few else backend.table(shape, op, start, cell)
-    )
+    backend = backend_of(like)
+    table = backend.table((size, columns), op, start, cell, ids)
     new = True
     for term, labels, feed in terms:
         if not (table.size and labels.ids.size):

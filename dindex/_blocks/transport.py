@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from dindex._spec.arrays import Array, namespace
+from dindex._spec.arrays import Array
 
 
 def mend_transfers() -> None:
@@ -31,9 +31,7 @@ def _register() -> None:
 
 
 def _serialize(original: Callable[[Array], Any], x: Array) -> Any:
-    header, frames = original(x if x.size else namespace(x).zeros(1, x.dtype))
     if not x.size:
-        header |= {"shape": x.shape, "strides": (x.itemsize,) * x.ndim}
-    if x.dtype.name == "bfloat16":
-        header |= {"typestr": "bfloat16"}
-    return header, frames
+        raise NotImplementedError  # Dask then pickles it.
+    header, frames = original(x)
+    return header | {"typestr": "bfloat16"} if x.dtype.name == "bfloat16" else header, frames

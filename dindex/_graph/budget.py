@@ -28,8 +28,12 @@ class Budget(NamedTuple):
     fan_out: int
     workers: int
     threads: int
-    #: The bytes that all workers hold before they spill.
+    #: The memory of all workers together.
     memory: int
+
+    def may_spill(self, nbytes: int) -> bool:
+        """Workers spill when about half full, and a job holds its rows in several forms."""
+        return nbytes > self.memory // 8
 
 
 def budget_for(data: Array) -> Budget:

@@ -34,6 +34,15 @@ def many(nodes: Iterable[Node]) -> List:
     return List(*nodes)
 
 
+def after(task: Node, node: Node) -> Node:
+    """``node``, but only once ``task`` has run."""
+    return node if task is None else call(_second, task, node)
+
+
+def _second(_: object, value: object) -> object:
+    return value
+
+
 def columns_of(x: Array) -> list[Column]:
     return list(np.ndindex(x.numblocks[1:]))
 

@@ -6,7 +6,7 @@ import dask.array as da
 import numpy as np
 
 from dindex._blocks import checks
-from dindex._graph.builder import Graph, Node, call, many
+from dindex._graph.builder import Graph, Node, after, call, many
 from dindex._graph.chunks import Edges, as_table, narrowed
 from dindex._spec.dtypes import BOOL
 from dindex._spec.terms import Labels
@@ -45,15 +45,6 @@ def check_borders(
         return None
     ends = [graph.add("find-ends", call(checks.ends, many(map(many, b)))) for b in bundles]
     return graph.add("check-borders", call(checks.check_borders, labels.size, labels.drop, *ends))
-
-
-def after(check: Node, node: Node) -> Node:
-    """``node``, but only once the task ``check`` has passed."""
-    return node if check is None else call(_second, check, node)
-
-
-def _second(_: object, value: object) -> object:
-    return value
 
 
 def _start(labels: Labels) -> tuple[Graph, da.Array, Edges, Node]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from dindex._blocks import distinct, reading
 from dindex._graph.budget import Budget, bundle
-from dindex._graph.builder import Graph, Node, call, many
+from dindex._graph.builder import Graph, Node, after, call, many
 from dindex._graph.reach import union
 from dindex._spec.arrays import join
 
@@ -43,11 +43,14 @@ class Exchange:
     ) -> Iterator[list[Load]]:
         """The parts of ``parcels`` for each owner in turn. ``combine`` makes one parcel of many."""
         whole = owners or self._owners
-        for span, shares in self._stage(parcels, whole):
+        if len(whole) == 1:
+            yield parcels
+            return
+        for span, shares in self._stage(parcels, whole, distinct.cut):
             # An owner that nothing is meant for gets an empty part, which has the rows' shape.
-            parts = [load for _, load in shares] or [Load(parcels[0].node, 0, span[:1])]
-            if span != whole:
-                parts = [self._cut(distinct.cut, part, span) for part in parts]
+            parts = [part for _, part in shares] or [
+                Load(self._cut(distinct.cut, parcels[0].node, span), 0, span[:1])
+            ]
             if len(span) == 1:
                 yield parts
             else:
@@ -65,10 +68,10 @@ class Exchange:
 
         A server is given an owner and some of its keys. In a ``sweep`` one task serves many asks.
         """
-        add = self._graph.add
+        add, spills = self._graph.add, sweep or self._may_spill(asks)
         replies: list[list[list[Node]]] = [[[] for _ in servers] for _ in asks]
-        for span, shares in self._stage(asks, owners or self._owners):
-            parts = [self._cut(distinct.cut_keys, load, span) for _, load in shares]
+        for span, shares in self._stage(asks, owners or self._owners, distinct.cut_keys):
+            parts = [part for _, part in shares]
             if sweep or len(span) > 1:
                 teams = self.teams(parts, asks)
             elif self._budget.workers > 1:
@@ -89,9 +92,11 @@ class Exchange:
             for team, columns in zip(teams, answers, strict=True):
                 for column, answer in enumerate(columns):
                     node = add("read" if len(span) == 1 else "deal", answer)
-                    for j, k in enumerate(team):
-                        one = len(team) == 1
-                        part = node if one else add("split-stage", call(operator.getitem, node, j))
+                    handed = [node]
+                    if len(team) > 1:
+                        picks = (call(operator.getitem, node, j) for j in range(len(team)))
+                        handed = self._at_once([add("split-stage", pick) for pick in picks], spills)
+                    for k, part in zip(team, handed, strict=True):
                         replies[shares[k][0]][column].append(part)
         return [[call(join, many(parts)) for parts in columns] for columns in replies]
 
@@ -102,26 +107,41 @@ class Exchange:
         return [list(range(k, len(parts), count)) for k in range(count)]
 
     def _stage(
-        self, loads: list[Load], owners: range
+        self, loads: list[Load], owners: range, cut: Callable[..., object]
     ) -> Iterator[tuple[range, list[tuple[int, Load]]]]:
-        """Spans of owners, each with the number and the share of every load that reaches it."""
-        count = len(owners)
+        """Spans of owners, each with the number and the part of every load that reaches it."""
+        count, spills = len(owners), cut is distinct.cut and self._may_spill(loads)
         if self.is_staged(loads, owners):
             count = math.ceil(count ** (1 / math.ceil(math.log(count, self._budget.fan_out))))
         edges = [owners.start + len(owners) * k // count for k in range(count + 1)]
-        shares: list[list[tuple[int, Load]]] = [[] for _ in range(count)]
+        spans = [range(*ends) for ends in pairwise(edges)]
+        shares: list[list[tuple[int, Load]]] = [[] for _ in spans]
         for k, (node, nbytes, reached) in enumerate(loads):
-            rest = reached
+            within, rest = {}, reached
             while rest:
-                span = bisect(edges, rest[0]) - 1
-                n = bisect_left(rest, edges[span + 1])
-                shares[span].append((k, Load(node, nbytes * n // len(reached), rest[:n])))
-                rest = rest[n:]
-        return zip((range(*ends) for ends in pairwise(edges)), shares, strict=True)
+                s = bisect(edges, rest[0]) - 1
+                n = bisect_left(rest, edges[s + 1])
+                within[s], rest = rest[:n], rest[n:]
+            parts = self._at_once([self._cut(cut, node, spans[s]) for s in within], spills)
+            for (s, own), part in zip(within.items(), parts, strict=True):
+                shares[s].append((k, Load(part, nbytes * len(own) // len(reached), own)))
+        return zip(spans, shares, strict=True)
 
-    def _cut(self, cut: Callable[..., object], load: Load, span: range) -> Load:
-        part = call(cut, load.node, self._bound(span.start), self._bound(span.stop))
-        return load._replace(node=self._graph.add("split-stage", part))
+    def _cut(self, cut: Callable[..., object], node: Node, span: range) -> Node:
+        part = call(cut, node, self._bound(span.start), self._bound(span.stop))
+        return self._graph.add("split-stage", part)
+
+    def _may_spill(self, loads: list[Load]) -> bool:
+        spills = self._budget.may_spill(sum(load.nbytes for load in loads))
+        self._graph.decide(spills)
+        return spills
+
+    def _at_once(self, parts: list[Node], spills: bool) -> list[Node]:
+        """Dask makes a part when it is needed, and would read a spilled whole back each time."""
+        if not spills or len(parts) == 1:
+            return parts
+        done = self._graph.add("split-stage", call(len, many(parts)))
+        return [after(done, part) for part in parts]
 
     def _pool(self, combine: Callable[[Node], Node], team: list[Load]) -> Load:
         nodes, sizes, owners = zip(*team, strict=True)

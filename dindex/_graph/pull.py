@@ -124,8 +124,11 @@ class _Pull:
         groups = bundle(sizes, budget.limit, places=[places[k] for k in needed])
         groups = [[needed[k] for k in group] for group in groups]
         asked = [n * max(self.row_bytes, ID_BYTES) for n in self.firsts.sizes]
-        sweep = sum(sizes) * len(columns_of(table)) > budget.memory // 2
-        if budget.workers > 1 and not sweep:
+        sweep = budget.may_spill(sum(sizes) * len(columns_of(table)))
+        if sweep:
+            # Workers that spill have little room beside a batch's rows and their copy.
+            batches = bundle(asked, budget.limit // 2 or 1, budget.threads, homes(ids))
+        elif budget.workers > 1:
             # An idle worker steals one task of a batch, and fetches all of that batch's rows.
             count = max(FINE_PAIRS // len(groups), budget.threads)
             batches = bundle(asked, budget.limit, count, homes(ids), worth=SMALL // 16)
@@ -153,7 +156,7 @@ class _Pull:
             f"{'sweeping' if sweep else 'routing'} {len(batches)} batches of indices over "
             f"{len(groups)} groups of chunks{' in stages' * exchange.is_staged(asks)}",
             f"{format_bytes(sum(sizes))} of table "
-            + ("passes half the workers' memory" if sweep else "is too much to join and send"),
+            + ("may spill" if sweep else "is too much to join and send"),
         )
 
         def serve(column: Column, g: int, rows: Node) -> Node:

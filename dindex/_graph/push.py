@@ -13,14 +13,17 @@ from dask.utils import format_bytes
 from dindex._blocks import folding, merging
 from dindex._blocks.finishing import segments_between
 from dindex._graph.budget import SMALL, Budget, bundle
-from dindex._graph.builder import Column, Graph, Node, call, many
-from dindex._graph.checks import after, check_borders
+from dindex._graph.builder import Column, Graph, Node, after, call, many
+from dindex._graph.checks import check_borders
 from dindex._graph.chunks import Edges
 from dindex._graph.exchange import Exchange, Load
 from dindex._graph.pull import ID_BYTES
 from dindex._graph.reach import renumbered, union
 from dindex._spec.reducers import Reduction
 from dindex._spec.terms import Labels
+
+#: An owner holds this fraction of a task's bytes, so that what it receives shrinks as it merges.
+OWNER_SHARE = 4
 
 
 class Source(NamedTuple):
@@ -68,7 +71,7 @@ class Push:
             sizes = [max(s.nbytes, s.rows * cost) for s in sources]
             batches = bundle(sizes, budget.limit, budget.threads, places)
             sizes = [n * self.row_bytes for n in self.edges.sizes]
-            owners = bundle(sizes, budget.limit // 2 or 1, budget.threads)
+            owners = bundle(sizes, budget.limit // OWNER_SHARE or 1, budget.threads)
             merged = self._routed(sources, batches, columns, owners, reached())
         blocks = [[(sources[k].ids, sources[k].first) for k in batch] for batch in batches]
         borders = check_borders(self.graph, self.labels, blocks)
@@ -119,8 +122,7 @@ class Push:
         def bound(owner: int) -> Node:
             return self.edges.at(starts[owner])
 
-        halved = budget._replace(limit=budget.limit // 2 or 1)
-        exchange = Exchange(graph, halved, len(owners), bound)
+        exchange = Exchange(graph, budget, len(owners), bound)
         groupings = []
         for batch, targets in zip(batches, reached, strict=True):
             pieces = many(many([self._labels(sources[k]), sources[k].first]) for k in batch)

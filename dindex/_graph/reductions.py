@@ -15,7 +15,7 @@ from dindex._graph.budget import Budget, budget_for, chunk_size, homes
 from dindex._graph.builder import Column, Graph, Node, call, columns_of
 from dindex._graph.checks import rules
 from dindex._graph.chunks import Edges, as_table, chunked, narrowed, together, width_of
-from dindex._graph.push import Push, Source
+from dindex._graph.push import OWNER_SHARE, Push, Source
 from dindex._graph.reach import touched
 from dindex._spec.arrays import Array, split
 from dindex._spec.dtypes import INT64
@@ -138,4 +138,4 @@ def _sources(
 
 def _result_chunks(job: Reduction, size: int, width: int, budget: Budget) -> tuple[int, ...]:
     answers = chunk_size() // max(width * job.dtype.itemsize, 1)
-    return split(size, min(answers, budget.limit // 2 // max(job.row_bytes(width), 1)))
+    return split(size, min(answers, budget.limit // OWNER_SHARE // max(job.row_bytes(width), 1)))

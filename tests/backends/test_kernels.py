@@ -97,7 +97,7 @@ def push(device, op, feed, labels, cell="f4", term=Term.VALUE, width=None, times
     """The table on the host, or None if the back end found a fault."""
     backend, cell = device.backend, np.dtype(cell)
     shape = labels.size, width or feed.values.shape[1]
-    table = backend.table(shape, op, op.identity(cell), cell)
+    table = backend.table(shape, op, op.identity(cell), cell, [labels.ids])
     well = all(backend.push(table, op, term, feed, labels, time == 0) for time in range(times))
     return device.get(backend.cast(table, cell)) if well else None
 
@@ -277,8 +277,8 @@ def test_weighted_rows_by_index(device, path):
 def digit_sums(backend, values, labels):
     """The bins, the digits and the sums of a reproducible reduction."""
     size, width, kept = labels.size, values.shape[1], digits_kept(values.dtype)
-    bins = backend.table((size, width), Op.MAX, Op.MAX.identity(dtypes.INT32), dtypes.INT32)
-    digits = backend.table((size, width * kept), Op.ADD, 0, dtypes.INT64)
+    bins = backend.table((size, width), Op.MAX, Op.MAX.identity(dtypes.INT32), dtypes.INT32, [])
+    digits = backend.table((size, width * kept), Op.ADD, 0, dtypes.INT64, [])
     assert backend.push(bins, Op.MAX, Term.BIN, Feed(values), labels, True)
     assert backend.push(digits, Op.ADD, Term.DIGITS, Feed(values, bins=bins), labels, True)
     return bins, digits, backend.assemble(digits, bins)

@@ -1,6 +1,7 @@
 """The loops that fold rows into a table."""
 
 import math
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -16,11 +17,37 @@ from dindex._spec.terms import Feed, Labels, Op, Term
 # Numba drops the branches that plain integers rule out.
 ADD, MUL, MIN, MAX = map(int, Op)
 VALUE, ONE, POSITION, BIN, DIGITS = map(int, Term)
+#: From this width on, a table stays in single precision if no segment has over 255 rows.
+COUNT_FROM_WIDTH = 8
 
 
-def table(shape: tuple[int, int], op: Op, value: Any, dtype: DType) -> Array:
-    dtype = op.precise(dtype)
+def table(shape: tuple[int, int], op: Op, value: Any, dtype: DType, ids: Iterable[Array]) -> Array:
+    precise = op.precise(dtype)
+    if precise != dtype and _has_long_chain(ids, *shape):
+        dtype = precise
     return np.full(shape, value, dtype) if value else np.zeros(shape, dtype)
+
+
+def _has_long_chain(pieces: Iterable[Array], size: int, width: int) -> bool:
+    """Narrow rows are not worth the count, and are taken to have one."""
+    counts = None
+    for ids in pieces:
+        if width < COUNT_FROM_WIDTH:
+            return True
+        counts = np.zeros(size, np.uint8) if counts is None else counts
+        if _overflows(counts, ids):
+            return True
+    return False
+
+
+@loop
+def _overflows(counts: Array, ids: Array) -> bool:
+    for segment in ids:
+        if within(segment, counts.size):
+            if counts[segment] == 255:
+                return True
+            counts[segment] += 1
+    return False
 
 
 def push(table: Array, op: Op, term: Term, feed: Feed, labels: Labels, new: bool) -> bool:
@@ -74,7 +101,8 @@ def _pusher(op: int, term: int, narrow: bool) -> Any:
     ) -> bool:
         width, last = 1 if narrow else table.shape[1], ids.size - 1
         for i in range(ids.size):
-            prefetch_row(table, ids[min(i + AHEAD, last)])
+            if not narrow:
+                prefetch_row(table, ids[min(i + AHEAD, last)])
             segment, row, well = np.uint64(np.int64(ids[i])), np.uint64(i), True
             if index is not None:
                 if values is not None:

@@ -69,5 +69,5 @@ AHEAD = 16
 @step
 def prefetch_row(x: Array, row: int) -> None:
     start = np.int64(x.ctypes.data) + row * x.strides[0]
-    for offset in range(0, min(x.shape[1] * x.itemsize, 512), 64):
-        prefetch(start + offset)
+    for address in range(start & -64, start + min(x.shape[1] * x.itemsize, 512), 64):
+        prefetch(address)

@@ -1,6 +1,6 @@
 """Launching the kernels that fold rows into a table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from enum import IntEnum
 from typing import Any
@@ -27,7 +27,7 @@ class _Emit(IntEnum):
     RUNNING = 2
 
 
-def table(shape: tuple[int, int], op: Op, value: Any, dtype: DType) -> Array:
+def table(shape: tuple[int, int], op: Op, value: Any, dtype: DType, ids: Iterable[Array]) -> Array:
     return cupy.full(shape, value, dtype) if value else cupy.zeros(shape, dtype)
 
 
@@ -44,7 +44,9 @@ def push(table: Array, op: Op, term: Term, feed: Feed, labels: Labels, new: bool
     long, in_order = survey(labels, spread)
     if in_order:
         return _push_sorted(table, op, terms, labels, new)
-    if route is Route.SORT:
+    # The digits that follow a pass for bins are four times as wide, and will want the order too.
+    widest = work._replace(width=4 * work.width) if term is Term.BIN else work
+    if policy.route(widest, gpu, long) is Route.SORT:
         if "order" not in labels.memo:
             order = cupy.argsort(labels.ids)
             labels.memo["order"] = order, replace(labels, ids=labels.ids[order], memo={})
@@ -119,8 +121,8 @@ def _walk(
     settings = (
         *terms.settings(), ("OP", op), ("Cell", table.dtype), ("Sum", running), ("Total", total),
         ("Id", ids.dtype), ("VECTOR", tiles.vector), ("LANES", tiles.lanes), ("ROWS", tiles.rows),
-        ("BLOCKS", tiles.blocks), ("PACKED", ids.data.ptr % 16 == 0), ("COLUMN", terms.is_column),
-        ("EMIT", emit),
+        ("BLOCKS", policy.SORTED_BLOCKS), ("PACKED", ids.data.ptr % 16 == 0),
+        ("COLUMN", terms.is_column), ("EMIT", emit),
     )  # fmt: skip
     carry_ids, carries = cupy.empty(tiles.spans, INT64), cupy.empty((tiles.spans, width), running)
     warps = tiles.spans * tiles.across

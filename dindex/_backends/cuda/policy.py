@@ -18,11 +18,12 @@ LONG_CHAIN = 3072
 CACHE_SHARE, MAX_PASSES = 0.4, 16
 #: Shared memory for hot ids, which leaves room for several blocks on a processor.
 HOT_BYTES = 48 << 10
-#: The most steps in which a warp of the sorted kernel adds to its float32 carry.
-SORTED_CHAIN = 256
-#: The rows that a thread has in flight, and the blocks that should fit on a processor.
-SORTED_ROWS, SORTED_BLOCKS, UNSORTED_ROWS = 8, 3, 2
-DIGIT_VECTOR, WAVES, EARLY_RATIO = 8, 1, 16
+#: The most tiles that a warp of the sorted kernel adds to its float32 carry.
+SORTED_CHAIN = 512
+#: The rows that a thread has in flight.
+COLUMN_ROWS, SORTED_ROWS, UNSORTED_ROWS = 8, 4, 2
+#: The blocks of the sorted kernel that should fit on a processor.
+SORTED_BLOCKS = 3
 
 
 class Card(NamedTuple):
@@ -63,7 +64,6 @@ class SortedTiles(NamedTuple):
     vector: int
     lanes: int
     rows: int
-    blocks: int
     across: int
     span_rows: int
     spans: int
@@ -97,38 +97,38 @@ def lanes_for(loads: int) -> int:
 
 def checks_first(id_bytes: int, work_bytes: int) -> bool:
     """Whether reading the ids twice costs less than keeping the host waiting for the work."""
-    return work_bytes >= max(EARLY_RATIO * id_bytes, 64 << 20) and id_bytes <= 64 << 20
+    return work_bytes >= max(8 * id_bytes, 64 << 20) and id_bytes <= 64 << 20
 
 
 @lru_cache
-def route(work: Work, card: Card) -> Route:
+def route(work: Work, card: Card, long: bool = False) -> Route:
+    """``long`` says that a segment is known to need double precision even in shared memory."""
     if work.cell.kind == "c":
-        return Route.SORT
-    if work.rows * work.width >= SMALL and work.width * work.cell.itemsize >= SORT_FROM_BYTES:
         return Route.SORT
     # A tile of columns must fill a 32-byte sector, and a block must see more rows than it keeps.
     narrowest = lanes_for(min(work.width, 8)) * work.op.precise(work.cell).itemsize
-    fits = work.size * narrowest <= card.shared_bytes
-    return Route.SHARED if fits and work.rows >= work.size else Route.GLOBAL
+    shared = work.size * narrowest <= card.shared_bytes and work.rows >= work.size
+    wide = work.rows * work.width >= SMALL and work.width * work.cell.itemsize >= SORT_FROM_BYTES
+    if wide and (long or not shared or work.cell.itemsize > 4):
+        return Route.SORT
+    return Route.SHARED if shared else Route.GLOBAL
 
 
 @lru_cache
 def sorted_tiles(work: Work, card: Card) -> SortedTiles:
     # Only digits, which are cut from narrower values, come more than four to a load.
-    vector = min(work.vector, DIGIT_VECTOR if work.vector > 4 else max(16 // work.cell.itemsize, 1))
+    vector = work.vector if work.vector > 4 else min(work.vector, max(16 // work.cell.itemsize, 1))
     lanes = lanes_for(work.width // vector)
     across = -(-work.width // (lanes * vector))
-    rows = SORTED_ROWS if vector <= 4 else SORTED_ROWS // 2
+    rows = COLUMN_ROWS if vector == 1 else SORTED_ROWS if vector <= 4 else SORTED_ROWS // 2
     # One wave of warps, unless their spans would be too long: more only make more carries.
-    spans = max(WAVES * card.processors * SORTED_BLOCKS * 8 // across, 1)
+    spans = max(card.processors * SORTED_BLOCKS * 8 // across, 1)
     tile = 32 // lanes * rows
     tiles = -(-work.rows // (spans * tile))
     if work.op is Op.ADD and work.cell == FLOAT32:
-        tiles = -(-tiles // -(-tiles * (rows if lanes == 32 else 1) // SORTED_CHAIN))
-    span_rows = tiles * tile
-    return SortedTiles(
-        vector, lanes, rows, SORTED_BLOCKS, across, span_rows, -(-work.rows // span_rows)
-    )
+        waves = -(-tiles // SORTED_CHAIN)
+        tiles = -(-tiles // waves)
+    return SortedTiles(vector, lanes, rows, across, tiles * tile, -(-work.rows // (tiles * tile)))
 
 
 @lru_cache

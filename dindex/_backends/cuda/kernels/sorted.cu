@@ -61,7 +61,8 @@ sorted(Feed feed, const Id* ids, i64 count, Cell* table, i64 size, i64 is_new, i
     for (int r = 0; r < ROWS; ++r) terms[r] = Feed::term(loaded[r], column);
 
     Id before = last;
-    Sums running = carry;
+    // What the open segment held before this team's rows. They are summed apart, for precision.
+    Sums base = carry, running = identities<Sum, VECTOR>();
     if constexpr (TEAMS > 1) {
       const Id neighbour = from_lane(i64(mine[ROWS - 1]), lane - LANES);
       if (team) before = neighbour;
@@ -81,7 +82,7 @@ sorted(Feed feed, const Id* ids, i64 count, Cell* table, i64 size, i64 is_new, i
       }
       if (!borders) tail = fold(carry, tail);
       const Sums incoming = from_lane(tail, lane - LANES);
-      if (team) running = incoming;
+      if (team) base = incoming;
       carry = from_lane(tail, 32 - LANES + lane % LANES);
     }
 
@@ -91,15 +92,16 @@ sorted(Feed feed, const Id* ids, i64 count, Cell* table, i64 size, i64 is_new, i
         bad |= mine[r] < before;
         if (EMIT == SEGMENTS && active && within(before, size)) {
           Cell* cells = table + before * feed.width + column;
-          store(cells, convert<Cell>(is_new ? running : fold(running, load<VECTOR>(cells))));
+          const Sums all = fold(base, running);
+          store(cells, convert<Cell>(is_new ? all : fold(all, load<VECTOR>(cells))));
         }
-        running = identities<Sum, VECTOR>(), before = mine[r];
+        base = running = identities<Sum, VECTOR>(), before = mine[r];
       }
       running = fold(running, terms[r]);
       if (EMIT == RUNNING && active && r < rows)
-        store(table + (first + r) * feed.width + column, convert<Cell>(running));
+        store(table + (first + r) * feed.width + column, convert<Cell>(fold(base, running)));
     }
-    if constexpr (TEAMS == 1) carry = running, last = before;
+    if constexpr (TEAMS == 1) carry = fold(base, running), last = before;
     else last = from_lane(i64(before), 31);
   }
 
