@@ -108,12 +108,14 @@ def _setting(name: str, default: int, least: int) -> int:
 
 def _client() -> Any:
     """The current client, if it can be asked questions without awaiting the answers."""
-    distributed = sys.modules.get("distributed")
+    distributed, client = sys.modules.get("distributed"), dask.config.get("scheduler", None)
+    if distributed is None:
+        return None
     try:
-        client = distributed and distributed.default_client()
+        client = client if isinstance(client, distributed.Client) else distributed.default_client()
     except ValueError:
         return None
-    return client if client and client.status == "running" and not client.asynchronous else None
+    return client if client.status == "running" and not client.asynchronous else None
 
 
 @lru_cache(maxsize=1)

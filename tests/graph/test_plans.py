@@ -1,0 +1,132 @@
+"""Every plan, forced on small inputs, gives the plain answer."""
+
+import logging
+
+import dask
+import numpy as np
+import pytest
+
+import dindex as dx
+from dindex._graph.budget import Budget
+from tests import oracle
+from tests.asserts import assert_same, raises_at
+
+ROWS, SEGMENTS = 240, 150
+RNG = np.random.default_rng(0)
+DATA = RNG.integers(-9, 10, (ROWS, 6)).astype("float32")
+EVEN = RNG.integers(0, SEGMENTS, ROWS)
+IDS = {
+    "even": EVEN,
+    "half are one id": np.where(np.arange(ROWS) % 2, 77, EVEN),
+    "sorted": np.sort(EVEN),
+    "a segment across many chunks": np.sort(np.where(np.arange(ROWS) < 170, 77, EVEN)),
+}
+
+ROOMY, TIGHT = 2**30, 1000
+# The budget that forces each plan, and words of the log that say that it was taken.
+PULLS = {
+    "joined": (Budget(ROOMY, 32, 1, 2, ROOMY), "joining"),
+    "direct": (Budget(TIGHT, 32, 1, 2, ROOMY), "routing"),
+    "teams": (Budget(TIGHT, 32, 3, 3, ROOMY), "routing"),
+    "sweep": (Budget(TIGHT, 32, 2, 2, 8 * TIGHT), "sweeping"),
+    "staged": (Budget(TIGHT // 2, 2, 1, 2, ROOMY), "in stages"),
+    "staged sweep": (Budget(TIGHT // 2, 2, 2, 2, 8 * TIGHT), "in stages"),
+}
+PUSHES = {
+    "dense": (Budget(ROOMY, 32, 1, 2, ROOMY), "dense partial"),
+    "routed": (Budget(TIGHT, 32, 2, 2, ROOMY), "routing"),
+    "routed at once": (Budget(TIGHT, 32, 2, 2, 8 * TIGHT), "routing"),
+    "staged": (Budget(TIGHT, 2, 2, 2, ROOMY), "in stages"),
+}
+
+
+@pytest.fixture
+def force(monkeypatch, caplog):
+    """Plan for a made-up cluster, on which the chunks are dealt out in turn."""
+
+    def apply(budget, words):
+        def homes(x):
+            return [f"worker {k % budget.workers}" for k in range(x.numblocks[0])]
+
+        for module in ("pull", "reductions", "distinct"):
+            monkeypatch.setattr(f"dindex._graph.{module}.budget_for", lambda _: budget)
+        for module in ("pull", "reductions", "distinct", "bags"):
+            monkeypatch.setattr(f"dindex._graph.{module}.homes", homes)
+        expected.append(words)
+
+    expected = []
+    with caplog.at_level(logging.INFO, "dindex"):
+        yield apply
+    log = " ".join(record.getMessage() for record in caplog.get_records("call"))
+    assert all(words in log for words in expected), log
+
+
+@pytest.mark.parametrize("plan", PULLS)
+def test_pull(lazy, force, plan):
+    force(*PULLS[plan])
+    table = lazy.put(DATA, (10, 4))
+    for ids in IDS.values():
+        for given in (lazy.put(ids, 7), ids):
+            assert_same(lazy.call(dx.gather, table, given), DATA[ids])
+    with raises_at(dx.IndexRangeError, ROWS, 201):
+        lazy.call(dx.gather, table, lazy.put(np.insert(EVEN, 201, ROWS), 7))
+
+
+@pytest.mark.parametrize("plan", PUSHES)
+@pytest.mark.parametrize("reduce", ["sum", "argmax", "last"])
+def test_push(lazy, force, plan, reduce):
+    force(*PUSHES[plan])
+    for ids in IDS.values():
+        options = {"reduce": reduce, "sorted": bool((np.diff(ids) >= 0).all())}
+        expected = oracle.segment_reduce(DATA, ids, SEGMENTS, reduce=reduce)
+        given = ids if reduce == "last" else lazy.put(ids, 30)
+        result = lazy.call(dx.segment_reduce, lazy.put(DATA, (20, 6)), given, SEGMENTS, **options)
+        assert_same(result, expected)
+
+
+@pytest.mark.parametrize("plan", PUSHES)
+def test_ranges(lazy, force, plan):
+    force(*PUSHES[plan])
+    for ids in IDS.values():
+        starts, lengths = lazy.call(dx.segment_ranges, lazy.put(ids, 10), SEGMENTS)
+        assert_same(np.stack([starts, lengths]), np.stack(oracle.segment_ranges(ids, SEGMENTS)))
+    with raises_at(dx.UnsortedIdsError, 0, 120):
+        lazy.call(dx.segment_ranges, lazy.put(np.arange(ROWS) % 120, 10), SEGMENTS, sorted=True)
+
+
+@pytest.mark.parametrize("plan", ["routed", "staged"])
+def test_bags_of_a_sharded_table(lazy, force, plan):
+    force(PUSHES[plan][0], "reducing where the rows are")
+    weights = RNG.integers(1, 4, ROWS).astype("float32")
+    for ids in IDS["half are one id"], IDS["sorted"]:
+        result = lazy.call(
+            dx.embedding_bag, lazy.put(DATA, (20, 6)), lazy.put(EVEN, 30), ids, weights=weights
+        )
+        assert_same(result, oracle.embedding_bag(DATA, EVEN, ids, ids.max() + 1, weights=weights))
+
+
+@pytest.mark.parametrize("plan", ["teams", "staged"])
+def test_factorize(lazy, force, plan):
+    force(PULLS[plan][0], "owners")
+    labels = IDS["half are one id"] * 10**12
+    for actual, expected in zip(
+        lazy.call(dx.factorize, lazy.put(labels, 10)), oracle.factorize(labels), strict=True
+    ):
+        assert_same(actual, expected)
+
+
+def test_a_tree_merges_many_dense_partial_results(lazy, caplog):
+    ids = np.arange(ROWS) % 3
+    settings = {"dindex.max-task-bytes": "400 B", "dindex.max-fan-out": 3}
+    with dask.config.set(settings), caplog.at_level(logging.INFO, "dindex"):
+        result = lazy.call(dx.segment_sum, lazy.put(DATA, (10, 6)), lazy.put(ids, 10), 3)
+    assert "merging 24 dense partial results" in caplog.text
+    assert_same(result, oracle.segment_reduce(DATA, ids, 3, reduce="sum"))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("max-task-bytes", 0), ("max-task-bytes", "much"), ("max-fan-out", 1)]
+)
+def test_a_bad_setting_is_named(lazy, name, value):
+    with dask.config.set({f"dindex.{name}": value}), pytest.raises(ValueError, match=name):
+        dx.gather(lazy.put(DATA), [0])
