@@ -56,7 +56,7 @@ class Path(NamedTuple):
 PATHS = {
     "sorted": Path(700, "sorted", {"ORDERED": False}, in_order=True, promised=True),
     "found-sorted": Path(1100, "sorted", {"ORDERED": False}, in_order=True, long_chain=48),
-    "sort": Path(700, "sorted", {"ORDERED": True}, sort_from=0),
+    "sort": Path(1100, "sorted", {"ORDERED": True}, sort_from=0),
     "few": Path(3, "unsorted", {"LOCAL": WHOLE}),
     "few-long": Path(3, "unsorted", {"LOCAL": WHOLE, "Sum": np.dtype("f8")}, long_chain=48),
     "shared": Path(120, "unsorted", {"LOCAL": WHOLE}),

@@ -20,7 +20,7 @@ IDS = RNG.integers(0, len(TABLE), len(TABLE))
 
 def start(**options):
     return LocalCluster(
-        threads_per_worker=1, host="127.0.0.1", dashboard_address=None, protocol="tcp", **options
+        threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", protocol="tcp", **options
     )
 
 
@@ -49,7 +49,7 @@ def four():
 
 
 def test_a_gather_moves_little_more_than_its_output(four):
-    with dask.config.set(scheduler=four):
+    with four.as_current():
         table, ids = persisted(four, TABLE), persisted(four, IDS)
         before = bytes_sent(four)
         result = four.persist(dx.gather(table, ids))

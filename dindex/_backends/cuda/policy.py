@@ -109,7 +109,7 @@ def route(work: Work, card: Card, long: bool = False) -> Route:
     narrowest = lanes_for(min(work.width, 8)) * work.op.precise(work.cell).itemsize
     shared = work.size * narrowest <= card.shared_bytes and work.rows >= work.size
     wide = work.rows * work.width >= SMALL and work.width * work.cell.itemsize >= SORT_FROM_BYTES
-    if wide and (long or not shared or work.cell.itemsize > 4):
+    if wide and (long or not shared or work.cell.itemsize > 4 or work.width > 1024):
         return Route.SORT
     return Route.SHARED if shared else Route.GLOBAL
 
