@@ -73,7 +73,7 @@ FORMS = {
         {"Value": F32, "Number": F32, "VECTOR": 4, "LANES": 32, "ARGMAX": False},
         {
             "only": {"Value": BOOL, "Number": I32, "VECTOR": 16, "LANES": 1},
-            "argmax": {"Value": F16, "ARGMAX": True},
+            "argmax": {"Value": F16, "ARGMAX": True, "LANES": 256},
         },
     ),
     "take": (

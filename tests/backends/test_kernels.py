@@ -56,7 +56,7 @@ class Path(NamedTuple):
 PATHS = {
     "sorted": Path(700, "sorted", {"ORDERED": False}, in_order=True, promised=True),
     "found-sorted": Path(1100, "sorted", {"ORDERED": False}, in_order=True, long_chain=48),
-    "sort": Path(1100, "sorted", {"ORDERED": True}, sort_from=0),
+    "sort": Path(5000, "sorted", {"ORDERED": True}, SMALL_CACHE, sort_from=0),
     "few": Path(3, "unsorted", {"LOCAL": WHOLE}),
     "few-long": Path(3, "unsorted", {"LOCAL": WHOLE, "Sum": np.dtype("f8")}, long_chain=48),
     "shared": Path(120, "unsorted", {"LOCAL": WHOLE}),
@@ -385,7 +385,7 @@ def test_find_the_only_nonzero(device, dtype, hot, depth):
     assert_same(found, ids)
 
 
-@pytest.mark.parametrize("depth", [5, 2400])
+@pytest.mark.parametrize("depth", [5, 2400, 4001])
 def test_find_the_first_largest(device, depth):
     x = numbers((41, depth), "f2")
     x[1], x[2, [2, -1]], x[3, 0], x[4, -1] = -np.inf, np.nan, np.nan, np.inf

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import cupy
 import numpy as np
@@ -15,30 +16,33 @@ from dindex._spec.terms import Labels
 
 
 class _Status(threading.local):
-    """``Status`` of types.cuh. It is pinned host memory, so reading it needs no copy."""
+    """A flag that kernels raise for a bad id. It is pinned host memory, so it needs no copy."""
 
     def __init__(self) -> None:
         self._memory = cupy.cuda.alloc_pinned_memory(12)
-        self._flags = np.frombuffer(self._memory, np.int32, 3)
-        self._address = int(self._memory.ptr)
+        #: The flag, then a ``Census`` of types.cuh.
+        self.flags = memoryview(np.frombuffer(self._memory, np.int32, 3))
+        self.address = int(self._memory.ptr)
 
     def cleared(self) -> int:
         """The address to hand to a kernel."""
-        self._flags.fill(0)
-        return self._address
-
-    def wait(self) -> list[int]:
-        cupy.cuda.get_current_stream().synchronize()
-        return self._flags.tolist()
+        self.flags[0] = 0
+        return self.address
 
     def all_well(self) -> bool:
-        return not self.wait()[0]
+        cupy.cuda.get_current_stream().synchronize()
+        return not self.flags[0]
 
     def all_well_so_far(self) -> Callable[[], bool]:
         """As ``all_well``, but it will not wait for kernels that are launched after now."""
-        event = cupy.cuda.Event(disable_timing=True)
-        event.record()
-        return lambda: event.synchronize() or not self._flags[0]
+        event = _event()
+        return lambda: event.synchronize() or not self.flags[0]
+
+
+def _event() -> Any:
+    event = cupy.cuda.Event(disable_timing=True)
+    event.record()
+    return event
 
 
 @cache
@@ -70,25 +74,42 @@ def check(labels: Labels, starts: Array = None, lengths: Array = None) -> bool:
     return report.all_well()
 
 
-def survey(labels: Labels, spread: int) -> tuple[bool, bool]:
-    """Whether a segment is long even when shared among ``spread`` cells, and if ids are sorted."""
-    ids, longest = labels.ids, policy.LONG_CHAIN * spread
-    if ids.size <= longest:
-        return False, False
-    if spread not in labels.memo:
+class Survey:
+    """Asks if a segment is long even when shared among ``spread`` cells, and if ids are sorted."""
+
+    def __init__(self, labels: Labels, spread: int) -> None:
+        self._labels, self._spread = labels, spread
+        #: While the answer is pending: the address of the ``Census`` on the device.
+        self.pending = 0
+        ids, longest = labels.ids, policy.LONG_CHAIN * spread
+        if ids.size <= longest or spread in labels.memo:
+            return
         # Few cells are cheap to sample closely, which spares false alarms.
         gap = 1 << (longest // (12 if spread == 1 else 96)).bit_length() - 1
         samples, report, device = ids.size // gap, status(), ids.data.device_id
-        hits = cupy.zeros(1 << samples.bit_length() + (spread > 1), cupy.uint32)
+        bits = samples.bit_length() + (spread > 1)
+        self._hits = cupy.zeros(2 + (1 << bits), cupy.uint32)
+        self.pending, report.flags[1], report.flags[2] = self._hits.data.ptr, 0, 0
         run(
             kernel(device, "census", (("Id", ids.dtype),)),
             min(samples, card(device).processors * 2048),
-            ids, ids.size, gap, hits, hits.size, longest // gap, report.cleared(),
+            ids, ids.size, gap, self.pending + 8, bits, longest // gap,
+            self.pending, report.address + 4,
         )  # fmt: skip
-        _, long, disorder = report.wait()
-        in_order = not disorder and check(replace(labels, sorted=True, drop=True))
-        labels.memo[spread] = bool(long), in_order
-    return labels.memo[spread]
+        self._event = _event()
+
+    def expected(self) -> bool:
+        """Wait, and say whether the ids are as most are: in no order, and with no long segment."""
+        self._event.synchronize()
+        _, long, disorder = status().flags
+        in_order = not disorder and check(replace(self._labels, sorted=True, drop=True))
+        self._labels.memo[self._spread], self.pending = (bool(long), in_order), 0
+        return bool(disorder and not long)
+
+    def answer(self) -> tuple[bool, bool]:
+        if self.pending:
+            self.expected()
+        return self._labels.memo.get(self._spread, (False, False))
 
 
 def _launch(

@@ -4,7 +4,7 @@ import cupy
 import numpy as np
 
 from dindex._backends.cuda.checks import status, watch
-from dindex._backends.cuda.launch import address, kernel, run
+from dindex._backends.cuda.launch import THREADS, address, kernel, run
 from dindex._backends.cuda.policy import lanes_for, vector_for
 from dindex._backends.words import word_bytes
 from dindex._spec import dtypes
@@ -16,7 +16,7 @@ from dindex._spec.terms import Labels
 # Loads or stores that each thread has in flight.
 TAKE_IN_FLIGHT, EXPAND_IN_FLIGHT = 4, 4
 # The loads that a thread of find_hot should have before a row is given more threads.
-FIND_LOADS = 4
+FIND_LOADS = 8
 
 
 def take(x: Array, ids: Array, fill: Array, out: Array) -> bool:
@@ -61,7 +61,8 @@ def find_hot(x: Array, argmax: bool, fill: int, out: Array) -> bool:
     x = contiguous(nonzero(x) if x.dtype.kind == "c" and not argmax else x)
     rows, depth = x.shape
     vector = vector_for(16 // x.itemsize, depth, x.data.ptr // x.itemsize)
-    lanes = lanes_for(depth // (vector * FIND_LOADS * 2) + 1)
+    teams = depth // (vector * FIND_LOADS) + 1
+    lanes = THREADS if teams > THREADS else lanes_for(teams)
     settings = (
         ("Value", x.dtype), ("Number", dtypes.widened(x.dtype)), ("VECTOR", vector),
         ("LANES", lanes), ("ARGMAX", argmax),

@@ -24,6 +24,8 @@ SORTED_CHAIN = 512
 COLUMN_ROWS, SORTED_ROWS, UNSORTED_ROWS = 8, 4, 2
 #: The blocks of the sorted kernel that should fit on a processor.
 SORTED_BLOCKS = 3
+#: Blocks per processor for atomics: many waves, yet quick to pass if they give way.
+GLOBAL_BLOCKS = 64
 
 
 class Card(NamedTuple):
@@ -102,14 +104,18 @@ def checks_first(id_bytes: int, work_bytes: int) -> bool:
 
 @lru_cache
 def route(work: Work, card: Card, long: bool = False) -> Route:
-    """``long`` says that a segment is known to need double precision even in shared memory."""
+    """``long`` says that a segment has too many rows for one float32 cell, or for one atomic."""
     if work.cell.kind == "c":
         return Route.SORT
     # A tile of columns must fill a 32-byte sector, and a block must see more rows than it keeps.
     narrowest = lanes_for(min(work.width, 8)) * work.op.precise(work.cell).itemsize
     shared = work.size * narrowest <= card.shared_bytes and work.rows >= work.size
+    if work.width > 1 << 20:  # More tiles of columns than a grid can have.
+        return Route.SORT
     wide = work.rows * work.width >= SMALL and work.width * work.cell.itemsize >= SORT_FROM_BYTES
-    if wide and (long or not shared or work.cell.itemsize > 4 or work.width > 1024):
+    shared = shared and not (wide and (long or work.cell.itemsize > 4 or work.width > 1024))
+    cached = work.size * work.width * work.cell.itemsize <= card.cache_bytes * CACHE_SHARE
+    if wide and not shared and (long or not cached):
         return Route.SORT
     return Route.SHARED if shared else Route.GLOBAL
 
@@ -168,7 +174,7 @@ def global_tiles(work: Work, card: Card, long: bool) -> UnsortedTiles:
         passes = 1
     blocks = -(-work.rows // (256 // lanes * UNSORTED_ROWS))
     if not long or work.size >= 2**32 - 1:
-        grid = blocks, across
+        grid = min(blocks, GLOBAL_BLOCKS * card.processors), across
         return UnsortedTiles(Local.NOTHING, work.cell, vector, lanes, 256, grid, 0, 1, 0, passes)
     slot_bytes = lanes * work.cell.itemsize + 4
     slots, grid = HOT_BYTES // slot_bytes, (min(blocks, 4 * card.processors), across)

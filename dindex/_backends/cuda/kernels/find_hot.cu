@@ -1,4 +1,5 @@
-// Each row's only non-zero, or its first largest value. LANES threads share a row.
+// Each row's only non-zero, or its first largest value. LANES threads share a row: part of a
+// warp, or a whole block.
 // Settings: Value, Number (what it is compared as), VECTOR, LANES, ARGMAX.
 #include "types.cuh"
 
@@ -43,9 +44,17 @@ extern "C" __global__ void find_hot(const Value* x, i64 rows, i64 depth, i64 fil
       }
   }
 #pragma unroll
-  for (int gap = LANES / 2; gap; gap /= 2) {
+  for (int gap = (LANES < 32 ? LANES : 32) / 2; gap; gap /= 2) {
     const int other = threadIdx.x % 32 ^ gap;
     find.add(from_lane(find.at, other), ARGMAX ? from_lane(find.best, other) : 0);
+  }
+  if constexpr (LANES > 32) {
+    constexpr int WARPS = (LANES + 31) / 32;
+    __shared__ i64 ats[WARPS];
+    __shared__ Number bests[WARPS];
+    if (lane % 32 == 0) ats[lane / 32] = find.at, bests[lane / 32] = find.best;
+    __syncthreads();
+    for (int warp = 1; lane == 0 && warp < WARPS; ++warp) find.add(ats[warp], bests[warp]);
   }
   if (row >= rows || lane) return;
   out[row] = find.at < 0 ? fill : find.at;

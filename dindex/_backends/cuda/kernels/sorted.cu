@@ -85,6 +85,7 @@ sorted(Feed feed, const Id* ids, i64 count, Cell* table, i64 size, i64 is_new, i
       if (team) base = incoming;
       carry = from_lane(tail, 32 - LANES + lane % LANES);
     }
+    if (OP != ADD || !is_float<Sum>) running = base, base = identities<Sum, VECTOR>();
 
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {

@@ -96,12 +96,15 @@ __device__ T from_lane(T value, int lane) {
   return bit_cast<T>(words);
 }
 
-// Host memory that kernels report into. A device assert would kill the worker's CUDA context.
-struct Status {
-  i32 bad, long_segment, disorder;
-};
+// A flag in host memory for a bad id. A device assert would kill the worker's CUDA context.
+using Status = i32;
 
 // There is no status if the ids were checked before.
 __device__ inline void report(Status* status, bool bad) {
-  if (bad && status) status->bad = 1;
+  if (bad && status) *status = 1;
 }
+
+// What a sample of the ids has shown.
+struct Census {
+  i32 long_segment, disorder;
+};

@@ -48,7 +48,9 @@ __device__ void fold_into_table(T* cells, Pack<T, VECTOR> terms, Pack<T, VECTOR>
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 unsorted(Feed feed, const Id* ids, i64 count, Cell* table, i64 size, i64 low, i64 high, i64 slots,
-         i64 copies, Status* status) {
+         i64 copies, const Census* census, Status* status) {
+  // A launch that did not wait for the census gives way if that calls for another plan.
+  if (census && (census->long_segment || !census->disorder)) return;
   extern __shared__ u64 shared[];
   constexpr int TEAMS = THREADS / LANES, ACROSS = LANES * VECTOR;
   const int team = threadIdx.x / LANES, lane = threadIdx.x % LANES;
