@@ -50,11 +50,14 @@ extern "C" __global__ void find_hot(const Value* x, i64 rows, i64 depth, i64 fil
   }
   if constexpr (LANES > 32) {
     constexpr int WARPS = (LANES + 31) / 32;
-    __shared__ i64 ats[WARPS];
-    __shared__ Number bests[WARPS];
-    if (lane % 32 == 0) ats[lane / 32] = find.at, bests[lane / 32] = find.best;
+    using Bytes = Pack<u64, 2>;
+    __shared__ Bytes finds[WARPS];
+    if (lane % 32 == 0) finds[lane / 32] = bit_cast<Bytes>(find);
     __syncthreads();
-    for (int warp = 1; lane == 0 && warp < WARPS; ++warp) find.add(ats[warp], bests[warp]);
+    for (int warp = 1; lane == 0 && warp < WARPS; ++warp) {
+      const Find other = bit_cast<Find>(finds[warp]);
+      find.add(other.at, other.best);
+    }
   }
   if (row >= rows || lane) return;
   out[row] = find.at < 0 ? fill : find.at;
