@@ -13,7 +13,7 @@ demo: $(installed)
 	$(VENV)/bin/dindex demo $(ARGS)
 
 test: $(installed)
-	$(VENV)/bin/python -m pytest $(ARGS)
+	$(VENV)/bin/python -m pytest -n logical --maxprocesses 8 $(ARGS)
 
 lint: $(installed)
 	$(VENV)/bin/python -m pip install --quiet --editable ".[lint]"

@@ -29,9 +29,13 @@ def as_int64(ids: Array) -> Array:
     return usable(ids).astype(INT64, copy=False)
 
 
-def prepared(labels: Labels) -> Labels:
+def prepared(labels: Labels, first: int) -> Labels:
     ids = usable(labels.ids)
-    return labels if ids is labels.ids else replace(labels, ids=ids)
+    if ids is labels.ids:
+        return labels
+    if labels.sorted and labels.ids.dtype.kind == "u" and int(ids[-1]) == UNBOUNDED:
+        _raise_for_first_fault(labels, first)  # No back end can see the order of the largest ids.
+    return replace(labels, ids=ids)
 
 
 def first_true(mask: Array) -> int | None:
@@ -41,7 +45,7 @@ def first_true(mask: Array) -> int | None:
 def checked(labels: Labels, first: int = 0) -> Array:
     """The ids, once they are known to keep the rules."""
     ids = labels.ids
-    if ids.size and not labels.checked and not backend_of(ids).check(prepared(labels)):
+    if ids.size and not labels.checked and not backend_of(ids).check(prepared(labels, first)):
         _raise_for_first_fault(labels, first)
     labels.checked = True
     return ids

@@ -9,7 +9,7 @@ from dindex._blocks.checks import explain, prepared, resolve
 from dindex._blocks.folding import fold, fold_sparse, group_segments
 from dindex._blocks.merging import merge_dense
 from dindex._blocks.reading import take_rows
-from dindex._blocks.rows import per_row, repeated
+from dindex._blocks.rows import per_row, repeated, require_same_columns
 from dindex._blocks.tables import Partial, states
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, beside, namespace
@@ -37,20 +37,20 @@ def finish(job: Reduction, fill: Array, partial: Partial) -> Array:
 
 
 def rounded(x: Array, dtype: DType) -> Array:
-    """``x`` as ``dtype``, by the same steps on every device."""
+    """``x`` as ``dtype``. bfloat16 is only cast to from float32."""
     if x.dtype == dtype:
         return x
     cast = backend_of(x).cast
-    return cast(cast(x, FLOAT32) if dtypes.is_half(dtype) else x, dtype)
+    return cast(cast(x, FLOAT32) if dtype.name == "bfloat16" else x, dtype)
 
 
 def _reproducible(job: Reduction, done: dict[str, Array]) -> Array:
-    """Devices differ in complex division and in the bits of NaN, so neither is left to them."""
+    """Devices differ in complex division, casts to halves and NaN, so none is left to them."""
     bins, real = done["bin"], dtypes.real(job.dtype)
     done["sum"] = backend_of(bins).assemble(done["digits"], bins) if bins.size else bins * 0.0
     if "count" in done and job.skipna and job.dtype.kind == "c":
         done = done | {"count": done["count"].repeat(2, axis=1)}
-    out = rounded(job.reducer.finish(done, job), real)
+    out = rounded(rounded(job.reducer.finish(done, job), dtypes.widened(real)), real)
     return choose(out != out, np.array(np.nan, real), out).view(job.dtype)
 
 
@@ -61,7 +61,7 @@ def ranges(labels: Labels) -> tuple[Array, Array]:
         return starts(ids.size, partial), lengths(partial)
     xp = namespace(ids)
     found = xp.full(labels.size, ids.size, INT64), xp.zeros(labels.size, INT64)
-    if not backend_of(ids).check(prepared(labels), *found):
+    if not backend_of(ids).check(prepared(labels, 0), *found):
         explain(labels, 0)
     return found
 
@@ -97,6 +97,7 @@ def scatter(
 
 def updated(job: Reduction, x: Array, partial: Partial) -> Array:
     """``x`` with a partial result folded in. The rows that it does not touch keep their bits."""
+    require_same_columns(x, partial[0])
     xp, x, done = namespace(partial[0]), beside(x, partial[0]), states(job, partial)
     if job.name == "last":
         touched = done["position"] >= 0

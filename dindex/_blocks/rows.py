@@ -51,6 +51,16 @@ def widen(function: Callable[..., Array], dtype: DType, width: int, *args: Any) 
     return rowwise(function, dtype, *[range(width) if a is Here.COLUMNS else a for a in args])
 
 
+def require_same_columns(*blocks: Array) -> None:
+    """Blocks whose sizes Dask did not know are taken to line up, until a task can see."""
+    shapes = {x.shape[1:] for x in blocks}
+    if len(shapes) > 1:
+        raise ValueError(
+            f"the inputs have chunks with rows of shapes {sorted(shapes)}: "
+            "if their shapes do agree, call compute_chunk_sizes() on them first"
+        )
+
+
 def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
     return x if x.shape == shape else namespace(x).broadcast_to(x, shape)
 

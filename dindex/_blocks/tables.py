@@ -45,7 +45,9 @@ def filled(
     for term, labels, feed in terms:
         if not (table.size and labels.ids.size):
             _check(labels, feed)
-        elif not backend.push(table, op, term, _for_kernel(feed, op), prepared(labels), new):
+        elif not backend.push(
+            table, op, term, _for_kernel(feed, op), prepared(labels, feed.first), new
+        ):
             explain(labels, feed.first, feed.index, 0 if feed.index is None else len(feed.values))
         labels.checked, new = True, False
     table = backend.cast(table, cell)

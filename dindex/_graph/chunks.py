@@ -91,6 +91,8 @@ class Edges:
         #: For planning only, as they may be guesses.
         self.sizes = [sizes[k] for k in order]
         self.known: Array = None
+        # compute_chunk_sizes changes an array's chunks, but not its name.
+        graph.decide(isinstance(x, da.Array) and unknown(x))
         if isinstance(x, da.Array) and unknown(x):
             blocks = [graph.block(x, k, *(0,) * (x.ndim - 1)) for k in order]
             lengths = [graph.add("count-rows", call(len, block), block.key) for block in blocks]

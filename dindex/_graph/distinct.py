@@ -9,7 +9,7 @@ import dask.array as da
 from dindex._blocks import distinct
 from dindex._graph.budget import budget_for, bundle, homes
 from dindex._graph.builder import Graph, Node, call, many
-from dindex._graph.chunks import Edges, guessed
+from dindex._graph.chunks import Edges, at_most, chunked, guessed
 from dindex._graph.exchange import Exchange, Load
 from dindex._graph.pull import ID_BYTES, handed_out
 from dindex._spec.dtypes import INT64
@@ -19,7 +19,9 @@ SAMPLES = 256
 
 
 def factorize(labels: da.Array) -> tuple[da.Array, da.Array]:
-    budget, sizes = budget_for(labels), [n * ID_BYTES for n in guessed(labels)[0]]
+    budget = budget_for(labels)
+    labels = chunked(labels, at_most(labels, budget.limit // ID_BYTES))
+    sizes = [n * ID_BYTES for n in guessed(labels)[0]]
     batches = bundle(sizes, budget.limit, budget.threads, homes(labels))
     count = min(max(math.ceil(sum(sizes) / budget.limit), 1), len(batches))
     graph = Graph("factorize", labels, batches, count, len(batches) > 1 and budget[:3])

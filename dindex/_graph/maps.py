@@ -9,9 +9,10 @@ import dask.array as da
 import numpy as np
 
 from dindex import _blocks
+from dindex._blocks.rows import require_same_columns
 from dindex._graph.align import aligned
 from dindex._graph.budget import chunk_size
-from dindex._graph.builder import Chunks, Graph, Node, call, many
+from dindex._graph.builder import Chunks, Graph, Node, after, call, many
 from dindex._graph.chunks import Edges, chunked, unknown
 from dindex._spec.arrays import Array, on_gpu, split
 from dindex._spec.dtypes import INT64, DType
@@ -53,6 +54,10 @@ def _has_rows(x: Any) -> bool:
     return (isinstance(x, da.Array | np.ndarray) or on_gpu(x)) and x.ndim > 0
 
 
+def _has_hidden_columns(x: Any) -> bool:
+    return isinstance(x, da.Array) and math.isnan(sum(x.shape[1:]))
+
+
 def _whole_rows(x: da.Array) -> da.Array:
     return chunked(x, None, *((n,) for n in x.shape[1:]))
 
@@ -78,6 +83,9 @@ def _map(
         return firsts.at(k) if firsts and arg is Here.FIRST else arg
 
     def block(k: int, *column: int) -> Node:
-        return call(function, *(argument(arg, k, column) for arg in args))
+        nodes = [argument(arg, k, column) for arg in args]
+        paired = [node for node, arg in zip(nodes, args, strict=True) if _has_hidden_columns(arg)]
+        check = call(require_same_columns, *paired) if len(paired) > 1 else None
+        return call(function, after(check, nodes[0]), *nodes[1:])
 
     return graph.array("", chunks, like, dtype, block)

@@ -40,10 +40,10 @@ def take(x: Array, ids: Array, axis: int, lookup: Lookup, reach: Reach | None = 
     table = as_table(to_rows(x, [axis]))
     budget, row_bytes = budget_for(table), max(width_of(table) * table.itemsize, 1)
     flat, largest = to_rows(ids, range(ids.ndim)), max(guessed(table)[0]) * row_bytes
-    room = min(chunk_size(), max(budget.limit, largest))
+    rows = min(chunk_size() // row_bytes, max(budget.limit, largest) // max(row_bytes, ID_BYTES))
     if not isinstance(ids, da.Array):
-        room = min(room, max(largest, SMALL))
-    rows, inner = room // row_bytes, math.prod(ids.shape[1:])
+        rows = min(rows, max(largest, SMALL) // row_bytes)
+    inner = math.prod(ids.shape[1:])
     sizes = at_most(flat, rows - rows % inner if 0 < inner <= rows else rows)
     result = pull(table, flat, sizes, lookup, reach, budget)
     return from_rows(result, ids.shape, range(axis, axis + ids.ndim))

@@ -6,7 +6,7 @@ docs/scaling.md gives the cost of each plan.
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dask.utils import format_bytes
 
@@ -24,6 +24,13 @@ from dindex._spec.terms import Labels
 
 #: An owner holds this fraction of a task's bytes, so that what it receives shrinks as it merges.
 OWNER_SHARE = 4
+
+Merge = Callable[[Reduction, Sequence[Any]], Any]
+
+
+def sparse_row_bytes(job: Reduction, width: int) -> int:
+    """What folding one row takes if it has a segment to itself."""
+    return max(2 * job.row_bytes(width), ID_BYTES)
 
 
 class Source(NamedTuple):
@@ -46,6 +53,7 @@ class Push:
     ) -> None:
         self.graph, self.budget, self.job = graph, budget, job
         self.labels, self.edges, self.row_bytes = labels, edges, job.row_bytes(width)
+        self.sparse_bytes = sparse_row_bytes(job, width)
         self.result_bytes = sum(edges.sizes) * self.row_bytes
 
     def partials(
@@ -67,8 +75,7 @@ class Push:
             owners = [list(range(len(self.edges.sizes)))]
             merged = self._dense(sources, batches, columns)
         else:
-            cost = max(2 * self.row_bytes, ID_BYTES)
-            sizes = [max(s.nbytes, s.rows * cost) for s in sources]
+            sizes = [max(s.nbytes, s.rows * self.sparse_bytes) for s in sources]
             batches = bundle(sizes, budget.limit, budget.threads, places)
             sizes = [n * self.row_bytes for n in self.edges.sizes]
             owners = bundle(sizes, budget.limit // OWNER_SHARE or 1, budget.threads)
@@ -100,10 +107,12 @@ class Push:
             return self.graph.add("fold", call(folding.fold, self.job, pieces))
 
         places = [sources[batch[0]].home for batch in batches]
-        return {
-            column: [self._tree([fold(b, column) for b in batches], self.result_bytes, places)]
-            for column in columns
-        }
+        merged = {}
+        for column in columns:
+            folds = [fold(batch, column) for batch in batches]
+            last = self._tree(folds, merging.merge_dense, self.result_bytes, places)
+            merged[column] = [self._merge(merging.merge_dense, last)]
+        return merged
 
     def _routed(
         self,
@@ -143,10 +152,11 @@ class Push:
             return grouping._replace(node=node)
 
         def receive(owner: int, parts: list[Load]) -> Node:
-            densify = partial(call, merging.densify, job, bound(owner), bound(owner + 1))
-            teams = (many(parts[k].node for k in team) for team in exchange.teams(parts))
-            nbytes = sum(self.edges.sizes[k] for k in owners[owner]) * self.row_bytes
-            return self._tree([graph.add("receive", densify(team)) for team in teams], nbytes)
+            # With skewed ids, every part may have a row for each of the owner's segments.
+            most = sum(self.edges.sizes[k] for k in owners[owner]) * (self.row_bytes + 8)
+            nodes = self._tree([p.node for p in parts], merging.merge_sparse, most // 2)
+            span = bound(owner), bound(owner + 1)
+            return graph.add("receive", call(merging.densify, job, *span, many(nodes)))
 
         merged = {}
         for column in columns:
@@ -158,19 +168,24 @@ class Push:
     def _labels(self, source: Source) -> Node:
         return call(Labels, source.ids, self.edges.at(-1), self.labels.sorted, self.labels.drop)
 
-    def _tree(self, partials: list[Node], nbytes: int, places: list[str] | None = None) -> Node:
-        """Merge dense partial results: first those on one worker, then the rest."""
-        fan_in = min(max(self.budget.limit // max(nbytes, 1), 2), self.budget.fan_out)
-        while len(partials) > 1:
-            if places and len(set(places)) == len(places):
-                places = None
-            teams = bundle([1] * len(partials), fan_in, places=places)
-            self.graph.decide(teams)
-            places = places and [places[team[0]] for team in teams]
-            partials = [self._merge([partials[k] for k in team]) for team in teams]
-        return partials[0]
+    def _tree(
+        self, nodes: list[Node], merge: Merge, nbytes: int, places: list[str] | None = None
+    ) -> list[Node]:
+        """Merge partial results of ``nbytes`` until one task can take them all.
 
-    def _merge(self, partials: list[Node]) -> Node:
-        if len(partials) == 1:
-            return partials[0]
-        return self.graph.add("merge", call(merging.merge_dense, self.job, many(partials)))
+        Those in one place merge first, so that only one leaves it.
+        """
+        fan_in = min(max(self.budget.limit // max(nbytes, 1), 2), self.budget.fan_out)
+        while True:
+            places = places if places and len(set(places)) < len(places) else None
+            teams = bundle([1] * len(nodes), fan_in, places=places)
+            self.graph.decide(len(nodes), teams if len(teams) > 1 else None)
+            if len(teams) == 1:
+                return nodes
+            places = places and [places[team[0]] for team in teams]
+            nodes = [self._merge(merge, [nodes[k] for k in team]) for team in teams]
+
+    def _merge(self, merge: Merge, nodes: list[Node]) -> Node:
+        if len(nodes) == 1:
+            return nodes[0]
+        return self.graph.add("merge", call(merge, self.job, many(nodes)))

@@ -14,8 +14,8 @@ from dindex._graph.bags import Known, bag_sources
 from dindex._graph.budget import Budget, budget_for, chunk_size, homes
 from dindex._graph.builder import Column, Graph, Node, call, columns_of
 from dindex._graph.checks import rules
-from dindex._graph.chunks import Edges, as_table, chunked, narrowed, together, width_of
-from dindex._graph.push import OWNER_SHARE, Push, Source
+from dindex._graph.chunks import Edges, as_table, at_most, chunked, narrowed, together, width_of
+from dindex._graph.push import OWNER_SHARE, Push, Source, sparse_row_bytes
 from dindex._graph.reach import touched
 from dindex._spec.arrays import Array, split
 from dindex._spec.dtypes import INT64
@@ -28,8 +28,8 @@ SEGMENTS = Lookup(signed=False)
 
 def ranges(labels: Labels) -> tuple[da.Array, da.Array]:
     """Each batch of chunks finds its starts and lengths, and these merge by min and by sum."""
-    ids = as_table(narrowed(labels.ids))
-    budget = budget_for(ids)
+    budget = budget_for(labels.ids)
+    (ids,) = aligned(narrowed(labels.ids), most_rows=_most_rows(RANGES, labels.size, None, budget))
     sizes = _result_chunks(RANGES, labels.size, 1, budget)
     graph = Graph("segment-ranges", ids, rules(labels), sizes)
     edges, firsts = Edges(graph, sizes), Edges(graph, ids)
@@ -52,7 +52,8 @@ def reduce(
     budget = budget_for(data)
     sizes = chunks or _result_chunks(job, labels.size, width_of(data), budget)
     if feed.index is None:
-        data, ids = aligned(data, narrowed(labels.ids))
+        most_rows = _most_rows(job, labels.size, data, budget)
+        data, ids = aligned(data, narrowed(labels.ids), most_rows=most_rows)
         graph = Graph(f"segment-{job.name}", job, data, ids, rules(labels), fill, sizes)
         sources = _sources(graph, ids, Edges(graph, ids), data, partial(_block, graph, data))
         known: Known = labels.ids, ids, labels.reach
@@ -82,11 +83,14 @@ def scatter(
     lookup: Lookup,
     reach: Reach | None = None,
 ) -> da.Array:
-    x, once = as_table(x), updates.shape[0] == 1 != given.shape[0]
+    whole, once = as_table(x), updates.shape[0] == 1 != given.shape[0]
+    budget, width = budget_for(whole), width_of(whole)
+    most_rows = max(budget.limit // sparse_row_bytes(job, width), 1)
+    x = chunked(whole, at_most(whole, most_rows))
     if once:
-        updates, ids = chunked(updates, (1,)), as_table(narrowed(given))
+        updates, (ids,) = chunked(updates, (1,)), aligned(narrowed(given), most_rows=most_rows)
     else:
-        updates, ids = aligned(updates, narrowed(given))
+        updates, ids = aligned(updates, narrowed(given), most_rows=most_rows)
     x, updates, ids = together(x, chunked(updates, None, *x.chunks[1:]), ids)
     graph = Graph("scatter", job, x, ids, updates, lookup)
     edges, firsts = Edges(graph, x), Edges(graph, ids)
@@ -102,14 +106,15 @@ def scatter(
         )
         for source in _sources(graph, ids, firsts, updates, values)
     ]
-    push = Push(graph, budget_for(x), job, Labels(None, 0, drop=True), edges, width_of(x))
+    push = Push(graph, budget, job, Labels(None, 0, drop=True), edges, width)
     merged = push.partials(
         sources, columns_of(x), partial(touched, given, ids, reach, edges, lookup)
     )
-    return graph.array(
+    result = graph.array(
         "", x.chunks, x, x.dtype,
         lambda *index: call(finishing.updated, job, graph.block(x, *index), merged(*index)),
     )  # fmt: skip
+    return chunked(result, whole.chunks[0])
 
 
 def _block(graph: Graph, x: da.Array, k: int, column: Column) -> Node:
@@ -134,6 +139,16 @@ def _sources(
         Source(graph.block(ids, k), firsts.at(k), partial(feed, k), n, n * row_bytes, places[k])
         for k, n in enumerate(firsts.sizes)
     ]
+
+
+def _most_rows(job: Reduction, size: int, data: Array, budget: Budget) -> int | None:
+    """Where to cut chunks whose sparse partial result, or whose copy in the graph, is too large."""
+    width = 1 if data is None else width_of(data)
+    if size * job.row_bytes(width) > budget.limit // 2:
+        return max(budget.limit // sparse_row_bytes(job, width), 1)
+    if data is None or isinstance(data, da.Array):
+        return None
+    return max(budget.limit // max(width * data.itemsize, 1), 1)
 
 
 def _result_chunks(job: Reduction, size: int, width: int, budget: Budget) -> tuple[int, ...]:

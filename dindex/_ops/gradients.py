@@ -17,6 +17,7 @@ from dindex._ops.gathers import READ_MODES, ReadMode
 from dindex._ops.inputs import ArrayLike, Engine, engine, integers, numbers
 from dindex._ops.labelling import Ids, SegmentMode, labelling
 from dindex._ops.reductions import reduction
+from dindex._ops.runs import row_count
 from dindex._ops.segments import of_own_segment, restored, spread
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, namespace, native, require_known
@@ -70,6 +71,7 @@ def gather(
         tuple(options.size(n, "x_shape") for n in sizes), indices, axis, batch_dims
     )
     options.require_shape(g.shape, where.shape, "g", "the gather's result")
+    require_known(*(n for axis, n in enumerate(g.shape) if axis not in where.spanned))
     job, size = reduction("sum", g.dtype, reproducible=reproducible), math.prod(where.keyed_shape)
     with engine(g, indices) as e:
         rows, lookup = where.rows(e, e.beside(indices, g), Lookup(mode))
@@ -120,8 +122,8 @@ def segment_reduce(
     with engine(data, segments.source, g) as e:
         rows, axes = segments.rows_of(e, data, axis)
         shape = (*data.shape[: axes.start], segments.size, *data.shape[axes.stop :])
-        options.require_shape(g.shape, shape, "g", "the reduction's result")
-        labels, g = segments.labels(e, rows, data), e.to_rows(e.beside(g, data), axes[:1])
+        g = _segment_rows(e, e.beside(g, data), shape, axes.start)
+        labels = segments.labels(e, rows, data)
         labels = replace(labels, ids=e.checked(labels))
         if reduce == "prod":
             result = _of_product(e, g, rows, labels, dtype)
@@ -167,11 +169,11 @@ def embedding_bag(
     """
     bags = Bags.of(table, indices, labelling(ids, num_segments, sorted, mode), weights, reduce)
     g, table = numbers(g, "g"), bags.table
-    options.require_shape(g.shape, (bags.segments.size, *table.shape[1:]), "g", "the bags' result")
     dtype = _dtype(g, bags.dtype)
     with engine(*bags.arrays, g) as e:
         feed, labels = bags.entries(e, mode)
-        g, rows = e.beside(g, table), Labels(bags.rows(e, feed.index, mode), len(table), drop=True)
+        g = _segment_rows(e, e.beside(g, table), (labels.size, *table.shape[1:]), 0)
+        rows = Labels(bags.rows(e, feed.index, mode), len(table), drop=True)
         kept = e.rowwise(_kept_ids, INT64, e.checked(labels), rows.ids, rows.size)
         bag = Labels(kept, labels.size, drop=True)
         weights = None if feed.weights is None else e.rowwise(rounded, dtype, feed.weights, dtype)
@@ -185,6 +187,22 @@ def embedding_bag(
         )
         targets = e.rowwise(_kept_ids, INT64, rows.ids, kept, bag.size)
         return e.reduce(reduction("sum", dtype), Feed(slopes), replace(rows, ids=targets, memo={}))
+
+
+def _segment_rows(e: Engine, g: Array, shape: tuple[int, ...], axis: int) -> Array:
+    """``g`` with its segments first. Its length is checked, or missing rows would read as 0."""
+    options.require_shape(g.shape, shape, "g", "the gradient of the result")
+    require_known(*(n for k, n in enumerate(g.shape) if k != axis and not math.isnan(shape[k])))
+    rows = e.to_rows(g, [axis])
+    if math.isnan(rows.shape[0]):
+        return e.rowwise(_require_rows, g.dtype, rows, row_count(e, rows), shape[axis])
+    return rows
+
+
+def _require_rows(g: Array, count: int, segments: int) -> Array:
+    if count != segments:
+        raise ValueError(f"g has {count} rows, but there are {segments} segments")
+    return g
 
 
 def _dtype(g: Array, data: DType) -> DType:

@@ -84,8 +84,10 @@ def _adopt(x: ArrayLike, name: str) -> Array:
             f"{name} is a lazy {type(x).__name__}, not a Dask array: "
             "pass its .to_dask_array() or its .data"
         )
-    if isinstance(x, list | tuple) and any(map(is_lazy, {type(v): v for v in x}.values())):
-        raise TypeError(f"{name} is a list of Dask arrays: join them with dask.array.stack")
+    for item in {type(item): item for item in x}.values() if isinstance(x, list | tuple) else ():
+        if is_lazy(item):
+            raise TypeError(f"{name} is a list of Dask arrays: join them with dask.array.stack")
+        _adopt(item, name)
     if hasattr(x, "__dlpack_device__") and not isinstance(x, np.ndarray):
         return _from_dlpack(x)
     if hasattr(x, "__cuda_array_interface__"):

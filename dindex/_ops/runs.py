@@ -20,12 +20,17 @@ class Runs(NamedTuple):
 
     def covering(self, e: Engine, x: Array) -> Array:
         """The ends, once they are seen to add up to the rows of ``x``."""
-        rows = x.shape[0]
-        if math.isnan(rows):
-            rows = e.greatest(e.rowwise(_counts, INT64, x, Here.FIRST, ndim=1))
+        rows = row_count(e, x)
         if is_lazy(rows) or is_lazy(self.total):
             return e.rowwise(_require_total, INT64, self.ends, self.total, rows)
         return _require_total(self.ends, self.total, rows)
+
+
+def row_count(e: Engine, x: Array) -> Array:
+    """The length of ``x``; a lazy one if Dask does not know it."""
+    if math.isnan(x.shape[0]):
+        return e.greatest(e.rowwise(_counts, INT64, x, Here.FIRST, ndim=1))
+    return x.shape[0]
 
 
 def vector(x: ArrayLike, name: str) -> Array:

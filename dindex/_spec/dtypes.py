@@ -97,4 +97,6 @@ def scalar(value: Any, dtype: DType, name: str) -> np.ndarray[Any, Any]:
         raise refusal
     if dtype.kind in "SU" and cast != np.array(value, dtype.kind):
         raise refusal
+    if isinstance(value, np.datetime64 | np.timedelta64) and not np.isnat(value) and cast != value:
+        raise refusal
     return cast

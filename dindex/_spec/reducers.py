@@ -112,7 +112,7 @@ def _accumulated(dtype: DType) -> DType:
 
 COUNT = State("count", Op.ADD, lambda _: INT64, Term.ONE)
 SUM = State("sum", Op.ADD, _accumulated)
-PRODUCT = State("product", Op.MUL, _accumulated)
+PRODUCT = State("product", Op.MUL, lambda dtype: Op.MUL.precise(_accumulated(dtype)))
 LEAST = State("best", Op.MIN, dtypes.widened)
 MOST = State("best", Op.MAX, dtypes.widened)
 FIRST = State("position", Op.MIN, lambda _: INT64, Term.POSITION)

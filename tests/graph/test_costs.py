@@ -104,18 +104,25 @@ def test_tasks_are_named_after_their_op_and_step():
     assert {"gather", "gather-ask", "gather-read", "gather-collect"} <= names
 
 
-@pytest.mark.parametrize("job", [*JOBS, "var", "softmax"])
+HEAVY = JOBS | {
+    "var": lambda x, ids: [dx.segment_reduce(x, ids, len(x) // 2, reduce="var")],
+    "softmax": lambda x, ids: [dx.segment_softmax(x, ids, len(x) // 2)],
+    "skewed sum": lambda x, ids: [dx.segment_sum(x, ids % 4096, len(x) // 2)],
+    "scatter one value": lambda x, ids: [dx.scatter(x, ids.rechunk(-1), 0.0)],
+    "narrow gather": lambda x, ids: [
+        dx.gather(x.ravel(), da.tile(ids, 3).astype("i4").rechunk(-1))
+    ],
+}
+
+
+@pytest.mark.parametrize("job", HEAVY)
 def test_a_task_holds_at_most_three_times_the_limit(job):
-    build = JOBS.get(job) or {
-        "var": lambda x, ids: [dx.segment_reduce(x, ids, len(x) // 2, reduce="var")],
-        "softmax": lambda x, ids: [dx.segment_softmax(x, ids, len(x) // 2)],
-    }.get(job)
     limit, (x, _) = 2**21, inputs(48, 2048)
     x = x.map_blocks(np.ascontiguousarray)
     ids = da.random.default_rng(0).integers(0, len(x) // 2, len(x), chunks=x.chunks[0])
     ids = da.arange(len(x), chunks=x.chunks[0]) // 2 if "sorted" in job else ids
     with dask.config.set({"dindex.max-task-bytes": limit}):
-        result = build(x, ids)[0]
+        result = HEAVY[job](x, ids.persist())[0]
     result.compute(scheduler="synchronous")  # compiles, which takes memory of its own
     peak, task = _task_memory.largest(Device.CPU, result)
     assert peak <= 3 * limit, task

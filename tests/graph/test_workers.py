@@ -20,7 +20,11 @@ IDS = RNG.integers(0, len(TABLE), len(TABLE))
 
 def start(**options):
     return LocalCluster(
-        threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", protocol="tcp", **options
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        protocol="tcp",
+        **options,
     )
 
 

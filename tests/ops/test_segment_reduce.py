@@ -190,3 +190,15 @@ def test_dtype_sets_the_result_and_the_precision(local):
 def test_complex_numbers_have_no_order(local, reduce):
     with pytest.raises(TypeError, match="complex"):
         dx.segment_reduce(local.put(np.ones(2, complex)), [0, 0], reduce=reduce)
+
+
+@pytest.mark.parametrize("width", [1, 8])
+def test_a_float32_product_may_pass_its_range_on_the_way(local, width):
+    data = np.float32([[1e30], [1e30], [0]]).repeat(width, axis=1)
+    assert_same(local.run(dx.segment_prod, data, [0, 0, 0]), data[2:])
+
+
+def test_the_order_of_dropped_ids_past_int64_is_checked(local):
+    ids = np.array([0, 1, 2**63 + 5, 2**63 + 1], np.uint64)
+    with pytest.raises(dx.UnsortedIdsError):
+        local.run(dx.segment_sum, np.ones(4), ids, 2, sorted=True, mode="drop")

@@ -111,3 +111,24 @@ def test_dataframe_columns_are_ids_and_data():
     assert_same(totals, [18, 72, 33])
     assert_same(users, [5, 9, 70])
     assert_same(column, [70, 5, 9, 5, 70, 9])
+
+
+def test_unknown_columns_that_do_not_line_up_are_refused(lazy):
+    x = hide_sizes(lazy.put(np.zeros((3, 4)), ((3,), (3, 1))), 1)
+    rows = hide_sizes(lazy.put(np.ones((3, 4)), ((3,), (1, 3))), 1)
+    for call in (
+        lambda: dx.scatter(x, [0, 1, 2], rows),
+        lambda: dx.scatter(x, [0, 1, 2], rows, reduce="sum"),
+        lambda: dx.grad.segment_reduce(rows, x, [0, 1, 2], reduce="max"),
+    ):
+        with pytest.raises(ValueError, match="compute_chunk_sizes"):
+            call().compute()
+
+
+def test_a_gradient_of_unknown_length_is_not_taken_for_zeros(lazy):
+    short, ids = hide_sizes(lazy.put(np.ones(1))), [0, 1, 2]
+    data = lazy.put(np.ones(3))
+    with pytest.raises(ValueError, match="g has 1 rows"):
+        dx.grad.segment_reduce(short, data, ids, reduce="sum").compute()
+    with pytest.raises(ValueError, match="g has 1 rows"):
+        dx.grad.embedding_bag(short, data, ids, ids).compute()

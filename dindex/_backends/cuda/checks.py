@@ -21,7 +21,7 @@ class _Status(threading.local):
     def __init__(self) -> None:
         self._memory = cupy.cuda.alloc_pinned_memory(12)
         #: The flag, then a ``Census`` of types.cuh.
-        self.flags = memoryview(np.frombuffer(self._memory, np.int32, 3))
+        self.flags = np.frombuffer(self._memory, np.int32, 3).data
         self.address = int(self._memory.ptr)
 
     def cleared(self) -> int:
