@@ -64,6 +64,8 @@ def check_options(options: Mapping[str, Any], *classes: type) -> None:
             raise ValueError(f"{key} must be true or false, not {value!r}")
         if key in _COUNTS and not (type(value) is int and value > 0):
             raise ValueError(f"{key} must be a whole number above 0, not {value!r}")
+        if key.endswith("_kwargs") and not isinstance(value, Mapping):
+            raise ValueError(f"{key} must be lines of `option: value`, not {value!r}")
         if key in _SIZES and not _is_size(value):
             raise ValueError(f"{key} must be a size such as 4GB or 4 GiB, not {value!r}")
 
@@ -82,12 +84,16 @@ def _nearest(word: str, known: Collection[str]) -> str:
 
 def _is_size(value: object) -> bool:
     with suppress(ValueError):
-        return value in ("auto", "default") or parse_bytes(str(value)) >= 0
+        if value in ("auto", "default"):
+            return True
+        # A bare 4 is 4 bytes to Dask, whose workers would then be restarted for ever.
+        is_fraction = isinstance(value, int | float) and 0 <= value <= 1
+        return is_fraction or parse_bytes(str(value)) >= 10**6
     return False
 
 
 class _Loader(yaml.SafeLoader):
-    """A safe loader that refuses a key given twice, of which YAML would keep only the last."""
+    """A safe loader that refuses a key given twice or with no value: both hide a slip."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = {}
@@ -95,6 +101,9 @@ class _Loader(yaml.SafeLoader):
             key = self.construct_scalar(key_node).replace("-", "_")
             if key in mapping:
                 raise yaml.MarkedYAMLError(None, None, f"{key} is given twice", key_node.start_mark)
+            if value_node.tag.endswith(":null") and not value_node.value:
+                problem = f"{key} has no value; give one, or null, or remove the line"
+                raise yaml.MarkedYAMLError(None, None, problem, key_node.start_mark)
             mapping[key] = self.construct_object(value_node, deep=True)
         return mapping
 

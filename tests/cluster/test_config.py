@@ -1,9 +1,11 @@
 """A config reads the same however it was saved, and a wrong one is refused with its cause."""
 
 import pytest
+from dask.utils import parse_bytes
+from distributed import Worker
 
 import dindex as dx
-from dindex._cluster.config import load_config, shipped_configs
+from dindex._cluster.config import check_options, load_config, shipped_configs
 from dindex._cluster.exposure import unprotected
 
 PLAIN = "type: cpu\nn_workers: 2\nprocesses: false\nmemory_limit: 0.25\n"
@@ -29,6 +31,16 @@ def test_reads_the_same_however_saved(tmp_path, saved):
     assert repr(load_config(path)) == repr(expected)
 
 
+@pytest.mark.parametrize(
+    ("size", "nbytes"),
+    [("1GB", 10**9), ("1 GiB", 2**30), ("1\xa0gib", 2**30), ("'1e9'", 10**9), ("0", 0)],
+)
+def test_sizes_reach_dask_however_written(tmp_path, size, nbytes):
+    (path := tmp_path / "c.yaml").write_bytes(f"memory_limit: {size}".encode())
+    check_options(options := load_config(path), Worker)
+    assert parse_bytes(options["memory_limit"]) == nbytes
+
+
 @pytest.mark.parametrize("value", ["0", "'0'"])
 def test_one_visible_device_stays_text(tmp_path, value):
     (path := tmp_path / "c.yaml").write_text(f"CUDA_VISIBLE_DEVICES: {value}")
@@ -46,6 +58,9 @@ def test_one_visible_device_stays_text(tmp_path, value):
         ("type: cpu\nprocesses: maybe", "processes must be true or false"),
         ("type: cpu\nmemory_limit: 4 gigs", "memory_limit must be a size"),
         ("type: cpu\nmemory_limit: 1,5 GB", "memory_limit must be a size"),
+        ("type: cpu\nmemory_limit: 4", "memory_limit must be a size"),
+        ("type: cpu\nmemory_limit:", "memory_limit has no value.*line 2"),
+        ("type: cpu\nscheduler_kwargs: 3", "scheduler_kwargs must be lines of"),
         ("n_workers: 1\nn-workers: 2", "n_workers is given twice.*line 2"),
         ("type: [cpu", "not valid YAML.*line 1"),
         ("type: !!python/object/apply:os.getcwd []", "not valid YAML.*python/object"),

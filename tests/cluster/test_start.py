@@ -117,8 +117,11 @@ def test_gpu_configs_say_what_to_install(name):
 GPU_JOB = """
 import sys, cupy, dask.array as da, dindex as dx
 from dindex._cluster import has_gpu_workers
+from dindex._cluster.config import load_config
 
-with dx.cluster(sys.argv[1]) as client:
+# A small pool, so that other tests can share the card.
+small = {"rmm_pool_size": "256MiB"} if "rmm_pool_size" in load_config(sys.argv[1]) else {}
+with dx.cluster(sys.argv[1], **small) as client:
     assert has_gpu_workers(client)
     x = da.from_array(cupy.arange(6.0), chunks=2)
     sums = dx.segment_sum(x, [0, 1, 0, 1, 0, 1], 2).compute()
