@@ -9,8 +9,8 @@ import click
 
 from dindex._cli.failures import one_line_errors
 from dindex._cli.operations import Operation, operation_names
+from dindex._cli.stopping import stoppable
 
-_PATH = click.Path(path_type=Path)
 _cluster_option = click.option(
     "--cluster",
     default="auto",
@@ -36,7 +36,7 @@ def demo(paths: tuple[Path, ...], cluster: str, verbose: bool) -> None:
     from dindex import _demo
     from dindex._cli.session import session
 
-    with one_line_errors(verbose), session(cluster, verbose) as client:
+    with stoppable(), one_line_errors(verbose), session(cluster, verbose) as client:
         _demo.run(paths, client)
 
 
@@ -46,7 +46,7 @@ def info() -> None:
     from dindex._cli.info import describe
 
     for label, text in describe():
-        click.echo(f"{label:<14}{text}")
+        click.echo(f"{label:<18}{text}")
 
 
 class _Operations(click.Group):
@@ -72,7 +72,11 @@ def run() -> None:
 def _command(operation: Operation) -> click.Command:
     @click.command(help=operation.help, params=operation.click_parameters())
     @click.option("--overwrite", is_flag=True, help="Replace old outputs once the new are whole.")
-    @click.option("--report", type=_PATH, help="Save Dask's performance report, an HTML file.")
+    @click.option(
+        "--report",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="Save Dask's performance report, an HTML file.",
+    )
     @_cluster_option
     @_verbose_option
     def command(
@@ -85,12 +89,13 @@ def _command(operation: Operation) -> click.Command:
     ) -> None:
         from dindex._cli.job import Job
 
-        with one_line_errors(verbose):
+        with stoppable(), one_line_errors(verbose):
             Job(operation, arguments).run(output, report, overwrite, cluster, verbose)
 
     if operation.returns_arrays:
         text = "Where the result goes: a .zarr folder or a .npy file."
+        path = click.Path(path_type=Path)
         command.params.insert(
-            0, click.Option(["-o", "--output"], type=_PATH, required=True, help=text)
+            0, click.Option(["-o", "--output"], type=path, required=True, help=text)
         )
     return command

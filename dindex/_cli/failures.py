@@ -42,4 +42,5 @@ def one_line_errors(verbose: bool) -> Iterator[None]:
 
 def _cause(error: BaseException) -> str:
     text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-    return " ".join(text.split()) or type(error).__name__
+    printable = "".join(c if c.isprintable() else " " for c in text)
+    return " ".join(printable.split()) or type(error).__name__

@@ -16,11 +16,12 @@ import dindex
 from dindex._cluster.config import shipped_configs
 from dindex._cluster.gpus import cuda_cluster_problem, find_gpus
 
-_PACKAGES = ["dindex", "numpy", "numba", "dask", "distributed", "zarr", "pyarrow"]
+_PACKAGES = ["numpy", "numba", "dask", "distributed", "zarr", "pyarrow"]
 _GPU_PACKAGES = ["cupy", "dask-cuda", "rmm", "distributed-ucxx"]
 
 
 def describe() -> Iterator[tuple[str, str]]:
+    yield "dindex", dindex.__version__
     yield "python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     for package in _PACKAGES + _GPU_PACKAGES:
         yield package, _version(package)

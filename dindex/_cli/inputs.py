@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import math
 import uuid
 from collections.abc import Callable, Sequence
@@ -52,6 +53,8 @@ def _read_chunk(spec: str, read: Reader, dtype: np.dtype) -> np.ndarray:
 
 def _plan(spec: str) -> Plan:
     path, column = _split(spec)
+    if column is not None and path.suffix.lower() in (".npy", ".zarr"):
+        raise ValueError("only Parquet takes :COLUMN; for an array in a Zarr group, write /NAME")
     if column is not None or path.suffix.lower() in (".parquet", ".pq"):
         return _plan_parquet(path, column)
     return _plan_zarr(path) if path.is_dir() else _plan_npy(path)
@@ -62,7 +65,7 @@ def _split(spec: str) -> tuple[Path, str | None]:
     parts = spec.split(":")
     for count in range(len(parts), 0, -1):
         path = Path(":".join(parts[:count])).expanduser()
-        if path.exists():
+        if spec and path.exists():
             return path.absolute(), ":".join(parts[count:]) or None
     raise FileNotFoundError("no such file or folder")
 
@@ -89,6 +92,8 @@ def _plan_zarr(path: Path) -> Plan:
         array = zarr.open(path, mode="r")
     except FileNotFoundError:
         raise ValueError("not a Zarr store; for Parquet files, write FOLDER:COLUMN") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"its metadata is cut short or damaged ({error})") from error
     if isinstance(array, zarr.Group):
         raise ValueError(f"a Zarr group; add /NAME for one of: {', '.join(sorted(array))}")
     if array.dtype.hasobject or not array.size:
@@ -169,6 +174,11 @@ def _numpy_type(arrow_type: pa.DataType) -> tuple[np.dtype, tuple[int, ...]]:
     if pa.types.is_fixed_size_list(arrow_type):
         dtype, inner = _numpy_type(arrow_type.value_type)
         return dtype, (arrow_type.list_size, *inner)
+    if pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type):
+        raise TypeError(
+            f"the column is {arrow_type}, whose rows may differ in length; "
+            "cast it to pyarrow.list_(type, length)"
+        )
     dtype = pa.nulls(0, arrow_type).to_numpy(zero_copy_only=False).dtype
     if dtype.hasobject:
         raise TypeError(f"the column is {arrow_type}, not numbers or fixed-size lists of them")
@@ -180,8 +190,11 @@ def _read_parquet(
 ) -> np.ndarray:
     parts = [np.empty((0, *row_shape), dtype)]
     for file, of_file in itertools.groupby(groups, key=lambda group: group[0]):
-        with pq.ParquetFile(file) as reader:
-            table = reader.read_row_groups([n for _, n in of_file], [column], use_threads=False)
+        try:
+            with pq.ParquetFile(file) as reader:
+                table = reader.read_row_groups([n for _, n in of_file], [column], use_threads=False)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise ValueError(f"{file.name} cannot be read ({error})") from error
         for values in table[column].chunks:
             rows = len(values)
             while pa.types.is_fixed_size_list(values.type) and not values.null_count:

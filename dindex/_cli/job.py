@@ -19,22 +19,22 @@ from dindex._cli.failures import WrongCall, naming
 from dindex._cli.inputs import open_input
 from dindex._cli.operations import Operation
 from dindex._cli.outputs import store
-from dindex._cli.session import compute, say, session
+from dindex._cli.session import compute, say, session, show_progress
 from dindex._cluster import has_gpu_workers
 from dindex._cluster.gpus import find_gpus
 
-# The options that set the length of a result's axis: if missing, an input's maximum plus 0 or 1.
-_SIZES = {"num_segments": ("ids", 1), "maxlen": ("lengths", 0), "depth": ("indices", 1)}
+# A missing size is the maximum of this input, plus 0 or 1.
+_FOUND_FROM = {"num_segments": ("ids", 1), "maxlen": ("lengths", 0)}
 
 
 class Job:
     def __init__(self, operation: Operation, arguments: dict[str, Any]) -> None:
         self.operation = operation
-        self.files = {name: arguments[name] for name in operation.inputs if arguments[name]}
+        self.files = {n: arguments[n] for n in operation.inputs if arguments[n] is not None}
         self.arguments = arguments
-        # A gradient takes its shape from its inputs, and a check has none.
-        is_sized = operation.returns_arrays and not operation.name.startswith("grad.")
-        self.size = next((name for name in _SIZES if is_sized and name in arguments), None)
+        self.size = operation.size
+        # The result's bytes at sizes 1 and 2. A gradient has none: its size must agree with g.
+        self._trials: list[int] = []
 
     def __str__(self) -> str:
         return f"{self.operation.name}({', '.join(f'{k}={v}' for k, v in self.files.items())})"
@@ -50,6 +50,7 @@ class Job:
             result = stack.enter_context(Destination(output, overwrite)) if output else None
             page = report and stack.enter_context(Destination(report, overwrite))
             if result:
+                self._rehearse()
                 self._check_size(result)
             client = stack.enter_context(session(cluster, verbose))
             with ExitStack() as recording, naming(self):
@@ -86,8 +87,9 @@ class Job:
         if device == "GPU":
             results = [_to_host(x) for x in results]
         if any(math.isnan(x.size) for x in results):
-            results = [x.compute_chunk_sizes() for x in client.persist(results)]
-        nbytes = int(sum(x.nbytes for x in results))
+            show_progress(results := client.persist(results))
+            results = [x.compute_chunk_sizes() for x in results]
+        nbytes = _nbytes(results)
         destination.check_room(nbytes, "the result")
         names = self.operation.result_names if len(results) > 1 else ["result"]
         compute(client, store(dict(zip(names, results, strict=True)), destination))
@@ -104,21 +106,32 @@ class Job:
 
     def _find_size(self, client: Client) -> None:
         assert self.size
-        source, extra = _SIZES[self.size]
+        source, extra = _FOUND_FROM[self.size]
         values = self.arguments[source]
         found = max(int(compute(client, values.max())) + extra, 0) if values.size else 0
         self.arguments[self.size] = found
         flag = f"--{self.size.replace('_', '-')}"
         say(f"A first pass over {self.files[source]} found {self.size} = {found}; {flag} skips it.")
 
-    def _check_size(self, destination: Destination) -> None:
-        """Refuse bad inputs, and a result too large, before a graph of that size is built."""
+    def _rehearse(self) -> None:
+        """Refuse bad inputs and options before a cluster starts, and see how the result grows."""
         with naming(self):
-            if not self.size:
+            if self.size and "g" not in self.files:
+                # Chunks that are given fit only the true size.
+                free = {"chunks": None} if "chunks" in self.arguments else {}
+                trials = (self._call(**{self.size: n}, **free) for n in (1, 2))
+                self._trials = [_nbytes(results) for results in trials]
+            elif not self._lacks_size() and "x_shape" not in self.arguments:
                 self._call()
-                return
-            one, two = (sum(x.nbytes for x in self._call(**{self.size: n})) for n in (1, 2))
-        if size := self.arguments[self.size]:
+
+    def _check_size(self, destination: Destination) -> None:
+        """Refuse a result that an option makes too large, before a graph of that size is built."""
+        if shape := self.arguments.get("x_shape"):
+            with naming(self):
+                nbytes = int(np.prod(shape, dtype=float)) * self.arguments["g"].dtype.itemsize
+            destination.check_room(nbytes, f"{self} with x_shape = {shape}")
+        elif self.size and self._trials and (size := self.arguments[self.size]):
+            one, two = self._trials
             # Where the result does not grow with the size, as in a softmax, a table behind it does.
             nbytes = one + (size - 1) * (two - one or 8)
             destination.check_room(nbytes, f"{self} with {self.size} = {size}")
@@ -134,6 +147,10 @@ class Job:
         elif problem := find_gpus().problem:
             say(f"Using the workers' CPUs: a GPU job needs a GPU on this machine too. {problem}.")
         return not odd and not problem
+
+
+def _nbytes(results: list[da.Array]) -> int:
+    return sum(int(x.nbytes) for x in results)
 
 
 def _to_gpu(x: da.Array) -> da.Array:

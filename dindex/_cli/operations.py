@@ -14,6 +14,9 @@ import click
 
 import dindex
 
+#: The options that set the length of a result's axis.
+_SIZES = ("num_segments", "maxlen", "depth")
+
 
 def operation_names() -> list[str]:
     """The public functions that take arrays, gradients included."""
@@ -37,6 +40,7 @@ class Operation:
             for name, parameter in self.parameters.items()
             if re.search(r"\b(ArrayLike|Ids)\b", str(parameter.annotation))
         ]
+        self.size = next((n for n in _SIZES if self.returns_arrays and n in self.parameters), None)
         self._doc = re.sub(r":\w+:`~?|`+", "", inspect.getdoc(self.function) or "")
 
     @property
@@ -68,6 +72,8 @@ class Operation:
             settings = {"metavar": "INPUT"}
         elif parameter.name == "dtype":
             settings = {"type": _dtype, "metavar": "DTYPE"}
+        elif parameter.name in _SIZES:
+            settings = {"type": click.IntRange(min=0), "metavar": "INTEGER"}
         else:
             settings = self._value_settings(parameter.annotation)
         if parameter.default is parameter.empty:
@@ -76,6 +82,9 @@ class Operation:
             default = parameter.default
             default = default.__name__ if isinstance(default, type) else default
             settings |= {"default": default, "show_default": True}
+            if parameter.name == self.size:
+                text = re.sub(r" Required with Dask.*", "", text or "")
+                text += " If it is left out, a first pass finds it."
         return click.Option([f"--{parameter.name.replace('_', '-')}"], help=text, **settings)
 
     def _value_settings(self, annotation: str) -> dict[str, Any]:
@@ -110,6 +119,8 @@ def _dtype(text: str) -> Any:
 
 def _literal(text: Any) -> Any:
     """A number, or several with commas. Integers stay exact, and ``nan`` and ``inf`` work."""
+    if (word := str(text).lower()) in ("true", "false"):
+        return word == "true"
     for parse in (int, float, ast.literal_eval):
         with suppress(ValueError, SyntaxError):
             return parse(str(text))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import signal
 import sys
 import warnings
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from typing import Any
 import click
 import distributed
 
-from dindex._cli.failures import WrongCall
+from dindex._cli.failures import JobError, WrongCall
 from dindex._cluster import cluster
 
 logger = logging.getLogger("dindex")
@@ -28,9 +27,6 @@ def say(message: str) -> None:
 def session(config: str, verbose: bool) -> Iterator[distributed.Client]:
     """A client with at least one worker. Whatever ends the block, the cluster is closed."""
     with ExitStack() as stack:
-        # Batch systems stop a job with SIGTERM: clean up as after Ctrl-C.
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        stack.callback(signal.signal, signal.SIGTERM, previous)
         if not verbose:
             stack.enter_context(_logs_hidden())
         stack.enter_context(_own_logs_shown(logging.INFO if verbose else logging.WARNING))
@@ -38,6 +34,8 @@ def session(config: str, verbose: bool) -> Iterator[distributed.Client]:
             client = stack.enter_context(cluster(config))
         except ValueError as error:
             raise WrongCall(str(error)) from error
+        except Exception as error:
+            raise JobError(f"cluster {config!r}: {_first_cause(error)}") from error
         if not client.nthreads():
             say("Waiting for a worker to join.")
             client.wait_for_workers(1)
@@ -45,13 +43,24 @@ def session(config: str, verbose: bool) -> Iterator[distributed.Client]:
         yield client
 
 
+def _first_cause(error: BaseException) -> BaseException:
+    """Dask wraps the reason in layers of "failed to start"."""
+    while isinstance(error, RuntimeError) and error.__cause__:
+        error = error.__cause__
+    return error
+
+
 def compute(client: distributed.Client, collection: Any) -> Any:
-    """``collection`` computed, with a progress bar if a person is watching."""
     future = client.compute(collection)
+    show_progress(future)
+    return client.gather(future)
+
+
+def show_progress(work: Any) -> None:
+    """Follow futures or persisted arrays with a progress bar, if a person is watching."""
     if sys.stderr.isatty():
         with redirect_stdout(sys.stderr):
-            distributed.progress(future, notebook=False)
-    return client.gather(future)
+            distributed.progress(work, notebook=False)
 
 
 @contextmanager

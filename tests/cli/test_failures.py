@@ -23,6 +23,13 @@ def files(dindex):
     save(data=DATA, ids=IDS, floats=IDS * 1.0, short=IDS[:-1], out=[1])
     save(stray=np.where(np.arange(40) == 33, 10**15, IDS), objects=np.array([{}]))
     save_parquet("log.parquet", user=IDS, holes=[*IDS[:-1], None], name=["a"] * 40)
+    save_parquet("lists.parquet", user=[[1], [2, 3]])
+    Path("damaged").mkdir()
+    Path("damaged/p.parquet").write_bytes(
+        b"PAR1" + b"\xff" * 20 + Path("log.parquet").read_bytes()[24:]
+    )
+    zarr.create_array("cut-metadata.zarr", data=IDS)
+    os.truncate("cut-metadata.zarr/zarr.json", 30)
     Path("pickle.npy").write_bytes(pickle.dumps(IDS))
     for name in ("ids.npy", "log.parquet"):
         Path(f"cut-{name}").write_bytes(Path(name).read_bytes()[:-9])
@@ -52,6 +59,10 @@ def error_line(outcome):
         ("cut-ids.npy", "cut short"),
         ("cut-log.parquet:user", "cut short"),
         ("cut.zarr", "damaged"),
+        ("cut-metadata.zarr", "metadata is cut short"),
+        ("damaged:user", "p.parquet cannot be read"),
+        ("ids.npy:user", "only Parquet takes :COLUMN"),
+        ("lists.parquet:user", "cast it to pyarrow.list_"),
         ("pickle.npy", "pickles are never loaded"),
         ("objects.npy", "pickled objects"),
         ("photos.zarr", "not a Zarr store"),
@@ -73,6 +84,22 @@ def test_bad_input(run, files, ids, cause):
     line = error_line(run(f"segment-sum data.npy {ids} -o out.npy --overwrite", status=1))
     assert ids.split()[0] in line
     assert cause in line
+    assert line.isprintable()
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("sequence-mask stray.npy", "would take 35.53 PiB"),
+        ("one-hot ids.npy --depth 10000000000000", "would take 1.42 PiB"),
+        ("segment-softmax data.npy stray.npy", "would take 7.11 PiB"),
+        ("grad.gather data.npy ids.npy --x-shape 10000000000000,3", "would take 109.14 TiB"),
+        ("grad.segment-reduce data.npy data.npy stray.npy --reduce sum", "g has shape (40, 3)"),
+        ("grad.embedding-bag data.npy data.npy ids.npy stray.npy", "g has shape (40, 3)"),
+    ],
+)
+def test_huge_size_is_refused(run, files, line, cause):
+    assert cause in error_line(run(f"{line} -o new.npy", status=1))
 
 
 @pytest.mark.parametrize(
@@ -102,6 +129,8 @@ def test_bad_output(run, files, output, cause):
         ("segment-sum data.npy ids.npy -o new.npy --dtype real", "'real' not understood"),
         ("segment-sum data.npy ids.npy -o new.npy --fill-value x", "'x' is not a number"),
         ("segment-sum data.npy ids.npy -o new.npy --cluster cpuu", "did you mean 'cpu'"),
+        ("segment-sum data.npy ids.npy -o new.npy --num-segments -1", "not in the range"),
+        ("segment-sum data.npy ids.npy -o new.npy --report cut.zarr --overwrite", "is a directory"),
         ("segment-reduce data.npy ids.npy -o new.npy --reduce avg", "'avg' is not one of"),
         ("segment-ranges ids.npy -o new.npy", "starts and lengths need a .zarr output"),
     ],
@@ -127,6 +156,18 @@ def test_disk_fills_up_while_writing(dindex, monkeypatch, name):
     assert outcome.status == 1
     assert error_line(outcome) == f"Error: {name}: No space left on device"
     assert snapshot() == before
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"), [("protocol: pigeon", "pigeon"), ("local_directory: ids.npy/x", "ids.npy")]
+)
+def test_cluster_that_cannot_start_says_why(dindex, option, cause):
+    save(ids=IDS)
+    Path("mine.yaml").write_text(f"type: cpu\nn_workers: 1\n{option}")
+    outcome = dindex("run sequence-mask ids.npy -o out.npy --cluster mine.yaml")
+    assert outcome.status == 1
+    assert error_line(outcome).startswith("Error: cluster 'mine.yaml': ")
+    assert cause in outcome.err
 
 
 def test_overwrite_may_replace_an_input(run):

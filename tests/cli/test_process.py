@@ -7,13 +7,16 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from signal import SIGHUP, SIGINT
 
 import psutil
 import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from tests.cli.files import DATA, IDS, SUMS, save
+from tests.cli.files import DATA, IDS, save
+
+FILES = ["data.zarr", "ids.npy", "one.yaml", "out.zarr"]
 
 
 @pytest.fixture
@@ -30,7 +33,11 @@ def start(tmp_path, monkeypatch, pytestconfig):
 
     def start(**options):
         command = [sys.executable, "-m", "dindex", *line.split()]
+        # A job inherits the signals that are ignored here, as in a test run under nohup.
+        before = {n: signal.signal(n, signal.default_int_handler) for n in (SIGINT, SIGHUP)}
         jobs.append(subprocess.Popen(command, start_new_session=True, text=True, **options))
+        for number, handler in before.items():
+            signal.signal(number, handler)
         return jobs[-1]
 
     yield start
@@ -58,41 +65,70 @@ def open_if_read(fifo):
         return os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)
 
 
-def test_progress_bar_on_a_terminal(start):
+def hold_in_the_middle(start, **options):
+    """A job that waits on a pipe in place of a chunk, its processes, and that pipe."""
+    os.rename("data.zarr/c/0/0", "chunk")
+    os.mkfifo("data.zarr/c/0/0")
+    job = start(**options)
+    pipe = wait_until(lambda: open_if_read("data.zarr/c/0/0") or job.poll() is not None)
+    assert job.returncode is None, job.communicate()
+    os.replace("chunk", "data.zarr/c/0/0")
+    children = psutil.Process(job.pid).children(recursive=True)
+    assert children
+    return job, children, open(pipe, "wb")
+
+
+def assert_old_output_and_no(children):
+    wait_until(lambda: all(map(is_gone, children)))
+    assert_array_equal(zarr.open_array("out.zarr")[...], IDS)
+
+
+def test_progress_bar_and_repeated_ctrl_c_on_a_terminal(start):
     screen, terminal = pty.openpty()
-    job = start(stderr=terminal)
+    job, children, pipe = hold_in_the_middle(start, stderr=terminal)
     os.close(terminal)
+    with pipe:
+        for _ in range(3):
+            os.killpg(job.pid, SIGINT)
+            time.sleep(0.1)
     shown = b""
     with suppress(OSError), open(screen, "rb", 0) as reader:
         while text := reader.read(4096):
             shown += text
-    assert job.wait() == 0
+    assert job.wait() == 1
     assert b"100% Completed" in shown
+    assert b"Traceback" not in shown
     assert b"distributed." not in shown
-    assert_array_equal(zarr.open_array("out.zarr")[...], SUMS)
+    assert_old_output_and_no(children)
+    assert sorted(os.listdir()) == FILES
 
 
-@pytest.mark.parametrize("how", ["ctrl-c", "terminate", "kill"])
-def test_stopped_job_leaves_the_old_output_and_no_worker(start, run, how):
-    # A pipe in place of a chunk holds the job in the middle of its work.
-    os.rename("data.zarr/c/0/0", "chunk")
-    os.mkfifo("data.zarr/c/0/0")
+def test_terminated_while_the_cluster_starts(start):
     job = start(stderr=subprocess.PIPE)
-    pipe = wait_until(lambda: open_if_read("data.zarr/c/0/0"))
-    children = psutil.Process(job.pid).children(recursive=True)
-    assert children
-    if how == "ctrl-c":
-        os.killpg(job.pid, signal.SIGINT)
-    else:
-        getattr(job, how)()
-    shown = job.communicate(timeout=120)[1]
-    wait_until(lambda: all(map(is_gone, children)))
-    os.close(pipe)
+    children = wait_until(lambda: psutil.Process(job.pid).children()[1:])
+    job.terminate()
+    assert job.communicate(timeout=120)[1].split() == ["Aborted!"]
+    assert job.returncode == 1
+    assert_old_output_and_no(children)
+    assert sorted(os.listdir()) == FILES
 
-    assert job.returncode == (-signal.SIGKILL if how == "kill" else 1)
-    assert "Traceback" not in shown
-    assert_array_equal(zarr.open_array("out.zarr")[...], IDS)
-    os.replace("chunk", "data.zarr/c/0/0")
-    if how == "kill":
-        run("segment-sum data.zarr ids.npy -o out.zarr --overwrite")
-    assert sorted(os.listdir()) == ["data.zarr", "ids.npy", "one.yaml", "out.zarr"]
+
+def test_hang_up_ends_a_worker_that_is_stuck(start):
+    job, children, pipe = hold_in_the_middle(start, stderr=subprocess.PIPE)
+    with pipe:
+        job.send_signal(SIGHUP)
+        assert "Traceback" not in job.communicate(timeout=120)[1]
+        assert_old_output_and_no(children)
+    assert job.returncode == 1
+    assert sorted(os.listdir()) == FILES
+
+
+def test_next_job_clears_up_after_a_killed_one(start, run):
+    job, children, pipe = hold_in_the_middle(start)
+    with pipe:
+        job.kill()
+        job.wait()
+        assert_old_output_and_no(children)
+    assert sorted(os.listdir()) != FILES
+    run("segment-sum data.zarr ids.npy -o out.zarr --overwrite")
+    assert sorted(os.listdir()) == FILES

@@ -1,8 +1,10 @@
 """``dindex run`` and ``dindex info`` give the right answers."""
 
 import inspect
+import re
 from pathlib import Path
 
+import click
 import numpy as np
 import pytest
 import zarr
@@ -26,7 +28,7 @@ ARRAYS = {
 # For each operation: its inputs, its options as typed, and the same options in Python.
 CALLS = {
     "gather": ("x rows", "--axis -1 --mode wrap", {"axis": -1, "mode": "wrap"}),
-    "gather_nd": ("x pairs", "", {}),
+    "gather_nd": ("x pairs", "--mode fill --fill-value true", {}),
     "take_along_axis": ("x columns", "", {}),
     "scatter": ("x rows x", "--reduce sum", {"reduce": "sum"}),
     "scatter_nd": ("x pairs two", "", {}),
@@ -35,7 +37,7 @@ CALLS = {
     "one_hot": ("ids", "--depth 4 --smoothing 0.5", {"depth": 4, "smoothing": 0.5}),
     "one_hot_to_index": ("x", "--mode argmax", {"mode": "argmax"}),
     "segment_ranges": ("ids", "--sorted", {}),
-    "segment_reduce": ("x ids", "--reduce var --chunks 3", {"reduce": "var"}),
+    "segment_reduce": ("x ids", "--reduce var --chunks 3,1", {"reduce": "var"}),
     "segment_sum": ("x rows", "", {}),
     "segment_prod": ("x ids", "", {}),
     "segment_mean": ("x ids", "--fill-value -inf", {"fill_value": -np.inf}),
@@ -49,7 +51,7 @@ CALLS = {
     "unpad": ("x lengths", "", {}),
     "reverse_sequence": ("x lengths", "", {}),
     "grad.gather": ("x rows", "--x-shape 7,3", {"x_shape": (7, 3)}),
-    "grad.segment_reduce": ("g x ids", "--reduce max --num-segments 4", {"reduce": "max"}),
+    "grad.segment_reduce": ("g x ids", "--reduce max", {"reduce": "max"}),
     "grad.embedding_bag": ("g x rows ids", "--num-segments 4", {}),
 }
 
@@ -84,6 +86,13 @@ def test_mixed_formats_first_pass_and_summary(run):
     assert outcome.out.startswith("Wrote sums.npy: float32 (5, 3), 60 B, on ")
 
 
+def test_verbose_shows_the_plan_once(run):
+    save(data=DATA, ids=IDS)
+    found = run("segment-sum data.npy ids.npy -o a.npy -v").err.splitlines()
+    given = run("segment-sum data.npy ids.npy -o b.npy -v --num-segments 5").err.splitlines()
+    assert len(found) - 1 == len(given) > 1
+
+
 def test_no_rows(run):
     save(data=DATA[:0], ids=IDS[:0])
     run("segment-sum data.npy ids.npy -o sums.npy")
@@ -93,7 +102,7 @@ def test_no_rows(run):
 def test_a_check_needs_no_output(run):
     save(ids=IDS)
     assert "passed" in run("validate-segment-ids ids.npy --num-segments 5").out
-    assert "position 2" in run("validate-segment-ids ids.npy --num-segments 4", status=1).err
+    assert "id 4 at" in run("validate-segment-ids ids.npy --num-segments 4", status=1).err
 
 
 def test_performance_report(run):
@@ -109,11 +118,12 @@ def test_help_describes_every_parameter(dindex, name):
     text = dindex(f"run {name} --help").out
     for parameter in inspect.signature(operation.function).parameters:
         assert f"{parameter.upper()}: " in text or f"--{parameter.replace('_', '-')}" in text
-    assert all(getattr(option, "help", True) for option in operation.click_parameters())
+    assert all(p.help for p in operation.click_parameters() if isinstance(p, click.Option))
+    assert "Required with Dask" not in " ".join(text.split())
 
 
 def test_info(dindex):
-    rows = {line[:14].strip(): line[14:] for line in dindex("info").out.splitlines()}
+    rows = dict(re.split(r"  +", line, maxsplit=1) for line in dindex("info").out.splitlines())
     assert rows["numpy"] == np.__version__
     assert rows["CPU back end"] == "works"
     assert ("works" if find_gpus().visible else "install") in rows["GPU back end"]
