@@ -49,12 +49,12 @@ def graph_step(options: Options, stack: ExitStack, chunks: int) -> Iterator[Row]
 
     def ours() -> Outcome:
         build = partial(dx.embedding_bag, lazy_x, lazy_sources, lazy_targets, nodes)
-        peak = _peak_resident_bytes(track, build)
+        before, peak = psutil.Process().memory_info().rss, _peak_resident_bytes(track, build)
         race = Track(peers=options.peers).race(build, {"SciPy": scipy}, check, {"SciPy": 0.5})
         return dataclasses.replace(
             race,
-            text=f"{race.text}; peak {peak / 1e9:.2f} GB",
-            figures={**race.figures, "peak_resident_bytes": peak},
+            text=f"{race.text}; peak {peak / 1e9:.2f} GB, from {before / 1e9:.2f} GB",
+            figures={**race.figures, "peak_resident_bytes": peak, "resident_bytes": before},
             target=f"{race.target}, 1 GB",
             met=peak < 1e9 and race.met,
         )

@@ -172,8 +172,9 @@ def test_a_long_float32_sum_does_not_drift(device, path):
 
 @on("sort")
 def test_the_order_is_freed_with_its_labels(device, path):
-    labels = Labels(device.put(path.ids()), path.size)
-    push(device, Op.ADD, Feed(device.put(numbers((5003, 1)))), labels)
+    for _ in range(2):  # Compiling leaves cycles of frames behind, so the first pass cannot tell.
+        labels = Labels(device.put(path.ids()), path.size)
+        push(device, Op.ADD, Feed(device.put(numbers((5003, 1)))), labels)
     labels.memo["witness"] = np.empty(0)
     witness = weakref.ref(labels.memo["witness"])
     gc.disable()

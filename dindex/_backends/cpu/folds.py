@@ -19,6 +19,8 @@ ADD, MUL, MIN, MAX = map(int, Op)
 VALUE, ONE, POSITION, BIN, DIGITS = map(int, Term)
 #: From this width on, a table stays in single precision if no segment has over 255 rows.
 COUNT_FROM_WIDTH = 8
+#: A table of up to this many cells is not worth prefetching.
+CACHED_CELLS = 1 << 15
 
 
 def table(shape: tuple[int, int], op: Op, value: Any, dtype: DType, ids: Iterable[Array]) -> Array:
@@ -59,6 +61,9 @@ def push(table: Array, op: Op, term: Term, feed: Feed, labels: Labels, new: bool
         values = weights = halves = None
     else:
         values, halves = readable(contiguous(values))
+        if labels.sorted and op is Op.ADD and table.shape[1] == 1 and index is weights is None:
+            _add_runs(table[:, 0], labels.ids, values[:, 0], halves)
+            return True
     function = _pusher(int(op), int(term), table.shape[1] == 1)
     return function(
         table, labels.ids, labels.drop, values, halves, size, first, index, weights, bins
@@ -101,7 +106,7 @@ def _pusher(op: int, term: int, narrow: bool) -> Any:
     ) -> bool:
         width, last = 1 if narrow else table.shape[1], ids.size - 1
         for i in range(ids.size):
-            if not narrow:
+            if table.size > CACHED_CELLS:
                 prefetch_row(table, ids[min(i + AHEAD, last)])
             segment, row, well = np.uint64(np.int64(ids[i])), np.uint64(i), True
             if index is not None:
@@ -142,6 +147,19 @@ def _pusher(op: int, term: int, narrow: bool) -> Any:
     # Numba files its cache, and names its symbols, by the function's name.
     push.__qualname__ = f"push_{op}_{term}_{narrow}"
     return loop(push)
+
+
+@loop
+def _add_runs(sums: Array, ids: Array, values: Array, halves: Array) -> None:
+    """A run of single values is added up in a register, not through memory."""
+    i = 0
+    while i < ids.size:
+        segment, total = ids[i], sums.dtype.type(0)
+        while i < ids.size and ids[np.uint64(i)] == segment:
+            total += sums.dtype.type(number(values[np.uint64(i)], halves))
+            i += 1
+        if within(segment, sums.size):
+            sums[segment] += total
 
 
 @loop

@@ -1,5 +1,6 @@
 """A ``Feed`` as feed.cuh takes it: a struct, and the settings that say what is in it."""
 
+import struct
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from dindex._spec.dtypes import FLOAT32, INT64
 from dindex._spec.terms import DIGIT_BITS, NONFINITE_BIN, Feed, Term
 
 DIGIT_SETTINGS = (("DIGIT_BITS", DIGIT_BITS), ("NONFINITE_BIN", NONFINITE_BIN))
-_FIELDS = "values rows row_stride column_stride order index weights bins first width drop"
-_STRUCT = np.dtype([(name, np.int64) for name in _FIELDS.split()])
+# The fields of ``Feed``. A launch takes plain bytes several times faster than a structured dtype.
+_FIELDS = struct.Struct("11q")
+_BYTES = np.dtype(f"V{_FIELDS.size}")
 
 
 class Terms(NamedTuple):
@@ -65,10 +67,10 @@ class Terms(NamedTuple):
             ("STREAMED", index is None),
         )
 
-    def struct(self, drop: bool) -> np.ndarray[Any, Any]:
+    def packed(self, drop: bool) -> np.ndarray[Any, Any]:
         x, first, index, weights, bins = self.feed
         layout = (0, 0, 0, 0)
         if x is not None:
             layout = (x.data.ptr, len(x), x.strides[0] // x.itemsize, x.strides[1] // x.itemsize)
         pointers = address(self.order), address(index), address(weights), address(bins)
-        return np.array([(*layout, *pointers, first, self.width, drop)], _STRUCT)
+        return np.frombuffer(_FIELDS.pack(*layout, *pointers, first, self.width, drop), _BYTES)

@@ -132,7 +132,7 @@ def _walk(
     warps = tiles.spans * tiles.across
     run(
         kernel(device, "sorted", settings), warps * 32,
-        terms.struct(labels.drop), ids, ids.size, table, size, int(new), tiles.span_rows,
+        terms.packed(labels.drop), ids, ids.size, table, size, int(new), tiles.span_rows,
         tiles.across, carry_ids, carries, address(resume), flags,
     )  # fmt: skip
     if emit is _Emit.SEGMENTS:
@@ -153,7 +153,7 @@ def _start_unsorted(
         ("ROWS", policy.UNSORTED_ROWS), ("THREADS", tiles.threads), ("LOCAL", tiles.local),
     )  # fmt: skip
     function = kernel(table.data.device_id, "unsorted", settings)
-    inputs = terms.struct(labels.drop), ids, ids.size, table, size
+    inputs = terms.packed(labels.drop), ids, ids.size, table, size
     flags, verdict = _watch(terms, labels)
     for part in range(tiles.passes):
         low, high = size * part // tiles.passes, size * (part + 1) // tiles.passes

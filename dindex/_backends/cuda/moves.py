@@ -43,7 +43,7 @@ def take(x: Array, ids: Array, fill: Array, out: Array) -> bool:
 
 def expand(ids: Array, on: Array, off: Array, prefix: bool, out: Array) -> bool:
     per_store = 16 // out.itemsize
-    patterns = np.frombuffer(on.tobytes() * per_store + off.tobytes() * per_store, _PATTERNS)
+    patterns = np.frombuffer(on.tobytes() * per_store + off.tobytes() * per_store, "V32")
     settings = (
         ("Id", ids.dtype), ("BYTES", out.itemsize), ("PREFIX", prefix),
         ("IN_FLIGHT", EXPAND_IN_FLIGHT),
@@ -85,6 +85,3 @@ def cast(x: Array, dtype: DType, out: Array = None) -> Array:
     function = kernel(x.data.device_id, "cast", (("From", x.dtype), ("To", dtype)))
     run(function, x.size, contiguous(x), x.size, out)
     return out
-
-
-_PATTERNS = np.dtype([("on", np.uint32, 4), ("off", np.uint32, 4)])
