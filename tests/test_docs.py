@@ -3,7 +3,10 @@
 import ast
 import doctest
 import inspect
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -32,3 +35,13 @@ def test_the_page_of_operations_has_the_real_signature(name):
     written = ast.parse(f"def f{found[1]}: ...").body[0].args
     names = [argument.arg for argument in written.args + written.kwonlyargs]
     assert names == list(inspect.signature(function(name)).parameters)
+
+
+def test_the_example_in_the_readme_runs(tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", (DOCS.parent / "README.md").read_text(), re.DOTALL)
+    (tmp_path / "example.py").write_text(code)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(
+        [sys.executable, tmp_path / "example.py"], capture_output=True, text=True, env=environment
+    )
+    assert done.stdout == "(2, 64)\n", done.stderr
