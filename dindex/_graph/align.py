@@ -75,5 +75,8 @@ def _require_same_rows(block: Array, others: list[Array], k: int) -> Array:
 
 def _positions(edges: Any, k: int, length: int) -> Array:
     if edges[-1] != length:
-        raise ValueError(f"the inputs' lengths differ: one has {edges[-1]} rows, another {length}")
+        raise ValueError(
+            f"the inputs' lengths differ: one has {edges[-1]} rows, another {length}. "
+            "To broadcast an axis of unknown size, call compute_chunk_sizes() first"
+        )
     return namespace(edges).arange(edges[k], edges[k + 1])

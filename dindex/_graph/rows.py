@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 
 from dindex import _blocks
+from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Graph, Node, call
 from dindex._graph.chunks import chunked, grid, guessed, unknown
 from dindex._spec.arrays import Array, require_known
@@ -68,12 +69,9 @@ def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
     x = chunked(x, *((1,) if k in stretched else None for k in range(x.ndim)))
     graph = Graph("broadcast", x, shape)
     # The blocks are views, but some steps copy them, so they should be of an ordinary size.
-    room = da.core.normalize_chunks(
-        tuple("auto" if k in stretched else max(*c, 1) for k, c in enumerate(guessed(x))),
-        tuple(shape[k] if k in stretched else max(*c, 1) for k, c in enumerate(guessed(x))),
-        dtype=np.dtype(f"V{max(x.itemsize, 1)}"),
-    )
-    chunks = tuple(room[k] if k in stretched else c for k, c in enumerate(x.chunks))
+    block_bytes = math.prod(max(*c, 1) for c in guessed(x)) * max(x.itemsize, 1)
+    cuts = iter(grid([shape[k] for k in stretched], chunk_size() // block_bytes))
+    chunks = tuple(next(cuts) if k in stretched else c for k, c in enumerate(x.chunks))
     graph.decide(chunks)
 
     def block(*index: int) -> Node:

@@ -116,3 +116,8 @@ def test_no_indices_give_a_copy(eager):
     result = dx.scatter(x, [], 0.0)
     assert_same(eager.get(result), [0, 1, 2])
     assert not eager.xp.may_share_memory(result, x)
+
+
+def test_updates_broadcast_to_an_empty_axis(local):
+    x = np.zeros((2, 3, 0))
+    assert_same(local.run(dx.scatter, x, [0], np.ones((1, 1, 1))), x)
