@@ -3,9 +3,7 @@
 Most values are small integers, so that sums are exact in any order.
 """
 
-import gc
 import math
-import weakref
 from typing import NamedTuple
 
 import ml_dtypes
@@ -170,19 +168,16 @@ def test_a_long_float32_sum_does_not_drift(device, path):
     assert total == pytest.approx(ids.sum() * float(values[0, 0]), rel=3e-7)
 
 
-@on("sort")
-def test_the_order_is_freed_with_its_labels(device, path):
-    for _ in range(2):  # Compiling leaves cycles of frames behind, so the first pass cannot tell.
-        labels = Labels(device.put(path.ids()), path.size)
-        push(device, Op.ADD, Feed(device.put(numbers((5003, 1)))), labels)
-    labels.memo["witness"] = np.empty(0)
-    witness = weakref.ref(labels.memo["witness"])
-    gc.disable()
-    try:
-        del labels
-        assert witness() is None
-    finally:
-        gc.enable()
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cupy"], indirect=True)
+def test_the_order_is_kept_with_no_cycle_that_would_hold_its_memory(device):
+    path = PATHS["sort"]
+    path.enter(device)
+    labels = Labels(device.put(path.ids()), path.size)
+    push(device, Op.ADD, Feed(device.put(numbers((5003, 1)))), labels)
+    order, ordered = labels.memo["order"]
+    assert_same(device.get(ordered.ids), path.ids()[device.get(order)])
+    assert "order" not in ordered.memo
 
 
 @on("sorted", "global")

@@ -1,5 +1,6 @@
 """Arrays of more than 2^32 elements, where a 32-bit offset or count would wrap."""
 
+import gc
 from importlib import import_module
 
 import numpy as np
@@ -17,6 +18,7 @@ BOTH_ORDERS = pytest.mark.parametrize("sorted", [False, True])
 def cupy():
     cupy = import_module("cupy")
     pool = cupy.get_default_memory_pool()
+    gc.collect()  # An earlier test's error may still hold its arrays.
     pool.free_all_blocks()
     if cupy.cuda.Device().mem_info[0] < 32 * 2**30:
         pytest.skip("needs 32 GiB of free GPU memory")

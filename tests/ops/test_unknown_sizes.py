@@ -65,7 +65,7 @@ def test_positions_count_only_the_rows_that_a_filter_kept(lazy):
     assert_same(lazy.call(dx.segment_reduce, x, ids, 2, reduce="argmax"), [1, 3])
     assert_same(lazy.call(dx.segment_ranges, ids, 3, sorted=True)[0], [0, 2, 4])
     with raises_at(dx.IndexRangeError, 1, 2):
-        lazy.call(dx.segment_sum, x, ids, 1)
+        lazy.call(dx.segment_sum, x, ids * (x == 1), 1)
     with raises_at(dx.UnsortedIdsError, 0, 2):
         lazy.call(dx.validate_segment_ids, 1 - ids, sorted=True)
 
