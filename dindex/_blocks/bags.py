@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 
-from dindex._blocks.checks import as_int64, resolve
+from dindex._blocks.checks import as_int64, bag_rows
 from dindex._blocks.distinct import Parcel, pack
 from dindex._spec.arrays import Array
-from dindex._spec.indexing import Lookup
 from dindex._spec.terms import Feed
 
 
 def entries(pieces: Sequence[Sequence[Array]], rows: int, drop: bool) -> Parcel:
     """Blocks of indices, ids and maybe weights, each after its first position, by index."""
-    lookup = Lookup("fill" if drop else "raise", signed=False)
     parcels = []
     for first, index, ids, *weights in pieces:
-        at = resolve(index, rows, lookup, first)
+        at = bag_rows(index, rows, drop, first)
         parcels.append(tuple(x[at < rows] for x in (at, as_int64(ids), *weights)))
     return pack(parcels)
 

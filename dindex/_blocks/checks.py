@@ -7,7 +7,7 @@ from typing import NoReturn
 import numpy as np
 
 from dindex._backends import backend_of
-from dindex._spec.arrays import Array, namespace, native
+from dindex._spec.arrays import Array, contiguous, namespace, native
 from dindex._spec.dtypes import INT64, UINT64
 from dindex._spec.errors import UNBOUNDED, IndexRangeError, UnsortedIdsError
 from dindex._spec.indexing import Address, Lookup
@@ -17,8 +17,7 @@ from dindex._spec.terms import Labels
 def usable(ids: Array) -> Array:
     """``ids`` as the back ends take them. A uint64 too large for int64 stays out of range."""
     if ids.ndim != 1 or not ids.flags.c_contiguous:
-        ids = ids.ravel()
-        ids = ids if ids.flags.c_contiguous else ids.copy()
+        ids = contiguous(ids.ravel())
     ids = native(ids)
     if ids.dtype == UINT64:
         return namespace(ids).minimum(ids, np.uint64(UNBOUNDED)).view(INT64)
@@ -55,10 +54,13 @@ def validate(labels: Labels, first: int = 0) -> None:
     checked(labels, first)
 
 
-def explain(labels: Labels, first: int, index: Array = None, rows: int = 0) -> NoReturn:
-    """Raise for the first bad value, after a back end has said that there is one."""
-    if index is not None and not labels.drop:
-        resolve(index, rows, Lookup(signed=False), first)
+def bag_rows(index: Array, size: int, drop: bool, first: int) -> Array:
+    """``resolve`` for the indices of bags, where a negative one is out of range."""
+    return resolve(index, size, Lookup("fill" if drop else "raise", signed=False), first)
+
+
+def explain(labels: Labels, first: int) -> NoReturn:
+    """Raise for the first bad id, after a back end has said that there is one."""
     _raise_for_first_fault(labels, first)
     raise RuntimeError("the ids changed while they were being read")
 
@@ -101,7 +103,7 @@ def resolve(ids: Array, size: int, lookup: Lookup, first: int = 0, step: int = 1
     at = first_true(rows.view(UINT64) >= np.uint64(size))
     if at is not None:
         low = -size if lookup.signed else 0
-        raise IndexRangeError(int(ids.ravel()[at]), first + at * step, low, size, lookup.noun)
+        raise IndexRangeError(int(ids.ravel()[at]), first + at * step, low, size)
     return rows
 
 

@@ -27,10 +27,10 @@ def factorize(values: Array) -> tuple[Array, Array]:
     low, high = int(values.min()), int(values.max())
     if high - low < 2 * values.size and values.dtype != UINT64:
         # Close together, so marking them is faster than sorting.
-        places, seen = values.astype(INT64) - low, xp.zeros(high - low + 1, bool)
-        seen[places] = True
+        offsets, seen = values.astype(INT64) - low, xp.zeros(high - low + 1, bool)
+        seen[offsets] = True
         distinct = (xp.flatnonzero(seen) + low).astype(values.dtype)
-        return (seen.cumsum(dtype=INT64) - 1)[places], distinct
+        return (seen.cumsum(dtype=INT64) - 1)[offsets], distinct
     distinct, inverse = xp.unique(values, return_inverse=True)
     return inverse.astype(INT64, copy=False), distinct
 
@@ -39,6 +39,12 @@ def group(pieces: Sequence[Array]) -> Grouping:
     inverse, distinct = factorize(join(pieces))
     inverse = inverse.astype(INT32) if distinct.size < 2**31 else inverse
     return distinct, inverse, tuple(accumulate(map(len, pieces), initial=0))
+
+
+def places(grouping: Grouping, piece: int) -> Array:
+    """Where each value of one piece stands among the distinct values."""
+    _, inverse, edges = grouping
+    return inverse[edges[piece] : edges[piece + 1]]
 
 
 def between(keys: Array, low: Any, high: Any) -> slice:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dindex._backends import backend_of
-from dindex._blocks.checks import as_int64, resolve, usable, validate
-from dindex._blocks.distinct import Grouping, Parcel, between, group
+from dindex._blocks.checks import as_int64, bag_rows, usable, validate
+from dindex._blocks.distinct import Grouping, Parcel, between, group, places
 from dindex._blocks.reading import take_rows
 from dindex._blocks.rows import matrix
 from dindex._blocks.tables import AtRows, Partial, States, Terms, filled
@@ -16,7 +16,6 @@ from dindex._spec import dtypes
 from dindex._spec.arrays import Array, beside, contiguous, namespace, native
 from dindex._spec.bits import choose
 from dindex._spec.dtypes import BOOL
-from dindex._spec.indexing import Lookup
 from dindex._spec.reducers import Reduction, State
 from dindex._spec.terms import Feed, Labels, Term
 
@@ -60,9 +59,9 @@ def fold_sparse(
     job: Reduction, grouping: Grouping, sorted: bool, drop: bool, feeds: Sequence[Feed]
 ) -> Parcel:
     """The segments of ``grouping``, and a partial result with rows for those alone."""
-    segments, inverse, edges = grouping
+    segments = grouping[0]
     pieces = [
-        (Labels(inverse[edges[k] : edges[k + 1]], segments.size, sorted, drop), feed)
+        (Labels(places(grouping, k), segments.size, sorted, drop), feed)
         for k, feed in enumerate(feeds)
     ]
     return segments, *fold(job, pieces)
@@ -134,8 +133,7 @@ def _slabs(piece: Piece) -> Iterator[Piece]:
         if index is None:
             rows = values[part]
         else:
-            lookup = Lookup("fill" if labels.drop else "raise", signed=False)
-            at = resolve(index[part], len(values), lookup, first + start)
+            at = bag_rows(index[part], len(values), labels.drop, first + start)
             kept = at < len(values)
             ids, rows = ids[kept], take_rows(values, at[kept]) * weights[part][kept][:, None]
         slab = labels if step >= count and index is None else replace(labels, ids=ids, memo={})

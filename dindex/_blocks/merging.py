@@ -5,7 +5,7 @@ A sparse partial result is a parcel: the segments that it has rows for, then the
 
 from collections.abc import Sequence
 
-from dindex._blocks.distinct import Parcel, group
+from dindex._blocks.distinct import Parcel, group, places
 from dindex._blocks.tables import AtRows, Partial, States, Terms, filled, states
 from dindex._spec.arrays import Array, beside, namespace
 from dindex._spec.reducers import Reduction, State
@@ -35,9 +35,9 @@ def merge_dense(job: Reduction, partials: Sequence[Partial]) -> Partial:
 
 
 def merge_sparse(job: Reduction, parcels: Sequence[Parcel]) -> Parcel:
-    segments, inverse, edges = group([parcel[0] for parcel in parcels])
-    parts = [(inverse[edges[k] : edges[k + 1]], parcel[1:]) for k, parcel in enumerate(parcels)]
-    return segments, *merge(job, segments.size, parts)
+    grouping = group([parcel[0] for parcel in parcels])
+    parts = [(places(grouping, k), parcel[1:]) for k, parcel in enumerate(parcels)]
+    return grouping[0], *merge(job, grouping[0].size, parts)
 
 
 def densify(job: Reduction, low: int, high: int, parcels: Sequence[Parcel]) -> Partial:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dindex._backends import backend_of
 from dindex._blocks.checks import resolve, usable
-from dindex._blocks.distinct import Grouping, between, group
+from dindex._blocks.distinct import Grouping, between, group, places
 from dindex._spec.arrays import Array, beside, namespace
 from dindex._spec.indexing import Lookup
 from dindex._spec.terms import Reach
@@ -81,8 +81,7 @@ def serve(chunks: Sequence[Array], low: int, rows: Array) -> Array:
 
 def hand_out(rows: Array, grouping: Grouping, piece: int, fill: Array = None) -> Array:
     """One piece's share of ``rows``, which answer the distinct values of ``grouping``."""
-    _, inverse, edges = grouping
-    return take_rows(rows, inverse[edges[piece] : edges[piece + 1]], fill)
+    return take_rows(rows, places(grouping, piece), fill)
 
 
 def deal(rows: Array, grouping: Grouping) -> tuple[Array, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from dindex._backends import backend_of
-from dindex._blocks.checks import explain, prepared, resolve, usable, validate
+from dindex._blocks.checks import bag_rows, explain, prepared, usable, validate
 from dindex._blocks.reading import take
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, contiguous
@@ -44,11 +44,13 @@ def filled(
     new = True
     for term, labels, feed in terms:
         if not (table.size and labels.ids.size):
-            _check(labels, feed)
+            _check_index(labels, feed)
+            validate(labels, feed.first)
         elif not backend.push(
             table, op, term, _for_kernel(feed, op), prepared(labels, feed.first), new
         ):
-            explain(labels, feed.first, feed.index, 0 if feed.index is None else len(feed.values))
+            _check_index(labels, feed)
+            explain(labels, feed.first)
         labels.checked, new = True, False
     table = backend.cast(table, cell)
     return table if cell is dtype else table.view(dtype)
@@ -63,7 +65,6 @@ def _for_kernel(feed: Feed, op: Op) -> Feed:
     return feed
 
 
-def _check(labels: Labels, feed: Feed) -> None:
-    if feed.index is not None and not labels.drop:
-        resolve(feed.index, len(feed.values), Lookup(signed=False), feed.first)
-    validate(labels, feed.first)
+def _check_index(labels: Labels, feed: Feed) -> None:
+    if feed.index is not None:
+        bag_rows(feed.index, len(feed.values), labels.drop, feed.first)

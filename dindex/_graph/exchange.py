@@ -46,7 +46,7 @@ class Exchange:
         if len(whole) == 1:
             yield parcels
             return
-        for span, shares in self._stage(parcels, whole, distinct.cut):
+        for span, shares in self._stage(parcels, whole, distinct.cut, self._may_spill(parcels)):
             # An owner that nothing is meant for gets an empty part, which has the rows' shape.
             parts = [part for _, part in shares] or [
                 Load(self._cut(distinct.cut, parcels[0].node, span), 0, span[:1])
@@ -107,10 +107,10 @@ class Exchange:
         return [list(range(k, len(parts), count)) for k in range(count)]
 
     def _stage(
-        self, loads: list[Load], owners: range, cut: Callable[..., object]
+        self, loads: list[Load], owners: range, cut: Callable[..., object], spills: bool = False
     ) -> Iterator[tuple[range, list[tuple[int, Load]]]]:
         """Spans of owners, each with the number and the part of every load that reaches it."""
-        count, spills = len(owners), cut is distinct.cut and self._may_spill(loads)
+        count = len(owners)
         if self.is_staged(loads, owners):
             count = math.ceil(count ** (1 / math.ceil(math.log(count, self._budget.fan_out))))
         edges = [owners.start + len(owners) * k // count for k in range(count + 1)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
-from dindex._blocks.checks import resolve
+from dindex._blocks.checks import bag_rows
 from dindex._ops import options
 from dindex._ops.inputs import ArrayLike, Engine, engine, integers, numbers
 from dindex._ops.labelling import Ids, Labelling, SegmentMode, labelling
@@ -13,7 +13,7 @@ from dindex._ops.reductions import fill_for, reduction
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Scalar, require_known
 from dindex._spec.dtypes import INT64, DType
-from dindex._spec.indexing import Here, Lookup
+from dindex._spec.indexing import Here
 from dindex._spec.terms import Feed, Labels
 
 BagReducer: TypeAlias = Literal["sum", "mean", "sqrt_n", "min", "max"]
@@ -123,5 +123,4 @@ class Bags(NamedTuple):
     def rows(self, e: Engine, index: Array, mode: str) -> Array:
         """Checked indices, with the table's length in place of one that is dropped."""
         require_known(self.table.shape[0])
-        lookup = Lookup("fill" if mode == "drop" else mode, signed=False)
-        return e.rowwise(resolve, INT64, index, len(self.table), lookup, Here.FIRST)
+        return e.rowwise(bag_rows, INT64, index, len(self.table), mode == "drop", Here.FIRST)

@@ -13,7 +13,6 @@ class Lookup(NamedTuple):
     fill: Array = None
     #: Whether a negative index counts from the end.
     signed: bool = True
-    noun: str = "index"
 
 
 class Address(NamedTuple):
