@@ -36,7 +36,7 @@ class Backend(Protocol):
     def table(
         self, shape: tuple[int, int], op: Op, value: Any, dtype: DType, ids: Iterable[Array]
     ) -> Array:
-        """A table full of ``value``, in a wider dtype if the ``ids`` to be pushed call for that."""
+        """A table full of ``value``, in a wider dtype if the ``ids`` of its pushes need one."""
 
     def push(self, table: Array, op: Op, term: Term, feed: Feed, labels: Labels, new: bool) -> bool:
         """Fold each row's term into its id's row of ``table``, untouched so far if ``new``."""

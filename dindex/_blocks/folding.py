@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def fold(job: Reduction, pieces: Sequence[tuple[Labels, Feed]]) -> Partial:
             done[state.name] = _pick(job, readable, done["position"])
         else:
             terms = _terms(job, state, readable, done)
-            ids = (usable(piece.labels.ids) for piece in readable)
+            ids = _pushed_ids(job, state, readable)
             done[state.name] = filled(job, state, like, labels.size, terms, ids)
     return like, *done.values()
 
@@ -94,11 +94,31 @@ def _terms(job: Reduction, state: State, pieces: Sequence[Piece], done: States) 
     for labels, feed in pieces:
         if term is Term.DIGITS:
             feed = feed._replace(bins=done["bin"])
-        complex_weights = feed.weights is not None and feed.weights.dtype.kind == "c"
-        if type(term) is Term and not (job.skipna or complex_weights):
-            yield term, labels, feed
-        else:
+        if _needs_slabs(job, state, feed):
             yield from _slab_terms(job, state, Piece(labels, feed), done)
+        else:
+            yield cast(Term, term), labels, feed
+
+
+def _pushed_ids(job: Reduction, state: State, pieces: Sequence[Piece]) -> Iterator[Array]:
+    """The ids of each push that ``_terms`` will ask for."""
+    for piece in pieces:
+        ids = usable(piece.labels.ids)
+        if _needs_slabs(job, state, piece.feed):
+            yield from (ids[part] for part in _slab_slices(piece))
+        else:
+            yield ids
+
+
+def _needs_slabs(job: Reduction, state: State, feed: Feed) -> bool:
+    complex_weights = feed.weights is not None and feed.weights.dtype.kind == "c"
+    return type(state.of_rows) is not Term or job.skipna or complex_weights
+
+
+def _slab_slices(piece: Piece) -> list[slice]:
+    count = piece.labels.ids.size if piece.labels.size else 0
+    step = max(-(-count // SLABS), SLAB_VALUES // max(piece.feed.values.shape[1], 1), 1)
+    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 def _slab_terms(job: Reduction, state: State, piece: Piece, done: States) -> Terms:
@@ -125,18 +145,16 @@ def _slab_terms(job: Reduction, state: State, piece: Piece, done: States) -> Ter
 def _slabs(piece: Piece) -> Iterator[Piece]:
     labels, (values, first, index, weights, bins) = piece
     validate(labels, first)
-    count = labels.ids.size if labels.size else 0
-    step = max(-(-count // SLABS), SLAB_VALUES // max(values.shape[1], 1), 1)
-    for start in range(0, count, step):
-        part = slice(start, start + step)
-        ids = labels.ids[part]
+    parts = _slab_slices(piece)
+    for part in parts:
+        ids, start = labels.ids[part], part.start
         if index is None:
             rows = values[part]
         else:
             at = bag_rows(index[part], len(values), labels.drop, first + start)
             kept = at < len(values)
             ids, rows = ids[kept], take_rows(values, at[kept]) * weights[part][kept][:, None]
-        slab = labels if step >= count and index is None else replace(labels, ids=ids, memo={})
+        slab = labels if len(parts) == 1 and index is None else replace(labels, ids=ids, memo={})
         yield Piece(slab, Feed(rows, first + start, bins=bins))
 
 

@@ -202,3 +202,16 @@ def test_the_order_of_dropped_ids_past_int64_is_checked(local):
     ids = np.array([0, 1, 2**63 + 5, 2**63 + 1], np.uint64)
     with pytest.raises(dx.UnsortedIdsError):
         local.run(dx.segment_sum, np.ones(4), ids, 2, sorted=True, mode="drop")
+
+
+def test_many_small_chunks_do_not_add_up_to_one_long_float32_chain(lazy):
+    data, ids = np.full(200_000, 0.1, "float32"), np.zeros(200_000, np.int32)
+    result = lazy.call(dx.segment_sum, lazy.put(data, 2000), lazy.put(ids, 2000), 100_000)
+    assert result[0] == pytest.approx(data.sum(dtype="float64"), rel=1e-6)
+
+
+def test_a_float32_sum_that_skips_nan_does_not_drift(eager, monkeypatch):
+    monkeypatch.setattr("dindex._blocks.folding.SLAB_VALUES", 1)
+    data, ids = np.full(40_000, 0.1, "float32"), np.zeros(40_000, np.int32)
+    result = eager.run(dx.segment_sum, data, ids, 100_000, skipna=True)
+    assert result[0] == pytest.approx(data.sum(dtype="float64"), rel=1e-6)

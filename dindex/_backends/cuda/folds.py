@@ -28,6 +28,10 @@ class _Emit(IntEnum):
 
 
 def table(shape: tuple[int, int], op: Op, value: Any, dtype: DType, ids: Iterable[Array]) -> Array:
+    if (precise := op.precise(dtype)) != dtype:
+        # Each push keeps its own chains short, but cannot see those of the others.
+        sizes = [piece.size for piece in ids]
+        dtype = precise if len(sizes) > 1 and sum(sizes) > policy.LONG_CHAIN else dtype
     return cupy.full(shape, value, dtype) if value else cupy.zeros(shape, dtype)
 
 
