@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from dataclasses import replace
 from typing import Literal, TypeAlias, get_args
 
@@ -228,12 +229,19 @@ def _of_extreme(
 
 
 def _of_product(e: Engine, g: Array, rows: Array, labels: Labels, dtype: DType) -> Array:
-    """A row's slope is the product of the others. Zeros and infinities cannot be divided out."""
+    """A row's slope is the product of the others.
+
+    Zeros and infinities cannot be divided out, so they are counted. Nor can a row be divided out
+    of a product that has overflowed or underflowed, so the logarithms are summed too.
+    """
     work = dtypes.doubled(dtype)
     factors = e.rowwise(_divisible, work, rows, work)
     odd = e.rowwise(_zeros_and_infinities, INT64, rows)
-    totals = of_own_segment(e, "prod", factors, labels), of_own_segment(e, "sum", odd, labels)
-    return e.rowwise(_product_slope, dtype, spread(e, g, labels), factors, odd, *totals, dtype)
+    product = of_own_segment(e, "prod", factors, labels)
+    logs = of_own_segment(e, "sum", e.rowwise(_logarithm, np.dtype(complex), factors), labels)
+    slope = e.rowwise(_divided_out, work, factors, product, logs)
+    all_odd = of_own_segment(e, "sum", odd, labels)
+    return e.rowwise(_product_slope, dtype, spread(e, g, labels), slope, odd, all_odd, dtype)
 
 
 def _weighted(e: Engine, rows: Array, weights: Array, dtype: DType) -> Array:
@@ -272,10 +280,22 @@ def _divisible(rows: Array, dtype: DType) -> Array:
     return xp.where(odd == 0, rows, xp.where(rows.real < 0, -1, 1))
 
 
-def _product_slope(
-    g: Array, own: Array, own_odd: Array, product: Array, odd: Array, dtype: DType
-) -> Array:
-    xp, slope, others = namespace(g), product / own, odd - own_odd
+def _logarithm(factors: Array) -> Array:
+    """The imaginary part counts half turns, so that the signs of real factors add up exactly."""
+    xp = namespace(factors)
+    return xp.log(abs(factors)) + 1j * (xp.arctan2(factors.imag, factors.real) / math.pi)
+
+
+def _divided_out(own: Array, product: Array, logs: Array) -> Array:
+    """The plain quotient is the more exact, unless the logarithms show that it is wrong."""
+    xp, others = namespace(own), logs - _logarithm(own)
+    plain, size, turn = product / own, xp.exp(others.real), xp.exp(1j * math.pi * (others.imag % 2))
+    sound = (abs(product) >= sys.float_info.min) & (abs(abs(plain) / size - 1) <= 1e-6)
+    return xp.where(sound, plain, size * (turn if own.dtype.kind == "c" else turn.real))
+
+
+def _product_slope(g: Array, slope: Array, own_odd: Array, odd: Array, dtype: DType) -> Array:
+    xp, others = namespace(g), odd - own_odd
     slope = xp.where(others & 0xFFFFFFFF, 0, slope)
     slope = xp.where(others >> 32, slope * math.inf, slope)
-    return rounded(g.astype(own.dtype) * slope, dtype)
+    return rounded(g.astype(slope.dtype) * slope, dtype)

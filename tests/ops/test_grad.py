@@ -98,6 +98,29 @@ def test_prod_beside_an_infinity(local):
     assert_close(result, [6, -np.inf, -np.inf, 0, np.inf])
 
 
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        ([1e-200, -1e-200], [-1e-200, 1e-200]),
+        ([1e-160, 3e-160], [3e-160, 1e-160]),
+        ([-1e200, -1e200, 2], [-2e200, -2e200, np.inf]),
+        ([1e200, 1e200, -1e-200, 1e-200], [-1e-200, -1e-200, 1e200, -1e200]),
+        ([1e-200, 1e-200, 0, 1e300], [0, 0, 1e-100, 0]),
+        ([1e-200j, 2e-200], [2e-200, 1e-200j]),
+    ],
+)
+def test_prod_whose_product_overflows_or_underflows(local, data, expected):
+    ids = np.zeros(len(data), int)
+    result = local.run(dx.grad.segment_reduce, np.ones(1), np.array(data), ids, 1, reduce="prod")
+    np.testing.assert_allclose(result, expected, rtol=1e-11)
+
+
+def test_prod_of_many_signs_is_exact(eager):
+    data, ids = np.full(100_001, -1.0), np.zeros(100_001, int)
+    result = eager.run(dx.grad.segment_reduce, np.ones(1), data, ids, 1, reduce="prod")
+    assert_same(result, -data)
+
+
 @pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "sqrt_n", "min", "max"])
 def test_dropped_rows_get_zero_and_float32_stays(local, reduce):
     g, data = np.array([np.nan, 3], "float32"), np.array([np.nan, 2, np.inf], "float32")
