@@ -97,6 +97,9 @@ def _adopt(x: ArrayLike, name: str) -> Array:
 
 def _from_dlpack(x: ArrayLike) -> Array:
     """A view of ``x``. CuPy makes the current stream wait for the one that wrote it."""
+    if hasattr(x, "resolve_neg"):
+        # PyTorch negates and conjugates lazily, by flags that DLPack does not carry.
+        x = x.resolve_conj().resolve_neg()
     kind, device = x.__dlpack_device__()
     if kind in _DLPACK_CUDA:
         cupy = import_module("cupy")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dindex as dx
-from tests.asserts import assert_same
+from tests.asserts import assert_close, assert_same
 from tests.ops.calls import CALLS, IDS, INDICES, X, arguments, assert_as_in_numpy, function
 
 
@@ -57,6 +57,12 @@ def test_pytorch_and_jax(eager, make, monkeypatch):
     assert_same(eager.call(dx.gather, x, indices), X[INDICES])
     assert_same(eager.call(dx.gather, x.T, indices, axis=1), X[INDICES].T)
     assert_same(eager.call(dx.segment_sum, x, ids), dx.segment_sum(X, IDS))
+
+
+def test_pytorch_views_that_negate_or_conjugate(eager):
+    x = from_torch(np.array([1j, 2j]), gpu=eager.xp is not np).conj()
+    assert_same(eager.call(dx.gather, x.imag, [1]), [-2])
+    assert_close(eager.call(dx.gather, x, [1]), [-2j])
 
 
 @pytest.mark.parametrize("make", [lambda x, gpu: Foreign(x), from_torch, from_jax])
