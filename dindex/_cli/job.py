@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import dask
 import dask.array as da
 import numpy as np
 from dask.utils import format_bytes
@@ -19,7 +20,7 @@ from dindex._cli.failures import WrongCall, naming
 from dindex._cli.inputs import open_input
 from dindex._cli.operations import Operation
 from dindex._cli.outputs import store
-from dindex._cli.session import compute, say, session, show_progress
+from dindex._cli.session import say, session, show_progress, with_progress
 from dindex._cluster import has_gpu_workers
 from dindex._cluster.gpus import find_gpus
 
@@ -53,7 +54,7 @@ class Job:
                 self._rehearse()
                 self._check_size(result)
             client = stack.enter_context(session(cluster, verbose))
-            with ExitStack() as recording, naming(self):
+            with ExitStack() as recording, naming(self), with_progress(client):
                 if page:
                     recording.enter_context(performance_report(page.draft))
                 summary = self._compute(client, result)
@@ -73,7 +74,7 @@ class Job:
 
     def _compute(self, client: Client, destination: Destination | None) -> str:
         if destination and self._lacks_size():
-            self._find_size(client)
+            self._find_size()
             self._check_size(destination)
         device = "GPU" if self._can_use_gpus(client) else "CPU"
         if device == "GPU":
@@ -92,7 +93,7 @@ class Job:
         nbytes = _nbytes(results)
         destination.check_room(nbytes, "the result")
         names = self.operation.result_names if len(results) > 1 else ["result"]
-        compute(client, store(dict(zip(names, results, strict=True)), destination))
+        dask.compute(store(dict(zip(names, results, strict=True)), destination))
         destination.publish()
         shapes = " and ".join(f"{x.dtype} {tuple(map(int, x.shape))}" for x in results)
         return f"Wrote {destination.label}: {shapes}, {format_bytes(nbytes)}, {where}"
@@ -104,11 +105,11 @@ class Job:
     def _lacks_size(self) -> bool:
         return self.size is not None and self.arguments[self.size] is None
 
-    def _find_size(self, client: Client) -> None:
+    def _find_size(self) -> None:
         assert self.size
         source, extra = _FOUND_FROM[self.size]
         values = self.arguments[source]
-        found = max(int(compute(client, values.max())) + extra, 0) if values.size else 0
+        found = max(int(values.max().compute()) + extra, 0) if values.size else 0
         self.arguments[self.size] = found
         flag = f"--{self.size.replace('_', '-')}"
         say(f"A first pass over {self.files[source]} found {self.size} = {found}; {flag} skips it.")

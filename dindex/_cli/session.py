@@ -11,9 +11,11 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from typing import Any
 
 import click
+import dask
 import distributed
 
 from dindex._cli.failures import JobError, WrongCall
+from dindex._cli.memory import watched
 from dindex._cluster import cluster
 
 logger = logging.getLogger("dindex")
@@ -36,6 +38,7 @@ def session(config: str, verbose: bool) -> Iterator[distributed.Client]:
             raise WrongCall(str(error)) from error
         except Exception as error:
             raise JobError(f"cluster {config!r}: {_first_cause(error)}") from error
+        stack.enter_context(watched(client))
         if not client.nthreads():
             say("Waiting for a worker to join.")
             client.wait_for_workers(1)
@@ -50,10 +53,14 @@ def _first_cause(error: BaseException) -> BaseException:
     return error
 
 
-def compute(client: distributed.Client, collection: Any) -> Any:
-    future = client.compute(collection)
-    show_progress(future)
-    return client.gather(future)
+def with_progress(client: distributed.Client) -> dask.config.set:
+    """Show the progress of any ``compute`` in a block."""
+
+    def get(graph: Any, keys: Any, **_: Any) -> Any:
+        show_progress(futures := client.get(graph, keys, sync=False))
+        return client.gather(futures)
+
+    return dask.config.set(scheduler=get)
 
 
 def show_progress(work: Any) -> None:

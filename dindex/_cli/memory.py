@@ -1,0 +1,65 @@
+"""Workers that run out of memory pause, die or never come up, and Dask may wait for ever."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from dask.utils import format_bytes, key_split
+from distributed import Client, KilledWorker
+
+from dindex._cli.failures import JobError
+
+#: The workers have stalled once they look the same this many times, this many seconds apart.
+LOOKS, INTERVAL = 20, 3.0
+ADVICE = "raise memory_limit or start fewer workers; -v shows their logs"
+
+
+@contextmanager
+def watched(client: Client) -> Iterator[None]:
+    """End whatever the block waits for if the workers stall. If they stall or die, say so."""
+    done, reasons = threading.Event(), []
+
+    def watch() -> None:
+        # A connection that breaks is for the block itself to report.
+        with suppress(Exception):
+            if reason := _wait_for_stall(client, done):
+                reasons.append(reason)
+                client.close()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    except Exception as error:
+        if isinstance(killed := error.__cause__ or error, KilledWorker):
+            reasons.append(f"workers died in {key_split(killed.task)}, probably for lack of memory")
+        if reasons:
+            raise JobError(f"{reasons[0]}: {ADVICE}") from error
+        raise
+    finally:
+        done.set()
+
+
+def _wait_for_stall(client: Client, done: threading.Event) -> str | None:
+    """Stalled workers are paused or gone, run no task, and spill nothing more."""
+    held: list[int] = []
+    while not done.wait(INTERVAL):
+        workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
+        # A cluster that was only joined may yet get workers from a batch system.
+        if any(map(_is_at_work, workers)) or not (workers or client.cluster):
+            held.clear()
+            continue
+        held.append(sum(w["metrics"]["managed_bytes"] for w in workers))
+        if held[-LOOKS:] != held[-1:] * LOOKS:
+            continue
+        if not workers:
+            return "no worker stays up, probably for lack of memory"
+        used, limit = workers[0]["metrics"]["memory"], workers[0]["memory_limit"]
+        return f"every worker has paused, one at {format_bytes(used)} of {format_bytes(limit)}"
+    return None
+
+
+def _is_at_work(worker: dict[str, Any]) -> bool:
+    return worker["status"] != "paused" or bool(worker["metrics"]["task_counts"].get("executing"))

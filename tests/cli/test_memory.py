@@ -1,0 +1,52 @@
+"""A job whose workers run out of memory ends, and says so."""
+
+import os
+import time
+from pathlib import Path
+
+import dask
+import pytest
+
+from dindex._cli import job, memory
+from tests.cli.files import DATA, IDS, save
+
+LINE = "run segment-sum data.npy ids.npy -o out.npy --cluster small.yaml"
+
+
+@pytest.fixture(autouse=True)
+def files(dindex):
+    save(data=DATA, ids=IDS)
+
+
+def assert_failed_with(outcome, words):
+    assert outcome.status == 1
+    assert words in (last := outcome.err.splitlines()[-1])
+    assert "raise memory_limit" in last
+    assert sorted(os.listdir()) == ["data.npy", "ids.npy", "small.yaml"]
+
+
+def test_workers_that_stay_paused(dindex, monkeypatch):
+    monkeypatch.setattr(memory, "INTERVAL", 0.1)
+    Path("small.yaml").write_text("type: cpu\nn_workers: 1\nmemory_limit: 20MB")
+    with dask.config.set({"distributed.worker.memory.terminate": False}):
+        assert_failed_with(dindex(LINE), "every worker has paused")
+
+
+def test_workers_that_die(dindex, monkeypatch):
+    monkeypatch.setattr(job, "store", lambda *_: dask.delayed(os._exit)(1))
+    Path("small.yaml").write_text("type: cpu\nn_workers: 1")
+    with dask.config.set({"distributed.scheduler.allowed-failures": 0}):
+        assert_failed_with(dindex(LINE), "workers died in")
+
+
+def test_workers_that_do_not_come_back(dindex, monkeypatch):
+    def lose_workers(client):
+        client.cluster.scale(0)
+        while client.nthreads():
+            time.sleep(0.05)
+        return False
+
+    monkeypatch.setattr(memory, "INTERVAL", 0.1)
+    monkeypatch.setattr(job, "has_gpu_workers", lose_workers)
+    Path("small.yaml").write_text("type: cpu\nn_workers: 1")
+    assert_failed_with(dindex(LINE), "no worker stays up")
