@@ -1,12 +1,14 @@
 """What surrounds all work on concrete arrays, in a call or in a task."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from dindex._blocks.transport import mend_transfers
 from dindex._spec.arrays import Array, on_gpu
+from dindex._spec.dtypes import DType
 
 
 class working_on:
@@ -35,6 +37,22 @@ def run(function: Callable[..., Any], *args: Any) -> Any:
         result = function(*args)
     mend_transfers()
     return result
+
+
+def as_declared(block: Array, dtype: DType) -> Array:
+    """A chunk in the dtype that its array declares. Dask never checks that the two agree."""
+    actual = getattr(block, "dtype", dtype)
+    if actual == dtype or actual.newbyteorder("=") == (dtype := dtype.newbyteorder("=")):
+        return block
+    with working_on(block), suppress(TypeError, ValueError):
+        cast = block.astype(dtype)
+        rounds = dtype.kind in "fc" and np.can_cast(actual, dtype, "same_kind")
+        if rounds or np.can_cast(actual, dtype) or (cast == block).all():
+            return cast
+    raise TypeError(
+        f"a Dask array of {dtype} has a chunk of {actual}, whose values do not fit: "
+        "if it is a column with nulls, fill or drop them first"
+    )
 
 
 def _first_on_gpu(value: Any) -> Array:

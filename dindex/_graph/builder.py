@@ -12,7 +12,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.tokenize import tokenize
 
-from dindex._blocks.context import run
+from dindex._blocks.context import as_declared, run
 from dindex._spec.arrays import Array, meta_of, namespace
 from dindex._spec.dtypes import DType
 
@@ -66,9 +66,9 @@ class Graph:
     def log(self, plan: str, reason: str) -> None:
         logger.info("%s: %s, as %s", self.name, plan, reason)
 
-    def block(self, x: da.Array, *index: int) -> TaskRef:
+    def block(self, x: da.Array, *index: int) -> Node:
         self._inputs[x.name] = x
-        return TaskRef((x.name, *index))
+        return Task(None, as_declared, TaskRef((x.name, *index)), x.dtype)
 
     def add(self, step: str, node: Task, shared: Any = None) -> TaskRef:
         """Make a ``call`` a task. Graphs that give the same ``shared`` facts share that task."""

@@ -56,6 +56,10 @@ def chunked(x: Array, *chunks: tuple[int, ...] | None) -> da.Array:
         return _from_concrete(x, new)
     if changes and x.size == 0:
         return _rechunk_empty(x, new)
+    if x.dtype.kind in "biu" and any(_merges(old[k], c) for k, c in changes.items()):
+        # Dask would force the values of merged chunks into the dtype of the first.
+        graph, given = Graph("check-dtype", x, old), x
+        x = graph.array("", old, x, x.dtype, lambda *at: graph.block(given, *at))
     # Peer-to-peer rechunking would take CuPy chunks through the host.
     return x.rechunk(changes, method="tasks") if changes else x
 
@@ -94,8 +98,8 @@ class Edges:
         # compute_chunk_sizes changes an array's chunks, but not its name.
         graph.decide(isinstance(x, da.Array) and unknown(x))
         if isinstance(x, da.Array) and unknown(x):
-            blocks = [graph.block(x, k, *(0,) * (x.ndim - 1)) for k in order]
-            lengths = [graph.add("count-rows", call(len, block), block.key) for block in blocks]
+            blocks = {k: graph.block(x, k, *(0,) * (x.ndim - 1)) for k in order}
+            lengths = [graph.add("count-rows", call(len, blocks[k]), (x.name, k)) for k in order]
             self.all = graph.add("find-edges", call(_edges, many(lengths)), (x.name, order))
         else:
             self.all = self.known = _edges(self.sizes)
@@ -114,6 +118,10 @@ def _item(edges: Array, k: int) -> int:
 
 def _alike(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
     return a == b or (len(a) == len(b) and math.isnan(sum(a)) and math.isnan(sum(b)))
+
+
+def _merges(old: tuple[int, ...], new: tuple[int, ...]) -> bool:
+    return not set(accumulate(old)) <= set(accumulate(new))
 
 
 def _from_concrete(x: Array, chunks: Chunks) -> da.Array:

@@ -48,7 +48,8 @@ def array(x: ArrayLike, name: str, min_ndim: int = 0) -> Array:
         x = _adopt(x, name)
     if x.dtype.hasobject:
         raise TypeError(
-            f"{name} has dtype {x.dtype}, but only dtypes of a fixed size are supported"
+            f"{name} has dtype {x.dtype}, but only dtypes of a fixed size are supported: "
+            "if it holds numbers, convert it with astype"
         )
     if x.ndim < min_ndim:
         raise ValueError(f"{name} needs at least {min_ndim} axes, but has shape {x.shape}")

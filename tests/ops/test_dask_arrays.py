@@ -131,3 +131,30 @@ def test_under_xarray():
     spread = apply(dx.gather, sums, "segment", "row")
     assert isinstance(spread.data, da.Array)
     assert_same(spread.transpose("row", "feature").values, dx.segment_sum(X, IDS)[IDS])
+
+
+def mislabelled(lazy, values):
+    """Says int64, but has a float chunk, as an integer column with nulls does."""
+
+    def read(block, block_id=None):
+        return block if block_id[0] else block.astype("int64")
+
+    return lazy.put(np.array(values, float), 2).map_blocks(read, meta=lazy.xp.empty(0, "int64"))
+
+
+def test_chunks_that_do_not_fit_their_declared_dtype_are_refused(lazy):
+    x, ids = mislabelled(lazy, [1, 2, 3, np.nan]), lazy.put(np.array([0, 0, 1, 3]), 2)
+    for op, arrays in [
+        (dx.segment_sum, (x, ids, 4)),
+        (dx.segment_sum, (ids, x, 4)),
+        (dx.segment_sum, (lazy.put(np.ones((4, 3)), 4), x, 4)),
+        (dx.gather, (x, ids)),
+        (dx.one_hot, (x, 4)),
+    ]:
+        with pytest.raises(TypeError, match="int64 has a chunk of float64"):
+            op(*arrays).compute()
+
+
+def test_chunks_that_fit_their_declared_dtype_are_cast(lazy):
+    x = mislabelled(lazy, [1, 2, 3, 0])
+    assert_same(lazy.call(dx.gather, x, x), np.array([2, 3, 0, 1]))
