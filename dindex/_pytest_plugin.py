@@ -5,6 +5,7 @@ pytest loads this module into every run, so NumPy, Dask and CuPy are imported on
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,8 @@ import pytest
 
 if TYPE_CHECKING:
     from distributed import Client
+
+_MARKER = "gpu(count=1): skip unless CuPy can use this many GPUs"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -25,13 +28,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "gpu(count=1): skip unless CuPy can use this many GPUs")
+    config.addinivalue_line("markers", _MARKER)
 
 
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """The name is a common one: a marker that someone else registers, or fills, is left alone."""
+    if any(re.match(r"gpu\s*([(:]|$)", line) for line in {*config.getini("markers")} - {_MARKER}):
+        return
     for item in items:
         for mark in item.iter_markers("gpu"):
-            if reason := _lack_of_gpus(*mark.args, **mark.kwargs):
+            counts = [*mark.args, *mark.kwargs.values()]
+            ours = mark.kwargs.keys() <= {"count"} and [*map(type, counts)] in ([], [int])
+            if ours and (reason := _lack_of_gpus(*counts)):
                 item.add_marker(pytest.mark.skip(reason=reason))
 
 

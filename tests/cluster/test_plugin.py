@@ -44,3 +44,19 @@ def test_needs_one_gpu_too_many():
     report = run_pytest(tmp_path, source, f"--dindex-cluster={config}")
     assert "2 passed, 1 skipped" in report
     assert f"needs {find_gpus().visible + 1} GPU" in report
+
+
+def test_leaves_a_gpu_marker_that_the_project_registers(tmp_path):
+    source = "import pytest\n@pytest.mark.gpu(99)\ndef test_it(): pass"
+    assert "1 passed" in run_pytest(tmp_path, source, "-o", "markers=gpu: our own")
+
+
+def test_leaves_a_gpu_marker_with_other_arguments(tmp_path):
+    source = """
+import pytest
+
+@pytest.mark.gpu("a100")
+@pytest.mark.gpu(memory=99)
+def test_it(): pass
+"""
+    assert "1 passed" in run_pytest(tmp_path, source)
