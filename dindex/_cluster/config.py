@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import logging
 import os
 import string
 from collections.abc import Collection, Mapping
@@ -22,6 +23,7 @@ _SIZES = {
     "rmm_maximum_pool_size",
     "rmm_release_threshold",
 }
+_LEVELS = list(logging.getLevelNamesMapping())
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
 
 
@@ -66,6 +68,10 @@ def check_options(options: Mapping[str, Any], *classes: type) -> None:
             raise ValueError(f"{key} must be a whole number above 0, not {value!r}")
         if key.endswith("_kwargs") and not isinstance(value, Mapping):
             raise ValueError(f"{key} must be lines of `option: value`, not {value!r}")
+        if key.endswith("_address") and isinstance(value, bool):
+            raise ValueError(f"{key} must be an address, or null for none, not {value!r}")
+        if key == "silence_logs" and not isinstance(value, int) and value not in _LEVELS:
+            raise ValueError(f"{key} must be one of {', '.join(_LEVELS)}, not {value!r}")
         if key in _SIZES and not _is_size(value):
             raise ValueError(f"{key} must be a size such as 4GB or 4 GiB, not {value!r}")
 

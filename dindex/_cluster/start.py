@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from dask.utils import parse_timedelta
-from distributed import Client, LocalCluster, Nanny, Security, Worker
+from distributed import Client, LocalCluster, Nanny, Scheduler, Security, Worker
+from distributed.core import Server
 
 from dindex._cluster.config import check_keys, check_options, load_config
 from dindex._cluster.exposure import unprotected, uses_ucx
@@ -123,6 +124,12 @@ def _check_remote(options: dict[str, Any]) -> None:
 def _start(kind: str, options: dict[str, Any]) -> LocalCluster:
     cls = _cuda_cluster_class(options) if kind == "cuda" else LocalCluster
     check_options(options, Worker, Nanny, LocalCluster, cls)
+    check_options(options.get("scheduler_kwargs") or {}, Server, Scheduler)
+    # Workers would wait for a scheduler other than the one that starts here.
+    if joining := [key for key in ("scheduler_file", "scheduler_ip") if options.get(key)]:
+        raise ValueError(f"{joining[0]} is for joining a running cluster: use type: remote")
+    if options.get("asynchronous"):
+        raise ValueError("asynchronous must be false: a with block cannot await")
     # Left to itself, Dask serves the dashboard on every interface.
     options = {"dashboard_address": "127.0.0.1:0"} | options
     if not options.keys() & {"host", "ip", "interface"}:
