@@ -6,6 +6,8 @@ import glob
 import os
 import shutil
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -25,6 +27,7 @@ class Destination:
         self._overwrite = overwrite
         self._prefix = f".{self._path.name}.partial.{socket.gethostname()}."
         self._folder = self._path.with_name(f"{self._prefix}{os.getpid()}")
+        self._alive = self._folder / "alive"
         self.draft = self._folder / "new"
 
     def __enter__(self) -> Self:
@@ -34,10 +37,25 @@ class Destination:
             self._clear_after_killed_jobs()
             self._check_replaceable()
             self._folder.mkdir()
+            self._alive.touch()
         return self
 
     def __exit__(self, *_: object) -> None:
+        with suppress(OSError):
+            self._alive.unlink()
         self._clear(self._folder)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """For workers. On a joined cluster a write can outlast its job, and remake the draft."""
+        try:
+            yield
+        finally:
+            if not self._alive.exists():
+                shutil.rmtree(self.draft, ignore_errors=True)
+                with suppress(OSError):
+                    self._folder.rmdir()
+                raise FileNotFoundError(f"{self._folder} is gone, or this worker cannot see it")
 
     def check_room(self, nbytes: int, what: str) -> None:
         free = shutil.disk_usage(self._folder).free
@@ -50,6 +68,8 @@ class Destination:
     def publish(self) -> None:
         with naming(self.label):
             self._check_replaceable()
+            if self._path.exists() and self._path.is_dir() == self.draft.is_dir():
+                shutil.copymode(self._path, self.draft)
             # A rename replaces only a file by a file; anything else must step aside first.
             if self._path.exists() and (self._path.is_dir() or self.draft.is_dir()):
                 self._path.rename(self._folder / "old")
@@ -76,4 +96,7 @@ class Destination:
         stopped_between_renames = (folder / "old").exists() and (folder / "new").exists()
         if stopped_between_renames and not self._path.exists():
             (folder / "old").rename(self._path)
+        for inner, _, _ in os.walk(folder):
+            with suppress(OSError):  # An old store may have folders that are read-only.
+                os.chmod(inner, 0o700)
         shutil.rmtree(folder, ignore_errors=True)

@@ -4,29 +4,23 @@ from __future__ import annotations
 
 import itertools
 import json
-import math
+import logging
 import uuid
-from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import dask.array as da
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import zarr
 from dask.array.core import normalize_chunks, slices_from_chunks
 from dask.task_spec import Task
-from dask.utils import natural_sort_key
 
 from dindex._cli.failures import naming
-from dindex._cli.layout import chunk_bytes, contiguous_chunks
+from dindex._cli.layout import Plan, Reader, contiguous_chunks
+from dindex._cli.parquet import plan_parquet
 
-Chunks = tuple[tuple[int, ...], ...]
-Reader = Callable[[], Any]
-# A file's dtype, its chunks, and a function that reads each chunk, in C order.
-Plan = tuple[np.dtype, Chunks, Sequence[Reader]]
+logger = logging.getLogger("dindex")
 
 
 def open_input(spec: str) -> da.Array:
@@ -52,16 +46,16 @@ def _read_chunk(spec: str, read: Reader, dtype: np.dtype) -> np.ndarray:
 
 
 def _plan(spec: str) -> Plan:
-    path, column = _split(spec)
+    path, column = path_and_column(spec)
     if column is not None and path.suffix.lower() in (".npy", ".zarr"):
         raise ValueError("only Parquet takes :COLUMN; for an array in a Zarr group, write /NAME")
     if column is not None or path.suffix.lower() in (".parquet", ".pq"):
-        return _plan_parquet(path, column)
+        return plan_parquet(path, column)
     return _plan_zarr(path) if path.is_dir() else _plan_npy(path)
 
 
-def _split(spec: str) -> tuple[Path, str | None]:
-    """The path and the column, either of which may have a colon in it."""
+def path_and_column(spec: str) -> tuple[Path, str | None]:
+    """Either may have a colon in it."""
     parts = spec.split(":")
     for count in range(len(parts), 0, -1):
         path = Path(":".join(parts[:count])).expanduser()
@@ -96,6 +90,8 @@ def _plan_zarr(path: Path) -> Plan:
         raise ValueError(f"its metadata is cut short or damaged ({error})") from error
     if isinstance(array, zarr.Group):
         raise ValueError(f"a Zarr group; add /NAME for one of: {', '.join(sorted(array))}")
+    if packed := sorted(array.attrs.keys() & {"scale_factor", "add_offset"}):
+        logger.warning("Warning: %s is read as stored, without its %s.", path, " and ".join(packed))
     if array.dtype.hasobject or not array.size:
         chunks = normalize_chunks(-1, array.shape)
     else:
@@ -109,98 +105,17 @@ def _read_zarr(path: Path, at: tuple[slice, ...]) -> Any:
     # Opened on the worker: one that cannot see the store must fail, not read fill values.
     array = zarr.open_array(path, mode="r")
     try:
+        _refuse_empty_shards(path, array, at)
         return array[at]
     except (EOFError, RuntimeError, ValueError) as error:
         raise ValueError(f"a chunk is cut short or damaged ({error})") from error
 
 
-def _plan_parquet(path: Path, column: str | None) -> Plan:
-    footers = {file: _footer(file) for file in _parquet_files(path)}
-    types = {file: _column_type(file, footer, column) for file, footer in footers.items()}
-    first, arrow_type = next(iter(types.items()))
-    dtype, row_shape = _numpy_type(arrow_type)
-    for file, other in types.items():
-        if _numpy_type(other) != (dtype, row_shape):
-            raise TypeError(f"the column is {arrow_type} in {first.name}, {other} in {file.name}")
-
-    # Neighbouring row groups share a chunk until it is full.
-    most_rows = chunk_bytes() // max(dtype.itemsize * math.prod(row_shape), 1)
-    batches: list[list[tuple[Path, int]]] = [[]]
-    rows = [0]
-    for file, footer in footers.items():
-        for group in range(footer.num_row_groups):
-            count = footer.row_group(group).num_rows
-            if rows[-1] and rows[-1] + count > most_rows:
-                batches.append([])
-                rows.append(0)
-            batches[-1].append((file, group))
-            rows[-1] += count
-    readers = [partial(_read_parquet, batch, column, dtype, row_shape) for batch in batches]
-    return dtype, (tuple(rows), *((size,) for size in row_shape)), readers
-
-
-def _parquet_files(path: Path) -> list[Path]:
-    """The file, or a folder's files with part.2 before part.10 and no _metadata or _SUCCESS."""
-    if path.is_file():
-        return [path]
-    files = [
-        file
-        for file in path.rglob("*")
-        if file.is_file()
-        and not any(p.startswith(("_", ".")) for p in file.relative_to(path).parts)
-    ]
-    if not files:
-        raise ValueError("the folder has no Parquet files")
-    return sorted(files, key=lambda file: natural_sort_key(str(file)))
-
-
-def _footer(file: Path) -> pq.FileMetaData:
-    try:
-        return pq.read_metadata(file)
-    except pa.ArrowInvalid as error:
-        raise ValueError(f"{file.name} is cut short, or is not Parquet") from error
-
-
-def _column_type(file: Path, footer: pq.FileMetaData, column: str | None) -> pa.DataType:
-    schema = footer.schema.to_arrow_schema()
-    if column not in schema.names:
-        problem = f"{file.name} has no column {column!r}" if column else "add :COLUMN"
-        raise ValueError(f"{problem}; its columns are {', '.join(schema.names)}")
-    return schema.field(column).type
-
-
-def _numpy_type(arrow_type: pa.DataType) -> tuple[np.dtype, tuple[int, ...]]:
-    """The dtype of a column, and the shape of one of its rows."""
-    if pa.types.is_fixed_size_list(arrow_type):
-        dtype, inner = _numpy_type(arrow_type.value_type)
-        return dtype, (arrow_type.list_size, *inner)
-    if pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type):
-        raise TypeError(
-            f"the column is {arrow_type}, whose rows may differ in length; "
-            "cast it to pyarrow.list_(type, length)"
-        )
-    dtype = pa.nulls(0, arrow_type).to_numpy(zero_copy_only=False).dtype
-    if dtype.hasobject:
-        raise TypeError(f"the column is {arrow_type}, not numbers or fixed-size lists of them")
-    return dtype, ()
-
-
-def _read_parquet(
-    groups: list[tuple[Path, int]], column: str | None, dtype: np.dtype, row_shape: tuple[int, ...]
-) -> np.ndarray:
-    parts = [np.empty((0, *row_shape), dtype)]
-    for file, of_file in itertools.groupby(groups, key=lambda group: group[0]):
-        try:
-            with pq.ParquetFile(file) as reader:
-                table = reader.read_row_groups([n for _, n in of_file], [column], use_threads=False)
-        except (OSError, pa.ArrowInvalid) as error:
-            raise ValueError(f"{file.name} cannot be read ({error})") from error
-        for values in table[column].chunks:
-            rows = len(values)
-            while pa.types.is_fixed_size_list(values.type) and not values.null_count:
-                values = values.flatten()
-            # pandas stores NaN as null, so a null among floats is read as NaN.
-            if values.null_count and not pa.types.is_floating(values.type):
-                raise ValueError(f"the column has nulls in {file.name}; fill or drop them first")
-            parts.append(values.to_numpy(zero_copy_only=False).reshape(rows, *row_shape))
-    return np.concatenate(parts)
+def _refuse_empty_shards(path: Path, array: zarr.Array, at: tuple[slice, ...]) -> None:
+    """Zarr would take a shard of no bytes for one that was never written."""
+    if not (array.shards and array.size):
+        return
+    spans = [range(s.start // n, -(-s.stop // n)) for s, n in zip(at, array.shards, strict=True)]
+    for key in map(array.metadata.encode_chunk_key, itertools.product(*spans)):
+        if (path / key).exists() and not (path / key).stat().st_size:
+            raise ValueError(f"{key} is empty")

@@ -17,7 +17,7 @@ from distributed import Client, performance_report
 
 from dindex._cli.destination import Destination
 from dindex._cli.failures import WrongCall, naming
-from dindex._cli.inputs import open_input
+from dindex._cli.inputs import open_input, path_and_column
 from dindex._cli.operations import Operation
 from dindex._cli.outputs import store
 from dindex._cli.session import say, session, show_progress, with_progress
@@ -26,6 +26,7 @@ from dindex._cluster.gpus import find_gpus
 
 # A missing size is the maximum of this input, plus 0 or 1.
 _FOUND_FROM = {"num_segments": ("ids", 1), "maxlen": ("lengths", 0)}
+_NO_LIMITS = dict.fromkeys(["array.chunk-size", "dindex.max-task-bytes"], 2**200)
 
 
 class Job:
@@ -34,7 +35,7 @@ class Job:
         self.files = {n: arguments[n] for n in operation.inputs if arguments[n] is not None}
         self.arguments = arguments
         self.size = operation.size
-        # The result's bytes at sizes 1 and 2. A gradient has none: its size must agree with g.
+        # The result's bytes; at sizes 1 and 2 if it has a size that need not agree with a g.
         self._trials: list[int] = []
 
     def __str__(self) -> str:
@@ -46,6 +47,7 @@ class Job:
         began = time.perf_counter()
         self._check_call(output, report)
         self.arguments |= {name: open_input(spec) for name, spec in self.files.items()}
+        self._protect_inputs(output, report)
         # Drafts are entered first so that they are removed last, when no worker writes any more.
         with ExitStack() as stack:
             result = stack.enter_context(Destination(output, overwrite)) if output else None
@@ -71,6 +73,15 @@ class Job:
             raise WrongCall(f"{output}: the report needs a path of its own")
         if self._lacks_size() and self.arguments.get("mode") == "drop":
             raise WrongCall("--mode drop needs --num-segments, to know which ids to drop")
+
+    def _protect_inputs(self, output: Path | None, report: Path | None) -> None:
+        """A result may take the place of an input, but not of a group that holds one."""
+        for spec in self.files.values():
+            path = path_and_column(spec)[0].resolve()
+            if output and output.resolve() in path.parents:
+                raise WrongCall(f"{output}: it holds the input {spec}, so it is never replaced")
+            if report and report.resolve().is_relative_to(path) and report.exists():
+                raise WrongCall(f"{report}: the report would replace the input {spec}")
 
     def _compute(self, client: Client, destination: Destination | None) -> str:
         if destination and self._lacks_size():
@@ -116,21 +127,25 @@ class Job:
 
     def _rehearse(self) -> None:
         """Refuse bad inputs and options before a cluster starts, and see how the result grows."""
-        with naming(self):
-            if self.size and "g" not in self.files:
-                # Chunks that are given fit only the true size.
-                free = {"chunks": None} if "chunks" in self.arguments else {}
-                trials = (self._call(**{self.size: n}, **free) for n in (1, 2))
-                self._trials = [_nbytes(results) for results in trials]
-            elif not self._lacks_size() and "x_shape" not in self.arguments:
-                self._call()
+        if self.size and "g" not in self.files:
+            self._trials = [self._result_bytes(**{self.size: n}) for n in (1, 2)]
+        elif not self._lacks_size():
+            self._trials = [self._result_bytes()]
+
+    def _result_bytes(self, **overrides: Any) -> int:
+        """Found from a graph in which each array is one chunk, which is quick at any size."""
+        for name in self.files:
+            x = self.arguments[name]
+            overrides[name] = da.empty(x.shape, dtype=x.dtype, chunks=-1)
+        if "chunks" in self.arguments:
+            overrides["chunks"] = None
+        with naming(self), dask.config.set(_NO_LIMITS):
+            return _nbytes([x for x in self._call(**overrides) if not math.isnan(x.size)])
 
     def _check_size(self, destination: Destination) -> None:
-        """Refuse a result that an option makes too large, before a graph of that size is built."""
-        if shape := self.arguments.get("x_shape"):
-            with naming(self):
-                nbytes = int(np.prod(shape, dtype=float)) * self.arguments["g"].dtype.itemsize
-            destination.check_room(nbytes, f"{self} with x_shape = {shape}")
+        """Refuse a result that is too large, before a graph of that size is built."""
+        if len(self._trials) == 1:
+            destination.check_room(self._trials[0], str(self))
         elif self.size and self._trials and (size := self.arguments[self.size]):
             one, two = self._trials
             # Where the result does not grow with the size, as in a softmax, a table behind it does.

@@ -1,10 +1,18 @@
-"""Chunks that suit a file in C order."""
+"""How a file is cut into chunks."""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import dask
 import numpy as np
 from dask.utils import parse_bytes
+
+Chunks = tuple[tuple[int, ...], ...]
+Reader = Callable[[], Any]
+# A file's dtype, its chunks, and a function that reads each chunk, in C order.
+Plan = tuple[np.dtype, Chunks, Sequence[Reader]]
 
 
 def chunk_bytes() -> int:

@@ -113,7 +113,7 @@ def _dtype(text: str) -> Any:
 
     try:
         return np.dtype(text)
-    except TypeError as error:
+    except (SyntaxError, TypeError) as error:
         raise ValueError(error) from None
 
 
@@ -122,6 +122,6 @@ def _literal(text: Any) -> Any:
     if (word := str(text).lower()) in ("true", "false"):
         return word == "true"
     for parse in (int, float, ast.literal_eval):
-        with suppress(ValueError, SyntaxError):
+        with suppress(SyntaxError, TypeError, ValueError):
             return parse(str(text))
     raise ValueError(f"{text!r} is not a number")

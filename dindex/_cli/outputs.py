@@ -25,11 +25,11 @@ Write = Callable[[Slices, np.ndarray], None]
 class _Target:
     """What ``da.store`` assigns chunks to."""
 
-    label: Path
+    destination: Destination
     write: Write
 
     def __setitem__(self, at: Slices, chunk: np.ndarray) -> None:
-        with naming(self.label):
+        with naming(self.destination.label), self.destination.writing():
             self.write(at, chunk)
 
 
@@ -41,7 +41,7 @@ def store(results: Mapping[str, da.Array], destination: Destination) -> Any:
         if len(results) > 1:
             zarr.create_group(draft)
         created = [create(x, draft / n if len(results) > 1 else draft) for n, x in results.items()]
-    targets: list[Any] = [_Target(label, write) for _, write in created]
+    targets: list[Any] = [_Target(destination, write) for _, write in created]
     return da.store([x for x, _ in created], targets, lock=False, compute=False)
 
 
@@ -54,7 +54,9 @@ def _create_zarr(x: da.Array, path: Path) -> tuple[da.Array, Write]:
 
 def _write_zarr(path: Path, at: Slices, chunk: np.ndarray) -> None:
     # Opened on the worker: one that cannot see the draft must fail, not write to its own disk.
-    zarr.open_array(path, mode="r+")[at] = chunk
+    array = zarr.open_array(path, mode="r+")
+    # Zarr would leave out a chunk that equals the fill value, as one of complex -0 does.
+    array.with_config({"write_empty_chunks": True})[at] = chunk
 
 
 def _create_npy(x: da.Array, path: Path) -> tuple[da.Array, Write]:

@@ -33,11 +33,12 @@ def session(config: str, verbose: bool) -> Iterator[distributed.Client]:
             stack.enter_context(_logs_hidden())
         stack.enter_context(_own_logs_shown(logging.INFO if verbose else logging.WARNING))
         try:
-            client = stack.enter_context(cluster(config))
+            client = stack.enter_context(cluster(config, set_as_default=False))
         except ValueError as error:
             raise WrongCall(str(error)) from error
         except Exception as error:
             raise JobError(f"cluster {config!r}: {_first_cause(error)}") from error
+        stack.enter_context(client.as_current())
         stack.enter_context(watched(client))
         if not client.nthreads():
             say("Waiting for a worker to join.")

@@ -19,8 +19,8 @@ class Outcome(NamedTuple):
 def dindex(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
-    def call(line):
-        with dask.config.set({"array.chunk-size": "256B"}), pytest.raises(SystemExit) as stop:
+    def call(line, chunk_size="256B"):
+        with dask.config.set({"array.chunk-size": chunk_size}), pytest.raises(SystemExit) as stop:
             main(shlex.split(line), prog_name="dindex")
         return Outcome(stop.value.code, *capsys.readouterr())
 

@@ -22,6 +22,7 @@ def snapshot():
 def files(dindex):
     save(data=DATA, ids=IDS, floats=IDS * 1.0, short=IDS[:-1], out=[1])
     save(stray=np.where(np.arange(40) == 33, 10**15, IDS), objects=np.array([{}]))
+    save(hashes=np.full(40, 2**64 - 1, "uint64"))
     save_parquet("log.parquet", user=IDS, holes=[*IDS[:-1], None], name=["a"] * 40)
     save_parquet("lists.parquet", user=[[1], [2, 3]])
     Path("damaged").mkdir()
@@ -35,6 +36,12 @@ def files(dindex):
         Path(f"cut-{name}").write_bytes(Path(name).read_bytes()[:-9])
     zarr.create_array("cut.zarr", data=IDS, chunks=(10,))
     os.truncate("cut.zarr/c/2", 9)
+    zarr.create_array("no-shard.zarr", data=IDS, chunks=(5,), shards=(10,))
+    os.truncate("no-shard.zarr/c/3", 0)
+    for name, target in ("broken", "nowhere"), ("loop", "."):
+        Path(name).mkdir()
+        save_parquet(f"{name}/a.parquet", user=IDS)
+        Path(name, "b").symlink_to(target)
     zarr.create_group("group.zarr").create_array("inner", data=IDS)
     Path("photos.zarr").mkdir()
     Path("photos.zarr/only-copy.jpg").write_text("precious")
@@ -59,6 +66,9 @@ def error_line(outcome):
         ("cut-ids.npy", "cut short"),
         ("cut-log.parquet:user", "cut short"),
         ("cut.zarr", "damaged"),
+        ("no-shard.zarr", "c/3 is empty"),
+        ("broken:user", "b cannot be read (No such file"),
+        ("loop:user", "b is a link to a folder that holds it"),
         ("cut-metadata.zarr", "metadata is cut short"),
         ("damaged:user", "p.parquet cannot be read"),
         ("ids.npy:user", "only Parquet takes :COLUMN"),
@@ -90,6 +100,7 @@ def test_bad_input(run, files, ids, cause):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
+        ("segment-sum data.npy hashes.npy", "num_segments = 18446744073709551616 would take"),
         ("sequence-mask stray.npy", "would take 35.53 PiB"),
         ("one-hot ids.npy --depth 10000000000000", "would take 1.42 PiB"),
         ("segment-softmax data.npy stray.npy", "would take 7.11 PiB"),
@@ -102,6 +113,15 @@ def test_huge_size_is_refused(run, files, line, cause):
     assert cause in error_line(run(f"{line} -o new.npy", status=1))
 
 
+def test_huge_gather_is_refused_before_a_cluster_starts(dindex):
+    zarr.create_array("table.zarr", shape=(1, 10**7), dtype="int8")
+    zarr.create_array("ids.zarr", shape=(10**8,), dtype="int8")
+    outcome = dindex("run gather table.zarr ids.zarr -o new.npy", chunk_size="128MiB")
+    assert outcome.status == 1
+    assert outcome.err.startswith("Error: new.npy: gather(x=table.zarr, indices=ids.zarr) would")
+    assert "909.49 TiB" in outcome.err
+
+
 @pytest.mark.parametrize(
     ("output", "cause"),
     [
@@ -111,7 +131,7 @@ def test_huge_size_is_refused(run, files, line, cause):
             "photos.zarr: a folder that is no Zarr store is never replaced",
         ),
         ("none/out.npy", "there is no folder"),
-        ("new.npy --report ids.npy", "ids.npy: it already exists"),
+        ("new.npy --report short.npy", "short.npy: it already exists"),
     ],
 )
 def test_bad_output(run, files, output, cause):
@@ -131,6 +151,10 @@ def test_bad_output(run, files, output, cause):
         ("segment-sum data.npy ids.npy -o new.npy --cluster cpuu", "did you mean 'cpu'"),
         ("segment-sum data.npy ids.npy -o new.npy --num-segments -1", "not in the range"),
         ("segment-sum data.npy ids.npy -o new.npy --report cut.zarr --overwrite", "is a directory"),
+        ("segment-sum data.npy ids.npy -o new.npy --dtype f4,,", "--dtype"),
+        ("segment-sum data.npy ids.npy -o new.npy --fill-value {[]}", "is not a number"),
+        ("gather data.npy group.zarr/inner -o group.zarr --overwrite", "it holds the input"),
+        ("gather data.npy ids.npy -o new.npy --report ids.npy --overwrite", "replace the input"),
         ("segment-reduce data.npy ids.npy -o new.npy --reduce avg", "'avg' is not one of"),
         ("segment-ranges ids.npy -o new.npy", "starts and lengths need a .zarr output"),
     ],

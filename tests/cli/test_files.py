@@ -77,10 +77,11 @@ def test_null_floats_are_nan():
         (CUBE, (4, (1, 4), 3)),
         (CUBE.astype("datetime64[s]"), 4),
         (np.full(4, -0.0), 2),
+        (-np.zeros(4, complex), 2),
         (CUBE[:, :0], 2),
         (np.array(3), ()),
     ],
-    ids=["uneven", "every-axis", "dates", "negative-zero", "empty", "0-d"],
+    ids=["uneven", "every-axis", "dates", "negative-zero", "complex-zero", "empty", "0-d"],
 )
 def test_writes_any_chunking(name, array, chunks):
     with Destination(Path(name), overwrite=False) as destination:
@@ -89,3 +90,35 @@ def test_writes_any_chunking(name, array, chunks):
     written = np.load(name) if name == "out.npy" else zarr.open_array(name)[...]
     assert_array_equal(written, array, strict=True)
     assert written.tobytes() == array.tobytes()
+
+
+def test_reads_linked_partitions_and_skips_empty_parts():
+    Path("log").mkdir()
+    Path("store").mkdir()
+    save_parquet("log/day=0", n=[1, 2])
+    save_parquet("store/part.parquet", n=[3])
+    Path("log/day=1").symlink_to("../store")
+    save_parquet("log/day=2", n=[])
+    assert_reads("log:n", np.array([1, 2, 3]))
+
+
+def test_packed_values_get_a_warning(caplog):
+    zarr.create_array("a.zarr", data=IDS, attributes={"scale_factor": 0.1})
+    assert_reads("a.zarr", IDS)
+    assert "without its scale_factor" in caplog.text
+
+
+def test_a_write_that_outlasts_its_job_leaves_nothing():
+    with Destination(Path("out.zarr"), overwrite=False) as destination:
+        pass
+    with pytest.raises(FileNotFoundError), destination.writing():
+        (destination.draft / "c" / "0").mkdir(parents=True)
+    assert not list(Path().iterdir())
+
+
+def test_a_new_output_keeps_the_mode_of_the_old():
+    (path := Path("out.npy")).touch(0o600)
+    with Destination(path, overwrite=True) as destination:
+        destination.draft.touch(0o644)
+        destination.publish()
+    assert path.stat().st_mode & 0o777 == 0o600
