@@ -14,8 +14,6 @@ import pytest
 if TYPE_CHECKING:
     from distributed import Client
 
-_MARKER = "gpu(count=1): skip unless CuPy can use this many GPUs"
-
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("dindex").addoption(
@@ -28,12 +26,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", _MARKER)
+    config.addinivalue_line("markers", "gpu(count=1): skip unless CuPy can use this many GPUs")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """The name is a common one: a marker that someone else registers, or fills, is left alone."""
-    if any(re.match(r"gpu\s*([(:]|$)", line) for line in {*config.getini("markers")} - {_MARKER}):
+    """The name is a common one, so a marker that has another meaning is left alone."""
+    meanings = [line for line in config.getini("markers") if re.match(r"gpu\s*([(:]|$)", line)]
+    # Zarr's plugin registers it too, in our sense.
+    if not all("cupy" in meaning.lower() for meaning in meanings):
         return
     for item in items:
         for mark in item.iter_markers("gpu"):

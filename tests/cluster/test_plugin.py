@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from dindex._cluster.gpus import find_gpus
 
 
@@ -46,9 +48,10 @@ def test_needs_one_gpu_too_many():
     assert f"needs {find_gpus().visible + 1} GPU" in report
 
 
-def test_leaves_a_gpu_marker_that_the_project_registers(tmp_path):
+@pytest.mark.parametrize(("needs", "outcome"), [("PyTorch", "1 passed"), ("CuPy", "1 skipped")])
+def test_leaves_a_gpu_marker_that_is_registered_for_something_else(tmp_path, needs, outcome):
     source = "import pytest\n@pytest.mark.gpu(99)\ndef test_it(): pass"
-    assert "1 passed" in run_pytest(tmp_path, source, "-o", "markers=gpu: our own")
+    assert outcome in run_pytest(tmp_path, source, "-o", f"markers=gpu: needs {needs}")
 
 
 def test_leaves_a_gpu_marker_with_other_arguments(tmp_path):
