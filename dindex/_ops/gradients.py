@@ -239,7 +239,8 @@ def _of_product(e: Engine, g: Array, rows: Array, labels: Labels, dtype: DType) 
     odd = e.rowwise(_zeros_and_infinities, INT64, rows)
     product = of_own_segment(e, "prod", factors, labels)
     logs = of_own_segment(e, "sum", e.rowwise(_logarithm, np.dtype(complex), factors), labels)
-    slope = e.rowwise(_divided_out, work, factors, product, logs)
+    counts = spread(e, e.ranges(labels)[1], labels)
+    slope = e.rowwise(_divided_out, work, factors, product, logs, counts)
     all_odd = of_own_segment(e, "sum", odd, labels)
     return e.rowwise(_product_slope, dtype, spread(e, g, labels), slope, odd, all_odd, dtype)
 
@@ -286,16 +287,21 @@ def _logarithm(factors: Array) -> Array:
     return xp.log(abs(factors)) + 1j * (xp.arctan2(factors.imag, factors.real) / math.pi)
 
 
-def _divided_out(own: Array, product: Array, logs: Array) -> Array:
+def _divided_out(own: Array, product: Array, logs: Array, counts: Array) -> Array:
     """The plain quotient is the more exact, unless the logarithms show that it is wrong."""
     xp, others = namespace(own), logs - _logarithm(own)
-    plain, size, turn = product / own, xp.exp(others.real), xp.exp(1j * math.pi * (others.imag % 2))
-    sound = (abs(product) >= sys.float_info.min) & (abs(abs(plain) / size - 1) <= 1e-6)
-    return xp.where(sound, plain, size * (turn if own.dtype.kind == "c" else turn.real))
+    plain, size, half_turns = product / own, xp.exp(others.real), others.imag % 2
+    # Each addition can round a sum of logarithms, which is below 745 if the product is sound.
+    doubt = per_row(counts + 10, own) * 745 * sys.float_info.epsilon
+    sound = (abs(product) >= sys.float_info.min) & (abs(abs(plain) / size - 1) <= doubt)
+    sign = xp.exp(1j * math.pi * half_turns) if own.dtype.kind == "c" else 1 - 2 * half_turns
+    return xp.where(sound, plain, size * sign)
 
 
 def _product_slope(g: Array, slope: Array, own_odd: Array, odd: Array, dtype: DType) -> Array:
     xp, others = namespace(g), odd - own_odd
-    slope = xp.where(others & 0xFFFFFFFF, 0, slope)
-    slope = xp.where(others >> 32, slope * math.inf, slope)
+    zeros, infinities = others & 0xFFFFFFFF, others >> 32
+    # A slope that has only underflowed still gives an infinity its sign.
+    slope = xp.where(infinities, xp.where(slope == 0, 1 / slope, slope * math.inf), slope)
+    slope = xp.where(zeros, xp.where(infinities, math.nan, 0), slope).astype(slope.dtype)
     return rounded(g.astype(slope.dtype) * slope, dtype)

@@ -106,13 +106,21 @@ def test_prod_beside_an_infinity(local):
         ([-1e200, -1e200, 2], [-2e200, -2e200, np.inf]),
         ([1e200, 1e200, -1e-200, 1e-200], [-1e-200, -1e-200, 1e200, -1e200]),
         ([1e-200, 1e-200, 0, 1e300], [0, 0, 1e-100, 0]),
+        ([1e-159, 3e-159, 1e300], [3e141, 1e141, 3e-318]),
+        ([1e-200, -1e-200, np.inf, 2], [-np.inf, np.inf, 0, -np.inf]),
         ([1e-200j, 2e-200], [2e-200, 1e-200j]),
     ],
 )
 def test_prod_whose_product_overflows_or_underflows(local, data, expected):
     ids = np.zeros(len(data), int)
     result = local.run(dx.grad.segment_reduce, np.ones(1), np.array(data), ids, 1, reduce="prod")
-    np.testing.assert_allclose(result, expected, rtol=1e-11)
+    np.testing.assert_allclose(result, expected, rtol=1e-11, atol=1e-320)
+
+
+def test_a_long_prod_keeps_its_digits(eager):
+    data, ids = np.full(10**6, 1.0001), np.zeros(10**6, int)
+    result = eager.run(dx.grad.segment_reduce, np.ones(1), data, ids, 1, reduce="prod")
+    np.testing.assert_allclose(result, 1.0001 ** (10**6 - 1), rtol=2e-10)
 
 
 def test_prod_of_many_signs_is_exact(eager):
