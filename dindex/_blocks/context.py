@@ -1,7 +1,6 @@
 """What surrounds all work on concrete arrays, in a call or in a task."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -40,14 +39,17 @@ def run(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def as_declared(block: Array, dtype: DType) -> Array:
-    """A chunk in the dtype that its array declares. Dask never checks that the two agree."""
+    """A chunk of numbers in the dtype that its array declares, which Dask never checks.
+
+    Floats are only ever widened.
+    """
     actual = getattr(block, "dtype", dtype)
-    if actual == dtype or actual.newbyteorder("=") == (dtype := dtype.newbyteorder("=")):
+    if actual == dtype or not {actual.kind, dtype.kind} <= {*"biufc"} or actual.name == dtype.name:
         return block
-    with working_on(block), suppress(TypeError, ValueError):
-        cast = block.astype(dtype)
-        rounds = dtype.kind in "fc" and np.can_cast(actual, dtype, "same_kind")
-        if rounds or np.can_cast(actual, dtype) or (cast == block).all():
+    with working_on(block):
+        if dtype.kind in "fc":
+            return block.astype(np.promote_types(actual, dtype), copy=False)
+        if ((cast := block.astype(dtype.newbyteorder("="))) == block).all():
             return cast
     raise TypeError(
         f"a Dask array of {dtype} has a chunk of {actual}, whose values do not fit: "

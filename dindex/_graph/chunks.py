@@ -56,7 +56,7 @@ def chunked(x: Array, *chunks: tuple[int, ...] | None) -> da.Array:
         return _from_concrete(x, new)
     if changes and x.size == 0:
         return _rechunk_empty(x, new)
-    if x.dtype.kind in "biu" and any(_merges(old[k], c) for k, c in changes.items()):
+    if any(_merges(old[k], c) for k, c in changes.items()):
         # Dask would force the values of merged chunks into the dtype of the first.
         graph, given = Graph("check-dtype", x, old), x
         x = graph.array("", old, x, x.dtype, lambda *at: graph.block(given, *at))

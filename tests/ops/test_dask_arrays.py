@@ -133,13 +133,13 @@ def test_under_xarray():
     assert_same(spread.transpose("row", "feature").values, dx.segment_sum(X, IDS)[IDS])
 
 
-def mislabelled(lazy, values):
-    """Says int64, but has a float chunk, as an integer column with nulls does."""
+def mislabelled(lazy, values, declared="int64"):
+    """A chunk of integers and one of floats, as a column has if nulls come late in it."""
 
     def read(block, block_id=None):
         return block if block_id[0] else block.astype("int64")
 
-    return lazy.put(np.array(values, float), 2).map_blocks(read, meta=lazy.xp.empty(0, "int64"))
+    return lazy.put(np.array(values, float), 2).map_blocks(read, meta=lazy.xp.empty(0, declared))
 
 
 def test_chunks_that_do_not_fit_their_declared_dtype_are_refused(lazy):
@@ -158,3 +158,23 @@ def test_chunks_that_do_not_fit_their_declared_dtype_are_refused(lazy):
 def test_chunks_that_fit_their_declared_dtype_are_cast(lazy):
     x = mislabelled(lazy, [1, 2, 3, 0])
     assert_same(lazy.call(dx.gather, x, x), np.array([2, 3, 0, 1]))
+
+
+def test_a_chunk_of_integers_among_floats_cuts_no_fractions(lazy):
+    weights = mislabelled(lazy, [1, 2, 2.5, np.nan], "float64")
+    table, indices = lazy.put(np.ones((4, 1)), 4), lazy.put(np.arange(4), 4)
+    result = lazy.call(dx.embedding_bag, table, indices, indices, 4, weights=weights)
+    assert_close(result, [[1], [2], [2.5], [np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("values", "declared"),
+    [
+        (np.array(["9999-12-31", "NaT"], "M8[us]"), "M8[ns]"),
+        (np.array([1e300, np.nan]), "float32"),
+        (np.array(["long", "longer"]), "U1"),
+    ],
+)
+def test_other_chunks_are_gathered_as_they_are(values, declared):
+    x = da.from_array(values, 1).map_blocks(lambda block: block, meta=np.empty(0, declared))
+    assert_same(dx.gather(x, [1, 0]).compute(), values[::-1])
