@@ -18,7 +18,7 @@ from dask.task_spec import Task
 
 from dindex._cli.failures import naming
 from dindex._cli.layout import Plan, Reader, contiguous_chunks
-from dindex._cli.parquet import plan_parquet
+from dindex._cli.parquet import parquet_files, plan_parquet
 
 logger = logging.getLogger("dindex")
 
@@ -40,13 +40,19 @@ def open_input(spec: str) -> da.Array:
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
+def paths_of(spec: str) -> list[Path]:
+    """The files or the store that an input is read from, with links followed."""
+    path, column = _split(spec)
+    return [file.resolve() for file in (parquet_files(path) if column else [path])]
+
+
 def _read_chunk(spec: str, read: Reader, dtype: np.dtype) -> np.ndarray:
     with naming(spec):
         return np.asarray(read(), dtype, order="C")
 
 
 def _plan(spec: str) -> Plan:
-    path, column = path_and_column(spec)
+    path, column = _split(spec)
     if column is not None and path.suffix.lower() in (".npy", ".zarr"):
         raise ValueError("only Parquet takes :COLUMN; for an array in a Zarr group, write /NAME")
     if column is not None or path.suffix.lower() in (".parquet", ".pq"):
@@ -54,8 +60,8 @@ def _plan(spec: str) -> Plan:
     return _plan_zarr(path) if path.is_dir() else _plan_npy(path)
 
 
-def path_and_column(spec: str) -> tuple[Path, str | None]:
-    """Either may have a colon in it."""
+def _split(spec: str) -> tuple[Path, str | None]:
+    """The path and the column, either of which may have a colon in it."""
     parts = spec.split(":")
     for count in range(len(parts), 0, -1):
         path = Path(":".join(parts[:count])).expanduser()

@@ -17,7 +17,7 @@ from distributed import Client, performance_report
 
 from dindex._cli.destination import Destination
 from dindex._cli.failures import WrongCall, naming
-from dindex._cli.inputs import open_input, path_and_column
+from dindex._cli.inputs import open_input, paths_of
 from dindex._cli.operations import Operation
 from dindex._cli.outputs import store
 from dindex._cli.session import say, session, show_progress, with_progress
@@ -56,7 +56,7 @@ class Job:
                 self._rehearse()
                 self._check_size(result)
             client = stack.enter_context(session(cluster, verbose))
-            with ExitStack() as recording, naming(self), with_progress(client):
+            with ExitStack() as recording, naming(self), with_progress():
                 if page:
                     recording.enter_context(performance_report(page.draft))
                 summary = self._compute(client, result)
@@ -77,11 +77,11 @@ class Job:
     def _protect_inputs(self, output: Path | None, report: Path | None) -> None:
         """A result may take the place of an input, but not of a group that holds one."""
         for spec in self.files.values():
-            path = path_and_column(spec)[0].resolve()
-            if output and output.resolve() in path.parents:
-                raise WrongCall(f"{output}: it holds the input {spec}, so it is never replaced")
-            if report and report.resolve().is_relative_to(path) and report.exists():
-                raise WrongCall(f"{report}: the report would replace the input {spec}")
+            for path in paths_of(spec):
+                if output and output.resolve() in path.parents:
+                    raise WrongCall(f"{output}: it holds the input {spec}, so it is never replaced")
+                if report and report.resolve().is_relative_to(path) and report.exists():
+                    raise WrongCall(f"{report}: the report would replace the input {spec}")
 
     def _compute(self, client: Client, destination: Destination | None) -> str:
         if destination and self._lacks_size():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections import deque
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from dindex._cli.layout import Plan, chunk_bytes
 
 
 def plan_parquet(path: Path, column: str | None) -> Plan:
-    footers = {file: _footer(file) for file in _parquet_files(path)}
+    footers = {file: _footer(file) for file in parquet_files(path)}
     # Writers guess at the types of a part with no rows.
     footers = {file: footer for file, footer in footers.items() if footer.num_rows} or footers
     types = {file: _column_type(file, footer, column) for file, footer in footers.items()}
@@ -43,26 +43,28 @@ def plan_parquet(path: Path, column: str | None) -> Plan:
     return dtype, (tuple(rows), *((size,) for size in row_shape)), readers
 
 
-def _parquet_files(path: Path) -> list[Path]:
-    """The file, or a folder's files with part.2 before part.10."""
-    if not (files := list(_files_under(path))):
+def parquet_files(path: Path) -> list[Path]:
+    """The file, or a folder's files with part.2 before part.10 and no _metadata or _SUCCESS.
+
+    A glob would pass over linked folders, and over those that cannot be read.
+    """
+    files, seen, pending = [], set(), deque([path])
+    while pending:
+        if (entry := pending.pop()).is_file():
+            files.append(entry)
+            continue
+        try:
+            inside = [inner for inner in entry.iterdir() if not inner.name.startswith(("_", "."))]
+        except OSError as error:
+            raise ValueError(f"{entry.name} cannot be read ({error.strerror})") from error
+        # A folder counts once, and under its own name rather than that of a link.
+        if entry.resolve() not in seen:
+            seen.add(entry.resolve())
+            for inner in sorted(inside):
+                (pending.appendleft if inner.is_symlink() else pending.append)(inner)
+    if not files:
         raise ValueError("the folder has no Parquet files")
     return sorted(files, key=lambda file: natural_sort_key(str(file)))
-
-
-def _files_under(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """All but such as _metadata or _SUCCESS. A glob would pass over links and closed folders."""
-    if path.is_file():
-        yield path
-        return
-    try:
-        entries = [entry for entry in path.iterdir() if not entry.name.startswith(("_", "."))]
-    except OSError as error:
-        raise ValueError(f"{path.name} cannot be read ({error.strerror})") from error
-    if path.resolve() in above:
-        raise ValueError(f"{path.name} is a link to a folder that holds it")
-    for entry in entries:
-        yield from _files_under(entry, (*above, path.resolve()))
 
 
 def _footer(file: Path) -> pq.FileMetaData:

@@ -54,14 +54,16 @@ def _first_cause(error: BaseException) -> BaseException:
     return error
 
 
-def with_progress(client: distributed.Client) -> dask.config.set:
+def with_progress() -> dask.config.set:
     """Show the progress of any ``compute`` in a block."""
+    return dask.config.set(scheduler=_get)
 
-    def get(graph: Any, keys: Any, **_: Any) -> Any:
-        show_progress(futures := client.get(graph, keys, sync=False))
-        return client.gather(futures)
 
-    return dask.config.set(scheduler=get)
+def _get(graph: Any, keys: Any, **_: Any) -> Any:
+    """No closure, as Dask pickles its config to restart a worker."""
+    client = distributed.Client.current()
+    show_progress(futures := client.get(graph, keys, sync=False))
+    return client.gather(futures)
 
 
 def show_progress(work: Any) -> None:

@@ -70,7 +70,11 @@ def check_options(options: Mapping[str, Any], *classes: type) -> None:
             raise ValueError(f"{key} must be lines of `option: value`, not {value!r}")
         if key.endswith("_address") and isinstance(value, bool):
             raise ValueError(f"{key} must be an address, or null for none, not {value!r}")
-        if key == "silence_logs" and not isinstance(value, int) and value not in _LEVELS:
+        if (
+            key == "silence_logs"
+            and not isinstance(value, int)
+            and str(value).upper() not in _LEVELS
+        ):
             raise ValueError(f"{key} must be one of {', '.join(_LEVELS)}, not {value!r}")
         if key in _SIZES and not _is_size(value):
             raise ValueError(f"{key} must be a size such as 4GB or 4 GiB, not {value!r}")

@@ -130,6 +130,8 @@ def _start(kind: str, options: dict[str, Any]) -> LocalCluster:
         raise ValueError(f"{joining[0]} is for joining a running cluster: use type: remote")
     if options.get("asynchronous"):
         raise ValueError("asynchronous must be false: a with block cannot await")
+    if isinstance(level := options.get("silence_logs"), str):
+        options["silence_logs"] = level.upper()
     # Left to itself, Dask serves the dashboard on every interface.
     options = {"dashboard_address": "127.0.0.1:0"} | options
     if not options.keys() & {"host", "ip", "interface"}:

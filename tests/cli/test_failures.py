@@ -38,7 +38,7 @@ def files(dindex):
     os.truncate("cut.zarr/c/2", 9)
     zarr.create_array("no-shard.zarr", data=IDS, chunks=(5,), shards=(10,))
     os.truncate("no-shard.zarr/c/3", 0)
-    for name, target in ("broken", "nowhere"), ("loop", "."):
+    for name, target in ("broken", "nowhere"), ("linked", "../log.parquet"):
         Path(name).mkdir()
         save_parquet(f"{name}/a.parquet", user=IDS)
         Path(name, "b").symlink_to(target)
@@ -68,7 +68,6 @@ def error_line(outcome):
         ("cut.zarr", "damaged"),
         ("no-shard.zarr", "c/3 is empty"),
         ("broken:user", "b cannot be read (No such file"),
-        ("loop:user", "b is a link to a folder that holds it"),
         ("cut-metadata.zarr", "metadata is cut short"),
         ("damaged:user", "p.parquet cannot be read"),
         ("ids.npy:user", "only Parquet takes :COLUMN"),
@@ -155,6 +154,7 @@ def test_bad_output(run, files, output, cause):
         ("segment-sum data.npy ids.npy -o new.npy --fill-value {[]}", "is not a number"),
         ("gather data.npy group.zarr/inner -o group.zarr --overwrite", "it holds the input"),
         ("gather data.npy ids.npy -o new.npy --report ids.npy --overwrite", "replace the input"),
+        ("gather data.npy linked:user -o new.npy --report log.parquet --overwrite", "the input"),
         ("segment-reduce data.npy ids.npy -o new.npy --reduce avg", "'avg' is not one of"),
         ("segment-ranges ids.npy -o new.npy", "starts and lengths need a .zarr output"),
     ],

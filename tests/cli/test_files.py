@@ -102,6 +102,15 @@ def test_reads_linked_partitions_and_skips_empty_parts():
     assert_reads("log:n", np.array([1, 2, 3]))
 
 
+def test_reads_a_folder_once_however_it_is_linked():
+    for day in (1, 2):
+        Path(f"log/day={day}").mkdir(parents=True)
+        save_parquet(f"log/day={day}/part.parquet", n=[day])
+    Path("log/current").symlink_to("day=2")
+    Path("log/day=1/up").symlink_to("..")
+    assert_reads("log:n", np.array([1, 2]))
+
+
 def test_packed_values_get_a_warning(caplog):
     zarr.create_array("a.zarr", data=IDS, attributes={"scale_factor": 0.1})
     assert_reads("a.zarr", IDS)

@@ -5,10 +5,12 @@ import time
 from pathlib import Path
 
 import dask
+import numpy as np
 import pytest
 
 from dindex._cli import job, memory
-from tests.cli.files import DATA, IDS, save
+from tests.asserts import assert_same
+from tests.cli.files import DATA, IDS, SUMS, save
 
 LINE = "run segment-sum data.npy ids.npy -o out.npy --cluster small.yaml"
 
@@ -50,3 +52,19 @@ def test_workers_that_do_not_come_back(dindex, monkeypatch):
     monkeypatch.setattr(job, "has_gpu_workers", lose_workers)
     Path("small.yaml").write_text("type: cpu\nn_workers: 1")
     assert_failed_with(dindex(LINE), "no worker stays up")
+
+
+def test_a_worker_that_dies_once_is_replaced(dindex, monkeypatch):
+    def die_once(mark):
+        if not mark.exists():
+            mark.touch()
+            os._exit(1)
+
+    def store_after_a_death(*args, store=job.store):
+        return store(*args), dask.delayed(die_once)(Path("died").absolute())
+
+    monkeypatch.setattr(job, "store", store_after_a_death)
+    Path("small.yaml").write_text("type: cpu\nn_workers: 1\nsilence_logs: error")
+    assert dindex(LINE).status == 0
+    assert Path("died").exists()
+    assert_same(np.load("out.npy"), SUMS)

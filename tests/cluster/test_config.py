@@ -64,7 +64,7 @@ def test_one_visible_device_stays_text(tmp_path, value):
         ("type: cpu\nscheduler_kwargs: {idle_timout: 3}", "did you mean 'idle_timeout'"),
         ("type: cpu\nscheduler_file: s.json", "use type: remote"),
         ("type: cpu\nasynchronous: true", "asynchronous must be false"),
-        ("type: cpu\nsilence_logs: error", "silence_logs must be one of .*ERROR"),
+        ("type: cpu\nsilence_logs: quiet", "silence_logs must be one of .*ERROR"),
         ("type: cpu\ndashboard_address: false", "must be an address, or null"),
         ("n_workers: 1\nn-workers: 2", "n_workers is given twice.*line 2"),
         ("type: [cpu", "not valid YAML.*line 1"),
