@@ -41,8 +41,6 @@ class Destination:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with suppress(OSError):
-            self._alive.unlink()
         self._clear(self._folder)
 
     @contextmanager
@@ -96,6 +94,9 @@ class Destination:
         stopped_between_renames = (folder / "old").exists() and (folder / "new").exists()
         if stopped_between_renames and not self._path.exists():
             (folder / "old").rename(self._path)
+        # Only now may a late writer remove the draft, which the test above looks for.
+        with suppress(OSError):
+            (folder / self._alive.name).unlink()
         for inner, _, _ in os.walk(folder):
             with suppress(OSError):  # An old store may have folders that are read-only.
                 os.chmod(inner, 0o700)
