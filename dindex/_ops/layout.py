@@ -70,14 +70,18 @@ class Layout(NamedTuple):
             leading = axis
         if leading is None:
             return None
-        period, stride = self._period(leading), self._stride(leading)
-        return lambda start, stop: (start // period * stride, -(-stop // period) * stride - 1)
+        return batch_reach(self._period(leading), self._stride(leading))
 
     def _stride(self, axis: int) -> int:
         return math.prod(self.x_shape[k] for k in self.keyed if k > axis)
 
     def _period(self, axis: int) -> int:
         return math.prod(self.shape[k] for k in self.spanned if k > self.batch[axis])
+
+
+def batch_reach(period: int, stride: int) -> Reach:
+    """For indices in batches of ``period``, each of which keeps to its own ``stride`` rows."""
+    return lambda start, stop: (start // period * stride, -(-stop // period) * stride - 1)
 
 
 def by_axis(shape: Shape, indices: Array, axis: int, batch_dims: int = 0) -> Layout:

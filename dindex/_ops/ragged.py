@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dindex._ops import options, runs
+from dindex._ops import layout, options, runs
 from dindex._ops.inputs import ArrayLike, array, engine, integers
 from dindex._ops.masks import expanded, longest, one_and_zero
 from dindex._spec import dtypes
@@ -163,11 +163,7 @@ def reverse_sequence(
     batch, width = shape = x.shape[axes[0]], x.shape[axes[1]]
     require_known(*shape, lengths.size)
     options.require_shape(lengths.shape, (batch,), "lengths", "the batch")
-    lengths = runs.checked_lengths(lengths, width)
-
-    def reach(start: int, stop: int) -> tuple[int, int]:
-        return start // width * width, -(-stop // width) * width - 1
-
+    lengths, reach = runs.checked_lengths(lengths, width), layout.batch_reach(width, width)
     with engine(x, lengths) as e:
         rows = e.widen(
             _reversed_rows, INT64, width, e.beside(lengths, x), width, Here.COLUMNS, Here.FIRST
