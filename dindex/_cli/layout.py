@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import dask
 import numpy as np
-from dask.utils import parse_bytes
+
+from dindex._graph.budget import chunk_size
 
 Chunks = tuple[tuple[int, ...], ...]
 Reader = Callable[[], Any]
@@ -15,13 +15,9 @@ Reader = Callable[[], Any]
 Plan = tuple[np.dtype, Chunks, Sequence[Reader]]
 
 
-def chunk_bytes() -> int:
-    return parse_bytes(dask.config.get("array.chunk-size"))
-
-
 def contiguous_chunks(shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
     """The largest chunk shape within ``array.chunk-size`` that is one run of bytes in the file."""
-    room = chunk_bytes() // max(dtype.itemsize, 1)
+    room = chunk_size() // max(dtype.itemsize, 1)
     sizes = []
     for length in reversed(shape):
         sizes.append(max(min(length, room), 1))

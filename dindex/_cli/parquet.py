@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from dask.utils import natural_sort_key
 
-from dindex._cli.layout import Plan, chunk_bytes
+from dindex._cli.layout import Plan
+from dindex._graph.budget import chunk_size
 
 
 def plan_parquet(path: Path, column: str | None) -> Plan:
@@ -28,7 +29,7 @@ def plan_parquet(path: Path, column: str | None) -> Plan:
             raise TypeError(f"the column is {arrow_type} in {first.name}, {other} in {file.name}")
 
     # Neighbouring row groups share a chunk until it is full.
-    most_rows = chunk_bytes() // max(dtype.itemsize * math.prod(row_shape), 1)
+    most_rows = chunk_size() // max(dtype.itemsize * math.prod(row_shape), 1)
     batches: list[list[tuple[Path, int]]] = [[]]
     rows = [0]
     for file, footer in footers.items():
