@@ -76,11 +76,13 @@ class Job:
 
     def _protect_inputs(self, output: Path | None, report: Path | None) -> None:
         """A result may take the place of an input, but not of a group that holds one."""
+        result = output and output.resolve()
+        old_report = report.resolve() if report and report.exists() else None
         for spec in self.files.values():
             for path in paths_of(spec):
-                if output and output.resolve() in path.parents:
+                if result in path.parents:
                     raise WrongCall(f"{output}: it holds the input {spec}, so it is never replaced")
-                if report and report.resolve().is_relative_to(path) and report.exists():
+                if old_report and old_report.is_relative_to(path):
                     raise WrongCall(f"{report}: the report would replace the input {spec}")
 
     def _compute(self, client: Client, destination: Destination | None) -> str:
