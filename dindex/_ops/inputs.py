@@ -1,6 +1,5 @@
 """Taking arrays in, and choosing the engine that works on them."""
 
-import sys
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from dindex import _blocks
 from dindex._blocks.context import working_on
+from dindex._ops.foreign import adopt
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, is_lazy, meta_of, on_gpu
 
@@ -15,8 +15,6 @@ from dindex._spec.arrays import Array, is_lazy, meta_of, on_gpu
 ArrayLike: TypeAlias = Any
 #: ``dindex._blocks`` or ``dindex._graph``.
 Engine: TypeAlias = Any
-
-_DLPACK_CUDA = (2, 13)
 
 
 class engine(working_on):
@@ -45,7 +43,7 @@ class engine(working_on):
 
 def array(x: ArrayLike, name: str, min_ndim: int = 0) -> Array:
     if type(x) is not np.ndarray and not on_gpu(x):
-        x = _adopt(x, name)
+        x = adopt(x, name)
     if x.dtype.hasobject:
         raise TypeError(
             f"{name} has dtype {x.dtype}, but only dtypes of a fixed size are supported: "
@@ -70,45 +68,3 @@ def numbers(x: ArrayLike, name: str, min_ndim: int = 0) -> Array:
     if not dtypes.is_number(x.dtype):
         raise TypeError(f"{name} must be bool, integers, floats or complex numbers, not {x.dtype}")
     return x
-
-
-def _adopt(x: ArrayLike, name: str) -> Array:
-    holder, masked = meta_of(x), sys.modules.get("numpy.ma")
-    if masked and isinstance(holder, masked.MaskedArray):
-        raise TypeError(f"{name} is a masked array, whose mask would be lost: fill it first")
-    if is_lazy(x):
-        if not (isinstance(holder, np.ndarray | np.generic) or on_gpu(holder)):
-            raise TypeError(f"{name} has chunks of {type(holder)}, not of NumPy or CuPy")
-        return x
-    if hasattr(x, "__dask_graph__") and x.__dask_graph__() is not None:
-        raise TypeError(
-            f"{name} is a lazy {type(x).__name__}, not a Dask array: "
-            "pass its .to_dask_array() or its .data"
-        )
-    for item in {type(item): item for item in x}.values() if isinstance(x, list | tuple) else ():
-        if is_lazy(item):
-            raise TypeError(f"{name} is a list of Dask arrays: join them with dask.array.stack")
-        _adopt(item, name)
-    if hasattr(x, "__dlpack_device__") and not isinstance(x, np.ndarray):
-        return _from_dlpack(x)
-    if hasattr(x, "__cuda_array_interface__"):
-        return import_module("cupy").asarray(x)
-    return np.asarray(x)
-
-
-def _from_dlpack(x: ArrayLike) -> Array:
-    """A view of ``x``. CuPy makes the current stream wait for the one that wrote it."""
-    if hasattr(x, "resolve_neg"):
-        # PyTorch negates and conjugates lazily, by flags that DLPack does not carry.
-        x = x.resolve_conj().resolve_neg()
-    kind, device = x.__dlpack_device__()
-    if kind in _DLPACK_CUDA:
-        cupy = import_module("cupy")
-        with cupy.cuda.Device(device):
-            return cupy.from_dlpack(x)
-    # NumPy's side of DLPack has no bfloat16.
-    dtype = str(getattr(x, "dtype", ""))
-    if dtype == "torch.bfloat16":
-        bits = np.from_dlpack(x.view(sys.modules["torch"].int16))
-        return bits.view(import_module("ml_dtypes").bfloat16)
-    return np.asarray(x) if dtype == "bfloat16" else np.from_dlpack(x)
