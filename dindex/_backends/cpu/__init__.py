@@ -1,7 +1,23 @@
-"""The CPU back end: Numba loops, cached on disk, that release the GIL. Dask owns the threads."""
+"""The CPU back end: Numba loops, cached on disk, that release the GIL. Dask owns the threads.
 
-from dindex._backends.cpu.digits import assemble
-from dindex._backends.cpu.folds import push, scan, table
-from dindex._backends.cpu.moves import cast, check, expand, find_hot, take
+Two loops do most of the work. ``points`` walks the points of a gather or a scatter, and ``sweep``
+takes rows to the cells of their segments. ``jit`` and ``memory`` say how any loop is written.
+"""
 
-__all__ = ["assemble", "cast", "check", "expand", "find_hot", "push", "scan", "table", "take"]
+from dindex._backends.cpu.dots import plan_dot
+from dindex._backends.cpu.finishing import cast, finish
+from dindex._backends.cpu.folds import fold
+from dindex._backends.cpu.hot import find_hot, plan_expand
+from dindex._backends.cpu.moves import plan_check, plan_pull, plan_put
+from dindex._backends.cpu.ragged import plan_ragged
+from dindex._backends.cpu.reductions import plan_reduce
+from dindex._backends.cpu.scans import scan
+from dindex._backends.cpu.segments import check, ids_of, runs
+from dindex._backends.cpu.shares import plan_extreme_gradient, plan_softmax
+from dindex._backends.cpu.updates import last_points, plan_update
+
+__all__ = [
+    "cast", "check", "find_hot", "finish", "fold", "ids_of", "last_points", "plan_check",
+    "plan_dot", "plan_expand", "plan_extreme_gradient", "plan_pull", "plan_put", "plan_ragged",
+    "plan_reduce", "plan_softmax", "plan_update", "runs", "scan",
+]  # fmt: skip

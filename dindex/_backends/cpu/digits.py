@@ -1,12 +1,18 @@
 """Floats as digits on a fixed grid, step for step as in cuda/kernels/digits.cuh."""
 
 import math
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
-from dindex._backends.cpu.jit import loop, step
+from dindex._backends.cpu.jit import Memory, loop, step
+from dindex._backends.cpu.memory import Pointer, view
 from dindex._spec.arrays import Array
-from dindex._spec.terms import DIGIT_BITS, NONFINITE_BIN
+from dindex._spec.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from dindex._spec.terms import DIGIT_BITS, NONFINITE_BIN, digits_kept
+
+_SINGLE, _DOUBLE = digits_kept(FLOAT32), digits_kept(FLOAT64)
 
 
 @step
@@ -15,7 +21,7 @@ def _bits(value: float) -> np.int64:
 
 
 @step
-def bin_of(value: float) -> int:
+def _bin_of(value: float) -> int:
     exponent = _bits(value) >> 52 & 2047
     if exponent == 2047:
         return NONFINITE_BIN
@@ -25,7 +31,7 @@ def bin_of(value: float) -> int:
 
 
 @step
-def digit_of(value: float, top: int, below: int) -> int:
+def _digit_of(value: float, top: int, below: int) -> int:
     bits = _bits(value)
     exponent = bits >> 52 & 2047
     if top == NONFINITE_BIN:
@@ -38,27 +44,56 @@ def digit_of(value: float, top: int, below: int) -> int:
     return -digit if bits < 0 else digit
 
 
-def assemble(digits: Array, bins: Array) -> Array:
+@step
+def raise_bin(value: float, position: int, k: int, bins: Pointer, b: Pointer, c: Pointer) -> None:
+    bins[k] = max(bins[k], _bin_of(np.float64(value)))
+
+
+@step
+def _add_digits(value: float, k: int, bins: Pointer, digits: Pointer, kept: int) -> None:
+    for below in range(kept):
+        digits[k * kept + below] += _digit_of(np.float64(value), bins[k], below)
+
+
+@step
+def add_single(value: float, at: int, k: int, bins: Pointer, digits: Pointer, c: Pointer) -> None:
+    _add_digits(value, k, bins, digits, _SINGLE)
+
+
+@step
+def add_double(value: float, at: int, k: int, bins: Pointer, digits: Pointer, c: Pointer) -> None:
+    _add_digits(value, k, bins, digits, _DOUBLE)
+
+
+def assemble(bins: Array, digits: Array) -> Array:
+    """The float64 sums that contiguous tables stand for."""
     out = np.empty(bins.shape)
-    _assemble(digits.reshape(bins.size, -1), bins.reshape(-1), out.reshape(-1))
+    _assembler()(bins, digits, bins.size, digits.size // bins.size, out)
     return out
 
 
-@loop
-def _assemble(digits: Array, bins: Array, out: Array) -> None:
-    for i in range(bins.size):
-        top = max(bins[i], 0)
-        if top == NONFINITE_BIN:
-            out[i] = (np.inf if digits[i, 0] else 0.0) - (np.inf if digits[i, 1] else 0.0)
-            continue
-        # Each half of a digit's sum is exact as a float, and what an addition loses is kept.
-        total, lost, unit = 0.0, 0.0, 1.0
-        for digit in digits[i]:
-            low = digit & 0xFFFFFFFF
-            for part in ((digit - low) * unit, low * unit):
-                after = total + part
-                taken = after - total
-                lost += (total - (after - taken)) + (part - taken)
-                total = after
-            unit /= 1 << DIGIT_BITS
-        out[i] = math.ldexp(total + lost, top * DIGIT_BITS - 1074)
+@cache
+def _assembler() -> Callable[..., None]:
+    def assemble(bins: Memory, digits: Memory, count: int, kept: int, out: Memory) -> None:
+        for i in range(count):
+            own = view(digits + i * kept * 8, INT64)
+            view(out, FLOAT64)[i] = _value_of(max(view(bins, INT32)[i], 0), own, kept)
+
+    return loop(assemble)
+
+
+@step
+def _value_of(top: int, digits: Pointer, kept: int) -> float:
+    if top == NONFINITE_BIN:
+        return (np.inf if digits[0] else 0.0) - (np.inf if digits[1] else 0.0)
+    # Each half of a digit's sum is exact as a float, and what an addition loses is kept.
+    total, lost, unit = 0.0, 0.0, 1.0
+    for below in range(kept):
+        low = digits[below] & 0xFFFFFFFF
+        for part in ((digits[below] - low) * unit, low * unit):
+            after = total + part
+            taken = after - total
+            lost += (total - (after - taken)) + (part - taken)
+            total = after
+        unit /= 1 << DIGIT_BITS
+    return math.ldexp(total + lost, top * DIGIT_BITS - 1074)

@@ -1,172 +1,171 @@
-"""The loops that fold rows into a table."""
+"""The tables of a reduction's states: which sweeps each kind of ``Fold`` takes."""
 
-import math
-from collections.abc import Iterable
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from dindex._backends.cpu.digits import bin_of, digit_of
-from dindex._backends.cpu.jit import AHEAD, loop, number, prefetch_row, readable, step, within
-from dindex._backends.cpu.moves import check
-from dindex._spec.arrays import Array, contiguous
-from dindex._spec.dtypes import DType
-from dindex._spec.terms import Feed, Labels, Op, Term
-
-# Numba drops the branches that plain integers rule out.
-ADD, MUL, MIN, MAX = map(int, Op)
-VALUE, ONE, POSITION, BIN, DIGITS = map(int, Term)
-#: From this width on, a table stays in single precision if no segment has over 255 rows.
-COUNT_FROM_WIDTH = 8
-#: A table of up to this many cells is not worth prefetching.
-CACHED_CELLS = 1 << 15
+from dindex._backends import Piece
+from dindex._backends.cpu import bags, cells, digits
+from dindex._backends.cpu.blocks import Block, block_of, blocks
+from dindex._backends.cpu.cells import Cell
+from dindex._backends.cpu.sums import add_up
+from dindex._backends.cpu.sweep import sweep
+from dindex._spec import dtypes
+from dindex._spec.arrays import Array, concrete
+from dindex._spec.dtypes import FLOAT32, INT64, DType
+from dindex._spec.reducers import Fold, Reduction
+from dindex._spec.segments import RowSource
+from dindex._spec.terms import Op, Term
 
 
-def table(shape: tuple[int, int], op: Op, value: Any, dtype: DType, ids: Iterable[Array]) -> Array:
-    precise = op.precise(dtype)
-    if precise != dtype and _has_long_chain(ids, *shape):
-        dtype = precise
-    return np.full(shape, value, dtype) if value else np.zeros(shape, dtype)
+def fold(reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
+    size, width = pieces[0][0].size, width_of(reduction, pieces[0][1])
+    held = [reduction.table(state, width) for state in reduction.states]
+    tables = tuple(np.empty((size, table.columns), table.dtype) for table in held)
+    fold_into(reduction, pieces, tables)
+    return tables
 
 
-def _has_long_chain(pieces: Iterable[Array], size: int, width: int) -> bool:
-    """Narrow rows are not worth the count, and are taken to have one."""
-    counts = None
-    for ids in pieces:
-        if width < COUNT_FROM_WIDTH:
-            return True
-        counts = np.zeros(size, np.uint8) if counts is None else counts
-        if _overflows(counts, ids):
-            return True
-    return False
+@np.errstate(all="ignore")
+def fold_into(reduction: Reduction, pieces: Sequence[Piece], tables: Sequence[Array]) -> None:
+    """Write all of the contiguous ``tables``."""
+    width = width_of(reduction, pieces[0][1])
+    pieces = [piece for piece in pieces if piece[0].rows and piece[0].size]
+    counts, own = tables[0] if reduction.counts else None, tables[reduction.counts :]
+    if is_sum(reduction) and len(pieces) == 1 and bags.suits(*pieces[0], own[0].dtype):
+        bags.add_bags(*pieces[0], own[0], counts)
+        return
+    for state, table in zip(reduction.states, tables, strict=True):
+        concrete(table).fill(reduction.table(state, width).start)
+    if pieces:
+        assert reduction.fold is not None
+        rows = _Rows(reduction, pieces, counts)
+        _FOLDS[reduction.fold](rows, *own)
+        if counts is not None and rows.counts is not counts:
+            counts[...] = rows.cell_counts()
 
 
-@loop
-def _overflows(counts: Array, ids: Array) -> bool:
-    for segment in ids:
-        if within(segment, counts.size):
-            if counts[segment] == 255:
-                return True
-            counts[segment] += 1
-    return False
+def width_of(reduction: Reduction, source: RowSource) -> int:
+    return 1 if source.values is None or _reads(reduction) is None else source.values.shape[1]
 
 
-def push(table: Array, op: Op, term: Term, feed: Feed, labels: Labels, new: bool) -> bool:
-    if labels.sorted and not labels.checked and not check(labels):
-        return False
-    values, first, index, weights, bins = feed
-    size = 0 if values is None else len(values)
-    if term in (Term.ONE, Term.POSITION):
-        values = weights = halves = None
+def is_sum(reduction: Reduction) -> bool:
+    return reduction.fold is Fold.PLAIN and reduction.lead.op is Op.ADD and not reduction.skipna
+
+
+def exponentials(block: Block, best: Array) -> Block:
+    """``exp(value - best)`` for a small block."""
+    out = np.empty((block.ids.rows, block.width), best.dtype)
+    sweep(cells.below, block, best, out=out)
+    return block_of(block.ids, np.exp(out, out=out), block.first)
+
+
+def _reads(reduction: Reduction) -> DType | None:
+    """The dtype in which the loops get the values, if they need any."""
+    lead = reduction.lead
+    if lead.term is Term.POSITION and not reduction.skipna:
+        return None
+    if reduction.fold is Fold.PLAIN and lead.term is Term.VALUE:
+        return lead.dtype(reduction.reads)
+    return dtypes.widened(reduction.reads)
+
+
+class _Rows:
+    """The rows of some pieces, to be swept once or twice."""
+
+    def __init__(self, reduction: Reduction, pieces: Sequence[Piece], counts: Array | None) -> None:
+        self.lead, self.pieces, self.dtype = reduction.lead, pieces, _reads(reduction)
+        self.total = sum(index.rows for index, _ in pieces)
+        self.skipna = reduction.skipna and dtypes.kind(reduction.reads) in "fc"
+        self.is_complex = self.dtype is not None and self.dtype.kind == "c"
+        #: Whether each part of a complex number is a column of its own.
+        self.in_parts = self.is_complex and self.lead.op is not Op.MUL
+        self.in_parts &= self.lead.term in (Term.VALUE, Term.BIN)
+        #: What the first sweep counts in. It may have other columns than the state.
+        self.counts = counts
+        if counts is not None and reduction.skipna and (self.in_parts or not self.skipna):
+            self.counts = np.zeros((len(counts), 2 * counts.shape[1] if self.skipna else 1), INT64)
+
+    def blocks(self, small: bool = False) -> Iterator[Block]:
+        rewritten = self.is_complex and (self.skipna or not self.in_parts)
+        for index, source in self.pieces:
+            for block in blocks(index, source, self.dtype, small or rewritten):
+                yield self._without_complex(block) if self.is_complex else block
+
+    def sweep(self, cell: Cell, *tables: Array, counted: bool = True) -> None:
+        counts = self.counts if counted else None
+        for block in self.blocks():
+            sweep(cell, block, *tables, skipna=self.skipna, counts=counts)
+
+    def cell_counts(self) -> Array:
+        assert self.counts is not None
+        return self.counts[:, ::2] if self.in_parts and self.skipna else self.counts
+
+    def _without_complex(self, block: Block) -> Block:
+        """Only a product needs complex arithmetic."""
+        values = block.values
+        if self.in_parts:
+            if self.skipna:
+                values = np.where(values != values, complex(np.nan, np.nan), values)
+            values = _parts(values)
+        elif self.lead.op is not Op.MUL:
+            # This is zero, or NaN, just where the number is.
+            values = abs(values.real) + abs(values.imag)
+        return block_of(block.ids, values, block.first)
+
+
+def _parts(x: Array) -> Array:
+    return x.view(dtypes.real(x.dtype))
+
+
+def _plain(rows: _Rows, table: Array) -> None:
+    op, term = rows.lead.op, rows.lead.term
+    assert op is not None
+    if op is Op.ADD:
+        add_up(rows.blocks(), _parts(table), rows.total, rows.skipna, rows.counts)
+    elif term is Term.POSITION:
+        rows.sweep(cells.first if op is Op.MIN else cells.last, table)
+    elif term is Term.NONZERO:
+        rows.sweep(cells.every if op is Op.MIN else cells.some, table)
     else:
-        values, halves = readable(contiguous(values))
-        if labels.sorted and op is Op.ADD and table.shape[1] == 1 and index is weights is None:
-            _add_runs(table[:, 0], labels.ids, values[:, 0], halves)
-            return True
-    function = _pusher(int(op), int(term), table.shape[1] == 1)
-    return function(
-        table, labels.ids, labels.drop, values, halves, size, first, index, weights, bins
-    )
+        rows.sweep(cells.BY_OP[op], table)
 
 
-def scan(values: Array, ids: Array, out: Array) -> None:
-    running = np.zeros(out.shape[1], Op.ADD.precise(out.dtype))
-    _scan(*readable(contiguous(values)), ids, running, out)
+def _moments(rows: _Rows, total: Array, drift: Array, spread: Array) -> None:
+    rows.sweep(cells.add, _parts(total))
+    centres = total / np.maximum(rows.cell_counts(), 1)
+    spreads = np.zeros(_parts(drift).shape) if rows.in_parts else spread
+    rows.sweep(cells.deviate, _parts(centres), _parts(drift), spreads, counted=False)
+    if rows.in_parts:
+        spread[...] = spreads[:, ::2] + spreads[:, 1::2]
 
 
-@step
-def _weighted(value: Any, weights: Array, at: int) -> Any:
-    if weights is None:
-        return value
-    return weights.dtype.type(weights.dtype.type(value) * weights[at])
+def _best_at(rows: _Rows, best: Array, where: Array) -> None:
+    rows.sweep(cells.least_at if rows.lead.op is Op.MIN else cells.most_at, best, where)
 
 
-@step
-def _extreme(a: Any, b: Any, least: bool) -> Any:
-    """NaN always wins, and -0 is less than +0."""
-    if a == b:
-        return a if (math.copysign(1, a) < 0) == least else b
-    return a if a != a or (a < b if least else a > b) else b
+def _ties(rows: _Rows, best: Array, ties: Array) -> None:
+    rows.sweep(cells.least_ties if rows.lead.op is Op.MIN else cells.most_ties, best, ties)
 
 
-@cache
-def _pusher(op: int, term: int, narrow: bool) -> Any:
-    def push(
-        table: Array,
-        ids: Array,
-        drop: bool,
-        values: Array,
-        halves: Array,
-        size: int,
-        first: int,
-        index: Array,
-        weights: Array,
-        bins: Array,
-    ) -> bool:
-        width, last = 1 if narrow else table.shape[1], ids.size - 1
-        for i in range(ids.size):
-            if table.size > CACHED_CELLS:
-                prefetch_row(table, ids[min(i + AHEAD, last)])
-            segment, row, well = np.uint64(np.int64(ids[i])), np.uint64(i), True
-            if index is not None:
-                if values is not None:
-                    prefetch_row(values, index[min(i + AHEAD, last)])
-                row, well = np.uint64(np.int64(index[i])), within(index[i], size)
-            if not (well and within(ids[i], len(table))):
-                if drop:
-                    continue
-                return False
-            if term == DIGITS:
-                kept = width // bins.shape[1]
-                for j in range(bins.shape[1]):
-                    value = np.float64(_weighted(number(values[row, j], halves), weights, i))
-                    for below in range(kept):
-                        table[segment, j * kept + below] += digit_of(value, bins[segment, j], below)
-            else:
-                for j in range(width):
-                    if term == ONE:
-                        new = table.dtype.type(1)
-                    elif term == POSITION:
-                        new = table.dtype.type(first + i)
-                    elif term == BIN:
-                        value = np.float64(_weighted(number(values[row, j], halves), weights, i))
-                        new = table.dtype.type(bin_of(value))
-                    else:
-                        new = table.dtype.type(
-                            _weighted(number(values[row, j], halves), weights, i)
-                        )
-                    if op == ADD:
-                        table[segment, j] += new
-                    elif op == MUL:
-                        table[segment, j] *= new
-                    else:
-                        table[segment, j] = _extreme(table[segment, j], new, op == MIN)
-        return True
-
-    # Numba files its cache, and names its symbols, by the function's name.
-    push.__qualname__ = f"push_{op}_{term}_{narrow}"
-    return loop(push)
+def _exps(rows: _Rows, best: Array, exps: Array) -> None:
+    rows.sweep(cells.most, best)
+    powers = (exponentials(block, best) for block in rows.blocks(small=True))
+    add_up(powers, exps, rows.total, rows.skipna, None)
 
 
-@loop
-def _add_runs(sums: Array, ids: Array, values: Array, halves: Array) -> None:
-    """A run of single values is added up in a register, not through memory."""
-    i = 0
-    while i < ids.size:
-        segment, total = ids[i], sums.dtype.type(0)
-        while i < ids.size and ids[np.uint64(i)] == segment:
-            total += sums.dtype.type(number(values[np.uint64(i)], halves))
-            i += 1
-        if within(segment, sums.size):
-            sums[segment] += total
+def _digits(rows: _Rows, bins: Array, sums: Array) -> None:
+    assert rows.dtype is not None
+    rows.sweep(digits.raise_bin, bins)
+    single = dtypes.real(rows.dtype) == FLOAT32
+    rows.sweep(digits.add_single if single else digits.add_double, bins, sums, counted=False)
 
 
-@loop
-def _scan(values: Array, halves: Array, ids: Array, running: Array, out: Array) -> None:
-    for i in range(ids.size):
-        carried = i > 0 and ids[i] == ids[i - 1]
-        for j in range(running.size):
-            value = running.dtype.type(number(values[i, j], halves))
-            running[j] = running[j] + value if carried else value
-            out[i, j] = running[j]
+_FOLDS: dict[Fold, Callable[..., None]] = {
+    Fold.PLAIN: _plain,
+    Fold.MOMENTS: _moments,
+    Fold.BEST_AT: _best_at,
+    Fold.EXPS: _exps,
+    Fold.DIGITS: _digits,
+    Fold.TIES: _ties,
+}

@@ -1,73 +1,128 @@
-"""How loops are compiled, and the few pieces that they share."""
+"""How loops are compiled: once each, with arrays passed as bare addresses.
 
+Left to itself, Numba compiles a loop again for each layout, number of axes, id dtype and read-only
+flag, and has no type for many dtypes. An address has none of those. In return nothing checks a
+loop's arguments, so each is called from one place, which knows the sizes.
+"""
+
+import operator
+import zlib
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias, TypeVar, cast
 
 import numba
-import numpy as np
 from llvmlite import ir
-from numba.extending import intrinsic
+from numba.core import cgutils, types
+from numba.extending import (
+    NativeValue,
+    lower_builtin,
+    models,
+    register_jitable,
+    register_model,
+    type_callable,
+    unbox,
+)
 
-from dindex._spec import dtypes
-from dindex._spec.arrays import Array
-from dindex._spec.dtypes import DType
+#: An array, bytes or ``None`` to the caller. To the loop, where its first element is: a
+#: value that is false for ``None``, and to which bytes can be added.
+Memory: TypeAlias = Annotated[Any, "memory"]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+#: The buffer request that any array grants, whatever its dtype and strides.
+_PYBUF_STRIDES = 0x18
 
 
-def loop(function: Callable[..., Any]) -> Any:
-    try:
-        return numba.njit(function, nogil=True, cache=True, error_model="numpy")
-    except RuntimeError:  # Neither the package nor the home folder can be written to.
-        return numba.njit(function, nogil=True, error_model="numpy")
-
-
-def step(function: Callable[..., Any]) -> Any:
+def step(function: Function) -> Function:
     """A part of a loop, compiled and cached along with it."""
-    unwrapped: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(function, error_model="numpy", forceinline=True, **unwrapped)
+    return cast(Function, register_jitable(error_model="numpy", forceinline=True)(function))
 
 
-def readable(x: Array) -> tuple[Array, Array]:
-    """``x`` and ``halves`` for ``number``. Numba has no half floats, so they are looked up."""
-    return (x.view(np.uint16), _halves(x.dtype)) if dtypes.is_half(x.dtype) else (x, None)
+def loop(function: Function, reorder: bool = False) -> Function:
+    """``function`` compiled for its annotations. With ``reorder``, floats may add in any order.
+
+    Make it in a cached factory. What it closes over is constant to the compiler.
+    """
+    # Numba files its cache, and names its symbols, by the function's name.
+    constants = [cell.cell_contents for cell in function.__closure__ or ()]
+    names = [getattr(constant, "__name__", str(constant)) for constant in constants]
+    function.__qualname__ = "_".join([function.__name__, *names, _version()])
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    if reorder:
+        options["fastmath"] = {"reassoc"}
+    try:
+        dispatcher = numba.njit(function, cache=True, **options)
+    except RuntimeError:  # Neither the package nor the home folder can be written to.
+        dispatcher = numba.njit(function, **options)
+    hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
+    _LOOPS.append(dispatcher)
+    return cast(Function, dispatcher.compile(tuple(map(_type_of, hints))))
+
+
+#: A dispatcher owns the machine code that its entry point runs.
+_LOOPS: list[Any] = []
 
 
 @cache
-def _halves(dtype: DType) -> Array:
-    return np.arange(2**16, dtype=np.uint16).view(dtype).astype(np.float32)
+def _version() -> str:
+    """Numba notices a change to a loop's own file, but not to the steps that it calls."""
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return f"{zlib.crc32(b''.join(path.read_bytes() for path in sources)):08x}"
 
 
-@step
-def number(stored: Any, halves: Array) -> Any:
-    if halves is None:
-        return stored
-    return halves[stored]
+def _type_of(hint: Any) -> Any:
+    if hasattr(hint, "_fields"):
+        return types.BaseTuple.from_types(list(map(_type_of, hint.__annotations__.values())), hint)
+    return {Memory: ADDRESS, int: types.int64, bool: types.boolean, float: types.float64}[hint]
 
 
-@step
-def within(at: int, size: int) -> bool:
-    return bool(np.uint64(np.int64(at)) < np.uint64(size))
+class _Address(types.Type):
+    """A pointer to bytes. It is no integer, as LLVM may drop a store through one of those."""
 
 
-def _prefetch(typing_context: Any, address: Any) -> Any:
-    """Start to load the cache line at an address, which need not be a valid one."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [builder.inttoptr(args[0], pointer), word(0), word(3), word(1)])
-
-    return numba.void(numba.int64), generate
+ADDRESS = _Address("address")
 
 
-prefetch: Any = intrinsic(_prefetch)
-#: How many rows ahead a loop asks for the row that an id names.
-AHEAD = 16
+@register_model(_Address)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, address: _Address) -> None:
+        super().__init__(manager, address, cgutils.voidptr_t)
 
 
-@step
-def prefetch_row(x: Array, row: int) -> None:
-    start = np.int64(x.ctypes.data) + row * x.strides[0]
-    for address in range(start & -64, start + min(x.shape[1] * x.itemsize, 512), 64):
-        prefetch(address)
+@type_callable(operator.add)
+def _type_sum(context: Any) -> Any:
+    return lambda a, b: a if a == ADDRESS and b == types.int64 else None
+
+
+@lower_builtin(operator.add, _Address, types.int64)
+def _sum(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(args[0], [args[1]])
+
+
+@type_callable(bool)
+def _type_truth(context: Any) -> Any:
+    return lambda a: types.boolean if a == ADDRESS else None
+
+
+@lower_builtin(bool, _Address)
+def _truth(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return cgutils.is_not_null(builder, args[0])
+
+
+@unbox(_Address)
+def _unbox(_: Any, value: Any, c: Any) -> Any:
+    """The caller's reference to the array keeps the address good until the loop returns."""
+    builder, flags = c.builder, ir.IntType(32)
+    address = cgutils.alloca_once_value(builder, cgutils.voidptr_t(None))
+    failed = cgutils.alloca_once_value(builder, cgutils.false_bit)
+    with builder.if_then(builder.icmp_unsigned("!=", value, c.pyapi.borrow_none())):
+        view = c.pyapi.alloca_buffer()
+        kind = ir.FunctionType(flags, [value.type, view.type, flags])
+        request = cgutils.get_or_insert_function(builder.module, kind, "PyObject_GetBuffer")
+        status = builder.call(request, [value, view, flags(_PYBUF_STRIDES)])
+        builder.store(cgutils.is_not_null(builder, status), failed)
+        with builder.if_then(cgutils.is_null(builder, status)):
+            builder.store(builder.load(builder.bitcast(view, address.type)), address)
+            c.pyapi.release_buffer(view)
+    return NativeValue(builder.load(address), is_error=builder.load(failed))

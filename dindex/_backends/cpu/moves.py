@@ -1,130 +1,87 @@
-"""The loops that fold nothing."""
+"""Pull and put: moving the bytes of the rows that points name."""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from dindex._backends.cpu.jit import AHEAD, loop, number, prefetch_row, readable, within
-from dindex._backends.words import word_bytes
-from dindex._spec.arrays import Array, contiguous
-from dindex._spec.dtypes import DType
-from dindex._spec.terms import Labels
+from dindex._backends import Move
+from dindex._backends.cpu.jit import Memory, step
+from dindex._backends.cpu.memory import copy, repeat, view
+from dindex._backends.cpu.points import Point, Row, Visit, plan_walk, row_of
+from dindex._spec.address import Address
+from dindex._spec.arrays import Array
+from dindex._spec.dtypes import INT64, DType
 
-_WORDS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
-
-
-def take(x: Array, ids: Array, fill: Array, out: Array) -> bool:
-    word = word_bytes(x, 0, 8)  # A CPU loads words from any address.
-    if not word:
-        return take(x.copy(), ids, fill, out)
-    unit = _WORDS[word]
-    return _take(x.view(unit), ids, None if fill is None else fill.view(unit), out.view(unit))
+#: The sizes that get a loop of their own. Any other is a call of ``memcpy``.
+_WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
-def expand(ids: Array, on: Array, off: Array, prefix: bool, out: Array) -> bool:
-    unit = _WORDS[out.itemsize]
-    return _expand(ids, on.view(unit)[()], off.view(unit)[()], prefix, out.view(unit))
+def plan_pull(address: Address) -> Move:
+    walk, fill = _plan_move(address, _pull), address.lookup.fill
+    if fill is None:
+        if address.lookup.mode != "fill":
+            return walk
+        bits = bytes(address.dtype.itemsize)
+    else:
+        bits = fill.bits if fill.dtype == address.dtype else fill.array(address.dtype).tobytes()
+    sized = np.int64(len(bits)).tobytes() + bits
+    return lambda x, indices, out: walk(x, indices, out, sized)
 
 
-def find_hot(x: Array, argmax: bool, fill: int, out: Array) -> bool:
-    return (_argmax if argmax else _only_nonzero)(*readable(contiguous(x)), fill, out)
+def plan_put(address: Address) -> Move:
+    return _plan_move(address, _put)
 
 
-def check(labels: Labels, starts: Array = None, lengths: Array = None) -> bool:
-    if not _check(labels.ids, labels.size, labels.sorted, labels.drop):
-        return False
-    if starts is not None:
-        _record_runs(labels.ids, starts, lengths)
-    return True
+def plan_check(address: Address) -> Callable[[Array], None]:
+    walk = plan_walk(address, Row(0, 0, 0, 0), _record, INT64)
+    return lambda indices: walk(None, indices, None)
 
 
-def cast(x: Array, dtype: DType) -> Array:
-    return x.astype(dtype, copy=False)
+def rows_named(address: Address, indices: Array) -> Array:
+    """Each point's row, or -1 if it names none."""
+    rows = np.empty(address.points, INT64)
+    plan_walk(address, Row(0, 0, 0, 0), _record, INT64)(None, indices, None, rows)
+    return rows
 
 
-@loop
-def _take(x: Array, ids: Array, fill: Array, out: Array) -> bool:
-    outer, size, words = x.shape
-    for o in range(outer):
-        rows, to = x[o], out[o]
-        for i in range(ids.size):
-            prefetch_row(rows, ids[min(i + AHEAD, ids.size - 1)])
-            at = np.int64(ids[i])
-            if at < 0:
-                at += size
-            if not within(at, size):
-                if fill is None:
-                    return False
-                for w in range(words):
-                    to[i, w] = fill[w]
-            elif words == 1:
-                to[i, 0] = rows[np.uint64(at), 0]
-            else:
-                for w in range(words):
-                    to[i, w] = rows[np.uint64(at), w]
-    return True
+def _plan_move(address: Address, visit: Visit) -> Callable[..., None]:
+    """A processor loads words from any address, so alignment plays no part."""
+    row = row_of(address)
+    if row.columns == 1 or row.x_step == row.other_step == row.size:
+        row = Row(1, row.size * row.columns, 0, 0)
+    lean = row.columns == len(address.coordinates) == 1 and row.size in _WORDS
+    return plan_walk(address, row, visit, _WORDS[row.size if lean else 1])
 
 
-@loop
-def _expand(ids: Array, on: Array, off: Array, prefix: bool, out: Array) -> bool:
-    depth, flat, well = out.shape[1], out.reshape(-1), True
-    # A few rows at a time: long enough for wide stores, and still in the cache when set.
-    rows = max(4096 // depth, 1)
-    for start in range(0, ids.size, rows):
-        flat[start * depth : (start + rows) * depth] = off
-        for i in range(start, min(start + rows, ids.size)):
-            if prefix:
-                out[i, : max(ids[i], 0)] = on
-            elif within(ids[i], depth):
-                out[i, ids[i]] = on
-            else:
-                well = False
-    return well
+@step
+def _copy_row(to: Memory, to_step: int, source: Memory, source_step: int, row: Row) -> None:
+    for j in range(row.columns):
+        # With a size that the compiler can see, a strided row needs no call for each value.
+        if row.size == 4:
+            copy(to + j * to_step, source + j * source_step, 4)
+        elif row.size == 8:
+            copy(to + j * to_step, source + j * source_step, 8)
+        else:
+            copy(to + j * to_step, source + j * source_step, row.size)
 
 
-@loop
-def _only_nonzero(x: Array, halves: Array, fill: int, out: Array) -> bool:
-    well = True
-    for i in range(len(x)):
-        count, at = 0, 0
-        for j in range(x.shape[1]):
-            hot = number(x[i, j], halves) != 0
-            count += hot
-            at += j if hot else 0
-        out[i] = at if count == 1 else fill
-        well &= count == 1
-    return well
+@step
+def _pull(point: Point, row: Row, dtype: DType, fill: Memory, b: Memory, c: Memory) -> None:
+    """``fill`` holds the size of a value, and then one."""
+    if point.row >= 0:
+        _copy_row(point.other, row.other_step, point.x, row.x_step, row)
+    else:
+        for j in range(row.columns):
+            repeat(point.other + j * row.other_step, row.size, fill + 8, view(fill, INT64)[0])
 
 
-@loop
-def _argmax(x: Array, halves: Array, fill: int, out: Array) -> bool:
-    for i in range(len(x)):
-        best, at = number(x[i, 0], halves), 0
-        for j in range(x.shape[1]):
-            value = number(x[i, j], halves)
-            if not value <= best:
-                best, at = value, j
-                if value != value:
-                    break
-        out[i] = at
-    return True
+@step
+def _put(point: Point, row: Row, dtype: DType, a: Memory, b: Memory, c: Memory) -> None:
+    if point.row >= 0:
+        _copy_row(point.x, row.x_step, point.other, row.other_step, row)
 
 
-@loop
-def _check(ids: Array, size: int, ordered: bool, drop: bool) -> bool:
-    well = True
-    if ordered:
-        for i in range(ids.size - 1):
-            well &= ids[i] <= ids[i + 1]
-        return well and (drop or (within(ids[0], size) and within(ids[-1], size)))
-    for i in range(0 if drop else ids.size):
-        well &= within(ids[i], size)
-    return well
-
-
-@loop
-def _record_runs(ids: Array, starts: Array, lengths: Array) -> None:
-    start = 0
-    for i in range(1, ids.size + 1):
-        if i == ids.size or ids[i] != ids[start]:
-            if within(ids[start], starts.size):
-                starts[ids[start]], lengths[ids[start]] = start, i - start
-            start = i
+@step
+def _record(point: Point, row: Row, dtype: DType, rows: Memory, b: Memory, c: Memory) -> None:
+    if rows:
+        view(rows, INT64)[point.number] = point.row

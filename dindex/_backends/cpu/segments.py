@@ -1,0 +1,226 @@
+"""An index in each of its forms: checked, as ids, and as groups of rows."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from dindex._backends.cpu.jit import Memory, loop, step
+from dindex._backends.cpu.memory import entry, integer, kind_of, unlikely, view, within
+from dindex._spec.arrays import Array, concrete
+from dindex._spec.dtypes import INT32, INT64, UINT64
+from dindex._spec.errors import UNBOUNDED, Rejected
+from dindex._spec.segments import Groups, Runs, SegmentIndex
+
+
+class Ids(NamedTuple):
+    """Contiguous ids as a loop reads them."""
+
+    memory: Memory
+    kind: int
+    rows: int
+    size: int
+    #: What is added to a negative id.
+    wrap: int
+    drop: bool
+
+
+def as_ids(ids: Array, size: int, drop: bool, signed: bool = False) -> Ids:
+    return Ids(ids, kind_of(ids.dtype), ids.size, size, size if signed else 0, drop)
+
+
+@step
+def segment_of(ids: Ids, i: int) -> int:
+    """The segment of row ``i``, or -1 if its id is out of range."""
+    segment = entry(ids.memory, ids.kind, i)
+    if unlikely(not within(segment, ids.size)):
+        return max(segment + ids.wrap, -1) if segment < 0 else -1
+    return segment
+
+
+def check(index: SegmentIndex) -> None:
+    ids = index.given_ids
+    if ids is None or not index.needs_check:
+        return
+    if index.sorted:
+        # Read as int64 with the top bit flipped, even the largest uint64 ids keep their order.
+        flip = ids.dtype == UINT64
+        kind = 8 if flip else kind_of(ids.dtype)
+        if not _order_checker()(ids, kind, ids.size, -(2**63) * flip):
+            raise Rejected
+        if ids.size > 2:
+            ids = ids.reshape(-1)[:: ids.size - 1].copy()
+    if not index.drop:
+        check_range(as_ids(ids, index.size, False, index.signed))
+
+
+def check_range(ids: Ids) -> None:
+    if not _range_checker()(ids):
+        raise Rejected
+
+
+def ids_of(index: SegmentIndex) -> Array:
+    if index.given_ids is not None:
+        return index.given_ids
+    prepared = index.prepared
+    if prepared is not None and prepared.ids is not None:
+        return prepared.ids
+    ids = ids_between(groups_of(index).offsets, 0, index.rows)
+    if prepared is not None:
+        prepared.ids = ids
+    return ids
+
+
+def ids_between(offsets: Array, start: int, stop: int) -> Array:
+    """The ids of some rows: -1 before the first offset, and the size from the last one on."""
+    ids = np.empty(stop - start, INT64)
+    passed = int(concrete(offsets).searchsorted(start, "right"))
+    _expander()(offsets, passed, offsets.size, start, stop, ids)
+    return ids
+
+
+def is_grouped(index: SegmentIndex) -> bool:
+    """Whether each segment's rows stand together."""
+    return index.given_ids is None or (index.sorted and not index.signed)
+
+
+def groups_of(index: SegmentIndex) -> Groups:
+    """The rows of each segment, by a counting sort if need be. This checks the ids."""
+    if index.given_ids is None:
+        offsets = index.offsets
+        return Groups(np.arange(index.size + 1) * index.period if offsets is None else offsets)
+    prepared = index.prepared
+    if prepared is not None and prepared.groups is not None:
+        return prepared.groups
+    if index.sorted:
+        check(index)
+    ids = as_ids(index.ids, index.size, index.drop, index.signed)
+    if is_grouped(index):
+        groups = Groups(np.zeros(index.size + 1, INT64))
+        _border_finder()(ids, groups.offsets)
+    else:
+        groups = _sort(ids)
+    if prepared is not None:
+        prepared.groups = groups
+    return groups
+
+
+def runs(given: Array, are_offsets: bool, most: int) -> Runs:
+    offsets = np.zeros(given.size + (not are_offsets), INT64)
+    stride, kind = concrete(given).strides[0], kind_of(given.dtype)
+    longest = _run_maker()(given, stride, kind, given.size, are_offsets, most, offsets)
+    if longest < 0:
+        raise Rejected
+    return Runs(offsets, int(offsets[0]), int(offsets[-1]), longest)
+
+
+def _sort(ids: Ids) -> Groups:
+    # Each segment's cursor starts one place up, and so ends as the next segment's offset.
+    cursors = np.zeros(ids.size + 2, INT64)
+    order = np.empty(ids.rows, INT32 if ids.rows < 2**31 else INT64)
+    if not _sorter(order.dtype)(ids, cursors, order):
+        raise Rejected
+    return Groups(cursors[:-1], order[: cursors[-1]])
+
+
+@cache
+def _range_checker() -> Callable[..., bool]:
+    def in_range(ids: Ids) -> bool:
+        least = 0
+        for i in range(ids.rows):
+            least = min(least, segment_of(ids, i))
+        return least == 0
+
+    return loop(in_range)
+
+
+@cache
+def _order_checker() -> Callable[..., bool]:
+    def in_order(ids: Memory, kind: int, rows: int, flip: int) -> bool:
+        before = -UNBOUNDED - 1
+        for i in range(rows):
+            own = entry(ids, kind, i) ^ flip
+            if own < before:
+                return False
+            before = own
+        return True
+
+    return loop(in_order)
+
+
+@cache
+def _expander() -> Callable[..., None]:
+    def expand(
+        offsets: Memory, passed: int, count: int, start: int, stop: int, out: Memory
+    ) -> None:
+        row, ids = start, view(out, INT64)
+        while row < stop:
+            end = min(view(offsets, INT64)[passed], stop) if passed < count else stop
+            for i in range(row - start, end - start):
+                ids[i] = passed - 1
+            row, passed = max(row, end), passed + 1
+
+    return loop(expand)
+
+
+@cache
+def _border_finder() -> Callable[..., None]:
+    def find_borders(ids: Ids, out: Memory) -> None:
+        offsets = view(out, INT64)
+        for i in range(ids.rows):
+            segment = entry(ids.memory, ids.kind, i)
+            if segment < ids.size:
+                offsets[max(segment, -1) + 1] = i + 1
+        for segment in range(ids.size):
+            offsets[segment + 1] = max(offsets[segment + 1], offsets[segment])
+
+    return loop(find_borders)
+
+
+@cache
+def _sorter(dtype: np.dtype) -> Callable[..., bool]:
+    def counting_sort(ids: Ids, places: Memory, order: Memory) -> bool:
+        cursors = view(places, INT64)
+        for i in range(ids.rows):
+            segment = segment_of(ids, i)
+            if segment >= 0:
+                cursors[segment + 2] += 1
+            elif not ids.drop:
+                return False
+        for segment in range(ids.size):
+            cursors[segment + 2] += cursors[segment + 1]
+        for i in range(ids.rows):
+            segment = segment_of(ids, i)
+            if segment >= 0 and cursors[segment + 1] < ids.rows:
+                view(order, dtype)[cursors[segment + 1]] = i
+                cursors[segment + 1] += 1
+        return True
+
+    return loop(counting_sort)
+
+
+@cache
+def _run_maker() -> Callable[..., int]:
+    def make_runs(
+        given: Memory, stride: int, kind: int, count: int, are_offsets: bool, most: int, out: Memory
+    ) -> int:
+        """The longest run, or -1 for a bad one."""
+        offsets, longest = view(out, INT64), 0
+        for i in range(count):
+            value = integer(given + i * stride, kind)
+            if value < 0 or (kind == -8 and integer(given + i * stride, 8) < 0):
+                return -1
+            if are_offsets:
+                offsets[i] = value
+                length = value - offsets[max(i - 1, 0)]
+            elif value > UNBOUNDED - offsets[i]:
+                return -1
+            else:
+                offsets[i + 1], length = offsets[i] + value, value
+            if length < 0 or length > most:
+                return -1
+            longest = max(longest, length)
+        return longest
+
+    return loop(make_runs)

@@ -1,0 +1,61 @@
+"""Results with a value for each of the data's: the softmax, and the gradient of an extreme."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dindex._backends.cpu import cells
+from dindex._backends.cpu.blocks import blocks
+from dindex._backends.cpu.finishing import rounded
+from dindex._backends.cpu.folds import exponentials, fold
+from dindex._backends.cpu.memory import word_of
+from dindex._backends.cpu.sweep import sweep
+from dindex._spec import dtypes
+from dindex._spec.arrays import Array
+from dindex._spec.dtypes import INT32, INT64, DType
+from dindex._spec.reducers import Reduction
+from dindex._spec.segments import RowSource, SegmentIndex
+from dindex._spec.terms import Op
+
+
+def plan_softmax(
+    index: SegmentIndex, values: Array, dtype: DType
+) -> Callable[[SegmentIndex, Array, Array], None]:
+    reduction, work = Reduction("logsumexp", dtype), dtypes.widened(dtype)
+
+    @np.errstate(all="ignore")
+    def softmax(index: SegmentIndex, values: Array, out: Array) -> None:
+        source, rows = RowSource(values), out.reshape(values.shape)
+        best, totals = fold(reduction, [(index, source)])
+        totals[np.isinf(best)] = np.nan
+        for block in blocks(index, source, work, small=True):
+            own = rows[block.first : block.first + block.ids.rows]
+            shares = own if work == dtype else np.empty(own.shape, work)
+            sweep(cells.share, exponentials(block, best), totals, out=shares)
+            if shares is not own:
+                own[...] = shares
+
+    return softmax
+
+
+def plan_extreme_gradient(
+    index: SegmentIndex, values: Array, g: Array, op: Op, split: bool
+) -> Callable[[SegmentIndex, Array, Array, Array], None]:
+    work, shape = dtypes.widened(values.dtype), (index.size, values.shape[1])
+    with_ties = cells.least_ties if op is Op.MIN else cells.most_ties
+
+    @np.errstate(all="ignore")
+    def gradient(index: SegmentIndex, values: Array, g: Array, out: Array) -> None:
+        source, best = RowSource(values), np.full(shape, op.identity(work), work)
+        ties = [np.zeros(shape, INT32 if index.rows < 2**31 else INT64)] if split else []
+        for block in blocks(index, source, work):
+            sweep(with_ties if split else cells.BY_OP[op], block, best, *ties)
+        prizes = g.reshape(shape)
+        if split:
+            prizes = np.divide(prizes, ties.pop(), dtype=dtypes.widened(out.dtype))
+        word = word_of(out.dtype)
+        prizes, rows = rounded(prizes, out.dtype).view(word), out.reshape(values.shape).view(word)
+        for block in blocks(index, source, work):
+            sweep(cells.if_best, block, best, prizes, out=rows[block.first :])
+
+    return gradient

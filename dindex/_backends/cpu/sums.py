@@ -1,0 +1,41 @@
+"""Sums of blocks in any order, which do not drift in float32."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from dindex._backends.cpu import cells
+from dindex._backends.cpu.blocks import Block
+from dindex._backends.cpu.memory import BYTE
+from dindex._backends.cpu.sweep import Spills, Targets, sweep, sweeper
+from dindex._spec.arrays import Array, concrete
+from dindex._spec.dtypes import FLOAT32, INT64
+from dindex._spec.errors import Rejected
+
+#: Narrower rows are added in float64: their cells share a cache line either way.
+WIDE = 8
+#: The float32 additions between two spills. It is what a byte counts, and well below LONG_CHAIN.
+CHAIN = 256
+
+
+def add_up(
+    blocks: Iterable[Block], table: Array, rows: int, skipna: bool, counts: Array | None
+) -> None:
+    """Into contiguous zeros, from ``rows`` rows in all."""
+    size, width = table.shape
+    if table.dtype != FLOAT32 or (width >= WIDE and rows < CHAIN):
+        for block in blocks:
+            sweep(cells.add, block, table, skipna=skipna, counts=counts)
+    elif width < WIDE:
+        precise = np.zeros(table.shape)
+        add_up(blocks, precise, rows, skipna, counts)
+        table[...] = precise
+    else:
+        slots, sums = np.zeros(size + 1, INT64), np.zeros((min(rows // CHAIN, size), width))
+        targets = Targets(table, counts=counts, spills=Spills(np.zeros(size, BYTE), slots, sums))
+        run = sweeper(cells.add, FLOAT32, FLOAT32, FLOAT32, skipna)
+        if not all(run(block, targets) for block in blocks):
+            raise Rejected
+        if slots[-1]:
+            long = slots[:-1].nonzero()[0]
+            concrete(table)[long] += sums[slots[long] - 1]

@@ -1,0 +1,451 @@
+"""The CPU back end against plain NumPy, through the protocol and at each border between paths."""
+
+import math
+import tracemalloc
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from dindex._backends import cpu
+from dindex._backends.cpu import blocks
+from dindex._spec.address import address
+from dindex._spec.dtypes import scalar
+from dindex._spec.errors import UNBOUNDED, Rejected
+from dindex._spec.indexing import Layout, Lookup, Ragged, along
+from dindex._spec.reducers import NOWHERE, Reduction
+from dindex._spec.segments import Prepared, RowSource, SegmentIndex
+from dindex._spec.terms import Op
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:dindex")
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+UFUNCS = {Op.ADD: np.add, Op.MUL: np.multiply, Op.MIN: np.minimum, Op.MAX: np.maximum}
+INTEGERS = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
+FORMS = ["ids", "sorted", "offsets", "period", "signed", "prepared"]
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_VALUES", 100)
+
+
+def numbers(shape, dtype="f4", choices=range(-9, 10), seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.choice(choices, shape)
+    return (x + 1j * rng.choice(choices, shape) if np.dtype(dtype).kind == "c" else x).astype(dtype)
+
+
+def equal(actual, expected):
+    np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def close(actual, expected, rtol=1e-5):
+    np.testing.assert_allclose(actual.astype(complex), expected, rtol, rtol)
+
+
+def index_of(form, rows=120, size=8):
+    """An index with an empty segment and dropped rows if it can have them, and each row's id."""
+    if form == "period":
+        ids = np.arange(rows) // (rows // size)
+        return SegmentIndex(None, size, True, checked=True, shape=(rows,), period=rows // size), ids
+    ids = numbers(rows, "i8", [k for k in range(-1, size + 1) if k != 2], seed=1)
+    if form in ("sorted", "offsets"):
+        ids.sort()
+    if form == "offsets":
+        offsets = ids.searchsorted(np.arange(size + 1))
+        return SegmentIndex(None, size, True, True, True, (rows,), offsets), ids
+    if form == "signed":
+        return SegmentIndex(ids - size * (ids < 4), size, drop=True, signed=True), ids
+    prepared = Prepared() if form == "prepared" else None
+    return SegmentIndex(ids.astype("i2"), size, form == "sorted", True, prepared=prepared), ids
+
+
+def reduce(reduction, index, source, fill=None):
+    out = np.full((index.size, source.values.shape[1]), 77, reduction.dtype)
+    cpu.plan_reduce(reduction, index, source, fill)(index, source, out)
+    return out
+
+
+def by_cell(function, values, ids, size, skipna=False):
+    """``function`` of the values and positions in each column of each segment."""
+
+    def answer(segment, column):
+        at = np.flatnonzero((ids == segment) & ~(skipna & (column != column)))
+        return function(column[at], at)
+
+    with np.errstate(all="ignore"):
+        wide = values.astype(complex if values.dtype.kind == "c" else float)
+        return np.array([[answer(s, column) for column in wide.T] for s in range(size)])
+
+
+ORACLES = {
+    "sum": lambda x, _: x.sum(),
+    "prod": lambda x, _: x.prod(),
+    "mean": lambda x, _: x.sum() / np.float64(x.size),
+    "sqrt_n": lambda x, _: x.sum() / math.sqrt(x.size or 1),
+    "min": lambda x, _: x.min(initial=np.inf),
+    "max": lambda x, _: x.max(initial=-np.inf),
+    "var": lambda x, _: x.var() if x.size else np.nan,
+    "std": lambda x, _: x.std() if x.size else np.nan,
+    "argmin": lambda x, at: at[x.argmin()] if x.size else -1,
+    "argmax": lambda x, at: at[x.argmax()] if x.size else -1,
+    "any": lambda x, _: x.any(),
+    "all": lambda x, _: x.all(),
+    "logsumexp": lambda x, _: np.log(np.exp(x).sum()),
+    "first_position": lambda _, at: at.min(initial=NOWHERE),
+}
+
+
+@pytest.mark.parametrize("skipna", [False, True])
+@pytest.mark.parametrize("name", [name for name in ORACLES if name != "first_position"])
+def test_each_reducer_by_each_form_of_index(small_blocks, name, skipna):
+    for form, width in zip(FORMS * 2, [1] * 6 + [37] * 6, strict=True):
+        index, ids = index_of(form)
+        values = numbers((120, width), choices=[-2, -1, 0, 0.5, 1, 3] * 9 + [np.nan])
+        expected = by_cell(ORACLES[name], values, ids, 8, skipna)
+        for layout in values, np.asfortranarray(values), values[::-1].copy()[::-1]:
+            close(reduce(Reduction(name, values.dtype, skipna), index, RowSource(layout)), expected)
+
+
+@pytest.mark.parametrize("skipna", [False, True])
+@pytest.mark.parametrize("name", ["sum", "prod", "mean", "var", "any"])
+def test_complex_values_are_skipped_if_either_part_is_nan(small_blocks, name, skipna):
+    index, ids = index_of("ids")
+    values = numbers((120, 3), "c8", [-1, 0, 1, 2])
+    values.real[::17, 0], values.imag[::13, 1] = np.nan, np.nan
+    actual = reduce(Reduction(name, values.dtype, skipna), index, RowSource(values))
+    close(actual, by_cell(ORACLES[name], values, ids, 8, skipna))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "reads"),
+    [("sum", "f2", "f2"), ("mean", BFLOAT16, BFLOAT16), ("sum", "u1", "u8"), ("var", "i2", "f8")],
+)
+def test_values_are_converted_as_they_are_read(small_blocks, name, dtype, reads):
+    index, ids = index_of("ids")
+    values = numbers((120, 9), dtype, range(9))
+    actual = reduce(Reduction(name, np.dtype(reads), True), index, RowSource(values))
+    close(actual, by_cell(ORACLES[name], values, ids, 8), 1e-2)
+
+
+def test_extremes_order_the_zeros_but_positions_and_ties_do_not():
+    values = np.float32([[-0.0, 0.0, -np.inf, 1], [0.0, -0.0, -np.inf, np.nan]]).repeat(9, axis=1)
+    piece = SegmentIndex(np.zeros(2, int), 1), RowSource(values, 2**40)
+    for name, negative in ("max", False), ("min", True):
+        best, where = cpu.fold(Reduction("arg" + name, values.dtype), [piece])
+        assert (np.signbit(best[0, :18]) == negative).all()
+        equal(where[0, ::9], 2**40 + np.array([0, 0, 0, 1]))
+        _, ties = cpu.fold(Reduction(name + "_ties", values.dtype), [piece])
+        equal(ties[0, ::9], np.array([2, 2, 2, 1]))
+
+
+def test_pieces_come_in_any_order_and_may_be_empty():
+    values, ids = numbers((120, 3)), index_of("ids")[1]
+    pieces = [
+        (SegmentIndex(ids[a:b], 8, drop=True), RowSource(values[a:b], a))
+        for a, b in ((70, 120), (70, 70), (0, 70))
+    ]
+    for name in "argmax", "var", "first_position":
+        reduction = Reduction(name, values.dtype, True, counted=True)
+        tables, out = cpu.fold(reduction, pieces), np.empty((8, 3), reduction.dtype)
+        cpu.finish(reduction, tables, scalar(5, out.dtype, "fill"), out)
+        expected = by_cell(ORACLES[name], values, ids, 8)
+        expected[2] = 5
+        close(out, expected)
+
+
+def test_rows_are_counted_without_values_or_columns():
+    index, ids = index_of("offsets")
+    counts = np.array([[(ids == s).sum()] for s in range(8)])
+    ranges = Reduction("first_position", np.dtype(int), counted=True)
+    equal(cpu.fold(ranges, [(index, RowSource(None))])[0], counts)
+    mean = Reduction("mean", np.dtype("f4"))
+    equal(cpu.fold(mean, [(index, RowSource(numbers((120, 0))))])[0], counts)
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 7, 8, 17, 33, 64, 65, 131, 300])
+def test_bags_of_each_width(width):
+    table, indices = numbers((20, 2 * width)), numbers(120, "u2", range(22))
+    weights, kept = numbers((120, 2)), indices < 20
+    rows = table[indices % 20] * weights.repeat(width, axis=1)
+    for form in FORMS:
+        index, ids = index_of(form)
+        source = RowSource(table, 0, indices, weights, True)
+        for name in "mean", "max":
+            expected = by_cell(ORACLES[name], rows, np.where(kept, ids, -1), 8)
+            close(reduce(Reduction(name, table.dtype), index, source), expected)
+
+
+@pytest.mark.parametrize("name", ["sum", "max"])
+@pytest.mark.parametrize("form", FORMS)
+def test_a_bad_index_is_rejected_in_a_dropped_row_too(form, name):
+    index, ids = index_of(form)
+    for at, bad in (ids.argmin(), -1), (ids.argmax(), 20), (60, 2**62):
+        indices = np.zeros(120, int)
+        indices[at] = bad
+        with pytest.raises(Rejected):
+            reduce(Reduction(name, np.dtype("f4")), index, RowSource(numbers((20, 9)), 0, indices))
+
+
+@pytest.mark.parametrize("width", [1, 9])
+@pytest.mark.parametrize("sorted", [False, True])
+def test_long_float32_sums_do_not_drift(width, sorted):
+    values, ids = np.broadcast_to(np.full(width, 0.1, "f4"), (200_000, width)), np.arange(200_000)
+    index = SegmentIndex(ids // 150_000 * 2, 3, sorted)
+    expected = np.array([[150_000], [0], [50_000]]) * values[0].astype(float)
+    close(reduce(Reduction("sum", values.dtype), index, RowSource(values)), expected, 4e-6)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])
+def test_reproducible_sums_are_near_exact_in_any_order(small_blocks, dtype):
+    rng, (_, ids) = np.random.default_rng(0), index_of("ids")
+    values = (numbers((120, 3), dtype) * rng.random((120, 3))).astype(dtype)
+    values[::40, 1], values[5::30, 2] = -np.nan, np.inf
+    reduction, order = Reduction("sum", values.dtype, reproducible=True), rng.permutation(120)
+    a, b = (
+        reduce(reduction, SegmentIndex(ids[rows], 8, drop=True), RowSource(values[rows]))
+        for rows in (slice(None), order)
+    )
+    assert a.tobytes() == b.tobytes()
+    expected = by_cell(ORACLES["sum"], values, ids, 8)
+    close(a.real, expected.real)
+    close(a.imag[:, 0], expected.imag[:, 0])
+    assert not np.signbit(a.real[np.isnan(a.real)]).any()
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_softmax(small_blocks, form):
+    index, ids = index_of(form)
+    for dtype, result in ("f4", "f4"), ("f2", "f2"), ("i1", "f8"):
+        values = numbers((120, 4), dtype)
+        if dtype == result:
+            values[50, 0], values[:, 1], values[70, 2] = np.inf, -np.inf, np.nan
+        out, expected = np.full(values.shape, 7, result), np.zeros(values.shape)
+        cpu.plan_softmax(index, values, out.dtype)(index, values, out)
+        with np.errstate(invalid="ignore"):
+            for own in (ids == s for s in range(8)):
+                powers = np.exp(values[own] - values[own].astype(float).max(0, initial=-np.inf))
+                expected[own] = powers / powers.sum(0)
+        close(out, expected, 1e-3 if dtype == "f2" else 1e-6)
+
+
+@pytest.mark.parametrize("split", [False, True])
+@pytest.mark.parametrize("op", [Op.MIN, Op.MAX])
+def test_the_gradient_of_an_extreme(small_blocks, op, split):
+    values, g = numbers((120, 19), choices=[0.0, -0.0, 1, -1] * 9 + [np.nan]), numbers((8, 19))
+    for form in FORMS:
+        index, ids = index_of(form)
+        out, expected = np.full_like(values, 7), np.zeros(values.shape)
+        cpu.plan_extreme_gradient(index, values, g, op, split)(index, values, g, out)
+        for s in set(ids) & set(range(8)):
+            own = values[ids == s]
+            ties = np.isnan(own) | (own == UFUNCS[op].reduce(own))
+            expected[ids == s] = ties * g[s] / (ties.sum(0) if split else 1)
+        close(out, expected)
+
+
+@pytest.mark.parametrize("work", ["var", "argmax", "logsumexp", "bag", "softmax", "gradient"])
+def test_no_temporary_has_the_size_of_the_data(work):
+    values, ids = np.ones((1 << 17, 24), "f4"), np.arange(1 << 17) % 100
+    index, out, g = SegmentIndex(ids, 100), np.empty_like(values), values[:100]
+    bag = RowSource(values, 0, ids, values[:, 0].copy())
+
+    def run():
+        if work == "softmax":
+            cpu.plan_softmax(index, values, values.dtype)(index, values, out)
+        elif work == "gradient":
+            cpu.plan_extreme_gradient(index, values, g, Op.MAX, True)(index, values, g, out)
+        elif work == "bag":
+            reduce(Reduction("max", values.dtype), index, bag)
+        else:
+            reduce(Reduction(work, values.dtype, True), index, RowSource(values[:, ::-1]))
+
+    run()
+    tracemalloc.start()
+    try:
+        run()
+        assert tracemalloc.get_traced_memory()[1] < values.nbytes / 8
+    finally:
+        tracemalloc.stop()
+
+
+def pull(x, indices, lookup=Lookup(), axis=0):  # noqa: B008
+    layout = along(x.shape, indices.shape, axis)
+    out = np.empty(layout.shape, x.dtype)
+    cpu.plan_pull(address(layout, lookup, x, indices, out))(x, indices, out)
+    return out
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">f4", "M8[s]", "c16", "U3", "S3", "i4,f8", BFLOAT16])
+def test_any_dtype_moves_bit_for_bit_through_any_strides(dtype):
+    dtype = np.dtype(dtype)
+    raw = numbers(1 + 600 * dtype.itemsize, "u1", range(256)).tobytes()
+    whole, indices = (
+        np.frombuffer(raw, dtype, offset=1).reshape(30, 4, 5),
+        numbers(40, "i8", range(-3, 3)),
+    )
+    bits = np.dtype(f"V{dtype.itemsize}")
+    for x in whole, whole[::-1, :, ::2], whole.T, np.broadcast_to(whole[:, :1], (30, 3, 5)):
+        for axis in range(3):
+            assert (
+                pull(x, indices, axis=axis).tobytes() == x.view(bits).take(indices, axis).tobytes()
+            )
+    x, updates = np.zeros((6, 4, 5), dtype), whole[::-1]
+    layout, expected = along(x.shape, (30,), 0), x.copy().view(bits)
+    cpu.plan_put(address(layout, Lookup(), x, indices[:30], updates))(x, indices[:30], updates)
+    for at, row in zip(indices, updates.view(bits), strict=False):
+        expected[at] = row
+    assert x.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("shape", [(7,), (7, 3)])
+def test_each_mode_with_the_extremes_of_each_index_dtype(dtype, shape):
+    x, limits = numbers(shape, "S3"), np.iinfo(dtype)
+    given = [k for k in (limits.min, -8, -7, -1, 0, 6, 7, limits.max) if k >= limits.min]
+    indices = np.array(given, dtype)
+    equal(pull(x, indices, Lookup("wrap")), x[[k % 7 for k in given]])
+    equal(pull(x, indices, Lookup("clip")), x[[min(max(k, 0), 6) for k in given]])
+    for low in 0, -7:
+        expected = x[[k % 7 for k in given]]
+        expected[[not low <= k < 7 for k in given]] = b"no"
+        equal(pull(x, indices, Lookup("fill", scalar(b"no", x.dtype, "fill"), low < 0)), expected)
+    with pytest.raises(Rejected):
+        pull(x, indices[-1:])
+    with pytest.raises(Rejected):
+        cpu.plan_check(address(along(shape, indices.shape, 0), Lookup(), x, indices, None))(indices)
+
+
+def test_points_of_several_coordinates_in_batches():
+    x, points = numbers((3, 4, 5, 6)), numbers((3, 50, 2), "i4", range(-4, 4))
+    layout, out = (
+        Layout(x.shape, (0, 1, 2), (1, 2), (0,), (3, 50, 6), (0, 1), True),
+        numbers((3, 50, 6)),
+    )
+    cpu.plan_pull(address(layout, Lookup(), x, points, out))(x, points, out)
+    equal(out, x[np.arange(3)[:, None], points[..., 0], points[..., 1]])
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"), [*((op, "f8") for op in Op), (Op.ADD, "u4"), (Op.MAX, "u4")]
+)
+def test_update(op, dtype):
+    indices = numbers(40, "i8", range(-6, 8))
+    for shape, order in ((6,), "C"), ((6, 19), "C"), ((6, 19), "F"):
+        x, updates = numbers(shape, dtype).copy(order), numbers((40, *shape[1:]), dtype, [-1, 1, 2])
+        expected, layout = x.copy(), along(shape, (40,), 0)
+        UFUNCS[op].at(expected, indices[indices < 6], updates[indices < 6])
+        cpu.plan_update(address(layout, Lookup("fill"), x, indices, updates), op)(
+            x, indices, updates
+        )
+        equal(x, expected)
+
+
+@pytest.mark.parametrize("shape", [(5,), (5, 9), (10**6, 2)])
+def test_a_long_float32_update_does_not_drift(shape):
+    x, indices = np.ones(shape, "f4"), np.repeat([3, 1, 10**7], [100_000, 7, 5000])
+    updates = np.broadcast_to(np.float32(0.1), (indices.size, *shape[1:]))
+    where = address(along(shape, indices.shape, 0), Lookup("fill"), x, indices, updates)
+    cpu.plan_update(where, Op.ADD)(x, indices, updates)
+    close(x[:5].reshape(5, -1)[:, -1], [1, 1.7, 1, 10_001, 1], 1e-6)
+
+
+@pytest.mark.parametrize("rows", [50, 10**12])
+def test_last_points(rows):
+    x, indices = np.broadcast_to(0.0, rows), numbers(300, "i8", range(60)) * (rows // 50)
+    last = {index: point for point, index in enumerate(indices) if index < rows}
+    where = address(along(x.shape, (300,), 0), Lookup("fill"), x, indices, None)
+    equal(cpu.last_points(where, indices), np.array([last.get(index, -1) for index in indices]))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2", "i8"])
+def test_dot(small_blocks, dtype):
+    a, b = numbers((9, 2, 21), dtype, range(-3, 4)), numbers((2, 7, 21), dtype).transpose(1, 0, 2)
+    i, j = numbers(50, "i1", range(-1, 9)), numbers(50, "u8", range(8), seed=1)
+    out = np.full((50, 2), 7, dtype)
+    cpu.plan_dot(a, i, b, j, True, out.dtype)(a, i, b, j, out)
+    close(out, (a[i] * b[j % 7]).sum(-1) * ((i >= 0) & (j < 7))[:, None])
+    with pytest.raises(Rejected):
+        cpu.plan_dot(a, i, b, j, False, out.dtype)(a, i, b, j, out)
+
+
+def test_check():
+    def passes(ids, dtype, sorted, drop):
+        try:
+            cpu.check(SegmentIndex(np.array(ids, dtype), 5, sorted, drop))
+        except Rejected:
+            return False
+        return True
+
+    assert passes([0, 0, 4], "i1", True, False)
+    assert passes([4, 2**63, 2**64 - 1], "u8", True, True)
+    assert not passes([4, 2**64 - 1, 2**63], "u8", True, True)
+    for ids in [-1, 0, 1], [0, 1, 5]:
+        assert passes(ids, "i4", True, True)
+        assert not passes(ids, "i4", True, False)
+        assert not passes(ids, "i4", False, False)
+
+
+@pytest.mark.parametrize("form", ["offsets", "period"])
+def test_ids_of(form):
+    index, ids = index_of(form)
+    equal(cpu.ids_of(index), ids)
+
+
+def test_runs():
+    offsets, *seen = cpu.runs(np.uint8([200, 9, 0, 9, 100])[::2], False, 200)
+    assert (offsets.tolist(), seen) == ([0, 200, 200, 300], [0, 300, 200])
+    assert cpu.runs(np.array([2, 2, 7]), True, UNBOUNDED)[1:] == (2, 7, 5)
+    assert cpu.runs(np.zeros(0, int), False, 0)[1:] == (0, 0, 0)
+    for given, are_offsets, most in [
+        ([1, -1], False, 9), ([10], False, 9), ([2**62] * 2, False, UNBOUNDED),
+        ([3, 2], True, 9), ([-1, 2], True, 9), ([2**63], True, UNBOUNDED),
+    ]:  # fmt: skip
+        with pytest.raises(Rejected):
+            cpu.runs(np.array(given), are_offsets, most)
+
+
+def test_ragged():
+    x, offsets = numbers((9, 2), "U3"), np.array([0, 3, 3, 4, 9])
+    sequences = np.split(x, offsets[1:-1])
+
+    def move(way, x, places, shape, fill=None):
+        out = np.empty(shape, x.dtype)
+        cpu.plan_ragged(way, x, places, fill)(x, offsets, out)
+        return out
+
+    for places in 2, 5, 3000:
+        expected = np.full((4, places, 2), "pad")
+        for row, sequence in zip(expected, sequences, strict=True):
+            row[: len(sequence)] = sequence[:places]
+        padded = move(Ragged.PAD, x, places, expected.shape, scalar("pad", x.dtype, "fill"))
+        equal(padded, expected)
+    equal(move(Ragged.UNPAD, padded, 3000, x.shape), x)
+    for row, sequence in zip(expected, sequences, strict=True):
+        row[: len(sequence)] = sequence[::-1]
+    equal(move(Ragged.REVERSE, padded, 3000, padded.shape), expected)
+
+
+@pytest.mark.parametrize("dtype", ["?", "f4", "c16"])
+def test_expand_and_find_hot(small_blocks, dtype):
+    ids, dtype = np.array([3, 0, 2**64 - 1, 6] * 300, "u8"), np.dtype(dtype)
+    on, off, out = scalar(1, dtype, "on"), scalar(-0.0, dtype, "off"), np.empty((1200, 7), dtype)
+    for mode, compare in ("prefix", np.less), ("fill", np.equal):
+        cpu.plan_expand(ids, 7, on, off, mode)(ids, out)
+        equal(out, compare(np.arange(7), ids[:, None]).astype(dtype))
+    found = np.empty(1200, int)
+    cpu.find_hot(out, "fill", -1, found)
+    equal(found, ids.astype(int))
+    with pytest.raises(Rejected):
+        cpu.find_hot(out, "raise", -1, found)
+    with pytest.raises(Rejected):
+        cpu.plan_expand(ids, 7, on, off, "raise")(ids, out)
+
+
+@pytest.mark.parametrize(("dtype", "result"), [("f2", "f4"), ("u1", "u8"), ("c8", "c8")])
+def test_scan(small_blocks, dtype, result):
+    ids, values = np.uint64([5, 2**63, 2**64 - 1]).repeat(40), numbers((120, 3), dtype, range(9))
+    out = np.empty(values.shape, result)
+    cpu.scan(values, ids, out)
+    equal(out, values.astype(result).reshape(3, 40, 3).cumsum(1).reshape(120, 3))
