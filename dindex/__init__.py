@@ -22,7 +22,7 @@ __all__ = [
     # Segments
     "Segments", "validate_segment_ids", "segment_ranges", "segment_reduce",
     "segment_sum", "segment_prod", "segment_mean", "segment_min", "segment_max",
-    "segment_softmax", "segment_cumsum", "embedding_bag",
+    "segment_softmax", "segment_cumsum", "embedding_bag", "gather_dot",
     # Ragged data
     "factorize", "pad", "unpad", "reverse_sequence",
     # The rest

@@ -1,19 +1,23 @@
-"""What a task does to concrete arrays. The names here are also the engine of eager calls.
-
-``dindex._graph`` offers the same names for Dask arrays, so that each op is written once.
-"""
+"""What a task does to concrete arrays. The names here are also the ``Engine`` of eager calls."""
 
 from dindex._blocks.checks import checked, validate
 from dindex._blocks.distinct import factorize
-from dindex._blocks.finishing import ranges, reduce, scatter
-from dindex._blocks.hot import find_hot
-from dindex._blocks.reading import take
-from dindex._blocks.rows import broadcast, compress, from_rows, greatest, rowwise, to_rows, widen
-from dindex._blocks.runs import run_ids, scan
-from dindex._spec.arrays import beside
+from dindex._blocks.dots import plan_dot
+from dindex._blocks.hot import find_hot, plan_expand
+from dindex._blocks.index import by_ids, rows_named
+from dindex._blocks.lengths import index_of_runs
+from dindex._blocks.ragged import pad, reverse, unpad
+from dindex._blocks.reading import plan_gather, take
+from dindex._blocks.reducing import plan_reduce, ranges, reduce
+from dindex._blocks.rows import from_rows, rowwise, to_rows, with_rows
+from dindex._blocks.runs import scan
+from dindex._blocks.spreading import plan_extreme_gradient, plan_softmax
+from dindex._blocks.writing import plan_scatter
+from dindex._spec.arrays import to_device_of
 
 __all__ = [
-    "beside", "broadcast", "checked", "compress", "factorize", "find_hot", "from_rows", "greatest",
-    "ranges", "reduce", "rowwise", "run_ids", "scan", "scatter", "take", "to_rows", "validate",
-    "widen",
+    "by_ids", "checked", "factorize", "find_hot", "from_rows", "index_of_runs", "pad", "plan_dot",
+    "plan_expand", "plan_extreme_gradient", "plan_gather", "plan_reduce", "plan_scatter",
+    "plan_softmax", "ranges", "reduce", "reverse", "rows_named", "rowwise", "scan", "take",
+    "to_device_of", "to_rows", "unpad", "validate", "with_rows",
 ]  # fmt: skip

@@ -7,74 +7,83 @@ from typing import NoReturn
 import numpy as np
 
 from dindex._backends import backend_of
+from dindex._blocks.rows import to_rows
 from dindex._spec.arrays import Array, contiguous, namespace, native
 from dindex._spec.dtypes import INT64, UINT64
-from dindex._spec.errors import UNBOUNDED, IndexRangeError, UnsortedIdsError
-from dindex._spec.indexing import Address, Lookup
-from dindex._spec.terms import Labels
+from dindex._spec.errors import UNBOUNDED, IndexRangeError, Rejected, UnsortedIdsError
+from dindex._spec.indexing import Layout, Lookup, RowFormula
+from dindex._spec.segments import RowSource, SegmentIndex
+
+_CHANGED = "the indices changed while they were being read"
 
 
-def usable(ids: Array) -> Array:
-    """``ids`` as the back ends take them. A uint64 too large for int64 stays out of range."""
-    if ids.ndim != 1 or not ids.flags.c_contiguous:
-        ids = contiguous(ids.ravel())
-    ids = native(ids)
-    if ids.dtype == UINT64:
-        return namespace(ids).minimum(ids, np.uint64(UNBOUNDED)).view(INT64)
-    return ids
+def flat(ids: Array) -> Array:
+    """``ids`` as the back ends take them."""
+    return native(contiguous(ids if ids.ndim == 1 else ids.ravel()))
 
 
 def as_int64(ids: Array) -> Array:
-    return usable(ids).astype(INT64, copy=False)
-
-
-def prepared(labels: Labels, first: int) -> Labels:
-    ids = usable(labels.ids)
-    if ids is labels.ids:
-        return labels
-    if labels.sorted and labels.ids.dtype.kind == "u" and int(ids[-1]) == UNBOUNDED:
-        _raise_for_first_fault(labels, first)  # No back end can see the order of the largest ids.
-    return replace(labels, ids=ids)
+    """Flat ids. A uint64 that is too large for int64 stays out of range."""
+    ids = flat(ids)
+    if ids.dtype == UINT64:
+        return namespace(ids).minimum(ids, np.uint64(UNBOUNDED)).view(INT64)
+    return ids.astype(INT64, copy=False)
 
 
 def first_true(mask: Array) -> int | None:
     return int(mask.argmax()) if mask.any() else None
 
 
-def checked(labels: Labels, first: int = 0) -> Array:
-    """The ids, once they are known to keep the rules."""
-    ids = labels.ids
-    if ids.size and not labels.checked and not backend_of(ids).check(prepared(labels, first)):
-        _raise_for_first_fault(labels, first)
-    labels.checked = True
-    return ids
+def validate(index: SegmentIndex, first: int = 0) -> None:
+    if index.needs_check and index.ids.size:
+        try:
+            backend_of(index.ids).check(replace(index, given_ids=flat(index.ids)))
+        except Rejected:
+            # There may be no fault: the back ends take UNBOUNDED for a bound like any other.
+            _raise_first_fault(index, first)
 
 
-def validate(labels: Labels, first: int = 0) -> None:
-    checked(labels, first)
+def checked(index: SegmentIndex, first: int = 0) -> SegmentIndex:
+    validate(index, first)
+    return index if index.checked else replace(index, checked=True)
 
 
-def bag_rows(index: Array, size: int, drop: bool, first: int) -> Array:
-    """``resolve`` for the indices of bags, where a negative one is out of range."""
-    return resolve(index, size, Lookup("fill" if drop else "raise", signed=False), first)
+def checked_ids(index: SegmentIndex, first: int) -> Array:
+    return checked(index, first).ids
 
 
-def explain(labels: Labels, first: int) -> NoReturn:
-    """Raise for the first bad id, after a back end has said that there is one."""
-    _raise_for_first_fault(labels, first)
-    raise RuntimeError("the ids changed while they were being read")
+def validate_piece(index: SegmentIndex, source: RowSource) -> None:
+    if source.indices is not None and source.values is not None:
+        bag_rows(source.indices, len(source.values), source.drop, source.first)
+    validate(index, source.first)
 
 
-def _raise_for_first_fault(labels: Labels, first: int) -> None:
-    """There may be none: the back ends take ``UNBOUNDED`` for a bound like any other."""
-    given, ids = native(labels.ids), as_int64(labels.ids)
-    bad = ids < 0 if labels.size == UNBOUNDED else (ids < 0) | (ids >= labels.size)
-    outside = None if labels.drop else first_true(bad)
-    before = first_true(given[1:] < given[:-1]) if labels.sorted else None
+def raise_bad_id(*pieces: tuple[SegmentIndex, RowSource]) -> NoReturn:
+    """Name what a back end has rejected in a reduction."""
+    for piece in pieces:
+        validate_piece(*piece)
+    raise RuntimeError(_CHANGED)
+
+
+def raise_bad_index(indices: Array, layout: Layout, lookup: Lookup, first: int = 0) -> NoReturn:
+    """Name what a back end has rejected in a gather or a scatter."""
+    located(indices, layout, lookup, first)
+    raise RuntimeError(_CHANGED)
+
+
+def _raise_first_fault(index: SegmentIndex, first: int) -> None:
+    if index.signed:
+        resolve(index.ids, index.size, Lookup(), first)
+    given, ids = native(index.ids), as_int64(index.ids)
+    bad = ids < 0 if index.size == UNBOUNDED else (ids < 0) | (ids >= index.size)
+    outside = None if index.drop else first_true(bad)
+    before = first_true(given[1:] < given[:-1]) if index.sorted else None
     if before is not None and (outside is None or before + 1 < outside):
-        raise UnsortedIdsError(int(given[before + 1]), first + before + 1, int(given[before]))
+        at = before + 1
+        raise UnsortedIdsError(int(given[at]), first + at, int(given[before])) from None
     if outside is not None:
-        raise IndexRangeError(int(given[outside]), first + outside, 0, labels.size, "segment id")
+        value, at = int(given[outside]), first + outside
+        raise IndexRangeError(value, at, 0, index.size, "segment id") from None
 
 
 def ends(blocks: list[tuple[Array, int]]) -> list[tuple[int, int, int]]:
@@ -103,16 +112,16 @@ def resolve(ids: Array, size: int, lookup: Lookup, first: int = 0, step: int = 1
     at = first_true(rows.view(UINT64) >= np.uint64(size))
     if at is not None:
         low = -size if lookup.signed else 0
-        raise IndexRangeError(int(ids.ravel()[at]), first + at * step, low, size)
+        raise IndexRangeError(int(ids.ravel()[at]), first + at * step, low, size) from None
     return rows
 
 
-def locate(points: Array, address: Address, lookup: Lookup, first: int) -> Array:
-    """The row that each point names, or ``address.size`` if it names none."""
-    xp, step = namespace(points), len(address.indexed)
+def locate(points: Array, formula: RowFormula, lookup: Lookup, first: int) -> Array:
+    """The row that each point names, or ``formula.size`` if it names none."""
+    xp, step = namespace(points), len(formula.indexed)
     points = points.reshape(len(points), step)
     rows, missing, errors = xp.zeros(len(points), INT64), xp.zeros(len(points), bool), []
-    for k, (length, stride) in enumerate(address.indexed):
+    for k, (length, stride) in enumerate(formula.indexed):
         try:
             along = resolve(points[:, k], length, lookup, first * step + k, step)
         except IndexRangeError as error:
@@ -121,7 +130,20 @@ def locate(points: Array, address: Address, lookup: Lookup, first: int) -> Array
             rows += along * stride
             missing |= along == length
     if errors:
-        raise min(errors, key=lambda error: error.position)
-    for period, length, stride in address.batch if len(points) else ():
+        raise min(errors, key=lambda error: error.position) from None
+    for period, length, stride in formula.batch if len(points) else ():
         rows += xp.arange(first, first + len(points)) // period % length * stride
-    return xp.where(missing, address.size, rows)
+    return xp.where(missing, formula.size, rows)
+
+
+def located(indices: Array, layout: Layout, lookup: Lookup, first: int = 0) -> Array:
+    """``locate`` for indices of any shape."""
+    if layout.is_plain:
+        return resolve(indices, layout.formula.size, lookup, first)
+    points = to_rows(indices, range(indices.ndim - layout.points))
+    return locate(points, layout.formula, lookup, first)
+
+
+def bag_rows(indices: Array, size: int, drop: bool, first: int) -> Array:
+    """``resolve`` for the indices of bags, where a negative one is out of range."""
+    return resolve(indices, size, Lookup("fill" if drop else "raise", signed=False), first)

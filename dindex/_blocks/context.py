@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dindex._blocks.transport import mend_transfers
-from dindex._spec.arrays import Array, on_gpu
+from dindex._spec.arrays import Array, on_gpu, require_plain
 from dindex._spec.dtypes import DType
 
 
@@ -15,7 +15,7 @@ class working_on:
 
     __slots__ = ("_device", "_quiet")
 
-    def __init__(self, x: Array) -> None:
+    def __init__(self, x: Any) -> None:
         self._device = x.device if on_gpu(x) else None
         self._quiet = np.errstate(all="ignore")
 
@@ -43,6 +43,7 @@ def as_declared(block: Array, dtype: DType) -> Array:
 
     Floats are only ever widened.
     """
+    require_plain(block, "a chunk of a Dask array")
     actual = getattr(block, "dtype", dtype)
     if actual == dtype or not {actual.kind, dtype.kind} <= {*"biufc"} or actual.name == dtype.name:
         return block
@@ -57,7 +58,7 @@ def as_declared(block: Array, dtype: DType) -> Array:
     )
 
 
-def _first_on_gpu(value: Any) -> Array:
+def _first_on_gpu(value: Any) -> Array | None:
     if isinstance(value, list | tuple):
         return next((x for x in map(_first_on_gpu, value) if x is not None), None)
     return value if on_gpu(value) else None

@@ -12,12 +12,12 @@ from dindex._spec.dtypes import INT32, INT64, UINT64
 #: The distinct values of some pieces, each value's place among them, and the pieces' edges.
 Grouping: TypeAlias = tuple[Array, Array, tuple[int, ...]]
 #: Arrays with one row for each ascending key, the keys first.
-Parcel: TypeAlias = tuple[Array, ...]
+KeyedRows: TypeAlias = tuple[Array, ...]
 
 
-def factorize(values: Array) -> tuple[Array, Array]:
+def factorize(labels: Array) -> tuple[Array, Array]:
     """The place of each flat value among the distinct ones, and those."""
-    xp, values = namespace(values), native(values)
+    xp, values = namespace(labels), native(labels)
     if values.size == 0:
         return xp.zeros(0, INT64), values.copy()
     if (values[1:] >= values[:-1]).all():
@@ -59,7 +59,7 @@ def between(keys: Array, low: Any, high: Any) -> slice:
     return slice(place(low, 0), place(high, keys.size))
 
 
-def cut(parcel: Parcel, low: Any, high: Any) -> Parcel:
+def cut(parcel: KeyedRows, low: Any, high: Any) -> KeyedRows:
     """A part of a parcel, copied so that it does not keep the rest alive."""
     part = between(parcel[0], low, high)
     return tuple(x[part].copy() for x in parcel)
@@ -69,14 +69,14 @@ def cut_keys(grouping: Grouping, low: Any, high: Any) -> Array:
     return cut(grouping[:1], low, high)[0]
 
 
-def pack(parcels: Sequence[Parcel]) -> Parcel:
+def pack(parcels: Sequence[KeyedRows]) -> KeyedRows:
     """The rows of all ``parcels``, which need not be in order, as one parcel."""
     keys, *others = map(join, zip(*parcels, strict=True))
     order = keys.argsort()
     return tuple(x[order] for x in (keys, *others))
 
 
-def union(parcels: Sequence[Parcel]) -> Parcel:
+def union(parcels: Sequence[KeyedRows]) -> KeyedRows:
     return (factorize(join([parcel[0] for parcel in parcels]))[1],)
 
 

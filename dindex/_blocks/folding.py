@@ -1,172 +1,136 @@
 """The map half of every reduction: rows fold into a partial result."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple, cast
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from dindex._backends import backend_of
-from dindex._blocks.checks import as_int64, bag_rows, usable, validate
-from dindex._blocks.distinct import Grouping, Parcel, between, group, places
-from dindex._blocks.reading import take_rows
-from dindex._blocks.rows import matrix
-from dindex._blocks.tables import AtRows, Partial, States, Terms, filled
+from dindex._backends import Backend, Piece, backend_of
+from dindex._blocks.checks import as_int64, flat, raise_bad_id, validate, validate_piece
+from dindex._blocks.distinct import Grouping, KeyedRows, between, group, places
+from dindex._blocks.index import placed
+from dindex._blocks.reading import plan_gather, take_rows
+from dindex._blocks.rows import matrix, rounded
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, beside, contiguous, namespace, native
-from dindex._spec.bits import choose
-from dindex._spec.dtypes import BOOL
-from dindex._spec.reducers import Reduction, State
-from dindex._spec.terms import Feed, Labels, Term
+from dindex._spec.arrays import Array, contiguous, namespace, native, to_device_of
+from dindex._spec.dtypes import BOOL, INT64
+from dindex._spec.errors import Rejected
+from dindex._spec.indexing import Layout, own_row
+from dindex._spec.reducers import PICKED, Reduction
+from dindex._spec.segments import RowSource, SegmentIndex
+from dindex._spec.steps import Step, run
 
-#: Terms that need arrays of their own are made in this many slabs, of at least this many values.
-SLABS, SLAB_VALUES = 16, 1 << 18
-
-
-class Piece(NamedTuple):
-    labels: Labels
-    feed: Feed
+#: An array with no rows that keeps the shape of a row, then each state with one row per segment.
+Partial: TypeAlias = tuple[Array, ...]
+States: TypeAlias = dict[str, Array]
 
 
-def fold(job: Reduction, pieces: Sequence[tuple[Labels, Feed]]) -> Partial:
+def states(reduction: Reduction, partial: Partial) -> States:
+    return dict(zip(reduction.names, partial[1:], strict=True))
+
+
+def fold(reduction: Reduction, pieces: Sequence[Piece]) -> Partial:
     """The partial result of some pieces of rows, which share their segments."""
-    labels, feed = pieces[0]
-    source = labels.ids if feed.values is None else feed.values
-    like = namespace(source).empty((0, *source.shape[1:]), BOOL)
-    readable = [Piece(_beside(own, source), _readable(job, feed)) for own, feed in pieces]
-    done: States = {}
-    for state in job.states:
-        if state.op is None:
-            done[state.name] = _pick(job, readable, done["position"])
-        else:
-            terms = _terms(job, state, readable, done)
-            ids = _pushed_ids(job, state, readable)
-            done[state.name] = filled(job, state, like, labels.size, terms, ids)
-    return like, *done.values()
+    index, source = pieces[0]
+    data = index.ids if source.values is None else source.values
+    like, backend = namespace(data).empty((0, *data.shape[1:]), BOOL), backend_of(data)
+    ready = [(placed(index, data), readable(reduction, source)) for index, source in pieces]
+    for piece in ready:
+        if not (piece[0].rows and piece[0].size and math.prod(like.shape[1:])):
+            validate_piece(*piece)
+    try:
+        if reduction.fold is not None:
+            return like, *backend.fold(reduction, ready)
+        compose = _picks if PICKED in reduction.states else _halves
+        return like, *compose(backend, reduction, ready)
+    except Rejected:
+        raise_bad_id(*ready)
 
 
-def group_segments(pieces: Sequence[tuple[Labels, int]]) -> Grouping:
+def readable(reduction: Reduction, source: RowSource) -> RowSource:
+    """``source`` as the back ends take it."""
+    values, first, indices, weights, drop = source
+    if values is None:
+        return source
+    values = matrix(values)
+    if indices is not None:
+        indices = flat(to_device_of(indices, values))
+    if weights is not None:
+        weights = native(to_device_of(weights, values))
+        dtype = dtypes.promoted(values.dtype, weights.dtype)
+        dtype = dtypes.widened(dtype) if dtypes.is_half(dtype) else dtype
+        dtype = dtype if weights.dtype.kind == "c" else dtypes.real(dtype)
+        weights = contiguous(rounded(matrix(weights) if weights.ndim > 2 else weights, dtype))
+    elif values.dtype != reduction.reads:
+        in_kernel = reduction.reads.kind != "c" and np.can_cast(values.dtype, reduction.reads)
+        values = values if in_kernel else rounded(values, reduction.reads)
+    ready = RowSource(values, first, indices, weights, drop)
+    return source if all(new is old for new, old in zip(ready, source, strict=True)) else ready
+
+
+def group_segments(pieces: Sequence[tuple[SegmentIndex, int]]) -> Grouping:
     """The segments that some pieces of ids name. Dropped ids stay out of range, and in order."""
-    for labels, first in pieces:
-        validate(labels, first)
+    for index, first in pieces:
+        validate(index, first)
     size = pieces[0][0].size
-    distinct, inverse, edges = group([as_int64(labels.ids).clip(-1, size) for labels, _ in pieces])
+    distinct, inverse, edges = group([as_int64(index.ids).clip(-1, size) for index, _ in pieces])
     kept = between(distinct, 0, size)
     return distinct[kept], inverse - kept.start if kept.start else inverse, edges
 
 
 def fold_sparse(
-    job: Reduction, grouping: Grouping, sorted: bool, drop: bool, feeds: Sequence[Feed]
-) -> Parcel:
+    reduction: Reduction, grouping: Grouping, sorted: bool, drop: bool, sources: Sequence[RowSource]
+) -> KeyedRows:
     """The segments of ``grouping``, and a partial result with rows for those alone."""
     segments = grouping[0]
     pieces = [
-        (Labels(places(grouping, k), segments.size, sorted, drop), feed)
-        for k, feed in enumerate(feeds)
+        (SegmentIndex(places(grouping, k), segments.size, sorted, drop, checked=True), source)
+        for k, source in enumerate(sources)
     ]
-    return segments, *fold(job, pieces)
+    return segments, *fold(reduction, pieces)
 
 
-def _beside(labels: Labels, data: Array) -> Labels:
-    ids = beside(labels.ids, data)
-    return labels if ids is labels.ids else replace(labels, ids=ids)
-
-
-def _readable(job: Reduction, feed: Feed) -> Feed:
-    """``feed`` with two axes, in dtypes that a kernel can convert as it goes."""
-    values, first, index, weights, _ = feed
-    if values is None:
-        return feed
-    values = matrix(values)
-    if weights is not None:
-        dtype = dtypes.promoted(values.dtype, native(weights).dtype)
-        dtype = dtypes.widened(dtype) if dtypes.is_half(dtype) else dtype
-        dtype = dtype if weights.dtype.kind == "c" else dtypes.real(dtype)
-        weights = contiguous(backend_of(weights).cast(weights, dtype))
-    elif values.dtype != job.reads:
-        in_kernel = job.reads.kind != "c" and np.can_cast(values.dtype, job.reads)
-        values = values if in_kernel else backend_of(values).cast(values, job.reads)
-    return Feed(values, first, beside(index, values), beside(weights, values))
-
-
-def _terms(job: Reduction, state: State, pieces: Sequence[Piece], done: States) -> Terms:
-    term = state.of_rows
-    for labels, feed in pieces:
-        if term is Term.DIGITS:
-            feed = feed._replace(bins=done["bin"])
-        if _needs_slabs(job, state, feed):
-            yield from _slab_terms(job, state, Piece(labels, feed), done)
-        else:
-            yield cast(Term, term), labels, feed
-
-
-def _pushed_ids(job: Reduction, state: State, pieces: Sequence[Piece]) -> Iterator[Array]:
-    """The ids of each push that ``_terms`` will ask for."""
-    for piece in pieces:
-        ids = usable(piece.labels.ids)
-        if _needs_slabs(job, state, piece.feed):
-            yield from (ids[part] for part in _slab_slices(piece))
-        else:
-            yield ids
-
-
-def _needs_slabs(job: Reduction, state: State, feed: Feed) -> bool:
-    complex_weights = feed.weights is not None and feed.weights.dtype.kind == "c"
-    return type(state.of_rows) is not Term or job.skipna or complex_weights
-
-
-def _slab_slices(piece: Piece) -> list[slice]:
-    count = piece.labels.ids.size if piece.labels.size else 0
-    step = max(-(-count // SLABS), SLAB_VALUES // max(piece.feed.values.shape[1], 1), 1)
-    return [slice(start, start + step) for start in range(0, count, step)]
-
-
-def _slab_terms(job: Reduction, state: State, piece: Piece, done: States) -> Terms:
-    """Terms that no kernel makes by itself, a slab of rows at a time to bound their memory."""
-    term, op = state.of_rows, state.op
-    assert op is not None
-    for labels, feed in _slabs(piece):
-        values, xp = feed.values, namespace(feed.values)
-        row = {"position": xp.arange(feed.first, feed.first + len(values))[:, None]}
-        row["value"] = values if dtypes.is_half(job.reads) else values.astype(job.reads, copy=False)
-        kernel_term = term if term in (Term.BIN, Term.DIGITS) else Term.VALUE
-        if not isinstance(term, Term):
-            made = term(row, AtRows(done, labels.ids))
-        elif term is Term.ONE:
-            made = xp.ones((len(values), 1), np.int32)
-        else:
-            made = row["position" if term is Term.POSITION else "value"]
-        if job.skipna:
-            nothing = op.identity(made.dtype) if kernel_term is Term.VALUE else 0
-            made = choose(values != values, np.array(nothing, made.dtype), made)
-        yield Term(kernel_term), labels, feed._replace(values=made)
-
-
-def _slabs(piece: Piece) -> Iterator[Piece]:
-    labels, (values, first, index, weights, bins) = piece
-    validate(labels, first)
-    parts = _slab_slices(piece)
-    for part in parts:
-        ids, start = labels.ids[part], part.start
-        if index is None:
-            rows = values[part]
-        else:
-            at = bag_rows(index[part], len(values), labels.drop, first + start)
-            kept = at < len(values)
-            ids, rows = ids[kept], take_rows(values, at[kept]) * weights[part][kept][:, None]
-        slab = labels if len(parts) == 1 and index is None else replace(labels, ids=ids, memo={})
-        yield Piece(slab, Feed(rows, first + start, bins=bins))
-
-
-def _pick(job: Reduction, pieces: Sequence[Piece], position: Array) -> Array:
-    """The values that stand at ``position``, which has one column or one for each of theirs."""
-    xp = namespace(position)
-    out = xp.zeros((len(position), pieces[0].feed.values.shape[1]), job.reads)
-    for _, (values, first, *_) in pieces:
+def _picks(backend: Backend, reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
+    """The states of ``first`` and ``last``: positions, and then the values that stand there."""
+    name, skipna = f"{reduction.name}_position", reduction.skipna
+    by_position = Reduction(
+        name, reduction.reads if skipna else INT64, skipna, 0, False, reduction.counted
+    )
+    bare = [(index, own if skipna else RowSource(None, own.first)) for index, own in pieces]
+    *count, position = backend.fold(by_position, bare)
+    (values, first), *later = [(source.rows, source.first) for _, source in pieces]
+    rows = position - first if first else position
+    if skipna:
+        out = run(_plan_pick, (values, rows, None))
+    else:
+        out = take_rows(values, rows[:, 0], dtypes.zero(values.dtype))
+    out, xp = rounded(out, reduction.reads), namespace(position)
+    for values, first in later:
         segments, columns = xp.nonzero((position >= first) & (position < first + len(values)))
         rows = position[segments, columns] - first
-        if position.shape[1] == 1:
-            out[segments] = take_rows(values, rows)
-        else:
+        if skipna:
             out[segments, columns] = values[rows, columns]
-    return out
+        else:
+            out[segments] = take_rows(values, rows)
+    return *count, position, out
+
+
+def _plan_pick(operands: tuple[Array, Array, None]) -> Step:
+    """Each column reads its own rows."""
+    values, rows, _ = operands
+    layout = Layout(values.shape, (0, 1), (0,), (1,), rows.shape, (0, 1))
+    return plan_gather(operands, layout, own_row(values.dtype))
+
+
+def _halves(backend: Backend, reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
+    """The states of an integer mean. The halves of a uint64 fit int64 too."""
+
+    def sums(half: Callable[[Array], Array], counted: bool) -> tuple[Array, ...]:
+        parts = [
+            (index, RowSource(half(source.rows.astype(reduction.reads)).view(INT64)))
+            for index, source in pieces
+        ]
+        return backend.fold(Reduction("sum", INT64, counted=counted), parts)
+
+    return *sums(lambda x: x >> 32, True), *sums(lambda x: x & 0xFFFFFFFF, False)

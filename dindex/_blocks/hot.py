@@ -1,36 +1,67 @@
 """Masks and one-hot rows, and the way back."""
 
+from contextlib import suppress
 from itertools import accumulate
 
 import numpy as np
 
 from dindex._backends import backend_of
-from dindex._blocks.checks import as_int64, first_true, resolve, usable
-from dindex._spec.arrays import Array, namespace, native
+from dindex._blocks.checks import as_int64, first_true, raise_bad_index, resolve
+from dindex._spec.arrays import Array, contiguous, namespace, native
 from dindex._spec.bits import nonzero
-from dindex._spec.dtypes import INT64
-from dindex._spec.indexing import Lookup
+from dindex._spec.dtypes import INT64, Constant
+from dindex._spec.errors import Rejected
+from dindex._spec.indexing import Lookup, along
+from dindex._spec.steps import Step, prepared_by, run
+
+_LABELS = Lookup(signed=False)
 
 
-def expand(
-    ids: Array, depth: int, on: Array, off: Array, mode: str, columns: range, first: int
+def plan_expand(operands: tuple[Array], depth: int, on: Constant, off: Constant, mode: str) -> Step:
+    shape, new = (*operands[0].shape, depth), namespace(operands[0]).ndarray
+    if 0 in shape:
+
+        def nothing(ids: Array) -> Array:
+            if mode == "raise":
+                resolve(ids, depth, _LABELS)
+            return new(shape, on.dtype)
+
+        return nothing
+
+    def plan(ids: Array) -> Step:
+        expand = backend_of(ids).plan_expand(ids, depth, on, off, mode)
+
+        def step(ids: Array) -> Array:
+            out = new(shape, on.dtype)
+            try:
+                expand(ids, out)
+            except Rejected:
+                raise_bad_index(ids, along((depth,), ids.shape, 0), _LABELS)
+            return out
+
+        return step
+
+    return prepared_by(lambda ids: (native(contiguous(ids)),), plan, operands)
+
+
+def expand_block(
+    ids: Array, depth: int, on: Constant, off: Constant, mode: str, columns: range, first: int
 ) -> Array:
-    """Some ``columns`` of one-hot rows, or of mask rows if ``mode`` is "prefix"."""
-    out = namespace(ids).empty((ids.size, len(columns)), on.dtype)
-    shifted = as_int64(ids).clip(-1) - columns.start if columns.start else usable(ids)
-    well = out.size and backend_of(out).expand(shifted, on, off, mode == "prefix", out)
-    if mode == "raise" and not well:
-        resolve(ids, depth, Lookup(signed=False), first)
-    return out
+    """Some ``columns`` of the rows of ``plan_expand``."""
+    if mode == "raise":
+        ids, mode = resolve(ids, depth, _LABELS, first), "fill"
+    shifted = as_int64(ids).clip(-1) - columns.start if columns.start else ids
+    return run(plan_expand, (shifted,), len(columns), on, off, mode)
 
 
 def find_hot(x: Array, mode: str, fill: int, first: int = 0) -> Array:
     """The hot column of each row of 2-d ``x``."""
     out = namespace(x).empty(len(x), INT64)
-    if x.size and backend_of(x).find_hot(native(x), mode == "argmax", fill, out):
-        return out
-    if not x.size:
-        out.fill(fill)
+    if x.size:
+        with suppress(Rejected):
+            backend_of(x).find_hot(native(x), mode, fill, out)
+            return out
+    out.fill(fill)
     if mode != "fill":
         _require_one(nonzero(native(x)).sum(axis=1), first)
     return out

@@ -1,64 +1,91 @@
 """The reduce half of every reduction: partial results merge as rows fold, state by state.
 
-A sparse partial result is a parcel: the segments that it has rows for, then the partial result.
+A sparse partial result is ``KeyedRows``: the segments that it has rows for, then the rest.
 """
 
 from collections.abc import Sequence
 
-from dindex._blocks.distinct import Parcel, group, places
-from dindex._blocks.tables import AtRows, Partial, States, Terms, filled, states
-from dindex._spec.arrays import Array, beside, namespace
-from dindex._spec.reducers import Reduction, State
-from dindex._spec.terms import Feed, Labels, Term
+from dindex._backends import backend_of
+from dindex._blocks.checks import flat
+from dindex._blocks.distinct import KeyedRows, group, places
+from dindex._blocks.folding import Partial, States, states
+from dindex._blocks.reading import take_rows
+from dindex._spec.arrays import Array, namespace, to_device_of
+from dindex._spec.reducers import BY_OP, Reduction, State
+from dindex._spec.segments import RowSource, SegmentIndex
+from dindex._spec.terms import Op, Term
+
+_Part = tuple[SegmentIndex, States]
 
 
-def merge(job: Reduction, size: int, parts: Sequence[tuple[Array, Partial]]) -> Partial:
+def merge(reduction: Reduction, size: int, parts: Sequence[tuple[Array, Partial]]) -> Partial:
     """One partial result from several, each with the ascending segments that its rows stand for."""
     like = parts[0][1][0]
     named = [
-        (Labels(beside(ids, like), size, sorted=True, checked=True), states(job, partial))
+        (
+            SegmentIndex(flat(to_device_of(ids, like)), size, True, checked=True, longest=1),
+            states(reduction, partial),
+        )
         for ids, partial in parts
     ]
     done: States = {}
-    for state in job.states:
+    for state in reduction.states:
         if state.op is None:
             done[state.name] = _pick(named, done["position"])
         else:
-            done[state.name] = filled(job, state, like, size, _terms(state, named, done))
+            done[state.name] = _merged(reduction, state, state.op, named, done)
     return like, *done.values()
 
 
-def merge_dense(job: Reduction, partials: Sequence[Partial]) -> Partial:
+def merge_dense(reduction: Reduction, partials: Sequence[Partial]) -> Partial:
     size = len(partials[0][1])
     ids = namespace(partials[0][1]).arange(size)
-    return merge(job, size, [(ids, partial) for partial in partials])
+    return merge(reduction, size, [(ids, partial) for partial in partials])
 
 
-def merge_sparse(job: Reduction, parcels: Sequence[Parcel]) -> Parcel:
-    grouping = group([parcel[0] for parcel in parcels])
-    parts = [(places(grouping, k), parcel[1:]) for k, parcel in enumerate(parcels)]
-    return grouping[0], *merge(job, grouping[0].size, parts)
+def merge_sparse(reduction: Reduction, parts: Sequence[KeyedRows]) -> KeyedRows:
+    grouping = group([part[0] for part in parts])
+    placed = [(places(grouping, k), part[1:]) for k, part in enumerate(parts)]
+    return grouping[0], *merge(reduction, grouping[0].size, placed)
 
 
-def densify(job: Reduction, low: int, high: int, parcels: Sequence[Parcel]) -> Partial:
-    return merge(job, high - low, [(parcel[0] - low, parcel[1:]) for parcel in parcels])
+def densify(reduction: Reduction, low: int, high: int, parts: Sequence[KeyedRows]) -> Partial:
+    return merge(reduction, high - low, [(part[0] - low, part[1:]) for part in parts])
 
 
-def _terms(state: State, parts: Sequence[tuple[Labels, States]], done: States) -> Terms:
-    for labels, part in parts:
+class _AtRows(dict[str, Array]):
+    """The states of each row's segment, gathered when a formula first reads them."""
+
+    def __init__(self, done: States, ids: Array) -> None:
+        self._done, self._ids = done, ids
+
+    def __missing__(self, name: str) -> Array:
+        self[name] = take_rows(self._done[name], self._ids)
+        return self[name]
+
+
+def _merged(
+    reduction: Reduction, state: State, op: Op, parts: Sequence[_Part], done: States
+) -> Array:
+    pieces = []
+    for index, part in parts:
         values = part[state.name]
         if values.size and state.of_partials:
-            values = state.of_partials(part, AtRows(done, labels.ids))
-        yield Term.VALUE, labels, Feed(values)
+            values = state.of_partials(part, _AtRows(done, index.ids))
+        pieces.append((index, RowSource(values)))
+    # An empty segment's extreme is that of the data's dtype, not of the state's wider one.
+    bounded = state.term is Term.VALUE and op >= Op.MIN
+    plain = Reduction(BY_OP[op], reduction.reads if bounded else state.dtype(reduction.reads))
+    return backend_of(values).fold(plain, pieces)[0]
 
 
-def _pick(parts: Sequence[tuple[Labels, States]], position: Array) -> Array:
+def _pick(parts: Sequence[_Part], position: Array) -> Array:
     xp, like = namespace(position), parts[0][1]["picked"]
     out = xp.zeros((len(position), like.shape[1]), like.dtype)
-    for labels, part in parts:
-        rows, columns = xp.nonzero(part["position"] == position[labels.ids])
+    for index, part in parts:
+        rows, columns = xp.nonzero(part["position"] == position[index.ids])
         if position.shape[1] == 1:
-            out[labels.ids[rows]] = part["picked"][rows]
+            out[index.ids[rows]] = part["picked"][rows]
         else:
-            out[labels.ids[rows], columns] = part["picked"][rows, columns]
+            out[index.ids[rows], columns] = part["picked"][rows, columns]
     return out

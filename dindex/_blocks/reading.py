@@ -1,48 +1,87 @@
 """Pulling rows out of concrete arrays."""
 
-import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from dindex._backends import backend_of
-from dindex._blocks.checks import resolve, usable
+from dindex._blocks.checks import located, raise_bad_index, resolve
 from dindex._blocks.distinct import Grouping, between, group, places
-from dindex._spec.arrays import Array, beside, namespace
-from dindex._spec.indexing import Lookup
-from dindex._spec.terms import Reach
+from dindex._spec.address import address
+from dindex._spec.arrays import Array, namespace, native, to_device_of
+from dindex._spec.dtypes import Constant
+from dindex._spec.errors import IndexRangeError, Rejected
+from dindex._spec.indexing import Layout, Lookup, along
+from dindex._spec.segments import IdBounds
+from dindex._spec.steps import Step, prepared_by, run
 
 
-def take(
-    x: Array, ids: Array, axis: int, lookup: Lookup, reach: Reach | None = None, first: int = 0
-) -> Array:
-    # After a mask, Dask says that CuPy chunks are NumPy ones, so a task looks for itself.
-    ids = beside(ids, x)
-    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    out = namespace(x).empty(before + ids.shape + after, x.dtype)
-    # The back ends know these two modes, so that the common call reads its ids only once.
-    direct = lookup.signed and lookup.mode in ("raise", "fill") and out.size
-    rows = usable(ids) if direct else resolve(ids, size, lookup, first)
-    if out.size:
-        outer, inner = math.prod(before), math.prod(after)
-        fill = None if lookup.fill is None else beside(np.full(inner, lookup.fill, x.dtype), x)
-        source, target = x.reshape(outer, size, inner), out.reshape(outer, ids.size, inner)
-        if not backend_of(x).take(source, rows, fill, target):
-            resolve(ids, size, lookup, first)
-            raise RuntimeError("the indices changed while they were being read")
-    return out
+def plan_gather(
+    operands: tuple[Array, Array, Array | None], layout: Layout, lookup: Lookup
+) -> Step:
+    def prepare(x: Array, indices: Array, out: Array | None) -> tuple[Array, Array, Array | None]:
+        # After a mask, Dask says that CuPy chunks are NumPy ones, so a task looks for itself.
+        return x, native(to_device_of(indices, x)), out
+
+    return prepared_by(prepare, partial(_plan_gather, layout, lookup), operands)
 
 
-def take_rows(x: Array, rows: Array, fill: Array = None) -> Array:
+def _plan_gather(
+    layout: Layout, lookup: Lookup, x: Array, indices: Array, out: Array | None
+) -> Step:
+    new, shape, dtype = namespace(x).ndarray, layout.shape, x.dtype
+    if lookup.fill is not None and lookup.fill.dtype != dtype:
+        lookup = lookup._replace(fill=Constant(lookup.fill.array(dtype).tobytes(), dtype))
+    if x.nbytes and 0 not in shape:
+        pull = backend_of(x).plan_pull(address(layout, lookup, x, indices, out))
+    else:
+        pull = partial(_pull_nothing, layout, lookup)
+
+    def step(x: Array, indices: Array, out: Array | None) -> Array:
+        result = new(shape, dtype) if out is None else out
+        try:
+            pull(x, indices, result)
+        except Rejected:
+            raise_bad_index(indices, layout, lookup)
+        return result
+
+    return step
+
+
+def _pull_nothing(layout: Layout, lookup: Lookup, x: Array, indices: Array, out: Array) -> None:
+    """The indices are checked all the same. Any that passes names no row."""
+    located(indices, layout, lookup)
+    if out.nbytes and lookup.fill is not None:
+        out[...] = to_device_of(lookup.fill.array(), out)
+
+
+def take(x: Array, ids: Array, axis: int, lookup: Lookup, bounds: IdBounds | None = None) -> Array:
+    return run(_plan_take, (x, ids, None), axis, lookup)
+
+
+def _plan_take(operands: tuple[Array, Array, None], axis: int, lookup: Lookup) -> Step:
+    return plan_gather(operands, along(operands[0].shape, operands[1].shape, axis), lookup)
+
+
+def take_rows(x: Array, rows: Array, fill: Constant | None = None) -> Array:
     """``take`` along the first axis, of rows that are already resolved."""
-    return take(x, rows, 0, Lookup("raise" if fill is None else "fill", fill))
+    return take(x, rows, 0, Lookup("clip") if fill is None else Lookup("fill", fill, signed=False))
 
 
 def take_window(x: Array, low: int, size: int, ids: Array, lookup: Lookup, first: int) -> Array:
     """``take`` from a table of ``size`` rows, whose wanted rows are in ``x``, from ``low`` on."""
     if len(x) == size:
-        return take(x, ids, 0, lookup, first=first)
+        return take_block(x, ids, lookup, first)
     return take_rows(x, resolve(ids, size, lookup, first) - low, lookup.fill)
+
+
+def take_block(x: Array, ids: Array, lookup: Lookup, first: int) -> Array:
+    """``take`` by a block of ids, whose errors count from ``first``."""
+    try:
+        return take(x, ids, 0, lookup)
+    except IndexRangeError:
+        raise_bad_index(ids, along(x.shape, ids.shape, 0), lookup, first)
 
 
 def numbering(edges: Array, order: Array) -> tuple[Array, Array]:
@@ -61,8 +100,8 @@ def ask(
     for ids, first in pieces:
         rows = resolve(ids, size, lookup, first)
         if shifts.any():
-            chunk = namespace(rows).searchsorted(beside(edges, rows), rows, "right") - 1
-            rows = rows + beside(shifts, rows)[chunk]
+            chunk = namespace(rows).searchsorted(to_device_of(edges, rows), rows, "right") - 1
+            rows = rows + to_device_of(shifts, rows)[chunk]
         wanted.append(rows.astype(np.int32) if size < 2**31 else rows)
     return group(wanted)
 
@@ -79,10 +118,10 @@ def serve(chunks: Sequence[Array], low: int, rows: Array) -> Array:
     return out
 
 
-def hand_out(rows: Array, grouping: Grouping, piece: int, fill: Array = None) -> Array:
+def unpermute(rows: Array, grouping: Grouping, piece: int, fill: Constant | None = None) -> Array:
     """One piece's share of ``rows``, which answer the distinct values of ``grouping``."""
     return take_rows(rows, places(grouping, piece), fill)
 
 
-def deal(rows: Array, grouping: Grouping) -> tuple[Array, ...]:
-    return tuple(hand_out(rows, grouping, piece) for piece in range(len(grouping[2]) - 1))
+def split_replies(rows: Array, grouping: Grouping) -> tuple[Array, ...]:
+    return tuple(unpermute(rows, grouping, piece) for piece in range(len(grouping[2]) - 1))

@@ -2,26 +2,28 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
-from dindex._spec.arrays import Array, namespace, native
-from dindex._spec.dtypes import DType
-from dindex._spec.indexing import Here
+import numpy as np
+
+from dindex._backends import backend_of
+from dindex._blocks.context import working_on
+from dindex._spec.arrays import Array, Shape, concrete, namespace, native, on_gpu, pointer
+from dindex._spec.dtypes import FLOAT32, DType
+from dindex._spec.indexing import BlockInfo
 
 
 def to_rows(x: Array, axes: Sequence[int]) -> Array:
-    """``x`` with ``axes`` merged, in that order, into a new first axis."""
-    if len(axes) == 1 and axes[0] == 0:
+    count = len(axes)
+    if any(axis != k for k, axis in enumerate(axes)):
+        x = namespace(x).moveaxis(x, tuple(axes), tuple(range(count)))
+    return x if count == 1 else x.reshape(math.prod(x.shape[:count]), *x.shape[count:])
+
+
+def from_rows(rows: Array, shape: Shape, axes: Sequence[int]) -> Array:
+    x = rows if len(shape) == 1 else rows.reshape((*shape, *rows.shape[1:]))
+    if all(axis == k for k, axis in enumerate(axes)):
         return x
-    x = namespace(x).moveaxis(x, tuple(axes), tuple(range(len(axes))))
-    return x.reshape(math.prod(x.shape[: len(axes)]), *x.shape[len(axes) :])
-
-
-def from_rows(rows: Array, shape: tuple[int, ...], axes: Sequence[int]) -> Array:
-    """The first axis split into ``shape``, whose axes then move to ``axes``."""
-    if len(axes) == 1 and axes[0] == 0:
-        return rows
-    x = rows.reshape(*shape, *rows.shape[1:]) if shape else rows.reshape(rows.shape[1:])
     return namespace(x).moveaxis(x, tuple(range(len(axes))), tuple(axes))
 
 
@@ -33,22 +35,57 @@ def matrix(rows: Array) -> Array:
 
 
 def per_row(x: Array, rows: Array) -> Array:
-    """``x``, with one value for each row, shaped to broadcast against ``rows``."""
-    return x.reshape(len(x), *(1,) * (rows.ndim - 1))
+    """``x``, which has the leading axes of ``rows``, shaped to broadcast against them."""
+    return x.reshape(*x.shape, *(1,) * (rows.ndim - x.ndim))
 
 
 def rowwise(function: Callable[..., Array], dtype: DType, *args: Any, ndim: int = 0) -> Array:
-    """``function(*args)``, which treats each row, and each column, by itself.
-
-    The result is shaped as the argument with most axes. With ``ndim=1`` it has a value for each
-    row instead, and ``function`` sees whole rows.
-    """
-    return function(*[0 if arg is Here.FIRST else arg for arg in args])
+    return function(*[0 if arg is BlockInfo.FIRST else arg for arg in args])
 
 
-def widen(function: Callable[..., Array], dtype: DType, width: int, *args: Any) -> Array:
-    """As ``rowwise``, for a function that makes a row of ``width`` from each value."""
-    return rowwise(function, dtype, *[range(width) if a is Here.COLUMNS else a for a in args])
+def with_rows(x: Array, count: int, fault: str, actual: int | None = None) -> Array:
+    """``actual`` is the length of the whole array that ``x`` is a block of."""
+    actual = len(x) if actual is None else actual
+    if actual != count:
+        raise ValueError(fault.format(actual))
+    return x
+
+
+def rounded(x: Array, dtype: DType) -> Array:
+    """``x`` as ``dtype``. bfloat16 is only cast to from float32."""
+    if x.dtype == dtype:
+        return x
+    backend = backend_of(x)
+    with np.errstate(all="ignore"):
+        return backend.cast(backend.cast(x, FLOAT32) if dtype.name == "bfloat16" else x, dtype)
+
+
+def is_aligned(x: Array) -> bool:
+    """Whether ``x`` lies in memory as a new array would."""
+    flags = concrete(x).flags
+    return flags.c_contiguous and (pointer(x) % 16 == 0 if on_gpu(x) else flags.aligned)
+
+
+def aligned(x: Array) -> Array:
+    return x if is_aligned(x) else x.copy(order="C")
+
+
+def copy_into(out: Array, x: Array) -> Array:
+    if (
+        on_gpu(x)
+        and x.nbytes
+        and concrete(x).flags.c_contiguous
+        and concrete(out).flags.c_contiguous
+    ):
+        # A third of the time that CuPy's assignment takes to launch.
+        cast(Any, out).data.copy_from_device_async(cast(Any, x).data, x.nbytes)
+    else:
+        out[...] = x
+    return out
+
+
+def written(result: Array, out: Array | None) -> Array:
+    return result if out is None else copy_into(out, result)
 
 
 def require_same_columns(*blocks: Array) -> None:
@@ -65,13 +102,14 @@ def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
     return x if x.shape == shape else namespace(x).broadcast_to(x, shape)
 
 
-def compress(rows: Array, mask: Array, count: Callable[[int], int] | None = None) -> Array:
+def compress(rows: Array, mask: Array) -> Array:
     return rows[mask]
 
 
 def greatest(x: Array) -> int:
     """The largest value, and at least 0."""
-    return max(int(x.max()), 0) if x.size else 0
+    with working_on(x):
+        return max(int(x.max()), 0) if x.size else 0
 
 
 def repeated(row: Array, ids: Array) -> Array:

@@ -1,25 +1,25 @@
-"""Back-to-back runs of rows: running sums within them, and their ids from their ends."""
+"""Back-to-back runs of rows: running sums within them, and their ids from offsets."""
 
 from dindex._backends import backend_of
-from dindex._blocks.checks import checked, usable
+from dindex._blocks.checks import checked, flat
 from dindex._blocks.distinct import between
-from dindex._blocks.finishing import rounded
-from dindex._blocks.rows import matrix
+from dindex._blocks.index import by_ids
+from dindex._blocks.rows import matrix, rounded
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, beside, contiguous, namespace, native
-from dindex._spec.dtypes import INT32, INT64, UINT64, DType
-from dindex._spec.terms import Labels, Op
+from dindex._spec.arrays import Array, contiguous, namespace, to_device_of
+from dindex._spec.dtypes import INT64, DType
+from dindex._spec.segments import SegmentIndex
+from dindex._spec.terms import Op
 
 #: The sum so far of the run that is open at the end of a block, and that run's id.
 Carry = tuple[Array, int] | None
 
 
-def scan(x: Array, labels: Labels | None, dtype: DType) -> Array:
-    """Running sums that start again with each segment; with no ``labels``, never."""
-    return scan_block(x, checked(labels) if labels else None, dtype, None)
+def scan(x: Array, index: SegmentIndex | None, dtype: DType) -> Array:
+    return scan_block(x, checked(by_ids(index, x)).ids if index else None, dtype, None)
 
 
-def scan_block(x: Array, ids: Array, dtype: DType, carry: Carry) -> Array:
+def scan_block(x: Array, ids: Array | None, dtype: DType, carry: Carry) -> Array:
     values, ids, cell = matrix(x), _or_zeros(ids, x), dtypes.widened(dtype)
     out = namespace(x).empty(values.shape, cell)
     if out.size:
@@ -27,14 +27,14 @@ def scan_block(x: Array, ids: Array, dtype: DType, carry: Carry) -> Array:
             contiguous(a).view(dtypes.real(a.dtype)) if dtype.kind == "c" else a
             for a in (values, out)
         ]
-        backend_of(x).scan(parts[0], _distinguishable(ids), parts[1])
+        backend_of(x).scan(parts[0], flat(ids), parts[1])
         if carry is not None and carry[1] == int(ids[0]):
             run = out[: int((ids == ids[0]).sum())]
             run[...] = run + carry[0]
     return rounded(out, dtype).reshape(x.shape)
 
 
-def last_run(x: Array, ids: Array, dtype: DType) -> Carry:
+def last_run(x: Array, ids: Array | None, dtype: DType) -> Carry:
     """The carry of a block, as if it were the first."""
     ids = _or_zeros(ids, x)
     if not ids.size:
@@ -49,22 +49,17 @@ def carried(before: Carry, own: Carry) -> Carry:
     return before[0] + own[0], own[1]
 
 
-def run_ids(
-    ends: Array, rows: int, start: int = 0, low: int = 0, dtype: DType | None = None
-) -> Array:
-    """The run of each of ``rows`` rows from ``start`` on. ``ends[0]`` is the end of run ``low``."""
-    xp, inside = namespace(ends), between(ends, start + 1, start + rows)
-    dtype = dtype or (INT32 if ends.size < 2**31 else INT64)
-    borders = ends[inside] - start
-    counts = xp.bincount(borders, minlength=rows) if borders.size else xp.zeros(rows, dtype)
-    return counts.cumsum(dtype=dtype) + (low + inside.start)
+def run_ids(offsets: Array, rows: int, start: int, low: int) -> Array:
+    """The run of each of ``rows`` rows from ``start`` on. ``offsets[0]`` starts run ``low``."""
+    xp, inside = namespace(offsets), between(offsets, start + 1, start + rows)
+    borders = offsets[inside] - start
+    counts = xp.bincount(borders, minlength=rows) if borders.size else xp.zeros(rows, INT64)
+    return counts.cumsum(dtype=INT64) + (low + inside.start - 1)
 
 
-def _distinguishable(ids: Array) -> Array:
-    """A scan only tells ids apart, and ``usable`` would make the largest uint64 ones alike."""
-    ids = native(ids)
-    return usable(ids.view(INT64) if ids.dtype == UINT64 else ids)
+def periodic_ids(rows: Array, period: int, first: int) -> Array:
+    return namespace(rows).arange(first, first + len(rows)) // max(period, 1)
 
 
-def _or_zeros(ids: Array, x: Array) -> Array:
-    return namespace(x).zeros(len(x), "int8") if ids is None else beside(ids, x)
+def _or_zeros(ids: Array | None, x: Array) -> Array:
+    return namespace(x).zeros(len(x), "int8") if ids is None else to_device_of(ids, x)

@@ -1,19 +1,30 @@
-"""The engine of lazy calls: the names of ``dindex._blocks``, building Dask graphs.
+"""The ``Engine`` of lazy calls, which builds Dask graphs.
 
 Arguments may be Dask arrays or concrete ones. Nothing here computes, except ``validate``.
 """
 
 from dindex._graph.checks import checked, validate
 from dindex._graph.distinct import factorize
-from dindex._graph.hot import find_hot
-from dindex._graph.maps import compress, greatest, rowwise, widen
+from dindex._graph.dots import plan_dot
+from dindex._graph.hot import find_hot, plan_expand
+from dindex._graph.index import by_ids, index_of_runs, with_rows
+from dindex._graph.indexing import plan_gather, plan_scatter, rows_named
+from dindex._graph.maps import rowwise
 from dindex._graph.pull import take
-from dindex._graph.reductions import ranges, reduce, scatter
-from dindex._graph.rows import beside, broadcast, from_rows, to_rows
-from dindex._graph.runs import run_ids, scan
+from dindex._graph.ragged import pad, reverse, unpad
+from dindex._graph.rows import from_rows, to_device_of, to_rows
+from dindex._graph.segments import (
+    plan_extreme_gradient,
+    plan_reduce,
+    plan_softmax,
+    ranges,
+    reduce,
+    scan,
+)
 
 __all__ = [
-    "beside", "broadcast", "checked", "compress", "factorize", "find_hot", "from_rows", "greatest",
-    "ranges", "reduce", "rowwise", "run_ids", "scan", "scatter", "take", "to_rows", "validate",
-    "widen",
+    "by_ids", "checked", "factorize", "find_hot", "from_rows", "index_of_runs", "pad", "plan_dot",
+    "plan_expand", "plan_extreme_gradient", "plan_gather", "plan_reduce", "plan_scatter",
+    "plan_softmax", "ranges", "reduce", "reverse", "rows_named", "rowwise", "scan", "take",
+    "to_device_of", "to_rows", "unpad", "validate", "with_rows",
 ]  # fmt: skip

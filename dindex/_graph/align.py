@@ -33,7 +33,7 @@ def aligned(*arrays: Array, most_rows: int | None = None) -> list[da.Array]:
         )
     wide = max(arrays, key=lambda x: (x.ndim, isinstance(x, da.Array)))
     columns = wide.chunks[1:] if isinstance(wide, da.Array) else ()
-    return together(*(chunked(x, sizes, *(columns if x.ndim > 1 else ())) for x in arrays))
+    return together(*(chunked(x, sizes, *columns[: x.ndim - 1]) for x in arrays))
 
 
 def _row_bytes(x: Array) -> int:

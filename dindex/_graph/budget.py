@@ -108,9 +108,12 @@ def _setting(name: str, default: int, least: int) -> int:
 
 def _client() -> Any:
     """The current client, if it can be asked questions without awaiting the answers."""
-    distributed, client = sys.modules.get("distributed"), dask.config.get("scheduler", None)
-    if distributed is None:
+    if "distributed" not in sys.modules:
         return None
+    # Another thread may be half-way through importing it, which this waits for.
+    import distributed
+
+    client = dask.config.get("scheduler", None)
     try:
         client = client if isinstance(client, distributed.Client) else distributed.default_client()
     except ValueError:

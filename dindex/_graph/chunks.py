@@ -64,6 +64,11 @@ def chunked(x: Array, *chunks: tuple[int, ...] | None) -> da.Array:
     return x.rechunk(changes, method="tasks") if changes else x
 
 
+def whole_rows(x: Any) -> Any:
+    """``x``, cut along its first axis alone if it is a Dask array."""
+    return chunked(x, None, *((n,) for n in x.shape[1:])) if isinstance(x, da.Array) else x
+
+
 def as_table(x: Array) -> da.Array:
     """``x`` as a Dask array in which one row of a block stays within ``array.chunk-size``."""
     values = max(chunk_size() // (x.itemsize or 1), 1)

@@ -10,8 +10,8 @@ from dindex._blocks import distinct
 from dindex._graph.budget import budget_for, bundle, homes
 from dindex._graph.builder import Graph, Node, call, many
 from dindex._graph.chunks import Edges, at_most, chunked, guessed
-from dindex._graph.exchange import Exchange, Load
-from dindex._graph.pull import ID_BYTES, handed_out
+from dindex._graph.exchange import Exchange, ShuffleInput
+from dindex._graph.pull import ID_BYTES, unpermuted
 from dindex._spec.dtypes import INT64
 
 #: The labels that each batch offers for choosing the owners' ranges.
@@ -29,7 +29,7 @@ def factorize(labels: da.Array) -> tuple[da.Array, da.Array]:
     asks = []
     for batch in batches:
         node = graph.add("group", call(distinct.group, many(graph.block(labels, k) for k in batch)))
-        asks.append(Load(node, sum(sizes[k] for k in batch), range(count)))
+        asks.append(ShuffleInput(node, sum(sizes[k] for k in batch), range(count)))
     samples = many(graph.add("sample", call(distinct.sample, ask.node, SAMPLES)) for ask in asks)
     splitters = graph.add("choose-ranges", call(distinct.splitters, samples, count))
 
@@ -51,5 +51,5 @@ def factorize(labels: da.Array) -> tuple[da.Array, da.Array]:
     def rank(owner: int, keys: Node) -> Node:
         return call(distinct.rank, graph.block(uniques, owner), firsts.at(owner), keys)
 
-    block = handed_out(graph, batches, asks, exchange.fetch(asks, [rank], sweep=False), [()])
+    block = unpermuted(graph, batches, asks, exchange.fetch(asks, [rank], sweep=False), [()])
     return graph.array("ids", labels.chunks, labels, INT64, block), uniques

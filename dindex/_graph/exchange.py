@@ -12,13 +12,13 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from dindex._blocks import distinct, reading
+from dindex._graph.bounds import union
 from dindex._graph.budget import Budget, bundle
 from dindex._graph.builder import Graph, Node, after, call, many
-from dindex._graph.reach import union
 from dindex._spec.arrays import join
 
 
-class Load(NamedTuple):
+class ShuffleInput(NamedTuple):
     node: Node
     #: The expected size of the rows that it holds or asks for.
     nbytes: int
@@ -34,13 +34,16 @@ class Exchange:
     ) -> None:
         self._graph, self._budget, self._owners, self._bound = graph, budget, range(count), bound
 
-    def is_staged(self, loads: Sequence[Load], owners: range | None = None) -> bool:
+    def is_staged(self, loads: Sequence[ShuffleInput], owners: range | None = None) -> bool:
         count, fan_out = len(owners or self._owners), self._budget.fan_out
         return sum(len(load.owners) for load in loads) > fan_out * (len(loads) + count)
 
     def deliver(
-        self, parcels: list[Load], combine: Callable[[Node], Node], owners: range | None = None
-    ) -> Iterator[list[Load]]:
+        self,
+        parcels: list[ShuffleInput],
+        combine: Callable[[Node], Node],
+        owners: range | None = None,
+    ) -> Iterator[list[ShuffleInput]]:
         """The parts of ``parcels`` for each owner in turn. ``combine`` makes one parcel of many."""
         whole = owners or self._owners
         if len(whole) == 1:
@@ -49,7 +52,7 @@ class Exchange:
         for span, shares in self._stage(parcels, whole, distinct.cut, self._may_spill(parcels)):
             # An owner that nothing is meant for gets an empty part, which has the rows' shape.
             parts = [part for _, part in shares] or [
-                Load(self._cut(distinct.cut, parcels[0].node, span), 0, span[:1])
+                ShuffleInput(self._cut(distinct.cut, parcels[0].node, span), 0, span[:1])
             ]
             if len(span) == 1:
                 yield parts
@@ -59,7 +62,7 @@ class Exchange:
 
     def fetch(
         self,
-        asks: list[Load],
+        asks: list[ShuffleInput],
         servers: Sequence[Callable[[int, Node], Node]],
         sweep: bool,
         owners: range | None = None,
@@ -86,7 +89,7 @@ class Exchange:
                 pools = [self._pool(lambda keys: call(distinct.group, keys), m) for m in members]
                 fetched = self.fetch(pools, servers, sweep, span) if pools else []
                 answers = [
-                    [_deal(rows, pool, len(team)) for rows in columns]
+                    [_split_replies(rows, pool, len(team)) for rows in columns]
                     for columns, pool, team in zip(fetched, pools, teams, strict=True)
                 ]
             for team, columns in zip(teams, answers, strict=True):
@@ -100,22 +103,28 @@ class Exchange:
                         replies[shares[k][0]][column].append(part)
         return [[call(join, many(parts)) for parts in columns] for columns in replies]
 
-    def teams(self, parts: list[Load], wholes: Sequence[Load] = ()) -> list[list[int]]:
+    def teams(
+        self, parts: list[ShuffleInput], wholes: Sequence[ShuffleInput] = ()
+    ) -> list[list[int]]:
         """Parts to pool. They are taken from far apart, so that sorted keys spread evenly too."""
         limit = max([self._budget.limit, *(load.nbytes for load in wholes)])
         count = min(max(math.ceil(sum(part.nbytes for part in parts) / limit), 1), len(parts))
         return [list(range(k, len(parts), count)) for k in range(count)]
 
     def _stage(
-        self, loads: list[Load], owners: range, cut: Callable[..., object], spills: bool = False
-    ) -> Iterator[tuple[range, list[tuple[int, Load]]]]:
+        self,
+        loads: list[ShuffleInput],
+        owners: range,
+        cut: Callable[..., object],
+        spills: bool = False,
+    ) -> Iterator[tuple[range, list[tuple[int, ShuffleInput]]]]:
         """Spans of owners, each with the number and the part of every load that reaches it."""
         count = len(owners)
         if self.is_staged(loads, owners):
             count = math.ceil(count ** (1 / math.ceil(math.log(count, self._budget.fan_out))))
         edges = [owners.start + len(owners) * k // count for k in range(count + 1)]
         spans = [range(*ends) for ends in pairwise(edges)]
-        shares: list[list[tuple[int, Load]]] = [[] for _ in spans]
+        shares: list[list[tuple[int, ShuffleInput]]] = [[] for _ in spans]
         for k, (node, nbytes, reached) in enumerate(loads):
             within, rest = {}, reached
             while rest:
@@ -124,14 +133,14 @@ class Exchange:
                 within[s], rest = rest[:n], rest[n:]
             parts = self._at_once([self._cut(cut, node, spans[s]) for s in within], spills)
             for (s, own), part in zip(within.items(), parts, strict=True):
-                shares[s].append((k, Load(part, nbytes * len(own) // len(reached), own)))
+                shares[s].append((k, ShuffleInput(part, nbytes * len(own) // len(reached), own)))
         return zip(spans, shares, strict=True)
 
     def _cut(self, cut: Callable[..., object], node: Node, span: range) -> Node:
         part = call(cut, node, self._bound(span.start), self._bound(span.stop))
         return self._graph.add("split-stage", part)
 
-    def _may_spill(self, loads: list[Load]) -> bool:
+    def _may_spill(self, loads: list[ShuffleInput]) -> bool:
         spills = self._budget.may_spill(sum(load.nbytes for load in loads))
         self._graph.decide(spills)
         return spills
@@ -143,17 +152,19 @@ class Exchange:
         done = self._graph.add("split-stage", call(len, many(parts)))
         return [after(done, part) for part in parts]
 
-    def _pool(self, combine: Callable[[Node], Node], team: list[Load]) -> Load:
+    def _pool(self, combine: Callable[[Node], Node], team: list[ShuffleInput]) -> ShuffleInput:
         nodes, sizes, owners = zip(*team, strict=True)
-        return Load(self._graph.add("pool", combine(many(nodes))), sum(sizes), union(owners))
+        return ShuffleInput(
+            self._graph.add("pool", combine(many(nodes))), sum(sizes), union(owners)
+        )
 
 
-def _serve(server: Callable[[int, Node], Node], owner: int, team: list[Load]) -> Node:
+def _serve(server: Callable[[int, Node], Node], owner: int, team: list[ShuffleInput]) -> Node:
     answers = [server(owner, part.node) for part in team]
     return answers[0] if len(team) == 1 else call(tuple, many(answers))
 
 
-def _deal(rows: Node, pool: Load, members: int) -> Node:
+def _split_replies(rows: Node, pool: ShuffleInput, members: int) -> Node:
     if members == 1:
-        return call(reading.hand_out, rows, pool.node, 0)
-    return call(reading.deal, rows, pool.node)
+        return call(reading.unpermute, rows, pool.node, 0)
+    return call(reading.split_replies, rows, pool.node)

@@ -8,20 +8,19 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from dindex import _blocks
-from dindex._blocks.rows import require_same_columns
+from dindex._blocks import rows as block_rows
 from dindex._graph.align import aligned
 from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Chunks, Graph, Node, after, call, many
-from dindex._graph.chunks import Edges, chunked, unknown
+from dindex._graph.chunks import Edges, chunked, unknown, whole_rows
 from dindex._spec.arrays import Array, on_gpu, split
 from dindex._spec.dtypes import INT64, DType
-from dindex._spec.indexing import Here
+from dindex._spec.indexing import BlockInfo
 
 
 def rowwise(function: Callable[..., Array], dtype: DType, *args: Any, ndim: int = 0) -> da.Array:
     if ndim:
-        args = tuple(_whole_rows(x) if isinstance(x, da.Array) else x for x in args)
+        args = tuple(whole_rows(x) for x in args)
     args = _align(args)
     widest = max(filter(_has_rows, args), key=lambda x: x.ndim)
     return _map(function, dtype, args, widest.chunks[: ndim or None])
@@ -40,13 +39,15 @@ def compress(rows: Array, mask: Array, count: Callable[[int], int] | None = None
     sizes: tuple[Any, ...] = (math.nan,) * rows.numblocks[0]
     if count and not unknown(rows):
         sizes = tuple(b - a for a, b in pairwise(map(count, accumulate(rows.chunks[0], initial=0))))
-    return _map(_blocks.compress, rows.dtype, (rows, mask), (sizes, *rows.chunks[1:]))
+    return _map(block_rows.compress, rows.dtype, (rows, mask), (sizes, *rows.chunks[1:]))
 
 
-def greatest(x: da.Array) -> da.Array:
+def greatest(given: Array) -> da.Array:
+    """The largest of flat integers, and at least 0."""
+    x = chunked(given)
     graph = Graph("greatest", x)
     blocks = (graph.block(x, k) for k in range(x.numblocks[0]))
-    parts = many(graph.add("chunk", call(_blocks.greatest, block)) for block in blocks)
+    parts = many(graph.add("chunk", call(block_rows.greatest, block)) for block in blocks)
     return graph.array("", (), None, INT64, lambda: call(np.array, call(max, parts)))
 
 
@@ -58,10 +59,6 @@ def _has_hidden_columns(x: Any) -> bool:
     return isinstance(x, da.Array) and math.isnan(sum(x.shape[1:]))
 
 
-def _whole_rows(x: da.Array) -> da.Array:
-    return chunked(x, None, *((n,) for n in x.shape[1:]))
-
-
 def _align(args: tuple[Any, ...], most_rows: int | None = None) -> tuple[Any, ...]:
     arrays = iter(aligned(*filter(_has_rows, args), most_rows=most_rows))
     return tuple(next(arrays) if _has_rows(arg) else arg for arg in args)
@@ -71,21 +68,21 @@ def _map(
     function: Callable[..., Array], dtype: DType, args: tuple[Any, ...], chunks: Chunks
 ) -> da.Array:
     name = function.__name__.strip("_").replace("_", "-")
-    graph, like = Graph(name, function.__module__, args, chunks), next(filter(_has_rows, args))
-    firsts = Edges(graph, like) if any(arg is Here.FIRST for arg in args) else None
+    graph, like = Graph(name, function, args, dtype, chunks), next(filter(_has_rows, args))
+    firsts = Edges(graph, like) if any(arg is BlockInfo.FIRST for arg in args) else None
 
     def argument(arg: Any, k: int, column: tuple[int, ...]) -> Node:
         if isinstance(arg, da.Array):
             return graph.block(arg, *(k, *column, *(0,) * arg.ndim)[: arg.ndim])
-        if arg is Here.COLUMNS:
+        if arg is BlockInfo.COLUMNS:
             start = sum(chunks[1][: column[0]])
             return range(start, start + chunks[1][column[0]])
-        return firsts.at(k) if firsts and arg is Here.FIRST else arg
+        return firsts.at(k) if firsts and arg is BlockInfo.FIRST else arg
 
     def block(k: int, *column: int) -> Node:
         nodes = [argument(arg, k, column) for arg in args]
         paired = [node for node, arg in zip(nodes, args, strict=True) if _has_hidden_columns(arg)]
-        check = call(require_same_columns, *paired) if len(paired) > 1 else None
+        check = call(block_rows.require_same_columns, *paired) if len(paired) > 1 else None
         return call(function, after(check, nodes[0]), *nodes[1:])
 
     return graph.array("", chunks, like, dtype, block)

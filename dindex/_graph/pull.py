@@ -11,6 +11,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from dindex._blocks import reading
+from dindex._graph.bounds import renumbered, touched, union
 from dindex._graph.budget import SMALL, Budget, budget_for, bundle, chunk_size, homes
 from dindex._graph.builder import Column, Graph, Node, call, columns_of, many
 from dindex._graph.chunks import (
@@ -23,12 +24,12 @@ from dindex._graph.chunks import (
     together,
     width_of,
 )
-from dindex._graph.exchange import Exchange, Load
-from dindex._graph.reach import renumbered, touched, union
+from dindex._graph.exchange import Exchange, ShuffleInput
 from dindex._graph.rows import from_rows, to_rows
 from dindex._spec.arrays import Array, join
+from dindex._spec.dtypes import Constant
 from dindex._spec.indexing import Lookup
-from dindex._spec.terms import Reach
+from dindex._spec.segments import IdBounds
 
 #: What sorting an id takes, which counts in place of a row that is smaller.
 ID_BYTES = 24
@@ -36,7 +37,9 @@ ID_BYTES = 24
 FINE_PAIRS = 256
 
 
-def take(x: Array, ids: Array, axis: int, lookup: Lookup, reach: Reach | None = None) -> da.Array:
+def take(
+    x: Array, ids: Array, axis: int, lookup: Lookup, bounds: IdBounds | None = None
+) -> da.Array:
     table = as_table(to_rows(x, [axis]))
     budget, row_bytes = budget_for(table), max(width_of(table) * table.itemsize, 1)
     flat, largest = to_rows(ids, range(ids.ndim)), max(guessed(table)[0]) * row_bytes
@@ -45,7 +48,7 @@ def take(x: Array, ids: Array, axis: int, lookup: Lookup, reach: Reach | None = 
         rows = min(rows, max(largest, SMALL) // row_bytes)
     inner = math.prod(ids.shape[1:])
     sizes = at_most(flat, rows - rows % inner if 0 < inner <= rows else rows)
-    result = pull(table, flat, sizes, lookup, reach, budget)
+    result = pull(table, flat, sizes, lookup, bounds, budget)
     return from_rows(result, ids.shape, range(axis, axis + ids.ndim))
 
 
@@ -54,7 +57,7 @@ def pull(
     given: Array,
     sizes: tuple[int, ...],
     lookup: Lookup,
-    reach: Reach | None,
+    bounds: IdBounds | None,
     budget: Budget,
 ) -> da.Array:
     """The rows of ``table`` that the flat ids ``given`` name, in chunks of these ``sizes``."""
@@ -63,7 +66,7 @@ def pull(
     everything = [range(table.numblocks[0])] * len(sizes)
     block = plan.joined(everything)
     if block is None:
-        wanted = touched(given, ids, reach, plan.edges, lookup)
+        wanted = touched(given, ids, bounds, plan.edges, lookup)
         block = plan.joined([range(w[0], w[-1] + 1) for w in wanted]) or plan.routed(wanted)
     return plan.graph.array("", (sizes, *table.chunks[1:]), table, table.dtype, block)
 
@@ -110,7 +113,7 @@ class _Pull:
         def block(k: int, *column: int) -> Node:
             rows, ids = window(windows[k], column), graph.block(self.ids, k)
             if len(windows[k]) == len(self.chunk_bytes):
-                return call(reading.take, rows, ids, 0, self.lookup, None, self.firsts.at(k))
+                return call(reading.take_block, rows, ids, self.lookup, self.firsts.at(k))
             place = self.edges.at(windows[k].start), self.edges.at(-1)
             return call(reading.take_window, rows, *place, ids, self.lookup, self.firsts.at(k))
 
@@ -151,7 +154,7 @@ class _Pull:
         for batch, owners in zip(batches, reached, strict=True):
             pieces = many(many([graph.block(ids, k), self.firsts.at(k)]) for k in batch)
             ask = graph.add("ask", call(reading.ask, pieces, self.lookup, numbering))
-            asks.append(Load(ask, sum(asked[k] for k in batch), owners))
+            asks.append(ShuffleInput(ask, sum(asked[k] for k in batch), owners))
         graph.log(
             f"{'sweeping' if sweep else 'routing'} {len(batches)} batches of indices over "
             f"{len(groups)} groups of chunks{' in stages' * exchange.is_staged(asks)}",
@@ -165,16 +168,16 @@ class _Pull:
 
         columns = columns_of(table)
         replies = exchange.fetch(asks, [partial(serve, column) for column in columns], sweep)
-        return handed_out(graph, batches, asks, replies, columns, self.lookup.fill)
+        return unpermuted(graph, batches, asks, replies, columns, self.lookup.fill)
 
 
-def handed_out(
+def unpermuted(
     graph: Graph,
     batches: list[list[int]],
-    asks: list[Load],
+    asks: list[ShuffleInput],
     replies: list[list[Node]],
     columns: list[Column],
-    fill: Array = None,
+    fill: Constant | None = None,
 ) -> Callable[..., Node]:
     """The blocks of a result, from the rows that were fetched for each batch of its chunks."""
     blocks = {}
@@ -182,5 +185,5 @@ def handed_out(
         for column, rows in zip(columns, fetched, strict=True):
             rows = graph.add("collect", rows) if len(batch) > 1 else rows
             for piece, k in enumerate(batch):
-                blocks[k, *column] = call(reading.hand_out, rows, ask.node, piece, fill)
+                blocks[k, *column] = call(reading.unpermute, rows, ask.node, piece, fill)
     return lambda *index: blocks[index]

@@ -12,15 +12,15 @@ from dask.utils import format_bytes
 
 from dindex._blocks import folding, merging
 from dindex._blocks.finishing import segments_between
+from dindex._graph.bounds import renumbered, union
 from dindex._graph.budget import SMALL, Budget, bundle
 from dindex._graph.builder import Column, Graph, Node, after, call, many
 from dindex._graph.checks import check_borders
 from dindex._graph.chunks import Edges
-from dindex._graph.exchange import Exchange, Load
+from dindex._graph.exchange import Exchange, ShuffleInput
 from dindex._graph.pull import ID_BYTES
-from dindex._graph.reach import renumbered, union
 from dindex._spec.reducers import Reduction
-from dindex._spec.terms import Labels
+from dindex._spec.segments import SegmentIndex
 
 #: An owner holds this fraction of a task's bytes, so that what it receives shrinks as it merges.
 OWNER_SHARE = 4
@@ -28,9 +28,9 @@ OWNER_SHARE = 4
 Merge = Callable[[Reduction, Sequence[Any]], Any]
 
 
-def sparse_row_bytes(job: Reduction, width: int) -> int:
+def sparse_row_bytes(reduction: Reduction, width: int) -> int:
     """What folding one row takes if it has a segment to itself."""
-    return max(2 * job.row_bytes(width), ID_BYTES)
+    return max(2 * reduction.row_bytes(width), ID_BYTES)
 
 
 class Source(NamedTuple):
@@ -38,22 +38,28 @@ class Source(NamedTuple):
 
     ids: Node
     first: Node
-    #: Makes the ``Feed`` of the rows, for one column of blocks.
-    feed: Callable[[Column], Node]
+    #: Makes the ``RowSource`` of the rows, for one column of blocks.
+    rows_of: Callable[[Column], Node]
     rows: int
     nbytes: int
     home: str
 
 
 class Push:
-    """Folds ``sources`` into a result with these ``edges``. Of ``labels`` only the rules count."""
+    """Folds ``sources`` into a result with these ``edges``. Of ``index`` only the rules count."""
 
     def __init__(
-        self, graph: Graph, budget: Budget, job: Reduction, labels: Labels, edges: Edges, width: int
+        self,
+        graph: Graph,
+        budget: Budget,
+        reduction: Reduction,
+        index: SegmentIndex,
+        edges: Edges,
+        width: int,
     ) -> None:
-        self.graph, self.budget, self.job = graph, budget, job
-        self.labels, self.edges, self.row_bytes = labels, edges, job.row_bytes(width)
-        self.sparse_bytes = sparse_row_bytes(job, width)
+        self.graph, self.budget, self.reduction = graph, budget, reduction
+        self.index, self.edges, self.row_bytes = index, edges, reduction.row_bytes(width)
+        self.sparse_bytes = sparse_row_bytes(reduction, width)
         self.result_bytes = sum(edges.sizes) * self.row_bytes
 
     def partials(
@@ -69,7 +75,7 @@ class Push:
         budget, places = self.budget, [source.home for source in sources]
         batches = bundle([s.nbytes for s in sources], budget.limit, budget.threads, places)
         # Routing moves each row at most once, and only the runs' sums if the ids are sorted.
-        routed = sum(s.rows for s in sources) * self.row_bytes // (16 if self.labels.sorted else 1)
+        routed = sum(s.rows for s in sources) * self.row_bytes // (16 if self.index.sorted else 1)
         cheap = len(batches) == 1 or len(batches) * self.result_bytes <= max(routed, SMALL)
         if cheap and self.result_bytes <= budget.limit // 2:
             owners = [list(range(len(self.edges.sizes)))]
@@ -81,7 +87,7 @@ class Push:
             owners = bundle(sizes, budget.limit // OWNER_SHARE or 1, budget.threads)
             merged = self._routed(sources, batches, columns, owners, reached())
         blocks = [[(sources[k].ids, sources[k].first) for k in batch] for batch in batches]
-        borders = check_borders(self.graph, self.labels, blocks)
+        borders = check_borders(self.graph, self.index, blocks)
         owner_of = {k: owner for owner, chunks in enumerate(owners) for k in chunks}
 
         def block(k: int, *column: int) -> Node:
@@ -103,8 +109,8 @@ class Push:
 
         def fold(batch: list[int], column: Column) -> Node:
             members = (sources[k] for k in batch)
-            pieces = many(many([self._labels(s), s.feed(column)]) for s in members)
-            return self.graph.add("fold", call(folding.fold, self.job, pieces))
+            pieces = many(many([self._index(s), s.rows_of(column)]) for s in members)
+            return self.graph.add("fold", call(folding.fold, self.reduction, pieces))
 
         places = [sources[batch[0]].home for batch in batches]
         merged = {}
@@ -123,7 +129,7 @@ class Push:
         reached: list[Sequence[int]],
     ) -> dict[Column, list[Node]]:
         """Each batch folds into the segments that it has, and sends them to their owners."""
-        graph, job, budget = self.graph, self.job, self.budget
+        graph, reduction, budget = self.graph, self.reduction, self.budget
         reached = renumbered([union([reached[k] for k in batch]) for batch in batches], owners)
         graph.decide(batches, owners, reached, budget.limit, budget.fan_out)
         starts = [0, *accumulate(map(len, owners))]
@@ -134,39 +140,41 @@ class Push:
         exchange = Exchange(graph, budget, len(owners), bound)
         groupings = []
         for batch, targets in zip(batches, reached, strict=True):
-            pieces = many(many([self._labels(sources[k]), sources[k].first]) for k in batch)
+            pieces = many(many([self._index(sources[k]), sources[k].first]) for k in batch)
             node: Node = call(folding.group_segments, pieces)
             node = graph.add("group-ids", node) if len(columns) > 1 else node
             nbytes = min(sum(sources[k].rows for k in batch) * self.row_bytes, self.result_bytes)
-            groupings.append(Load(node, nbytes, targets))
+            groupings.append(ShuffleInput(node, nbytes, targets))
         graph.log(
             f"routing {len(batches)} sparse partial results to {len(owners)} owners"
             + " in stages" * exchange.is_staged(groupings),
             f"a dense one for each would take {format_bytes(self.result_bytes)}",
         )
 
-        def fold(batch: list[int], grouping: Load, column: Column) -> Load:
-            feeds = many(sources[k].feed(column) for k in batch)
-            rules = self.labels.sorted, self.labels.drop
-            node = graph.add("fold", call(folding.fold_sparse, job, grouping.node, *rules, feeds))
+        def fold(batch: list[int], grouping: ShuffleInput, column: Column) -> ShuffleInput:
+            rows = many(sources[k].rows_of(column) for k in batch)
+            rules = self.index.sorted, self.index.drop
+            node = graph.add(
+                "fold", call(folding.fold_sparse, reduction, grouping.node, *rules, rows)
+            )
             return grouping._replace(node=node)
 
-        def receive(owner: int, parts: list[Load]) -> Node:
+        def receive(owner: int, parts: list[ShuffleInput]) -> Node:
             # With skewed ids, every part may have a row for each of the owner's segments.
             most = sum(self.edges.sizes[k] for k in owners[owner]) * (self.row_bytes + 8)
             nodes = self._tree([p.node for p in parts], merging.merge_sparse, most // 2)
             span = bound(owner), bound(owner + 1)
-            return graph.add("receive", call(merging.densify, job, *span, many(nodes)))
+            return graph.add("receive", call(merging.densify, reduction, *span, many(nodes)))
 
         merged = {}
         for column in columns:
             parcels = [fold(*pair, column) for pair in zip(batches, groupings, strict=True)]
-            delivered = exchange.deliver(parcels, partial(call, merging.merge_sparse, job))
+            delivered = exchange.deliver(parcels, partial(call, merging.merge_sparse, reduction))
             merged[column] = [receive(*pair) for pair in enumerate(delivered)]
         return merged
 
-    def _labels(self, source: Source) -> Node:
-        return call(Labels, source.ids, self.edges.at(-1), self.labels.sorted, self.labels.drop)
+    def _index(self, source: Source) -> Node:
+        return call(SegmentIndex, source.ids, self.edges.at(-1), self.index.sorted, self.index.drop)
 
     def _tree(
         self, nodes: list[Node], merge: Merge, nbytes: int, places: list[str] | None = None
@@ -188,4 +196,4 @@ class Push:
     def _merge(self, merge: Merge, nodes: list[Node]) -> Node:
         if len(nodes) == 1:
             return nodes[0]
-        return self.graph.add("merge", call(merge, self.job, many(nodes)))
+        return self.graph.add("merge", call(merge, self.reduction, many(nodes)))

@@ -11,31 +11,31 @@ from dindex._blocks import finishing
 from dindex._blocks.rows import repeated
 from dindex._graph.align import aligned
 from dindex._graph.bags import Known, bag_sources
+from dindex._graph.bounds import touched
 from dindex._graph.budget import Budget, budget_for, chunk_size, homes
 from dindex._graph.builder import Column, Graph, Node, call, columns_of
 from dindex._graph.checks import rules
 from dindex._graph.chunks import Edges, as_table, at_most, chunked, narrowed, together, width_of
 from dindex._graph.push import OWNER_SHARE, Push, Source, sparse_row_bytes
-from dindex._graph.reach import touched
-from dindex._spec.arrays import Array, split
-from dindex._spec.dtypes import INT64
+from dindex._spec.arrays import Array, Shape, split
+from dindex._spec.dtypes import INT64, Constant
 from dindex._spec.indexing import Lookup
 from dindex._spec.reducers import RANGES, Reduction
-from dindex._spec.terms import Feed, Labels, Reach
+from dindex._spec.segments import IdBounds, RowSource, SegmentIndex
 
 SEGMENTS = Lookup(signed=False)
 
 
-def ranges(labels: Labels) -> tuple[da.Array, da.Array]:
+def ranges(index: SegmentIndex) -> tuple[da.Array, da.Array]:
     """Each batch of chunks finds its starts and lengths, and these merge by min and by sum."""
-    budget = budget_for(labels.ids)
-    (ids,) = aligned(narrowed(labels.ids), most_rows=_most_rows(RANGES, labels.size, None, budget))
-    sizes = _result_chunks(RANGES, labels.size, 1, budget)
-    graph = Graph("segment-ranges", ids, rules(labels), sizes)
+    budget = budget_for(index.ids)
+    (ids,) = aligned(narrowed(index.ids), most_rows=_most_rows(RANGES, index.size, None, budget))
+    sizes = _result_chunks(RANGES, index.size, 1, budget)
+    graph = Graph("segment-ranges", ids, rules(index), sizes)
     edges, firsts = Edges(graph, sizes), Edges(graph, ids)
     sources = _sources(graph, ids, firsts, ids, lambda k, column: None)
-    reached = partial(touched, labels.ids, ids, labels.reach, edges, SEGMENTS)
-    merged = Push(graph, budget, RANGES, labels, edges, 1).partials(sources, [()], reached)
+    reached = partial(touched, index.ids, ids, index.bounds, edges, SEGMENTS)
+    merged = Push(graph, budget, RANGES, index, edges, 1).partials(sources, [()], reached)
 
     def result(name: str, *finish: Any) -> da.Array:
         return graph.array(name, (sizes,), ids, INT64, lambda k: call(*finish, merged(k)))
@@ -44,22 +44,26 @@ def ranges(labels: Labels) -> tuple[da.Array, da.Array]:
 
 
 def reduce(
-    job: Reduction, feed: Feed, labels: Labels, fill: Array = None, chunks: Any = None
+    source: RowSource,
+    index: SegmentIndex,
+    reduction: Reduction,
+    fill: Constant | None,
+    chunks: Shape | None,
 ) -> da.Array:
-    data = feed.values
-    if feed.index is not None or isinstance(data, da.Array):
+    data = source.rows
+    if source.indices is not None or isinstance(data, da.Array):
         data = as_table(data)
     budget = budget_for(data)
-    sizes = chunks or _result_chunks(job, labels.size, width_of(data), budget)
-    if feed.index is None:
-        most_rows = _most_rows(job, labels.size, data, budget)
-        data, ids = aligned(data, narrowed(labels.ids), most_rows=most_rows)
-        graph = Graph(f"segment-{job.name}", job, data, ids, rules(labels), fill, sizes)
+    sizes = chunks or _result_chunks(reduction, index.size, width_of(data), budget)
+    if source.indices is None:
+        most_rows = _most_rows(reduction, index.size, data, budget)
+        data, ids = aligned(data, narrowed(index.ids), most_rows=most_rows)
+        graph = Graph(f"segment-{reduction.name}", reduction, data, ids, rules(index), fill, sizes)
         sources = _sources(graph, ids, Edges(graph, ids), data, partial(_block, graph, data))
-        known: Known = labels.ids, ids, labels.reach
+        known: Known = index.ids, ids, index.bounds
     else:
-        identity = job, rules(labels), fill, sizes
-        graph, sources, labels, known = bag_sources(identity, data, feed, labels, budget)
+        identity = reduction, rules(index), source.drop, fill, sizes
+        graph, sources, index, known = bag_sources(identity, data, source, index, budget)
     edges = Edges(graph, sizes)
 
     def reached() -> Any:
@@ -67,32 +71,32 @@ def reduce(
             return [range(len(sizes))] * len(sources)
         return touched(*known, edges, SEGMENTS)
 
-    push = Push(graph, budget, job, labels, edges, width_of(data))
+    push = Push(graph, budget, reduction, index, edges, width_of(data))
     merged = push.partials(sources, columns_of(data), reached)
     return graph.array(
-        "", (sizes, *data.chunks[1:]), data, job.dtype,
-        lambda *index: call(finishing.finish, job, fill, merged(*index)),
+        "", (sizes, *data.chunks[1:]), data, reduction.dtype,
+        lambda *at: call(finishing.finish, reduction, fill, merged(*at)),
     )  # fmt: skip
 
 
 def scatter(
-    job: Reduction,
+    reduction: Reduction,
     x: Array,
     given: Array,
     updates: Array,
     lookup: Lookup,
-    reach: Reach | None = None,
+    bounds: IdBounds | None = None,
 ) -> da.Array:
     whole, once = as_table(x), updates.shape[0] == 1 != given.shape[0]
     budget, width = budget_for(whole), width_of(whole)
-    most_rows = max(budget.limit // sparse_row_bytes(job, width), 1)
+    most_rows = max(budget.limit // sparse_row_bytes(reduction, width), 1)
     x = chunked(whole, at_most(whole, most_rows))
     if once:
         updates, (ids,) = chunked(updates, (1,)), aligned(narrowed(given), most_rows=most_rows)
     else:
         updates, ids = aligned(updates, narrowed(given), most_rows=most_rows)
     x, updates, ids = together(x, chunked(updates, None, *x.chunks[1:]), ids)
-    graph = Graph("scatter", job, x, ids, updates, lookup)
+    graph = Graph("scatter", reduction, x, ids, updates, lookup)
     edges, firsts = Edges(graph, x), Edges(graph, ids)
 
     def values(k: int, column: Column) -> Node:
@@ -106,13 +110,13 @@ def scatter(
         )
         for source in _sources(graph, ids, firsts, updates, values)
     ]
-    push = Push(graph, budget, job, Labels(None, 0, drop=True), edges, width)
+    push = Push(graph, budget, reduction, SegmentIndex(None, 0, drop=True), edges, width)
     merged = push.partials(
-        sources, columns_of(x), partial(touched, given, ids, reach, edges, lookup)
+        sources, columns_of(x), partial(touched, given, ids, bounds, edges, lookup)
     )
     result = graph.array(
         "", x.chunks, x, x.dtype,
-        lambda *index: call(finishing.updated, job, graph.block(x, *index), merged(*index)),
+        lambda *at: call(finishing.updated, reduction, graph.block(x, *at), merged(*at)),
     )  # fmt: skip
     return chunked(result, whole.chunks[0])
 
@@ -132,25 +136,27 @@ def _sources(
     row_bytes = ids.itemsize + (data is not ids) * width_of(data) * data.itemsize
     places = homes(data if data.numblocks[0] == ids.numblocks[0] else ids)
 
-    def feed(k: int, column: Column) -> Node:
-        return call(Feed, values(k, column), firsts.at(k))
+    def rows_of(k: int, column: Column) -> Node:
+        return call(RowSource, values(k, column), firsts.at(k))
 
     return [
-        Source(graph.block(ids, k), firsts.at(k), partial(feed, k), n, n * row_bytes, places[k])
+        Source(graph.block(ids, k), firsts.at(k), partial(rows_of, k), n, n * row_bytes, places[k])
         for k, n in enumerate(firsts.sizes)
     ]
 
 
-def _most_rows(job: Reduction, size: int, data: Array, budget: Budget) -> int | None:
+def _most_rows(reduction: Reduction, size: int, data: Array | None, budget: Budget) -> int | None:
     """Where to cut chunks whose sparse partial result, or whose copy in the graph, is too large."""
     width = 1 if data is None else width_of(data)
-    if size * job.row_bytes(width) > budget.limit // 2:
-        return max(budget.limit // sparse_row_bytes(job, width), 1)
+    if size * reduction.row_bytes(width) > budget.limit // 2:
+        return max(budget.limit // sparse_row_bytes(reduction, width), 1)
     if data is None or isinstance(data, da.Array):
         return None
     return max(budget.limit // max(width * data.itemsize, 1), 1)
 
 
-def _result_chunks(job: Reduction, size: int, width: int, budget: Budget) -> tuple[int, ...]:
-    answers = chunk_size() // max(width * job.dtype.itemsize, 1)
-    return split(size, min(answers, budget.limit // OWNER_SHARE // max(job.row_bytes(width), 1)))
+def _result_chunks(reduction: Reduction, size: int, width: int, budget: Budget) -> tuple[int, ...]:
+    answers = chunk_size() // max(width * reduction.dtype.itemsize, 1)
+    return split(
+        size, min(answers, budget.limit // OWNER_SHARE // max(reduction.row_bytes(width), 1))
+    )

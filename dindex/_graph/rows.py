@@ -7,7 +7,7 @@ from itertools import product
 import dask.array as da
 import numpy as np
 
-from dindex import _blocks
+from dindex._blocks import rows as block_rows
 from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Graph, Node, call
 from dindex._graph.chunks import chunked, grid, guessed, unknown
@@ -16,7 +16,7 @@ from dindex._spec.arrays import Array, require_known
 
 def to_rows(x: Array, axes: Sequence[int]) -> Array:
     if not isinstance(x, da.Array):
-        return _blocks.to_rows(x, axes)
+        return block_rows.to_rows(x, axes)
     count = len(axes)
     x = _moved(x, axes, range(count))
     if count == 1:
@@ -34,7 +34,7 @@ def to_rows(x: Array, axes: Sequence[int]) -> Array:
     chunks = tuple(map(math.prod, product(*x.chunks[:count]))), *x.chunks[count:]
 
     def block(k: int, *column: int) -> Node:
-        return call(_blocks.to_rows, graph.block(x, *blocks[k], *column), range(count))
+        return call(block_rows.to_rows, graph.block(x, *blocks[k], *column), range(count))
 
     return graph.array("", chunks, x, x.dtype, block)
 
@@ -81,7 +81,7 @@ def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
     return graph.array("", chunks, x, x.dtype, block)
 
 
-def beside(x: Array, data: Array) -> Array:
+def to_device_of(x: Array, data: Array) -> Array:
     """Nothing moves yet: each step brings its own inputs ``together``."""
     return x
 
@@ -98,4 +98,4 @@ def _split_rows(rows: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _stretch(x: Array, lengths: list[tuple[int, int]]) -> Array:
-    return _blocks.broadcast(x, tuple((dict(enumerate(x.shape)) | dict(lengths)).values()))
+    return block_rows.broadcast(x, tuple((dict(enumerate(x.shape)) | dict(lengths)).values()))

@@ -1,6 +1,7 @@
-"""Running sums across chunks, and the ids of runs from their ends."""
+"""Running sums across chunks, and the ids of runs from their offsets."""
 
-from itertools import accumulate, pairwise
+import operator
+from itertools import accumulate
 
 import dask.array as da
 import numpy as np
@@ -10,17 +11,17 @@ from dindex._blocks.distinct import between
 from dindex._graph.align import aligned
 from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Graph, Node, call, columns_of
-from dindex._graph.checks import checked
 from dindex._graph.chunks import chunked
+from dindex._graph.maps import rowwise
 from dindex._graph.reductions import ranges
 from dindex._spec.arrays import Array, require_known, split
 from dindex._spec.dtypes import INT64, DType
-from dindex._spec.terms import Labels
+from dindex._spec.segments import SegmentIndex
 
 
-def scan(x: Array, labels: Labels | None, dtype: DType) -> da.Array:
+def running_sums(x: Array, segments: Array | None, dtype: DType) -> da.Array:
     """Each chunk sums its last run; a chain of small tasks carries those sums on."""
-    x, *ids = aligned(x, checked(labels)) if labels else aligned(x)
+    x, *ids = aligned(x) if segments is None else aligned(x, segments)
     graph, carries = Graph("segment-cumsum", x, ids, dtype), {}
 
     def inputs(k: int, *column: int) -> tuple[Node, Node, DType]:
@@ -36,18 +37,19 @@ def scan(x: Array, labels: Labels | None, dtype: DType) -> da.Array:
     )
 
 
-def run_ids(ends: Array, rows: int) -> da.Array:
+def run_ids(offsets: Array, rows: int) -> da.Array:
+    """A row's id is one less than the number of runs that have started by then."""
     require_known(rows)
-    if isinstance(ends, da.Array):
-        # A row's id is the number of runs that have ended by then.
-        return scan(ranges(Labels(ends, rows, sorted=True, drop=True))[1], None, INT64)
+    if isinstance(offsets, da.Array):
+        started = ranges(SegmentIndex(offsets, rows, sorted=True, drop=True))[1]
+        return rowwise(operator.sub, INT64, running_sums(started, None, INT64), 1)
     sizes = split(rows, chunk_size() // INT64.itemsize)
-    spans = list(pairwise(accumulate(sizes, initial=0)))
-    lows = [between(ends, start + 1, None).start for start, _ in spans]
-    cut = chunked(ends[lows[0] :], tuple(np.diff([*lows, ends.size]).tolist()))
+    starts = list(accumulate(sizes, initial=0))[:-1]
+    lows = [between(offsets, start + 1, None).start for start in starts]
+    cut = chunked(offsets[lows[0] :], tuple(np.diff([*lows, offsets.size]).tolist()))
     graph = Graph("run-ids", cut, lows, sizes)
 
     def block(k: int) -> Node:
-        return call(runs.run_ids, graph.block(cut, k), sizes[k], spans[k][0], lows[k], INT64)
+        return call(runs.run_ids, graph.block(cut, k), sizes[k], starts[k], lows[k])
 
     return graph.array("", (sizes,), cut, INT64, block)

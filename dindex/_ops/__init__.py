@@ -1,8 +1,8 @@
 """The public functions. Each checks its arguments once, and is written once for both engines."""
 
-from dindex._ops.bags import embedding_bag
+from dindex._ops.bags import embedding_bag, gather_dot
 from dindex._ops.gathers import gather, gather_nd, take_along_axis
-from dindex._ops.labelling import Segments
+from dindex._ops.index import Segments
 from dindex._ops.masks import one_hot, one_hot_to_index, sequence_mask
 from dindex._ops.ragged import factorize, pad, reverse_sequence, unpad
 from dindex._ops.reductions import (
@@ -24,7 +24,7 @@ from dindex._spec.errors import IndexRangeError, UnsortedIdsError
 
 __all__ = [
     "IndexRangeError", "Segments", "UnsortedIdsError", "embedding_bag", "factorize", "gather",
-    "gather_nd", "one_hot", "one_hot_to_index", "pad", "reverse_sequence", "scatter",
+    "gather_dot", "gather_nd", "one_hot", "one_hot_to_index", "pad", "reverse_sequence", "scatter",
     "scatter_along_axis", "scatter_nd", "segment_cumsum", "segment_max", "segment_mean",
     "segment_min", "segment_prod", "segment_ranges", "segment_reduce", "segment_softmax",
     "segment_sum", "sequence_mask", "take_along_axis", "unpad", "validate_segment_ids",

@@ -1,20 +1,24 @@
-"""Gathering rows and reducing them in one step."""
+"""Gathering rows and reducing them in one step: over a bag, or along a pair of rows."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Literal, NamedTuple, TypeAlias, get_args
+import math
+from typing import Literal, TypeAlias, get_args
 
-from dindex._blocks.checks import bag_rows
+import numpy as np
+
+from dindex._blocks.lengths import check_total
 from dindex._ops import options
-from dindex._ops.inputs import ArrayLike, Engine, engine, integers, numbers
-from dindex._ops.labelling import Ids, Labelling, SegmentMode, labelling
-from dindex._ops.reductions import fill_for, reduction
+from dindex._ops.index import Ids, SegmentMode, segment_index
+from dindex._ops.inputs import ArrayLike, Result, engine, integers, numbers
+from dindex._ops.outputs import destination, require_out
+from dindex._ops.reductions import reduction_of
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Scalar, require_known
-from dindex._spec.dtypes import INT64, DType
-from dindex._spec.indexing import Here
-from dindex._spec.terms import Feed, Labels
+from dindex._spec.dtypes import DType
+from dindex._spec.engine import Engine
+from dindex._spec.segments import RowSource, SegmentIndex
+from dindex._spec.steps import Exact, Step, exact, prepared_by, run
 
 BagReducer: TypeAlias = Literal["sum", "mean", "sqrt_n", "min", "max"]
 BAG_REDUCERS = get_args(BagReducer)
@@ -23,7 +27,7 @@ BAG_REDUCERS = get_args(BagReducer)
 def embedding_bag(
     table: ArrayLike,
     indices: ArrayLike,
-    ids: Ids,
+    ids: Ids | None = None,
     num_segments: int | None = None,
     *,
     reduce: BagReducer = "sum",
@@ -33,7 +37,8 @@ def embedding_bag(
     fill_value: Scalar | None = None,
     reproducible: bool = False,
     chunks: int | tuple[int, ...] | None = None,
-) -> Array:
+    out: Result | None = None,
+) -> Result:
     """``segment_reduce`` of the weighted rows ``table[indices]``, which are never held.
 
     Parameters
@@ -43,18 +48,20 @@ def embedding_bag(
     indices
         Each entry's row of the table, from 0 on.
     ids
-        Each entry's bag, of the shape of ``indices``, or ``Segments``.
+        Each entry's bag, of the shape of ``indices``, or ``Segments``. By default ``indices`` has
+        two axes, and each of its rows is a bag.
     num_segments
         The number of bags: by default the greatest id plus one. Required with Dask ids or
         ``mode="drop"``.
     reduce
         The reducer. A mean divides by the number of entries, not by their weights.
     weights
-        A factor for each entry.
+        A factor for each entry. With the shape ``indices.shape + table.shape[1:k]``, it has one
+        for each head: a table ``(N, H, D)`` takes weights ``(E, H)``.
     mode
         What an index or id out of range does: raise ``IndexRangeError``, or have its entry
         skipped, so that -1 serves as padding.
-    sorted, fill_value, reproducible, chunks
+    sorted, fill_value, reproducible, chunks, out
         As in ``segment_reduce``.
 
     Returns
@@ -69,58 +76,136 @@ def embedding_bag(
     array([[2., 3.],
            [0., 4.]])
     """
-    bags = Bags.of(table, indices, labelling(ids, num_segments, sorted, mode), weights, reduce)
-    job = reduction(reduce, bags.dtype, reproducible=reproducible, counted=fill_value is not None)
-    fill, chunks = fill_for(job, fill_value), options.chunks_of(chunks, bags.segments.size)
-    with engine(*bags.arrays) as e:
-        return e.reduce(job, *bags.entries(e, mode), fill, chunks)
+    table, indices, weights, index = bag_operands(
+        table, indices, weights, ids, num_segments, sorted, mode
+    )
+    target = None if out is None else destination(out, table, indices, weights, ids)
+    operands = table, indices, weights, index, target
+    result = run(_plan_bag, operands, reduce, mode, exact(fill_value), reproducible, chunks)
+    return result if out is None else out
 
 
-class Bags(NamedTuple):
-    """The checked arguments of a bag."""
+def gather_dot(
+    a: ArrayLike, i: ArrayLike, b: ArrayLike, j: ArrayLike, *, mode: SegmentMode = "raise"
+) -> Result:
+    """``(a[i] * b[j]).sum(-1)``, without holding the gathered rows.
 
-    table: Array
-    indices: Array
-    segments: Labelling
-    weights: Array
+    Parameters
+    ----------
+    a, b
+        Tables of numbers with two or more axes, whose rows broadcast against each other.
+    i, j
+        Rows of ``a`` and of ``b``, from 0 on. They have one shape.
+    mode
+        What an index out of range does: raise ``IndexRangeError``, or give 0.
 
-    @classmethod
-    def of(
-        cls, table: ArrayLike, indices: ArrayLike, segments: Labelling, weights: Array, reduce: str
-    ) -> Bags:
-        options.choice(reduce, "reduce", BAG_REDUCERS)
-        table, indices = numbers(table, "table", 1), integers(indices, "indices")
-        if not segments.runs:
-            options.require_shape(segments.shape, indices.shape, "ids", "indices")
-        if weights is not None:
-            weights = numbers(weights, "weights")
-            options.require_shape(weights.shape, indices.shape, "weights", "indices")
-        return cls(table, indices, segments, weights)
+    Returns
+    -------
+    dots
+        Of shape ``i.shape + a.shape[1:-1]``.
 
-    @property
-    def arrays(self) -> tuple[Array, ...]:
-        return self.table, self.indices, self.segments.source, self.weights
+    Examples
+    --------
+    >>> import dindex as dx
+    >>> dx.gather_dot([[1, 2], [3, 4]], [0, 1, 1], [[1, 0], [1, 1]], [0, 0, 1])
+    array([1, 3, 7])
+    """
+    operands = numbers(a, "a", 2), integers(i, "i"), numbers(b, "b", 2), integers(j, "j")
+    return run(_plan_dot, operands, mode)
 
-    @property
-    def dtype(self) -> DType:
-        """That of a weighted row."""
-        own = self.table.dtype
-        return own if self.weights is None else dtypes.promoted(own, self.weights.dtype)
 
-    def entries(self, e: Engine, mode: str) -> tuple[Feed, Labels]:
-        index, weights = (
-            None if x is None else e.to_rows(e.beside(x, self.table), range(x.ndim))
-            for x in (self.indices, self.weights)
+def bag_operands(
+    table: ArrayLike,
+    indices: ArrayLike,
+    weights: ArrayLike | None,
+    ids: Ids | None,
+    num_segments: int | None,
+    sorted: bool,
+    mode: str,
+) -> tuple[Array, Array, Array | None, SegmentIndex]:
+    table, indices = numbers(table, "table", 1), integers(indices, "indices")
+    weights = None if weights is None else numbers(weights, "weights")
+    if ids is not None:
+        return table, indices, weights, segment_index(ids, num_segments, sorted, mode)
+    if indices.ndim != 2:
+        raise ValueError(
+            f"with no ids each row of indices is a bag, so it needs two axes, not {indices.shape}"
         )
-        labels = self.segments.labels(e, index, self.table)
-        # Segments have their own rule for ids, and ``mode`` is then for the indices alone.
-        if labels.drop and mode == "raise":
-            index = self.rows(e, index, mode)
-        if mode == "drop" and not labels.drop:
-            labels = replace(labels, drop=True, memo={})
-        return Feed(self.table, 0, index, weights), labels
+    require_known(*indices.shape)
+    bags, length = indices.shape
+    if num_segments is not None and options.size(num_segments, "num_segments") != bags:
+        raise ValueError(f"num_segments={num_segments}, but indices has {bags} rows")
+    index = SegmentIndex(None, bags, True, False, True, (bags * length,), None, length, length)
+    return table, indices, weights, index
 
-    def rows(self, e: Engine, index: Array, mode: str) -> Array:
-        """Checked indices, with the table's length in place of one that is dropped."""
-        require_known(self.table.shape[0])
-        return e.rowwise(bag_rows, INT64, index, len(self.table), mode == "drop", Here.FIRST)
+
+def check_bags(
+    table: Array, indices: Array, weights: Array | None, index: SegmentIndex, reduce: str, mode: str
+) -> DType:
+    """The dtype of a weighted row."""
+    options.choice(reduce, "reduce", BAG_REDUCERS)
+    options.choice(mode, "mode", get_args(SegmentMode))
+    if index.given_ids is not None:
+        options.require_shape(index.labelled, indices.shape, "ids", "indices")
+    elif not math.isnan(index.rows + indices.size):
+        check_total(indices, index.rows, indices.size)
+    if weights is None:
+        return table.dtype
+    heads = table.shape[1 : 1 + max(weights.ndim - indices.ndim, 0)]
+    why = "one for each head of an entry" if heads else "indices"
+    options.require_shape(weights.shape, indices.shape + heads, "weights", why)
+    return dtypes.promoted(table.dtype, weights.dtype)
+
+
+def entries(e: Engine, table: Array, indices: Array, weights: Array | None, mode: str) -> RowSource:
+    axes = range(indices.ndim)
+    weights = None if weights is None else e.to_rows(weights, axes)
+    return RowSource(table, 0, e.to_rows(indices, axes), weights, mode == "drop")
+
+
+def _plan_bag(
+    operands: tuple[Array, Array, Array | None, SegmentIndex, Array | None],
+    reduce: str,
+    mode: str,
+    fill_value: Exact | None,
+    reproducible: bool,
+    chunks: object,
+) -> Step:
+    table, indices, weights, index, out = operands
+    dtype = check_bags(table, indices, weights, index, reduce, mode)
+    reduction = reduction_of(
+        reduce, dtype, reproducible=reproducible, counted=fill_value is not None
+    )
+    fill, sizes = (
+        options.fill_for(fill_value, reduction.dtype),
+        options.chunks_of(chunks, index.size),
+    )
+    require_out(out, (index.size, *table.shape[1:]), reduction.dtype, table)
+    e, drop = engine(table, indices, index.source, weights), mode == "drop"
+    source = entries(e, table, indices, weights, mode)
+    step = e.plan_reduce((source, index, out), reduction, fill, sizes)
+    if indices.ndim == 1:
+        return lambda table, indices, weights, index, out: step(
+            RowSource(table, 0, indices, weights, drop), index, out
+        )
+    return lambda table, indices, weights, index, out: step(
+        entries(e, table, indices, weights, mode), index, out
+    )
+
+
+def _plan_dot(operands: tuple[Array, Array, Array, Array], mode: str) -> Step:
+    a, i, b, j = operands
+    options.choice(mode, "mode", get_args(SegmentMode))
+    options.require_shape(j.shape, i.shape, "j", "i")
+    require_known(*a.shape[1:], *b.shape[1:])
+    pairs = list(zip(a.shape[1:], b.shape[1:], strict=False))
+    if a.ndim != b.ndim or any(n != m and 1 not in (n, m) for n, m in pairs):
+        raise ValueError(f"the rows of a {a.shape} and of b {b.shape} do not broadcast")
+    row = tuple(m if n == 1 else n for n, m in pairs)
+    e, dtype = engine(a, i, b, j), dtypes.summed(dtypes.promoted(a.dtype, b.dtype))
+
+    def prepare(a: Array, i: Array, b: Array, j: Array) -> tuple[Array, Array, Array, Array]:
+        a, b = (x if x.shape[1:] == row else np.broadcast_to(x, (len(x), *row)) for x in (a, b))
+        return a, i, b, j
+
+    return prepared_by(prepare, lambda *ready: e.plan_dot(ready, mode == "drop", dtype), operands)

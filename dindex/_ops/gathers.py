@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Literal, TypeAlias, get_args
 
 from dindex._ops import layout, options
-from dindex._ops.inputs import ArrayLike, array, engine, integers
-from dindex._spec import dtypes
+from dindex._ops.inputs import ArrayLike, Result, array, engine, integers
+from dindex._ops.outputs import destination, require_out
 from dindex._spec.arrays import Array, Scalar
 from dindex._spec.indexing import Lookup
+from dindex._spec.steps import Exact, Step, exact, run
 
 ReadMode: TypeAlias = Literal["raise", "fill", "clip", "wrap"]
 READ_MODES = get_args(ReadMode)
@@ -22,7 +23,9 @@ def gather(
     batch_dims: int = 0,
     mode: ReadMode = "raise",
     fill_value: Scalar | None = None,
-) -> Array:
+    out: Result | None = None,
+    wrap_negative: bool = True,
+) -> Result:
     """Take slices of ``x`` along an axis.
 
     Parameters
@@ -40,6 +43,10 @@ def gather(
         or wrap as in ``numpy.take``.
     fill_value
         Required by ``mode="fill"``.
+    out
+        A NumPy or CuPy array of the result's shape and dtype, to be overwritten and returned.
+    wrap_negative
+        If false, a negative index is out of range, unless the mode clips or wraps.
 
     Returns
     -------
@@ -54,12 +61,7 @@ def gather(
     >>> dx.gather([10, 20, 30], [1, 7], mode="fill", fill_value=0)
     array([20,  0])
     """
-    x, indices = array(x, "x"), integers(indices, "indices")
-    lookup = _lookup(mode, fill_value, x)
-    if batch_dims != 0:
-        return _read(x, indices, layout.by_axis(x.shape, indices, axis, batch_dims), lookup)
-    with engine(x, indices) as e:
-        return e.take(x, indices, options.axis_of(axis, x.ndim), lookup)
+    return _read(x, indices, out, layout.by_axis, axis, batch_dims, mode, fill_value, wrap_negative)
 
 
 def gather_nd(
@@ -69,7 +71,9 @@ def gather_nd(
     batch_dims: int = 0,
     mode: ReadMode = "raise",
     fill_value: Scalar | None = None,
-) -> Array:
+    out: Result | None = None,
+    wrap_negative: bool = True,
+) -> Result:
     """Take the elements or slices of ``x`` at a list of points.
 
     Parameters
@@ -84,6 +88,8 @@ def gather_nd(
         What a coordinate out of range does, as in ``gather``.
     fill_value
         Required by ``mode="fill"``.
+    out, wrap_negative
+        As in ``gather``.
 
     Returns
     -------
@@ -96,9 +102,7 @@ def gather_nd(
     >>> dx.gather_nd([[1, 2], [3, 4]], [[0, 1], [1, 0]])
     array([2, 3])
     """
-    x, indices = array(x, "x"), integers(indices, "indices")
-    lookup = _lookup(mode, fill_value, x)
-    return _read(x, indices, layout.by_points(x.shape, indices, batch_dims), lookup)
+    return _read(x, indices, out, layout.by_points, 0, batch_dims, mode, fill_value, wrap_negative)
 
 
 def take_along_axis(
@@ -108,7 +112,9 @@ def take_along_axis(
     *,
     mode: ReadMode = "raise",
     fill_value: Scalar | None = None,
-) -> Array:
+    out: Result | None = None,
+    wrap_negative: bool = True,
+) -> Result:
     """Index each line of ``x`` along an axis by its own indices, as ``numpy.take_along_axis``.
 
     Parameters
@@ -123,6 +129,8 @@ def take_along_axis(
         What an index out of range does, as in ``gather``.
     fill_value
         Required by ``mode="fill"``.
+    out, wrap_negative
+        As in ``gather``.
 
     Returns
     -------
@@ -136,25 +144,45 @@ def take_along_axis(
     array([[2],
            [3]])
     """
-    x, indices = array(x, "x"), integers(indices, "indices")
-    lookup = _lookup(mode, fill_value, x)
     if axis is None:
-        with engine(x) as e:
-            x, axis = e.to_rows(x, range(x.ndim)), 0
-    return _read(x, indices, layout.along_axis(x.shape, indices, axis), lookup)
+        x = array(x, "x")
+        x, axis = engine(x).to_rows(x, range(x.ndim)), 0
+    return _read(x, indices, out, layout.along_axis, axis, 0, mode, fill_value, wrap_negative)
 
 
-def _lookup(mode: str, fill_value: Scalar | None, x: Array) -> Lookup:
+def _read(
+    x: ArrayLike,
+    indices: ArrayLike,
+    out: Result | None,
+    way: layout.Way,
+    axis: int,
+    batch_dims: int,
+    mode: str,
+    fill_value: Scalar | None,
+    signed: bool,
+) -> Array:
+    x, indices, fill = array(x, "x"), integers(indices, "indices"), exact(fill_value)
+    if out is None:
+        return run(_plan, (x, indices, None), way, axis, batch_dims, mode, fill, signed)
+    operands = x, indices, destination(out, x, indices)
+    run(_plan, operands, way, axis, batch_dims, mode, fill, signed)
+    return out
+
+
+def _plan(
+    operands: tuple[Array, Array, Array | None],
+    way: layout.Way,
+    axis: int,
+    batch_dims: int,
+    mode: str,
+    fill: Exact | None,
+    signed: bool,
+) -> Step:
+    x, indices, out = operands
     options.choice(mode, "mode", READ_MODES)
-    if mode != "fill":
-        return Lookup(mode)
-    if fill_value is None:
+    if mode == "fill" and fill is None:
         raise ValueError('mode="fill" needs a fill_value')
-    return Lookup(mode, dtypes.scalar(fill_value, x.dtype, "fill_value"))
-
-
-def _read(x: Array, indices: Array, where: layout.Layout, lookup: Lookup) -> Array:
-    with engine(x, indices) as e:
-        rows, lookup = where.rows(e, e.beside(indices, x), lookup)
-        result = e.take(e.to_rows(x, where.keyed), rows, 0, lookup, where.reach)
-        return e.from_rows(result, where.spanned_shape, where.spanned)
+    lookup = Lookup(mode, options.fill_for(fill, x.dtype) if mode == "fill" else None, bool(signed))
+    where = way(x.shape, indices, axis, batch_dims)
+    require_out(out, where.shape, x.dtype, x)
+    return engine(x, indices).plan_gather(operands, where, lookup)

@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import math
-import sys
 from dataclasses import replace
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from dindex._blocks.checks import as_int64, resolve
-from dindex._blocks.finishing import rounded
-from dindex._blocks.rows import per_row
+from dindex._blocks import bags, products
+from dindex._blocks.checks import bag_rows
+from dindex._blocks.context import working_on
+from dindex._blocks.rows import rounded
+from dindex._blocks.spreading import divide
 from dindex._ops import layout, options
-from dindex._ops.bags import BagReducer, Bags
+from dindex._ops.bags import BagReducer, bag_operands, check_bags, entries
 from dindex._ops.gathers import READ_MODES, ReadMode
-from dindex._ops.inputs import ArrayLike, Engine, engine, integers, numbers
-from dindex._ops.labelling import Ids, SegmentMode, labelling
-from dindex._ops.reductions import reduction
-from dindex._ops.runs import row_count
-from dindex._ops.segments import of_own_segment, restored, spread
+from dindex._ops.index import Ids, SegmentMode, labelled_axes, segment_index
+from dindex._ops.inputs import ArrayLike, Result, engine, integers, numbers
+from dindex._ops.reductions import reduction_of
+from dindex._ops.segments import without_dropped
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, namespace, native, require_known
-from dindex._spec.bits import choose, nonzero, same
-from dindex._spec.dtypes import BOOL, INT64, DType
-from dindex._spec.indexing import Here, Lookup
-from dindex._spec.terms import Feed, Labels
+from dindex._spec.arrays import Array, Shape, require_known
+from dindex._spec.dtypes import INT64, DType
+from dindex._spec.engine import Engine
+from dindex._spec.indexing import BlockInfo, Lookup, own_row
+from dindex._spec.segments import RowSource, SegmentIndex
+from dindex._spec.steps import Step, prepared_by, run
+from dindex._spec.terms import Op
 
+_EXTREMES = {"min": Op.MIN, "max": Op.MAX}
 Differentiable: TypeAlias = Literal["sum", "prod", "mean", "sqrt_n", "min", "max"]
 
 
@@ -39,7 +42,7 @@ def gather(
     batch_dims: int = 0,
     mode: ReadMode = "raise",
     reproducible: bool = False,
-) -> Array:
+) -> Result:
     """The gradient of ``dindex.gather`` with respect to ``x``.
 
     Parameters
@@ -64,22 +67,9 @@ def gather(
     >>> dx.grad.gather([1.0, 2.0, 4.0], [2, 0, 2], (3,))
     array([2., 0., 5.])
     """
-    g, indices = numbers(g, "g"), integers(indices, "indices")
-    options.choice(mode, "mode", READ_MODES)
+    operands = numbers(g, "g"), integers(indices, "indices")
     sizes = x_shape if hasattr(x_shape, "__len__") else (x_shape,)
-    require_known(*sizes)
-    where = layout.by_axis(
-        tuple(options.size(n, "x_shape") for n in sizes), indices, axis, batch_dims
-    )
-    options.require_shape(g.shape, where.shape, "g", "the gather's result")
-    require_known(*(n for axis, n in enumerate(g.shape) if axis not in where.spanned))
-    job, size = reduction("sum", g.dtype, reproducible=reproducible), math.prod(where.keyed_shape)
-    with engine(g, indices) as e:
-        rows, lookup = where.rows(e, e.beside(indices, g), Lookup(mode))
-        rows = e.rowwise(resolve, INT64, rows, size, lookup, Here.FIRST)
-        labels = Labels(rows, size, drop=True, reach=where.reach)
-        result = e.reduce(job, Feed(e.to_rows(g, where.spanned)), labels)
-        return e.from_rows(result, where.keyed_shape, where.keyed)
+    return run(_plan_gather, operands, axis, batch_dims, mode, reproducible, *sizes)
 
 
 def segment_reduce(
@@ -93,7 +83,7 @@ def segment_reduce(
     sorted: bool = False,
     mode: SegmentMode = "raise",
     ties: Literal["split", "all"] = "split",
-) -> Array:
+) -> Result:
     """The gradient of ``dindex.segment_reduce`` with respect to ``data``.
 
     Parameters
@@ -117,36 +107,22 @@ def segment_reduce(
     array([3., 0., 3., 5.])
     """
     g, data = numbers(g, "g"), numbers(data, "data")
-    options.choice(reduce, "reduce", get_args(Differentiable))
-    options.choice(ties, "ties", ("split", "all"))
-    segments, dtype = labelling(ids, num_segments, sorted, mode), _dtype(g, data.dtype)
-    with engine(data, segments.source, g) as e:
-        rows, axes = segments.rows_of(e, data, axis)
-        shape = (*data.shape[: axes.start], segments.size, *data.shape[axes.stop :])
-        g = _segment_rows(e, e.beside(g, data), shape, axes.start)
-        labels = segments.labels(e, rows, data)
-        labels = replace(labels, ids=e.checked(labels))
-        if reduce == "prod":
-            result = _of_product(e, g, rows, labels, dtype)
-        elif reduce in ("min", "max"):
-            result = _of_extreme(e, g, rows, labels, dtype, reduce, ties)
-        else:
-            result = spread(e, _per_row_share(e, g, labels, dtype, reduce), labels)
-        return restored(e, result, labels, data, axes)
+    operands = data, segment_index(ids, num_segments, sorted, mode), g
+    return run(_plan_segment_reduce, operands, reduce, axis, ties)
 
 
 def embedding_bag(
     g: ArrayLike,
     table: ArrayLike,
     indices: ArrayLike,
-    ids: Ids,
+    ids: Ids | None = None,
     num_segments: int | None = None,
     *,
     reduce: BagReducer = "sum",
     weights: ArrayLike | None = None,
     sorted: bool = False,
     mode: SegmentMode = "raise",
-) -> Array:
+) -> Result:
     """The gradient of ``dindex.embedding_bag`` with respect to ``table``.
 
     Parameters
@@ -168,42 +144,107 @@ def embedding_bag(
     array([[2.],
            [3.]])
     """
-    bags = Bags.of(table, indices, labelling(ids, num_segments, sorted, mode), weights, reduce)
-    g, table = numbers(g, "g"), bags.table
-    dtype = _dtype(g, bags.dtype)
-    with engine(*bags.arrays, g) as e:
-        feed, labels = bags.entries(e, mode)
-        g = _segment_rows(e, e.beside(g, table), (labels.size, *table.shape[1:]), 0)
-        rows = Labels(bags.rows(e, feed.index, mode), len(table), drop=True)
-        kept = e.rowwise(_kept_ids, INT64, e.checked(labels), rows.ids, rows.size)
-        bag = Labels(kept, labels.size, drop=True)
-        weights = None if feed.weights is None else e.rowwise(rounded, dtype, feed.weights, dtype)
-        if reduce not in ("min", "max"):
-            # The same entries, read the other way round, are a bag over the rows of g.
-            shares = _per_row_share(e, g, bag, dtype, reduce)
-            return e.reduce(reduction("sum", dtype), Feed(shares, 0, kept, weights), rows)
-        values = _weighted(e, spread(e, table, rows), feed.weights, bags.dtype)
-        slopes = _weighted(
-            e, _of_extreme(e, g, values, bag, dtype, reduce, "split"), weights, dtype
+    table, indices, weights, index = bag_operands(
+        table, indices, weights, ids, num_segments, sorted, mode
+    )
+    g, row_dtype = numbers(g, "g"), check_bags(table, indices, weights, index, reduce, mode)
+    e, dtype = engine(table, indices, index.source, weights, g), _dtype(g, row_dtype)
+    _check_g(g, (index.size, *table.shape[1:]), 0)
+    require_known(table.shape[0])
+    with working_on(table):
+        g, indices = (
+            _segment_rows(e, e.to_device_of(g, table), index, 0),
+            e.to_device_of(indices, table),
         )
-        targets = e.rowwise(_kept_ids, INT64, rows.ids, kept, bag.size)
-        return e.reduce(reduction("sum", dtype), Feed(slopes), replace(rows, ids=targets, memo={}))
+        weights = None if weights is None else e.to_device_of(weights, table)
+        _, _, indices, weights, drop = entries(e, table, indices, weights, mode)
+        # An entry counts if both its row and its bag exist.
+        rows = e.rowwise(bag_rows, INT64, indices, len(table), drop, BlockInfo.FIRST)
+        bag_ids = e.checked(e.by_ids(index, rows)).ids
+        bag_ids = e.rowwise(bags.kept_ids, INT64, bag_ids, index.size, rows, len(table))
+        by_bag, by_row = (
+            SegmentIndex(bag_ids, index.size, drop=True),
+            SegmentIndex(rows, len(table), drop=True),
+        )
+        factors = None if weights is None else e.rowwise(rounded, dtype, weights, dtype)
+        if reduce not in _EXTREMES:
+            # The same entries, read the other way round, are a bag over the rows of g.
+            shares = _per_row_share(e, g, by_bag, dtype, reduce)
+            return e.reduce(
+                RowSource(shares, 0, bag_ids, factors, True), by_row, reduction_of("sum", dtype)
+            )
+        values = _weighted(e, _spread(e, table, by_row), weights, row_dtype)
+        slopes = run(e.plan_extreme_gradient, (values, by_bag, g), _EXTREMES[reduce], True, dtype)
+        targets = e.rowwise(bags.kept_ids, INT64, rows, len(table), bag_ids, index.size)
+        source = RowSource(_weighted(e, slopes, factors, dtype))
+        return e.reduce(source, replace(by_row, given_ids=targets), reduction_of("sum", dtype))
 
 
-def _segment_rows(e: Engine, g: Array, shape: tuple[int, ...], axis: int) -> Array:
-    """``g`` with its segments first. Its length is checked, or missing rows would read as 0."""
+def _plan_gather(
+    operands: tuple[Array, Array],
+    axis: int,
+    batch_dims: int,
+    mode: str,
+    reproducible: bool,
+    *sizes: int,
+) -> Step:
+    g, indices = operands
+    options.choice(mode, "mode", READ_MODES)
+    require_known(*sizes)
+    x_shape = tuple(options.size(n, "x_shape") for n in sizes)
+    where = layout.by_axis(x_shape, indices, axis, batch_dims)
+    options.require_shape(g.shape, where.shape, "g", "the gather's result")
+    require_known(*(n for axis, n in enumerate(g.shape) if axis not in where.spanned))
+    e, reduction = engine(g, indices), reduction_of("sum", g.dtype, reproducible=reproducible)
+    lookup, keyed_shape = Lookup(mode), where.keyed_shape
+
+    def step(g: Array, indices: Array) -> Array:
+        index = e.rows_named(indices, where, lookup, g)
+        sums = e.reduce(RowSource(e.to_rows(g, where.spanned)), index, reduction)
+        return e.from_rows(sums, keyed_shape, where.keyed)
+
+    return step
+
+
+def _plan_segment_reduce(
+    operands: tuple[Array, SegmentIndex, Array], reduce: str, axis: int, ties: str
+) -> Step:
+    data, index, g = operands
+    options.choice(reduce, "reduce", get_args(Differentiable))
+    options.choice(ties, "ties", ("split", "all"))
+    e, dtype = engine(data, index.source, g), _dtype(g, data.dtype)
+    axes = labelled_axes(index, data, axis)
+    _check_g(g, (*data.shape[: axes.start], index.size, *data.shape[axes.stop :]), axes.start)
+    shape = data.shape[axes.start : axes.stop]
+
+    def as_rows(data: Array, index: SegmentIndex, g: Array) -> tuple[Array, SegmentIndex, Array]:
+        return e.to_rows(data, axes), index, _segment_rows(e, g, index, axes.start)
+
+    def of_others(rows: Array, index: SegmentIndex, g: Array) -> Array:
+        with working_on(rows):
+            index, g = e.checked(e.by_ids(index, rows)), e.to_device_of(g, rows)
+            if reduce == "prod":
+                return without_dropped(e, _of_product(e, g, rows, index, dtype), index)
+            return _spread(e, _per_row_share(e, g, index, dtype, reduce), index)
+
+    def plan(*ready: Any) -> Step:
+        if reduce in _EXTREMES:
+            return e.plan_extreme_gradient(ready, _EXTREMES[reduce], ties == "split", dtype)
+        return of_others
+
+    step = prepared_by(as_rows, plan, operands)
+    return step if axes == range(1) else lambda *given: e.from_rows(step(*given), shape, axes)
+
+
+def _check_g(g: Array, shape: Shape, axis: int) -> None:
     options.require_shape(g.shape, shape, "g", "the gradient of the result")
     require_known(*(n for k, n in enumerate(g.shape) if k != axis and not math.isnan(shape[k])))
-    rows = e.to_rows(g, [axis])
-    if math.isnan(rows.shape[0]):
-        return e.rowwise(_require_rows, g.dtype, rows, row_count(e, rows), shape[axis])
-    return rows
 
 
-def _require_rows(g: Array, count: int, segments: int) -> Array:
-    if count != segments:
-        raise ValueError(f"g has {count} rows, but there are {segments} segments")
-    return g
+def _segment_rows(e: Engine, g: Array, index: SegmentIndex, axis: int) -> Array:
+    """``g`` with its segments first. Its length is checked, or missing rows would read as 0."""
+    fault = f"g has {{}} rows, but there are {index.size} segments"
+    return e.with_rows(e.to_rows(g, [axis]), index.size, fault)
 
 
 def _dtype(g: Array, data: DType) -> DType:
@@ -211,97 +252,32 @@ def _dtype(g: Array, data: DType) -> DType:
     return own if data.kind in "biu" else dtypes.promoted(own, data)
 
 
-def _per_row_share(e: Engine, g: Array, labels: Labels, dtype: DType, reduce: str) -> Array:
+def _spread(e: Engine, table: Array, index: SegmentIndex) -> Array:
+    """Each row's own row of ``table``, or zeros if it is dropped. The ids are not checked here."""
+    return e.take(table, index.ids, 0, own_row(table.dtype), index.bounds)
+
+
+def _per_row_share(e: Engine, g: Array, index: SegmentIndex, dtype: DType, reduce: str) -> Array:
     """What each row of a segment gets of the gradient of its sum, mean or sqrt_n."""
     if reduce == "sum":
         return g if g.dtype == dtype else e.rowwise(rounded, dtype, g, dtype)
-    return e.rowwise(_divide, dtype, g, e.ranges(labels)[1], reduce == "sqrt_n", dtype)
+    return e.rowwise(divide, dtype, g, e.ranges(index)[1], reduce == "sqrt_n", dtype)
 
 
-def _of_extreme(
-    e: Engine, g: Array, rows: Array, labels: Labels, dtype: DType, reduce: str, ties: str
-) -> Array:
-    hits = e.rowwise(_ties_with, BOOL, rows, of_own_segment(e, reduce, rows, labels))
-    if ties == "split":
-        counts = e.reduce(reduction("sum", BOOL), Feed(hits), labels)
-        g = e.rowwise(_divide, dtype, g, counts, False, dtype)
-    return e.rowwise(_only_where, dtype, spread(e, g, labels), hits, dtype)
+def _of_product(e: Engine, g: Array, rows: Array, index: SegmentIndex, dtype: DType) -> Array:
+    def of_own_segment(reducer: str, x: Array) -> Array:
+        return _spread(e, e.reduce(RowSource(x), index, reduction_of(reducer, x.dtype)), index)
 
-
-def _of_product(e: Engine, g: Array, rows: Array, labels: Labels, dtype: DType) -> Array:
-    """A row's slope is the product of the others.
-
-    Zeros and infinities cannot be divided out, so they are counted. Nor can a row be divided out
-    of a product that has overflowed or underflowed, so the logarithms are summed too.
-    """
     work = dtypes.doubled(dtype)
-    factors = e.rowwise(_divisible, work, rows, work)
-    odd = e.rowwise(_zeros_and_infinities, INT64, rows)
-    product = of_own_segment(e, "prod", factors, labels)
-    logs = of_own_segment(e, "sum", e.rowwise(_logarithm, np.dtype(complex), factors), labels)
-    counts = spread(e, e.ranges(labels)[1], labels)
-    slope = e.rowwise(_divided_out, work, factors, product, logs, counts)
-    all_odd = of_own_segment(e, "sum", odd, labels)
-    return e.rowwise(_product_slope, dtype, spread(e, g, labels), slope, odd, all_odd, dtype)
+    factors = e.rowwise(products.divisible, work, rows, work)
+    odd = e.rowwise(products.zeros_and_infinities, INT64, rows)
+    product = of_own_segment("prod", factors)
+    logs = of_own_segment("sum", e.rowwise(products.logarithm, np.dtype(complex), factors))
+    counts = _spread(e, e.ranges(index)[1], index)
+    slope = e.rowwise(products.divided_out, work, factors, product, logs, counts)
+    args = _spread(e, g, index), slope, odd, of_own_segment("sum", odd), dtype
+    return e.rowwise(products.product_slope, dtype, *args)
 
 
-def _weighted(e: Engine, rows: Array, weights: Array, dtype: DType) -> Array:
-    return rows if weights is None else e.rowwise(_multiply, dtype, rows, weights, dtype)
-
-
-def _kept_ids(ids: Array, partners: Array, size: int) -> Array:
-    return namespace(ids).where((partners >= 0) & (partners < size), as_int64(ids), -1)
-
-
-def _multiply(rows: Array, weights: Array, dtype: DType) -> Array:
-    return rows.astype(dtype) * per_row(weights.astype(dtype), rows)
-
-
-def _divide(g: Array, counts: Array, root: bool, dtype: DType) -> Array:
-    counts = (counts if counts.ndim == g.ndim else per_row(counts, g)).clip(1)
-    return rounded(g.astype(dtypes.doubled(dtype)) / (counts**0.5 if root else counts), dtype)
-
-
-def _ties_with(rows: Array, best: Array) -> Array:
-    return same(native(rows), best)
-
-
-def _only_where(g: Array, hits: Array, dtype: DType) -> Array:
-    return choose(~hits, np.zeros((), dtype), rounded(g, dtype))
-
-
-def _zeros_and_infinities(rows: Array) -> Array:
-    """Two counts in one sum: zeros in the low half, and real infinities in the high half."""
-    infinite = namespace(rows).isinf(rows) & (rows.dtype.kind != "c")
-    return (infinite.astype(INT64) << 32) + ~nonzero(native(rows))
-
-
-def _divisible(rows: Array, dtype: DType) -> Array:
-    xp, odd, rows = namespace(rows), _zeros_and_infinities(rows), rounded(native(rows), dtype)
-    return xp.where(odd == 0, rows, xp.where(rows.real < 0, -1, 1))
-
-
-def _logarithm(factors: Array) -> Array:
-    """The imaginary part counts half turns, so that the signs of real factors add up exactly."""
-    xp = namespace(factors)
-    return xp.log(abs(factors)) + 1j * (xp.arctan2(factors.imag, factors.real) / math.pi)
-
-
-def _divided_out(own: Array, product: Array, logs: Array, counts: Array) -> Array:
-    """The plain quotient is the more exact, unless the logarithms show that it is wrong."""
-    xp, others = namespace(own), logs - _logarithm(own)
-    plain, size, half_turns = product / own, xp.exp(others.real), others.imag % 2
-    # Each addition can round a sum of logarithms, which is below 745 if the product is sound.
-    doubt = per_row(counts + 10, own) * 745 * sys.float_info.epsilon
-    sound = (abs(product) >= sys.float_info.min) & (abs(abs(plain) / size - 1) <= doubt)
-    sign = xp.exp(1j * math.pi * half_turns) if own.dtype.kind == "c" else 1 - 2 * half_turns
-    return xp.where(sound, plain, size * sign)
-
-
-def _product_slope(g: Array, slope: Array, own_odd: Array, odd: Array, dtype: DType) -> Array:
-    xp, others = namespace(g), odd - own_odd
-    zeros, infinities = others & 0xFFFFFFFF, others >> 32
-    # A slope that has only underflowed still gives an infinity its sign.
-    slope = xp.where(infinities, xp.where(slope == 0, 1 / slope, slope * math.inf), slope)
-    slope = xp.where(zeros, xp.where(infinities, math.nan, 0), slope).astype(slope.dtype)
-    return rounded(g.astype(slope.dtype) * slope, dtype)
+def _weighted(e: Engine, rows: Array, weights: Array | None, dtype: DType) -> Array:
+    return rows if weights is None else e.rowwise(bags.weighted, dtype, rows, weights, dtype)

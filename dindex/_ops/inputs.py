@@ -1,44 +1,38 @@
 """Taking arrays in, and choosing the engine that works on them."""
 
-from importlib import import_module
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from dindex import _blocks
-from dindex._blocks.context import working_on
 from dindex._ops.foreign import adopt
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, is_lazy, meta_of, on_gpu
+from dindex._spec.engine import Engine
 
 #: A NumPy, CuPy or Dask array, an array that speaks DLPack, a list or a scalar.
 ArrayLike: TypeAlias = Any
-#: ``dindex._blocks`` or ``dindex._graph``.
-Engine: TypeAlias = Any
+#: A NumPy, CuPy or Dask array, as the inputs are. No one type offers all that those do.
+Result: TypeAlias = Any
 
 
-class engine(working_on):
-    """``with engine(data, *others) as e``: the graph builder if any array is lazy."""
+def engine(data: Array | None, *others: Array | None) -> Engine:
+    """The graph builder if any array is lazy."""
+    if not on_gpu(meta_of(data)) and any(on_gpu(meta_of(x)) for x in others):
+        raise TypeError(
+            "the data is in NumPy but another input is on the GPU: move the data "
+            "with cupy.asarray, or the other input with cupy.asnumpy (for a Dask "
+            "array, pass either to map_blocks)"
+        )
+    return _lazy_engine() if any(map(is_lazy, (data, *others))) else _blocks
 
-    __slots__ = ("_module",)
 
-    def __init__(self, data: Array, *others: Array) -> None:
-        super().__init__(data)
-        self._module: Engine = _blocks
-        for x in (data, *others):
-            if x is not None and type(x) is not np.ndarray:
-                if is_lazy(x):
-                    self._module = import_module("dindex._graph")
-                if x is not data and on_gpu(meta_of(x)) and not on_gpu(meta_of(data)):
-                    raise TypeError(
-                        "the data is in NumPy but another input is on the GPU: move the data "
-                        "with cupy.asarray, or the other input with cupy.asnumpy (for a Dask "
-                        "array, pass either to map_blocks)"
-                    )
+@cache
+def _lazy_engine() -> Engine:
+    from dindex import _graph
 
-    def __enter__(self) -> Engine:
-        super().__enter__()
-        return self._module
+    return _graph
 
 
 def array(x: ArrayLike, name: str, min_ndim: int = 0) -> Array:
@@ -67,4 +61,11 @@ def numbers(x: ArrayLike, name: str, min_ndim: int = 0) -> Array:
     x = array(x, name, min_ndim)
     if not dtypes.is_number(x.dtype):
         raise TypeError(f"{name} must be bool, integers, floats or complex numbers, not {x.dtype}")
+    return x
+
+
+def vector(x: ArrayLike, name: str) -> Array:
+    x = integers(x, name)
+    if x.ndim != 1:
+        raise ValueError(f"{name} must have one axis, but has shape {x.shape}")
     return x

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Literal
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from dindex._blocks.hot import expand
+from dindex._blocks.rows import greatest
 from dindex._ops import options
-from dindex._ops.inputs import ArrayLike, Engine, engine, integers, numbers
+from dindex._ops.inputs import ArrayLike, Result, engine, integers, numbers
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Scalar, is_lazy
-from dindex._spec.dtypes import INT64, DType
-from dindex._spec.indexing import Here
+from dindex._spec.dtypes import INT64
+from dindex._spec.steps import Exact, Step, exact, run
 
 
 def sequence_mask(
     lengths: ArrayLike, maxlen: int | None = None, *, dtype: DTypeLike = bool
-) -> Array:
+) -> Result:
     """Rows that are true for their first ``lengths`` places.
 
     Parameters
@@ -42,10 +42,8 @@ def sequence_mask(
     array([[1, 0, 0],
            [1, 1, 1]])
     """
-    lengths, dtype = integers(lengths, "lengths"), options.number_dtype(dtype)
-    with engine(lengths) as e:
-        maxlen = longest(e, lengths, maxlen)
-        return expanded(e, lengths, maxlen, one_and_zero(dtype), "prefix", lengths.ndim)
+    lengths = integers(lengths, "lengths")
+    return run(_plan_mask, (lengths,), longest(lengths) if maxlen is None else maxlen, dtype)
 
 
 def one_hot(
@@ -58,7 +56,7 @@ def one_hot(
     axis: int = -1,
     dtype: DTypeLike = "float32",
     mode: Literal["raise", "fill"] = "raise",
-) -> Array:
+) -> Result:
     """A row for each index that is on at that index and off elsewhere.
 
     Parameters
@@ -91,23 +89,8 @@ def one_hot(
     array([[0.05, 0.05, 0.85, 0.05],
            [0.85, 0.05, 0.05, 0.05]], dtype=float32)
     """
-    indices, dtype = integers(indices, "indices"), options.number_dtype(dtype)
-    depth, axis = options.size(depth, "depth"), options.axis_of(axis, indices.ndim + 1)
-    options.choice(mode, "mode", ("raise", "fill"))
-    if smoothing != 0:
-        if not 0 <= smoothing <= 1:
-            raise ValueError(f"smoothing must be from 0 to 1, not {smoothing}")
-        if on_value is not None or off_value is not None:
-            raise ValueError("smoothing sets on_value and off_value, so neither may be given")
-        if dtype.kind in "biu":
-            raise ValueError(f"smoothing needs a float dtype, not {dtype}")
-        off_value = float(smoothing) / max(depth, 1)
-        on_value = 1 - float(smoothing) + off_value
-    on, off = one_and_zero(dtype)
-    on = on if on_value is None else dtypes.scalar(on_value, dtype, "on_value")
-    off = off if off_value is None else dtypes.scalar(off_value, dtype, "off_value")
-    with engine(indices) as e:
-        return expanded(e, indices, depth, (on, off), mode, axis)
+    operands, on, off = (integers(indices, "indices"),), exact(on_value), exact(off_value)
+    return run(_plan_one_hot, operands, depth, on, off, smoothing, axis, dtype, mode)
 
 
 def one_hot_to_index(
@@ -116,7 +99,7 @@ def one_hot_to_index(
     axis: int = -1,
     mode: Literal["raise", "fill", "argmax"] = "raise",
     fill_value: int = -1,
-) -> Array:
+) -> Result:
     """The position of the one non-zero value in each row.
 
     Parameters
@@ -142,35 +125,59 @@ def one_hot_to_index(
     >>> dx.one_hot_to_index([[0, 0, 1], [1, 0, 0], [1, 1, 0]], mode="fill")
     array([ 2,  0, -1])
     """
-    x = numbers(x, "x")
+    return run(_plan_find_hot, (numbers(x, "x"),), axis, mode, fill_value)
+
+
+def longest(lengths: Array) -> int:
+    if is_lazy(lengths):
+        raise options.needs_size("maxlen", "with Dask lengths", "int(lengths.max().compute())")
+    return greatest(lengths)
+
+
+def _plan_mask(operands: tuple[Array], maxlen: int, dtype: DTypeLike) -> Step:
+    on, off = dtypes.one_and_zero(options.number_dtype(dtype))
+    return engine(*operands).plan_expand(
+        operands, options.size(maxlen, "maxlen"), on, off, "prefix"
+    )
+
+
+def _plan_one_hot(
+    operands: tuple[Array],
+    depth: int,
+    on_value: Exact | None,
+    off_value: Exact | None,
+    smoothing: float,
+    axis: int,
+    dtype: DTypeLike,
+    mode: str,
+) -> Step:
+    last, dtype = operands[0].ndim, options.number_dtype(dtype)
+    depth, axis = options.size(depth, "depth"), options.axis_of(axis, last + 1)
+    options.choice(mode, "mode", ("raise", "fill"))
+    if smoothing != 0:
+        if not 0 <= smoothing <= 1:
+            raise ValueError(f"smoothing must be from 0 to 1, not {smoothing}")
+        if on_value is not None or off_value is not None:
+            raise ValueError("smoothing sets on_value and off_value, so neither may be given")
+        if dtype.kind in "biu":
+            raise ValueError(f"smoothing needs a float dtype, not {dtype}")
+        spread = float(smoothing) / max(depth, 1)
+        on_value, off_value = exact(1 - float(smoothing) + spread), exact(spread)
+    one, zero = dtypes.one_and_zero(dtype)
+    on = options.fill_for(on_value, dtype, "on_value") or one
+    off = options.fill_for(off_value, dtype, "off_value") or zero
+    step = engine(*operands).plan_expand(operands, depth, on, off, mode)
+    return step if axis == last else lambda indices: np.moveaxis(step(indices), last, axis)
+
+
+def _plan_find_hot(operands: tuple[Array], axis: int, mode: str, fill_value: int) -> Step:
+    (x,), e = operands, engine(*operands)
     axis = options.axis_of(axis, x.ndim)
     options.choice(mode, "mode", ("raise", "fill", "argmax"))
-    if fill_value != -1:
-        fill_value = int(dtypes.scalar(fill_value, INT64, "fill_value"))
+    fill = int(dtypes.scalar(fill_value, INT64, "fill_value").array())
     if x.dtype.kind == "c" and mode == "argmax":
         raise TypeError("complex numbers have no order, so none is the largest")
-    others = [k for k in range(x.ndim) if k != axis]
-    with engine(x) as e:
-        found = e.find_hot(e.to_rows(x, others), mode, int(fill_value))
-        return e.from_rows(found, x.shape[:axis] + x.shape[axis + 1 :], range(len(others)))
-
-
-def longest(e: Engine, lengths: Array, maxlen: int | None) -> int:
-    if maxlen is None and is_lazy(lengths):
-        raise options.needs_size("maxlen", "with Dask lengths", "int(lengths.max().compute())")
-    return options.size(e.greatest(lengths) if maxlen is None else maxlen, "maxlen")
-
-
-def expanded(
-    e: Engine, ids: Array, depth: int, values: tuple[Array, Array], mode: str, axis: int
-) -> Array:
-    flat = e.to_rows(ids, range(ids.ndim))
-    rows = e.widen(
-        expand, values[0].dtype, depth, flat, depth, *values, mode, Here.COLUMNS, Here.FIRST
+    others, shape = [k for k in range(x.ndim) if k != axis], x.shape[:axis] + x.shape[axis + 1 :]
+    return lambda x: e.from_rows(
+        e.find_hot(e.to_rows(x, others), mode, fill), shape, range(len(shape))
     )
-    return e.from_rows(rows, ids.shape, [k for k in range(ids.ndim + 1) if k != axis])
-
-
-@cache
-def one_and_zero(dtype: DType) -> tuple[Array, Array]:
-    return dtypes.scalar(1, dtype, "on_value"), dtypes.scalar(0, dtype, "off_value")

@@ -10,8 +10,9 @@ from numpy.typing import DTypeLike
 
 from dindex._spec import dtypes
 from dindex._spec.arrays import require_concrete, split
-from dindex._spec.dtypes import DType
+from dindex._spec.dtypes import Constant, DType
 from dindex._spec.errors import UNBOUNDED
+from dindex._spec.steps import Exact
 
 
 def choice(value: Any, name: str, allowed: Collection[str]) -> None:
@@ -57,6 +58,10 @@ def chunks_of(chunks: Any, length: int) -> tuple[int, ...] | None:
     if step < 1 and step != -1 and length:
         raise ValueError(f"chunks must be 1 or more, or -1 for a single chunk; got {step}")
     return split(length, length if step == -1 else step)
+
+
+def fill_for(fill: Exact | None, dtype: DType, name: str = "fill_value") -> Constant | None:
+    return None if fill is None else dtypes.scalar(fill.value, dtype, name)
 
 
 def number_dtype(dtype: DTypeLike) -> DType:

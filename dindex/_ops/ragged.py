@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dindex._ops import layout, options, runs
-from dindex._ops.inputs import ArrayLike, array, engine, integers
-from dindex._ops.masks import expanded, longest, one_and_zero
+from dindex._blocks.context import working_on
+from dindex._ops import options
+from dindex._ops.inputs import ArrayLike, Result, array, engine, integers, vector
+from dindex._ops.masks import longest
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, Scalar, is_lazy, namespace, require_known
-from dindex._spec.dtypes import BOOL, INT64
-from dindex._spec.errors import UNBOUNDED
-from dindex._spec.indexing import Here, Lookup
+from dindex._spec.arrays import Array, Scalar, require_known
+from dindex._spec.steps import Exact, Step, exact, run
 
 
-def factorize(labels: ArrayLike) -> tuple[Array, Array]:
+def factorize(labels: ArrayLike) -> tuple[Result, Result]:
     """Turn sparse labels, such as user ids or hashes, into dense segment ids.
 
     Parameters
@@ -34,15 +33,15 @@ def factorize(labels: ArrayLike) -> tuple[Array, Array]:
     (array([1, 2, 1, 0]), array([ -4,  30, 999]))
     """
     labels = integers(labels, "labels")
-    axes = range(labels.ndim)
-    with engine(labels) as e:
+    e, axes = engine(labels), range(labels.ndim)
+    with working_on(labels):
         ids, uniques = e.factorize(e.to_rows(labels, axes))
         return e.from_rows(ids, labels.shape, axes), uniques
 
 
 def pad(
     values: ArrayLike, lengths: ArrayLike, maxlen: int | None = None, *, fill_value: Scalar = 0
-) -> Array:
+) -> Result:
     """Turn back-to-back sequences into a batch of equally long ones.
 
     Parameters
@@ -68,24 +67,12 @@ def pad(
     array([[1, 0],
            [2, 3]])
     """
-    values, lengths = array(values, "values", 1), runs.vector(lengths, "lengths")
-    lookup = Lookup("fill", dtypes.scalar(fill_value, values.dtype, "fill_value"))
-    with engine(lengths) as e:
-        width, sequences = longest(e, lengths, maxlen), runs.from_lengths(lengths)
-
-    def reach(start: int, stop: int) -> tuple[int, int]:
-        first, last = start // width, (stop - 1) // width
-        return int(sequences.ends[first] - sequences.lengths[first]), int(sequences.ends[last]) - 1
-
-    with engine(values, lengths) as e:
-        ends, counts = (
-            e.beside(x, values) for x in (sequences.covering(e, values), sequences.lengths)
-        )
-        rows = e.widen(_padded_rows, INT64, width, ends, counts, Here.COLUMNS)
-        return e.take(values, rows, 0, lookup, None if is_lazy(lengths) else reach)
+    values, lengths = array(values, "values", 1), vector(lengths, "lengths")
+    maxlen = longest(lengths) if maxlen is None else maxlen
+    return run(_plan_pad, (values, lengths), maxlen, exact(fill_value))
 
 
-def unpad(padded: ArrayLike, lengths: ArrayLike) -> Array:
+def unpad(padded: ArrayLike, lengths: ArrayLike) -> Result:
     """Put the sequences of a padded batch back to back: the inverse of ``pad``.
 
     Parameters
@@ -106,28 +93,12 @@ def unpad(padded: ArrayLike, lengths: ArrayLike) -> Array:
     >>> dx.unpad([[1, 0], [2, 3]], [1, 2])
     array([1, 2, 3])
     """
-    padded, lengths = array(padded, "padded", 2), runs.vector(lengths, "lengths")
-    options.require_shape(lengths.shape, padded.shape[:1], "lengths", "the batch")
-    require_known(width := padded.shape[1])
-    sequences = runs.from_lengths(lengths, width)
-
-    def kept_before(position: int) -> int:
-        if position == lengths.size * width:
-            return int(sequences.total)
-        sequence, place = divmod(position, width)
-        return int(sequences.ends[sequence]) - max(int(sequences.lengths[sequence]) - place, 0)
-
-    with engine(padded, lengths) as e:
-        mask = expanded(
-            e, e.beside(sequences.lengths, padded), width, one_and_zero(BOOL), "prefix", 1
-        )
-        count = None if is_lazy(lengths) else kept_before
-        return e.compress(e.to_rows(padded, (0, 1)), e.to_rows(mask, (0, 1)), count)
+    return run(_plan_unpad, (array(padded, "padded", 2), vector(lengths, "lengths")))
 
 
 def reverse_sequence(
     x: ArrayLike, lengths: ArrayLike, *, seq_axis: int = 1, batch_axis: int = 0
-) -> Array:
+) -> Result:
     """Reverse the start of each sequence in a padded batch, and leave its padding in place.
 
     Parameters
@@ -153,33 +124,29 @@ def reverse_sequence(
     array([[2, 1, 0],
            [5, 4, 3]])
     """
-    x, lengths = array(x, "x", 2), runs.vector(lengths, "lengths")
+    return run(_plan_reverse, (array(x, "x", 2), vector(lengths, "lengths")), batch_axis, seq_axis)
+
+
+def _plan_pad(operands: tuple[Array, Array], maxlen: int, fill_value: Exact | None) -> Step:
+    fill = dtypes.scalar(fill_value and fill_value.value, operands[0].dtype, "fill_value")
+    e, places = engine(*operands), options.size(maxlen, "maxlen")
+    return lambda values, lengths: e.pad(values, lengths, places, fill)
+
+
+def _plan_unpad(operands: tuple[Array, Array]) -> Step:
+    padded, lengths = operands
+    options.require_shape(lengths.shape, padded.shape[:1], "lengths", "the batch")
+    return engine(padded, lengths).unpad
+
+
+def _plan_reverse(operands: tuple[Array, Array], batch_axis: int, seq_axis: int) -> Step:
+    (x, lengths), e = operands, engine(*operands)
     axes = (
         options.axis_of(batch_axis, x.ndim, "batch_axis"),
         options.axis_of(seq_axis, x.ndim, "seq_axis"),
     )
     if axes[0] == axes[1]:
         raise ValueError(f"seq_axis and batch_axis must differ, but both are axis {axes[0]}")
-    batch, width = shape = x.shape[axes[0]], x.shape[axes[1]]
-    require_known(*shape, lengths.size)
-    options.require_shape(lengths.shape, (batch,), "lengths", "the batch")
-    lengths, reach = runs.checked_lengths(lengths, width), layout.batch_reach(width, width)
-    with engine(x, lengths) as e:
-        rows = e.widen(
-            _reversed_rows, INT64, width, e.beside(lengths, x), width, Here.COLUMNS, Here.FIRST
-        )
-        result = e.take(e.to_rows(x, axes), e.to_rows(rows, (0, 1)), 0, Lookup(), reach)
-        return e.from_rows(result, shape, axes)
-
-
-def _padded_rows(ends: Array, lengths: Array, columns: range) -> Array:
-    xp = namespace(ends)
-    place = xp.arange(columns.start, columns.stop)
-    return xp.where(place < lengths[:, None], (ends - lengths)[:, None] + place, UNBOUNDED)
-
-
-def _reversed_rows(lengths: Array, width: int, columns: range, first: int) -> Array:
-    xp, length = namespace(lengths), lengths[:, None]
-    place = xp.arange(columns.start, columns.stop)
-    starts = xp.arange(first, first + len(lengths))[:, None] * width
-    return starts + xp.where(place < length, length - 1 - place, place)
+    require_known(x.shape[axes[0]], x.shape[axes[1]], lengths.size)
+    options.require_shape(lengths.shape, (x.shape[axes[0]],), "lengths", "the batch")
+    return lambda x, lengths: e.reverse(x, lengths, axes)

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import inspect
-import re
 from collections.abc import Callable
 from functools import lru_cache
 
 from numpy.typing import DTypeLike
 
+from dindex._blocks.rows import written
 from dindex._ops import options
-from dindex._ops.inputs import ArrayLike, engine, numbers
-from dindex._ops.labelling import Ids, SegmentMode, labelling
+from dindex._ops.index import Ids, SegmentMode, labelled_axes, segment_index
+from dindex._ops.inputs import ArrayLike, Result, engine, numbers
+from dindex._ops.outputs import destination, require_out
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Scalar
 from dindex._spec.dtypes import DType
 from dindex._spec.reducers import REDUCERS, SUM, ReducerName, Reduction
-from dindex._spec.terms import Feed
+from dindex._spec.segments import RowSource, SegmentIndex
+from dindex._spec.steps import Exact, Step, exact, run
 
 
 def segment_reduce(
@@ -34,7 +35,8 @@ def segment_reduce(
     ddof: int = 0,
     reproducible: bool = False,
     chunks: int | tuple[int, ...] | None = None,
-) -> Array:
+    out: Result | None = None,
+) -> Result:
     """Reduce the rows of ``data`` that share an id.
 
     Parameters
@@ -66,6 +68,8 @@ def segment_reduce(
         any chunks, and on CPU and GPU.
     chunks
         The chunks of a Dask result along its axis of segments.
+    out
+        A NumPy or CuPy array of the result's shape and dtype, to be overwritten and returned.
 
     Returns
     -------
@@ -80,19 +84,50 @@ def segment_reduce(
     >>> dx.segment_reduce([3.0, 5.0, 8.0], [0, 0, 2], reduce="argmax")
     array([ 1, -1,  2])
     """
-    data, segments = numbers(data, "data"), labelling(ids, num_segments, sorted, mode)
+    data, index = numbers(data, "data"), segment_index(ids, num_segments, sorted, mode)
+    operands = data, index, None if out is None else destination(out, data, ids)
+    result = run(
+        _plan, operands, reduce, axis, exact(fill_value), dtype, skipna, ddof, reproducible, chunks
+    )
+    return result if out is None else out
+
+
+def _plan(
+    operands: tuple[Array, SegmentIndex, Array | None],
+    reduce: str,
+    axis: int,
+    fill_value: Exact | None,
+    dtype: DTypeLike | None,
+    skipna: bool,
+    ddof: float,
+    reproducible: bool,
+    chunks: object,
+) -> Step:
+    data, index, out = operands
     options.choice(reduce, "reduce", REDUCERS)
     dtype = None if dtype is None else options.number_dtype(dtype)
-    job = reduction(reduce, data.dtype, dtype, skipna, ddof, reproducible, fill_value is not None)
-    fill, chunks = fill_for(job, fill_value), options.chunks_of(chunks, segments.size)
-    with engine(data, segments.source) as e:
-        rows, axes = segments.rows_of(e, data, axis)
-        result = e.reduce(job, Feed(rows), segments.labels(e, rows, data), fill, chunks)
-        return e.from_rows(result, (segments.size,), axes[:1])
+    counted = fill_value is not None
+    reduction = reduction_of(reduce, data.dtype, dtype, skipna, ddof, reproducible, counted)
+    fill, sizes = (
+        options.fill_for(fill_value, reduction.dtype),
+        options.chunks_of(chunks, index.size),
+    )
+    e, axes = engine(data, index.source), labelled_axes(index, data, axis)
+    shape = (*data.shape[: axes.start], index.size, *data.shape[axes.stop :])
+    require_out(out, shape, reduction.dtype, data)
+    if axes == range(1):
+        step = e.plan_reduce((RowSource(data), index, out), reduction, fill, sizes)
+        return lambda data, index, out: step(RowSource(data), index, out)
+
+    def of_rows(data: Array, index: SegmentIndex, out: Array | None) -> Array:
+        rows = e.reduce(RowSource(e.to_rows(data, axes)), index, reduction, fill, sizes)
+        return written(e.from_rows(rows, (index.size,), axes[:1]), out)
+
+    return of_rows
 
 
 @lru_cache
-def reduction(
+def reduction_of(
     name: str,
     data: DType,
     dtype: DType | None = None,
@@ -125,11 +160,7 @@ def reduction(
     return Reduction(name, reads, bool(skipna), ddof, bool(reproducible), counted)
 
 
-def fill_for(job: Reduction, fill_value: Scalar | None) -> Array:
-    return None if fill_value is None else dtypes.scalar(fill_value, job.dtype, "fill_value")
-
-
-def _by_name(name: ReducerName, example: str) -> Callable[..., Array]:
+def _by_name(name: ReducerName, example: str) -> Callable[..., Result]:
     def named(
         data: ArrayLike,
         ids: Ids,
@@ -143,21 +174,25 @@ def _by_name(name: ReducerName, example: str) -> Callable[..., Array]:
         skipna: bool = False,
         reproducible: bool = False,
         chunks: int | tuple[int, ...] | None = None,
-    ) -> Array:
+        out: Result | None = None,
+    ) -> Result:
         return segment_reduce(
             data, ids, num_segments, reduce=name, axis=axis, sorted=sorted, mode=mode,
             fill_value=fill_value, dtype=dtype, skipna=skipna, reproducible=reproducible,
-            chunks=chunks,
+            chunks=chunks, out=out,
         )  # fmt: skip
 
-    shared = re.search(r"(?s) *Parameters.*(?=Examples)", inspect.getdoc(segment_reduce) or "")
     named.__name__ = named.__qualname__ = f"segment_{name}"
-    named.__doc__ = (
-        f"The {name} of the rows that share an id: ``segment_reduce`` with ``reduce={name!r}``.\n\n"
-        + re.sub(r"(?m)^(reduce|ddof)\n( .*\n)+", "", shared[0] if shared else "")
-        + "Examples\n--------\n>>> import dindex as dx\n"
-        + f">>> dx.segment_{name}([3.0, 5.0, 8.0], [0, 0, 1])\narray({example})\n"
-    )
+    named.__doc__ = f"""The {name} of the rows that share an id.
+
+    This is ``segment_reduce`` with ``reduce={name!r}``, which describes the parameters.
+
+    Examples
+    --------
+    >>> import dindex as dx
+    >>> dx.segment_{name}([3.0, 5.0, 8.0], [0, 0, 1])
+    array({example})
+    """
     return named
 
 

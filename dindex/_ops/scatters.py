@@ -1,19 +1,19 @@
-"""Writing by index, into a new array."""
+"""Writing by index, into a copy or in place."""
 
 from __future__ import annotations
 
-import math
 from typing import Literal, TypeAlias, get_args
 
-from dindex._blocks.finishing import rounded
 from dindex._ops import layout, options
-from dindex._ops.inputs import ArrayLike, array, engine, integers, numbers
-from dindex._ops.reductions import reduction
+from dindex._ops.inputs import ArrayLike, Result, array, engine, integers, numbers
+from dindex._ops.outputs import destination, is_same, require_out
+from dindex._ops.reductions import reduction_of
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, require_known
+from dindex._spec.arrays import Array, Shape
 from dindex._spec.dtypes import DType
 from dindex._spec.indexing import Lookup
 from dindex._spec.reducers import Reduction
+from dindex._spec.steps import Step, run
 
 Combine: TypeAlias = Literal["set", "sum", "prod", "min", "max", "mean"]
 WriteMode: TypeAlias = Literal["raise", "drop"]
@@ -27,7 +27,9 @@ def scatter(
     *,
     reduce: Combine = "set",
     mode: WriteMode = "raise",
-) -> Array:
+    out: Result | None = None,
+    wrap_negative: bool = True,
+) -> Result:
     """A copy of ``x`` with ``updates`` written where ``gather`` would read.
 
     Parameters
@@ -45,6 +47,11 @@ def scatter(
         the last one wins. The mean of integers rounds down.
     mode
         What an index out of range does: raise ``IndexRangeError``, or be skipped.
+    out
+        A NumPy or CuPy array like ``x``, to be overwritten and returned. ``out=x`` updates ``x``
+        in place, at the cost of the updates alone; a bad index then leaves it as it was.
+    wrap_negative
+        If false, a negative index is out of range.
 
     Returns
     -------
@@ -59,8 +66,7 @@ def scatter(
     >>> dx.scatter([1, 1, 1], [0, 2, 0], [5, 6, 7], reduce="sum")
     array([13,  1,  7])
     """
-    x, indices = array(x, "x"), integers(indices, "indices")
-    return _write(x, indices, updates, layout.by_axis(x.shape, indices, axis), reduce, mode)
+    return _write(x, indices, updates, out, layout.by_axis, axis, reduce, mode, wrap_negative)
 
 
 def scatter_nd(
@@ -70,7 +76,9 @@ def scatter_nd(
     *,
     reduce: Combine = "set",
     mode: WriteMode = "raise",
-) -> Array:
+    out: Result | None = None,
+    wrap_negative: bool = True,
+) -> Result:
     """A copy of ``x`` with ``updates`` written where ``gather_nd`` would read.
 
     Parameters
@@ -81,7 +89,7 @@ def scatter_nd(
         Integers. The last axis holds a point: its coordinates on the leading axes of ``x``.
     updates
         Values that broadcast to the shape of ``gather_nd(x, indices)``.
-    reduce, mode
+    reduce, mode, out, wrap_negative
         As in ``scatter``.
 
     Returns
@@ -96,8 +104,7 @@ def scatter_nd(
     array([[0, 5],
            [6, 0]])
     """
-    x, indices = array(x, "x"), integers(indices, "indices")
-    return _write(x, indices, updates, layout.by_points(x.shape, indices), reduce, mode)
+    return _write(x, indices, updates, out, layout.by_points, 0, reduce, mode, wrap_negative)
 
 
 def scatter_along_axis(
@@ -108,7 +115,9 @@ def scatter_along_axis(
     *,
     reduce: Combine = "set",
     mode: WriteMode = "raise",
-) -> Array:
+    out: Result | None = None,
+    wrap_negative: bool = True,
+) -> Result:
     """A copy of ``x`` with ``updates`` written where ``take_along_axis`` would read.
 
     Parameters
@@ -121,7 +130,7 @@ def scatter_along_axis(
         Values that broadcast to the shape of ``take_along_axis(x, indices, axis)``.
     axis
         The axis to index.
-    reduce, mode
+    reduce, mode, out, wrap_negative
         As in ``scatter``.
 
     Returns
@@ -136,59 +145,77 @@ def scatter_along_axis(
     array([[1, 0],
            [0, 4]])
     """
-    x, indices = array(x, "x"), integers(indices, "indices")
-    return _write(x, indices, updates, layout.along_axis(x.shape, indices, axis), reduce, mode)
+    return _write(x, indices, updates, out, layout.along_axis, axis, reduce, mode, wrap_negative)
 
 
 def _write(
-    x: Array, indices: Array, updates: ArrayLike, where: layout.Layout, reduce: str, mode: str
+    x: ArrayLike,
+    indices: ArrayLike,
+    updates: ArrayLike,
+    out: Result | None,
+    way: layout.Way,
+    axis: int,
+    reduce: str,
+    mode: str,
+    signed: bool,
 ) -> Array:
+    x, indices = array(x, "x"), integers(indices, "indices")
+    plain = isinstance(updates, int | float | complex | list | tuple | range)
+    updates = _fitted(array(updates, "updates"), x.dtype) if plain else array(updates, "updates")
+    if out is None:
+        return run(_plan, (x, indices, updates, None), way, axis, reduce, mode, signed, False)
+    in_place = is_same(out, x)
+    target = destination(out, indices, updates, None if in_place else x)
+    run(_plan, (x, indices, updates, target), way, axis, reduce, mode, signed, in_place)
+    return out
+
+
+def _plan(
+    operands: tuple[Array, Array, Array, Array | None],
+    way: layout.Way,
+    axis: int,
+    reduce: str,
+    mode: str,
+    signed: bool,
+    in_place: bool,
+) -> Step:
+    x, indices, updates, out = operands
+    where, dtype = way(x.shape, indices, axis, 0), x.dtype.newbyteorder("=")
     options.choice(mode, "mode", get_args(WriteMode))
-    dtype = x.dtype.newbyteorder("=")
-    job, updates = _job(reduce, x, dtype), _as_updates(updates, dtype)
-    padded, shape = _spread(updates.shape, where)
-    with engine(x, indices, updates) as e:
-        lookup = Lookup("fill" if mode == "drop" else mode)
-        rows, lookup = where.rows(e, e.beside(indices, x), lookup)
-        updates = e.beside(updates, x)[(None,) * (len(padded) - updates.ndim) + (...,)]
-        updates = e.to_rows(e.broadcast(updates, shape), where.spanned)
-        if updates.dtype != dtype:
-            updates = e.rowwise(rounded, dtype, updates, dtype)
-        result = e.scatter(job, e.to_rows(x, where.keyed), rows, updates, lookup, where.reach)
-        return e.from_rows(result, where.keyed_shape, where.keyed)
+    reduction = _reduction(reduce, x, dtype)
+    if not dtypes.same_kind(updates.dtype, dtype):
+        raise TypeError(
+            f"updates of dtype {updates.dtype} do not cast to {dtype} within their kind"
+        )
+    _require_broadcast(updates.shape, where.shape)
+    require_out(out, x.shape, x.dtype, x)
+    lookup = Lookup("fill" if mode == "drop" else mode, None, bool(signed))
+    return engine(x, indices, updates).plan_scatter(operands, where, lookup, reduction, in_place)
 
 
-def _job(reduce: str, x: Array, dtype: DType) -> Reduction:
+def _reduction(reduce: str, x: Array, dtype: DType) -> Reduction:
     options.choice(reduce, "reduce", get_args(Combine))
     if reduce == "set":
         return Reduction("last", dtype)
     numbers(x, "x")
     if reduce == "mean" and dtype.kind in "biu":
         return Reduction("floor_mean", dtypes.summed(dtype))
-    return reduction(reduce, dtype, counted=True)
+    return reduction_of(reduce, dtype, counted=True)
 
 
-def _as_updates(given: ArrayLike, dtype: DType) -> Array:
+def _fitted(updates: Array, dtype: DType) -> Array:
     """Python numbers take the dtype of ``x`` if they fit it, as they do in NumPy."""
-    updates = array(given, "updates")
-    plain = isinstance(given, int | float | complex | list | tuple | range)
-    whole = plain and updates.dtype.kind in "iu" and dtype.kind in "iu"
-    if not (whole or (plain and not updates.size) or dtypes.same_kind(updates.dtype, dtype)):
-        raise TypeError(
-            f"updates of dtype {updates.dtype} do not cast to {dtype} within their kind"
-        )
-    if whole and (updates.astype(dtype) != updates).any():
+    whole = updates.dtype.kind in "iu" and dtype.kind in "iu"
+    if not whole and updates.size:
+        return updates
+    fitted = updates.astype(dtype)
+    if whole and (fitted != updates).any():
         raise ValueError(f"updates holds integers that do not fit dtype {dtype}")
-    return updates
+    return fitted
 
 
-def _spread(given: layout.Shape, where: layout.Layout) -> tuple[layout.Shape, layout.Shape]:
-    """The shape of the updates at full rank, and the one that they must be broadcast to."""
-    padded = (1,) * (len(where.shape) - len(given)) + given
-    stretched = [to if n == 1 else n for n, to in zip(padded, where.shape, strict=False)]
-    if len(padded) > len(where.shape) or not options.agree(stretched, where.shape):
-        raise ValueError(f"updates of shape {given} do not broadcast to {where.shape}")
-    if math.prod(padded[k] for k in where.spanned) == 1:
-        return padded, tuple(1 if k in where.spanned else n for k, n in enumerate(stretched))
-    require_known(*(to for n, to in zip(padded, stretched, strict=True) if n == 1))
-    return padded, tuple(stretched)
+def _require_broadcast(given: Shape, shape: Shape) -> None:
+    padded = (1,) * (len(shape) - len(given)) + given
+    stretched = [to if n == 1 else n for n, to in zip(padded, shape, strict=False)]
+    if len(padded) > len(shape) or not options.agree(stretched, shape):
+        raise ValueError(f"updates of shape {given} do not broadcast to {shape}")

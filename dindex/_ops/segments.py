@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Callable
 
-from dindex._blocks.checks import as_int64
-from dindex._blocks.finishing import rounded
-from dindex._blocks.rows import per_row
-from dindex._ops.inputs import ArrayLike, Engine, engine, numbers
-from dindex._ops.labelling import Ids, SegmentMode, labelling
-from dindex._ops.reductions import reduction
-from dindex._spec import dtypes
-from dindex._spec.arrays import Array, is_lazy, namespace
-from dindex._spec.bits import choose
-from dindex._spec.dtypes import INT64, DType
+from dindex._blocks.context import working_on
+from dindex._blocks.spreading import zero_dropped
+from dindex._ops.index import Ids, SegmentMode, labelled_axes, segment_index
+from dindex._ops.inputs import ArrayLike, Result, engine, numbers
+from dindex._ops.reductions import reduction_of
+from dindex._spec.arrays import Array
+from dindex._spec.engine import Engine
 from dindex._spec.errors import UNBOUNDED
-from dindex._spec.indexing import Lookup
-from dindex._spec.terms import Feed, Labels
+from dindex._spec.segments import SegmentIndex
+from dindex._spec.steps import Step, run
 
 
 def validate_segment_ids(
@@ -45,17 +42,14 @@ def validate_segment_ids(
     Traceback (most recent call last):
     dindex.IndexRangeError: segment id 5 at position 2 is out of range: allowed are 0 to 2
     """
-    segments = labelling(ids, num_segments, sorted, "raise", default_size=UNBOUNDED)
-    if not segments.runs:
-        with engine(segments.ids) as e:
-            e.validate(Labels(segments.ids, segments.size, segments.sorted, segments.drop))
-    elif is_lazy(segments.runs.total):
-        segments.runs.total.compute()
+    index = segment_index(ids, num_segments, sorted, "raise", default_size=UNBOUNDED)
+    with working_on(index.source):
+        engine(index.source).validate(index)
 
 
 def segment_ranges(
     ids: Ids, num_segments: int | None = None, *, sorted: bool = False, mode: SegmentMode = "raise"
-) -> tuple[Array, Array]:
+) -> tuple[Result, Result]:
     """Where each segment starts, and how many rows it has.
 
     Parameters
@@ -78,11 +72,7 @@ def segment_ranges(
     >>> dx.segment_ranges([0, 0, 2, 2, 2], sorted=True)
     (array([0, 5, 2]), array([2, 0, 3]))
     """
-    segments = labelling(ids, num_segments, sorted, mode)
-    with engine(segments.source) as e:
-        if segments.runs:
-            return e.rowwise(_starts, INT64, *segments.runs), segments.runs.lengths.copy()
-        return e.ranges(segments.labels(e, None, segments.ids))
+    return run(_plan_ranges, (segment_index(ids, num_segments, sorted, mode),))
 
 
 def segment_softmax(
@@ -93,7 +83,7 @@ def segment_softmax(
     axis: int = 0,
     sorted: bool = False,
     mode: SegmentMode = "raise",
-) -> Array:
+) -> Result:
     """The softmax over the rows of each segment.
 
     Parameters
@@ -116,20 +106,11 @@ def segment_softmax(
     >>> dx.segment_softmax([1.0, 1.0, 7.0], [0, 0, 1])
     array([0.5, 0.5, 1. ])
     """
-    data, segments = numbers(data, "data"), labelling(ids, num_segments, sorted, mode)
-    if data.dtype.kind == "c":
-        raise TypeError("a softmax is not defined for complex numbers")
-    dtype = reduction("mean", data.dtype).dtype
-    work = dtypes.widened(dtype)
-    with engine(data, segments.source) as e:
-        rows, axes = segments.rows_of(e, data, axis)
-        labels = segments.labels(e, rows, data)
-        exps = e.rowwise(_exp_less, work, rows, of_own_segment(e, "max", rows, labels), work)
-        shares = e.rowwise(_share, dtype, exps, of_own_segment(e, "sum", exps, labels), dtype)
-        return restored(e, shares, labels, data, axes)
+    operands = numbers(data, "data"), segment_index(ids, num_segments, sorted, mode)
+    return run(_plan_softmax, operands, axis)
 
 
-def segment_cumsum(data: ArrayLike, ids: Ids, *, axis: int = 0) -> Array:
+def segment_cumsum(data: ArrayLike, ids: Ids, *, axis: int = 0) -> Result:
     """Running sums that start again with each segment.
 
     Parameters
@@ -152,49 +133,30 @@ def segment_cumsum(data: ArrayLike, ids: Ids, *, axis: int = 0) -> Array:
     >>> dx.segment_cumsum([1, 2, 3, 4], [0, 0, 5, 5])
     array([1, 3, 3, 7])
     """
-    data, segments = numbers(data, "data"), labelling(ids, None, True, "raise", UNBOUNDED)
-    with engine(data, segments.source) as e:
-        rows, axes = segments.rows_of(e, data, axis)
-        labels = segments.labels(e, rows, data)
-        return restored(
-            e, e.scan(rows, labels, reduction("sum", data.dtype).dtype), labels, data, axes
-        )
+    data, index = numbers(data, "data"), segment_index(ids, None, True, "raise", UNBOUNDED)
+    e, axes = engine(data, index.source), labelled_axes(index, data, axis)
+    with working_on(data):
+        rows = e.to_rows(data, axes)
+        index = e.by_ids(index, rows)
+        sums = without_dropped(e, e.scan(rows, index, reduction_of("sum", data.dtype).dtype), index)
+        return e.from_rows(sums, data.shape[axes.start : axes.stop], axes)
 
 
-def spread(e: Engine, table: Array, labels: Labels) -> Array:
-    """Each row's own row of ``table``, or zeros if it is dropped. The ids are not checked here."""
-    lookup = Lookup("fill", np.zeros((), table.dtype), signed=False)
-    return e.take(table, labels.ids, 0, lookup, labels.reach)
+def without_dropped(e: Engine, rows: Array, index: SegmentIndex) -> Array:
+    return e.rowwise(zero_dropped, rows.dtype, rows, index.ids, index.size) if index.drop else rows
 
 
-def of_own_segment(e: Engine, reducer: str, rows: Array, labels: Labels) -> Array:
-    """For each row, the reduction of its whole segment."""
-    return spread(e, e.reduce(reduction(reducer, rows.dtype), Feed(rows), labels), labels)
+def _plan_ranges(operands: tuple[SegmentIndex]) -> Callable[[SegmentIndex], tuple[Array, Array]]:
+    return engine(operands[0].source).ranges
 
 
-def restored(e: Engine, rows: Array, labels: Labels, data: Array, axes: range) -> Array:
-    """A result for each row in the shape of ``data``, with zeros for the dropped rows."""
-    return e.from_rows(without_dropped(e, rows, labels), data.shape[axes.start : axes.stop], axes)
-
-
-def without_dropped(e: Engine, rows: Array, labels: Labels) -> Array:
-    return (
-        e.rowwise(_zero_dropped, rows.dtype, rows, labels.ids, labels.size) if labels.drop else rows
-    )
-
-
-def _zero_dropped(rows: Array, ids: Array, size: int) -> Array:
-    ids = as_int64(ids)
-    return choose(per_row((ids < 0) | (ids >= size), rows), np.zeros((), rows.dtype), rows)
-
-
-def _starts(lengths: Array, ends: Array, total: int) -> Array:
-    return namespace(ends).where(lengths > 0, ends - lengths, int(total))
-
-
-def _exp_less(x: Array, top: Array, dtype: DType) -> Array:
-    return namespace(x).exp(x.astype(dtype, copy=False) - top.astype(dtype, copy=False))
-
-
-def _share(part: Array, total: Array, dtype: DType) -> Array:
-    return rounded(part / total, dtype)
+def _plan_softmax(operands: tuple[Array, SegmentIndex], axis: int) -> Step:
+    data, index = operands
+    if data.dtype.kind == "c":
+        raise TypeError("a softmax is not defined for complex numbers")
+    e, axes = engine(data, index.source), labelled_axes(index, data, axis)
+    step = e.plan_softmax((e.to_rows(data, axes), index), reduction_of("mean", data.dtype).dtype)
+    if axes == range(1):
+        return step
+    shape = data.shape[axes.start : axes.stop]
+    return lambda data, index: e.from_rows(step(e.to_rows(data, axes), index), shape, axes)

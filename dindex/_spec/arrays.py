@@ -1,14 +1,77 @@
-"""Telling NumPy, CuPy and Dask arrays apart without importing CuPy or Dask."""
+"""The type of an array, and telling NumPy, CuPy and Dask apart without importing CuPy or Dask."""
+
+from __future__ import annotations
 
 import math
 import sys
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 
-#: A NumPy or CuPy array and, in the graph and op layers, a Dask array of either.
-Array: TypeAlias = Any
 Scalar: TypeAlias = bool | int | float | complex | np.generic
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Array(Protocol):
+    """What NumPy, CuPy and Dask arrays share. Below the graph layer, none is a Dask array."""
+
+    # fmt: off
+    @property
+    def shape(self) -> tuple[Any, ...]: """A length that Dask does not know is NaN."""
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def size(self) -> Any: ...
+    @property
+    def itemsize(self) -> int: ...
+    @property
+    def nbytes(self) -> Any: ...
+    @property
+    def real(self) -> Array: ...
+    @property
+    def imag(self) -> Array: ...
+    def all(self, *args: Any, **kwargs: Any) -> Any: ...
+    def any(self, *args: Any, **kwargs: Any) -> Any: ...
+    def argmax(self, *args: Any, **kwargs: Any) -> Any: ...
+    def max(self, *args: Any, **kwargs: Any) -> Any: ...
+    def min(self, *args: Any, **kwargs: Any) -> Any: ...
+    def sum(self, *args: Any, **kwargs: Any) -> Any: ...
+    def astype(self, *args: Any, **kwargs: Any) -> Array: ...
+    def clip(self, *args: Any, **kwargs: Any) -> Array: ...
+    def conj(self) -> Array: ...
+    def copy(self, *args: Any, **kwargs: Any) -> Array: ...
+    def cumsum(self, *args: Any, **kwargs: Any) -> Array: ...
+    def ravel(self) -> Array: ...
+    def reshape(self, *args: Any, **kwargs: Any) -> Array: ...
+    def view(self, *args: Any, **kwargs: Any) -> Array: ...
+    def __len__(self) -> int: ...
+    def __int__(self) -> int: ...
+    def __getitem__(self, key: Any, /) -> Any: ...
+    def __setitem__(self, key: Any, value: Any, /) -> None: ...
+    def __abs__(self) -> Any: ...
+    def __invert__(self) -> Any: ...
+    def __eq__(self, other: Any, /) -> Any: ...
+    def __ne__(self, other: Any, /) -> Any: ...
+    def __lt__(self, other: Any, /) -> Any: ...
+    def __le__(self, other: Any, /) -> Any: ...
+    def __gt__(self, other: Any, /) -> Any: ...
+    def __ge__(self, other: Any, /) -> Any: ...
+    def __add__(self, other: Any, /) -> Any: ...
+    def __sub__(self, other: Any, /) -> Any: ...
+    def __mul__(self, other: Any, /) -> Any: ...
+    def __rmul__(self, other: Any, /) -> Any: ...
+    def __truediv__(self, other: Any, /) -> Any: ...
+    def __floordiv__(self, other: Any, /) -> Any: ...
+    def __mod__(self, other: Any, /) -> Any: ...
+    def __pow__(self, other: Any, /) -> Any: ...
+    def __and__(self, other: Any, /) -> Any: ...
+    def __or__(self, other: Any, /) -> Any: ...
+    def __lshift__(self, other: Any, /) -> Any: ...
+    def __rshift__(self, other: Any, /) -> Any: ...
+    # fmt: on
 
 
 def on_gpu(x: object) -> bool:
@@ -16,24 +79,65 @@ def on_gpu(x: object) -> bool:
     return cupy is not None and isinstance(x, cupy.ndarray)
 
 
-def namespace(x: Array) -> Any:
+def namespace(x: Array | None) -> Any:
     """The module, ``numpy`` or ``cupy``, whose functions work on ``x``."""
     return sys.modules["cupy"] if on_gpu(x) else np
 
 
-def beside(x: Array, data: Array) -> Array:
+def concrete(x: Array) -> np.ndarray[Any, Any]:
+    """``x`` with the type of a NumPy array, for what CuPy's have too but Dask's lack."""
+    return cast(np.ndarray[Any, Any], x)
+
+
+def device_of(x: object) -> int | None:
+    """The number of the GPU that holds ``x``, if one does."""
+    return cast(Any, x).data.device_id if on_gpu(x) else None
+
+
+def pointer(x: Array) -> int:
+    """Where the first element of ``x`` is."""
+    return int(cast(Any, x).data.ptr if on_gpu(x) else concrete(x).ctypes.data)
+
+
+def to_device_of(x: Array, data: Array) -> Array:
     """``x`` on the device that holds ``data``."""
-    if x is None or type(data) is np.ndarray or not on_gpu(data):
+    device = device_of(data)
+    if device is None or device_of(x) == device:
         return x
-    if type(x) is type(data) and x.data.device_id == data.data.device_id:
-        return x
-    with data.device:
-        return x.copy() if on_gpu(x) else to_gpu(x)
+    cupy = sys.modules["cupy"]
+    if on_gpu(x):
+        with cupy.cuda.Device(device_of(x)):
+            written = cupy.cuda.get_current_stream().record()
+    with cupy.cuda.Device(device):
+        if not on_gpu(x):
+            return to_gpu(x)
+        cupy.cuda.get_current_stream().wait_event(written)
+        return x.copy()
+
+
+def to_gpu(x: Array) -> Array:
+    import cupy
+
+    x = native(x)
+    if x.size == 1 and x.itemsize in (1, 2, 4, 8):
+        # One value rides in a launch, which a CUDA graph can capture. A transfer it cannot.
+        bits = x.reshape(1).view(f"u{x.itemsize}")[0]
+        return cupy.full(x.shape, bits, bits.dtype).view(x.dtype)
+    return cupy.full(x.shape, x.ravel()[0], x.dtype) if x.size == 1 else cupy.asarray(x)
 
 
 def contiguous(x: Array) -> Array:
     """``x`` in C order. ``ascontiguousarray`` would add an axis to a scalar."""
-    return x if x.flags.c_contiguous else x.copy(order="C")
+    return x if concrete(x).flags.c_contiguous else x.copy(order="C")
+
+
+def packed_strides(shape: Sequence[int], itemsize: int) -> Shape:
+    """The strides of an array in C order."""
+    strides = []
+    for length in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= length
+    return tuple(reversed(strides))
 
 
 def native(x: Array) -> Array:
@@ -41,15 +145,9 @@ def native(x: Array) -> Array:
     return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
 
 
-def join(pieces: Any) -> Array:
+def join(pieces: Sequence[Array]) -> Array:
     """The pieces end to end, with no copy if there is only one."""
     return pieces[0] if len(pieces) == 1 else namespace(pieces[0]).concatenate(pieces)
-
-
-def to_gpu(x: Array) -> Array:
-    import cupy
-
-    return cupy.asarray(native(x))
 
 
 def require_known(*sizes: float) -> None:
@@ -61,13 +159,24 @@ def require_known(*sizes: float) -> None:
 
 
 def is_lazy(x: object) -> bool:
-    dask_array = sys.modules.get("dask.array")
-    return dask_array is not None and isinstance(x, dask_array.Array)
+    # Another thread may be half-way through importing the module.
+    kind = getattr(sys.modules.get("dask.array"), "Array", None)
+    return kind is not None and isinstance(x, kind)
 
 
-def meta_of(x: Array) -> Array:
+def meta_of(x: Any) -> Any:
     """An array of the type that holds ``x``, or its chunks."""
     return sys.modules["dask.array.utils"].meta_from_array(x) if is_lazy(x) else x
+
+
+def require_plain(holder: object, name: str) -> None:
+    """Refuse a kind of array that NumPy would read wrongly, or not at all."""
+    if type(holder) is np.ndarray or on_gpu(holder):
+        return
+    if isinstance(holder, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise TypeError(f"{name} is a masked array, whose mask would be lost: fill it first")
+    if not isinstance(holder, np.ndarray | Scalar):
+        raise TypeError(f"{name} is a {type(holder)}, not a NumPy or CuPy array")
 
 
 def require_concrete(value: object, name: str) -> None:

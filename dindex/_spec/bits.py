@@ -1,12 +1,12 @@
 """Steps that work on bits, as CuPy reads float32 subnormals as zero and widens bfloat16."""
 
-from dindex._spec.arrays import Array, beside, namespace
+from dindex._spec.arrays import Array, namespace, to_device_of
 from dindex._spec.dtypes import is_half, kind
 
 
 def choose(mask: Array, a: Array, b: Array) -> Array:
     """``where(mask, a, b)`` in the dtype that both have. ``a`` may be a 0-d NumPy array."""
-    a, where = beside(a, b), namespace(b).where
+    a, where = to_device_of(a, b), namespace(b).where
     if a.dtype == b.dtype and is_half(b.dtype):
         return where(mask, _bits(a), _bits(b)).view(b.dtype)
     return where(mask, a, b)

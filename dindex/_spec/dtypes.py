@@ -1,7 +1,7 @@
 """Which dtypes are allowed, what they accumulate in, and how scalars are cast."""
 
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from dindex._spec.arrays import require_concrete
 DType: TypeAlias = np.dtype[Any]
 
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
-UINT64, FLOAT32, FLOAT64 = np.dtype(np.uint64), np.dtype(np.float32), np.dtype(np.float64)
+UINT32, UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 @cache
@@ -78,11 +79,26 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
     return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
 
 
-def scalar(value: Any, dtype: DType, name: str) -> np.ndarray[Any, Any]:
-    """``value`` as a 0-d array of ``dtype``. Floats round; any other change is refused."""
+class Constant(NamedTuple):
+    """One value as its bytes, so that it can be part of a plan: -0 is not 0, and NaN is itself."""
+
+    bits: bytes
+    dtype: DType
+
+    def array(self, dtype: DType | None = None) -> np.ndarray[Any, Any]:
+        """A 0-d array. ``dtype`` may ask for another byte order."""
+        return np.ndarray((), self.dtype, self.bits).astype(self.dtype if dtype is None else dtype)
+
+
+def zero(dtype: DType) -> Constant:
+    return Constant(bytes(dtype.itemsize), dtype)
+
+
+def scalar(value: Any, dtype: DType, name: str) -> Constant:
+    """``value`` as ``dtype``. Floats round; any other change is refused."""
     require_concrete(value, name)
     if dtype.kind in "SUV" and type(value) is int and value == 0:
-        return np.zeros((), dtype)
+        return zero(dtype)
     if np.ndim(value) and not (dtype.names and isinstance(value, tuple)):
         raise ValueError(f"{name} must be a scalar, not an array of shape {np.shape(value)}")
     refusal = ValueError(f"{name}={value!r} cannot be held by dtype {dtype}")
@@ -99,4 +115,9 @@ def scalar(value: Any, dtype: DType, name: str) -> np.ndarray[Any, Any]:
         raise refusal
     if isinstance(value, np.datetime64 | np.timedelta64) and not np.isnat(value) and cast != value:
         raise refusal
-    return cast
+    return Constant(cast.tobytes(), dtype)
+
+
+@cache
+def one_and_zero(dtype: DType) -> tuple[Constant, Constant]:
+    return scalar(1, dtype, "one"), zero(dtype)

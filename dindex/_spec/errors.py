@@ -1,4 +1,8 @@
-"""The errors for bad values. Both keep their fields when pickled, so they cross from a worker."""
+"""The errors for bad values. They keep their fields when pickled, so they cross from a worker."""
+
+
+class Rejected(Exception):
+    """A back end has met a bad value. Its caller finds and names it, off the fast path."""
 
 
 class IndexRangeError(IndexError):

@@ -1,22 +1,23 @@
 """The table of reducers.
 
-A reducer is a few *states* and a last step. A state folds one term per row into one value per
-segment. The same fold merges partial results, so chunks and workers need no code of their own.
-States are computed in order, and a term may read its segment's earlier states.
+A reducer is a few *states*, each with one row for each segment, and a last step. A back end fills
+all of a reducer's states in one pass over the rows. Partial results merge state by state, in
+order, each by its own operation, so chunks and workers need no code of their own.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from enum import IntEnum
+from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, namespace
-from dindex._spec.bits import nonzero, same
+from dindex._spec.bits import same
 from dindex._spec.dtypes import BOOL, FLOAT64, INT32, INT64, DType
 from dindex._spec.terms import Op, Term, digits_kept
 
@@ -25,29 +26,65 @@ ReducerName: TypeAlias = Literal[
     "argmin", "argmax", "first", "last", "any", "all", "logsumexp",
 ]  # fmt: skip
 
-#: Arrays by name: a row's "value" and "position", or the states of a partial result or a segment.
+#: States by name.
 Named: TypeAlias = Mapping[str, Array]
-#: A term, from the rows and from the earlier states of each row's segment.
-Formula: TypeAlias = Callable[[Named, Named], Array]
 DTypeRule: TypeAlias = Callable[[DType], DType]
 
 NOWHERE = np.iinfo(np.int64).max
 
 
+class Fold(IntEnum):
+    """How a back end makes states from rows. Each may also count the rows, as one more state."""
+
+    #: One state: each row's ``Term``, folded by an ``Op``.
+    PLAIN = 0
+    #: The total, and the sums of the deviations from total / count and of their squares.
+    MOMENTS = 1
+    #: The least or greatest value, and the first position that holds it.
+    BEST_AT = 2
+    #: The greatest value, and the sum of ``exp(value - greatest)``.
+    EXPS = 3
+    #: The highest bin, and the sums of the digits from there down: see terms.py.
+    DIGITS = 4
+    #: The least or greatest value, and how many rows hold it.
+    TIES = 5
+
+
+class Finish(IntEnum):
+    """How a back end makes an answer from states."""
+
+    #: The first state, or the sum that digits stand for.
+    VALUE = 0
+    #: That over the count, or over the square root of a count of at least 1.
+    MEAN = 1
+    SQRT_N = 2
+    #: NaN unless the count is above ``ddof``.
+    VAR = 3
+    STD = 4
+    #: The position, or -1 if there is none.
+    POSITION = 5
+    #: Whether the first state is above 0.
+    TRUTH = 6
+    LOGSUMEXP = 7
+
+
 @dataclass(frozen=True, eq=False)
 class State:
     name: str
-    #: ``None`` takes the term of the row that stands at the segment's "position" state.
+    #: What merges it. ``None`` takes the value that stands at the segment's "position" state.
     op: Op | None
     dtype: DTypeRule
-    of_rows: Term | Formula = Term.VALUE
-    #: The term of a partial result, where that is not simply its value for this state.
-    of_partials: Formula | None = None
+    term: Term = Term.VALUE
+    #: What a partial result adds, from its own states and its segment's merged earlier ones.
+    #: By default that is simply its value for this state.
+    of_partials: Callable[[Named, Named], Array] | None = None
 
 
 class Reducer(NamedTuple):
     states: tuple[State, ...]
-    finish: Callable[[Named, Reduction], Array]
+    #: ``None`` for the few that the block layer puts together from other reducers.
+    fold: Fold | None
+    finish: Finish = Finish.VALUE
     #: The dtype that the data is read as, unless the caller names one.
     reads: DTypeRule = lambda dtype: dtype
     #: The result's dtype, from that one.
@@ -55,12 +92,12 @@ class Reducer(NamedTuple):
     takes_complex: bool = True
 
 
-def _square(x: Array) -> Array:
-    return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x
-
-
 def _centre(s: Named) -> Array:
     return s["total"] / namespace(s["count"]).maximum(s["count"], 1)
+
+
+def _merged_drift(part: Named, segment: Named) -> Array:
+    return part["drift"] + part["count"] * (_centre(part) - _centre(segment))
 
 
 def _merged_spread(part: Named, segment: Named) -> Array:
@@ -68,26 +105,18 @@ def _merged_spread(part: Named, segment: Named) -> Array:
     return part["spread"] + (shift.conj() * (2 * part["drift"] + part["count"] * shift)).real
 
 
-def _variance(s: Named, job: Reduction) -> Array:
-    xp = namespace(s["count"])
-    spread = xp.maximum(s["spread"] - _square(s["drift"]) / s["count"], 0)
-    return xp.where(s["count"] > job.ddof, spread / (s["count"] - job.ddof), np.nan)
+def _merged_exps(part: Named, segment: Named) -> Array:
+    """Where both bests are the same infinity, the factor is 1."""
+    own, top, xp = part["best"], segment["best"], namespace(part["best"])
+    return part["exps"] * xp.exp(xp.where(own == top, 0, own - top))
 
 
-def _exp_below(x: Array, top: Array) -> Array:
-    """``exp(x - top)``, and 1 where both are the same infinity."""
-    xp = namespace(x)
-    return xp.exp(xp.where(x == top, 0, x - top))
+def _if_best(name: str, otherwise: int) -> Callable[[Named, Named], Array]:
+    def of_partials(part: Named, segment: Named) -> Array:
+        is_best = same(part["best"], segment["best"])
+        return namespace(is_best).where(is_best, part[name], otherwise)
 
-
-def _position_of_best(value: Array, position: Array, best: Array) -> Array:
-    return namespace(best).where(
-        same(value.astype(best.dtype, copy=False), best), position, NOWHERE
-    )
-
-
-def _found(s: Named, job: Reduction) -> Array:
-    return namespace(s["position"]).where(s["position"] == NOWHERE, -1, s["position"])
+    return of_partials
 
 
 def _shifted_digits(part: Named, segment: Named) -> Array:
@@ -101,98 +130,80 @@ def _shifted_digits(part: Named, segment: Named) -> Array:
     return shifted.reshape(part["digits"].shape)
 
 
-def _floor_mean(s: Named, job: Reduction) -> Array:
-    count = s["count"].clip(1)
-    return (s["high"] // count << 32) + ((s["high"] % count << 32) + s["low"]) // count
-
-
 def _accumulated(dtype: DType) -> DType:
     return dtypes.widened(dtypes.summed(dtype))
 
 
-COUNT = State("count", Op.ADD, lambda _: INT64, Term.ONE)
+def _int64(_: DType) -> DType:
+    return INT64
+
+
+COUNT = State("count", Op.ADD, _int64, Term.ONE)
 SUM = State("sum", Op.ADD, _accumulated)
 PRODUCT = State("product", Op.MUL, lambda dtype: Op.MUL.precise(_accumulated(dtype)))
 LEAST = State("best", Op.MIN, dtypes.widened)
 MOST = State("best", Op.MAX, dtypes.widened)
-FIRST = State("position", Op.MIN, lambda _: INT64, Term.POSITION)
-LAST = State("position", Op.MAX, lambda _: INT64, Term.POSITION)
+FIRST = State("position", Op.MIN, _int64, Term.POSITION)
+LAST = State("position", Op.MAX, _int64, Term.POSITION)
 PICKED = State("picked", None, lambda dtype: dtype)
-WHERE = State(
-    "position", Op.MIN, lambda _: INT64,
-    lambda row, s: _position_of_best(row["value"], row["position"], s["best"]),
-    lambda part, s: _position_of_best(part["best"], part["position"], s["best"]),
-)  # fmt: skip
-ANY = State("any", Op.MAX, lambda _: INT32, lambda row, _: nonzero(row["value"]))
-ALL = State("all", Op.MIN, lambda _: INT32, lambda row, _: nonzero(row["value"]))
-EXPS = State(
-    "exps", Op.ADD, dtypes.widened,
-    lambda row, s: _exp_below(row["value"].astype(s["best"].dtype), s["best"]),
-    lambda part, s: part["exps"] * _exp_below(part["best"], s["best"]),
-)  # fmt: skip
+WHERE = State("position", Op.MIN, _int64, Term.DERIVED, _if_best("position", NOWHERE))
+TIES = State("ties", Op.ADD, _int64, Term.DERIVED, _if_best("ties", 0))
+ANY = State("any", Op.MAX, lambda _: INT32, Term.NONZERO)
+ALL = State("all", Op.MIN, lambda _: INT32, Term.NONZERO)
+EXPS = State("exps", Op.ADD, dtypes.widened, Term.DERIVED, _merged_exps)
 
 # Deviations are taken from the rounded mean. Their sum, the drift, makes up for that rounding.
 TOTAL = State("total", Op.ADD, dtypes.doubled)
-DRIFT = State(
-    "drift", Op.ADD, dtypes.doubled,
-    lambda row, s: row["value"] - _centre(s),
-    lambda part, s: part["drift"] + part["count"] * (_centre(part) - _centre(s)),
-)  # fmt: skip
-SPREAD = State(
-    "spread", Op.ADD, lambda _: FLOAT64,
-    lambda row, s: _square(row["value"] - _centre(s)),
-    _merged_spread,
-)  # fmt: skip
+DRIFT = State("drift", Op.ADD, dtypes.doubled, Term.DERIVED, _merged_drift)
+SPREAD = State("spread", Op.ADD, lambda _: FLOAT64, Term.DERIVED, _merged_spread)
 MOMENTS = (COUNT, TOTAL, DRIFT, SPREAD)
 
 # An integer mean adds up the halves of its values apart, so that neither sum wraps.
-HIGH = State("high", Op.ADD, lambda _: INT64, lambda row, _: row["value"] >> 32)
-LOW = State("low", Op.ADD, lambda _: INT64, lambda row, _: row["value"] & 0xFFFFFFFF)
+HIGH = State("high", Op.ADD, _int64, Term.DERIVED)
+LOW = State("low", Op.ADD, _int64, Term.DERIVED)
 
 # These two stand in for SUM in a reproducible reduction.
 BIN = State("bin", Op.MAX, lambda _: INT32, Term.BIN)
-DIGITS = State("digits", Op.ADD, lambda _: INT64, Term.DIGITS, _shifted_digits)
+DIGITS = State("digits", Op.ADD, _int64, Term.DIGITS, _shifted_digits)
 
+_ORDERED: dict[str, Any] = {"takes_complex": False}
 REDUCERS: dict[str, Reducer] = {
-    "sum": Reducer((SUM,), lambda s, _: s["sum"], dtypes.summed),
-    "prod": Reducer((PRODUCT,), lambda s, _: s["product"], dtypes.summed),
-    "mean": Reducer((SUM, COUNT), lambda s, _: s["sum"] / s["count"], dtypes.averaged),
-    "sqrt_n": Reducer(
-        (SUM, COUNT), lambda s, _: s["sum"] / np.sqrt(s["count"].clip(1)), dtypes.averaged
-    ),
-    "min": Reducer((LEAST,), lambda s, _: s["best"], takes_complex=False),
-    "max": Reducer((MOST,), lambda s, _: s["best"], takes_complex=False),
-    "var": Reducer(MOMENTS, _variance, dtypes.averaged, dtypes.real),
-    "std": Reducer(MOMENTS, lambda s, j: np.sqrt(_variance(s, j)), dtypes.averaged, dtypes.real),
-    "argmin": Reducer((LEAST, WHERE), _found, gives=lambda _: INT64, takes_complex=False),
-    "argmax": Reducer((MOST, WHERE), _found, gives=lambda _: INT64, takes_complex=False),
-    "first": Reducer((FIRST, PICKED), lambda s, _: s["picked"]),
-    "last": Reducer((LAST, PICKED), lambda s, _: s["picked"]),
-    "any": Reducer((ANY,), lambda s, _: s["any"] > 0, gives=lambda _: BOOL),
-    "all": Reducer((ALL,), lambda s, _: s["all"] > 0, gives=lambda _: BOOL),
-    "logsumexp": Reducer(
-        (MOST, EXPS), lambda s, _: s["best"] + np.log(s["exps"]), dtypes.averaged,
-        takes_complex=False,
-    ),
-}  # fmt: skip
+    "sum": Reducer((SUM,), Fold.PLAIN, reads=dtypes.summed),
+    "prod": Reducer((PRODUCT,), Fold.PLAIN, reads=dtypes.summed),
+    "mean": Reducer((COUNT, SUM), Fold.PLAIN, Finish.MEAN, dtypes.averaged),
+    "sqrt_n": Reducer((COUNT, SUM), Fold.PLAIN, Finish.SQRT_N, dtypes.averaged),
+    "min": Reducer((LEAST,), Fold.PLAIN, **_ORDERED),
+    "max": Reducer((MOST,), Fold.PLAIN, **_ORDERED),
+    "var": Reducer(MOMENTS, Fold.MOMENTS, Finish.VAR, dtypes.averaged, dtypes.real),
+    "std": Reducer(MOMENTS, Fold.MOMENTS, Finish.STD, dtypes.averaged, dtypes.real),
+    "argmin": Reducer((LEAST, WHERE), Fold.BEST_AT, Finish.POSITION, gives=_int64, **_ORDERED),
+    "argmax": Reducer((MOST, WHERE), Fold.BEST_AT, Finish.POSITION, gives=_int64, **_ORDERED),
+    "first": Reducer((FIRST, PICKED), None),
+    "last": Reducer((LAST, PICKED), None),
+    "any": Reducer((ANY,), Fold.PLAIN, Finish.TRUTH, gives=lambda _: BOOL),
+    "all": Reducer((ALL,), Fold.PLAIN, Finish.TRUTH, gives=lambda _: BOOL),
+    "logsumexp": Reducer((MOST, EXPS), Fold.EXPS, Finish.LOGSUMEXP, dtypes.averaged, **_ORDERED),
+}
 
 #: Folded and merged like the rest, but not offered by name.
 INTERNAL: dict[str, Reducer] = {
-    # A segment starts at the least of its positions, and its length is the sum of a 1 for each.
-    "ranges": Reducer((FIRST, COUNT), lambda s, _: s["count"]),
-    "floor_mean": Reducer((HIGH, LOW, COUNT), _floor_mean, dtypes.summed),
+    "first_position": Reducer((FIRST,), Fold.PLAIN, gives=_int64),
+    "last_position": Reducer((LAST,), Fold.PLAIN, gives=_int64),
+    "min_ties": Reducer((LEAST, TIES), Fold.TIES),
+    "max_ties": Reducer((MOST, TIES), Fold.TIES),
+    "floor_mean": Reducer((COUNT, HIGH, LOW), None, reads=dtypes.summed),
 }
 _ALL = REDUCERS | INTERNAL
+#: The reducer that folds values by each operation.
+BY_OP = {Op.ADD: "sum", Op.MUL: "prod", Op.MIN: "min", Op.MAX: "max"}
 
 
 class Table(NamedTuple):
-    """How a back end holds a state. Complex numbers add as their parts do, in twice the columns."""
+    """How a state is held: a row of ``columns`` for each segment, ``start`` in an empty one."""
 
-    op: Op
-    cell: DType
     dtype: DType
-    start: Any
     columns: int
+    start: Any
 
 
 class Reduction(NamedTuple):
@@ -212,8 +223,22 @@ class Reduction(NamedTuple):
         return _ALL[self.name]
 
     @property
+    def fold(self) -> Fold | None:
+        return Fold.DIGITS if self.reproducible else self.reducer.fold
+
+    @property
     def states(self) -> tuple[State, ...]:
+        """The count, if there is one, comes first."""
         return _states(self.name, self.reproducible, self.counted)
+
+    @property
+    def counts(self) -> bool:
+        return self.states[0] is COUNT
+
+    @property
+    def lead(self) -> State:
+        """The first state beside the count."""
+        return self.states[self.counts]
 
     @property
     def names(self) -> list[str]:
@@ -223,33 +248,31 @@ class Reduction(NamedTuple):
     def dtype(self) -> DType:
         return self.reducer.gives(self.reads)
 
-    def columns(self, state: State, width: int) -> int:
-        """The columns that ``state`` has for rows of ``width`` values."""
-        if state is BIN or state is DIGITS:
-            parts = 2 if self.reads.kind == "c" else 1
-            return width * parts * (digits_kept(self.reads) if state is DIGITS else 1)
-        return 1 if state.of_rows in (Term.ONE, Term.POSITION) and not self.skipna else width
-
-    @lru_cache(maxsize=1024)  # noqa: B019
     def table(self, state: State, width: int) -> Table:
-        assert state.op is not None
-        dtype, columns = state.dtype(self.reads), self.columns(state, width)
-        start = state.op.identity(self.reads if state.of_rows is Term.VALUE else dtype)
-        if dtype.kind == "c" and state.op is Op.ADD:
-            return Table(state.op, dtypes.real(dtype), dtype, start, 2 * columns)
-        return Table(state.op, dtype, dtype, start, columns)
+        """For rows of ``width`` values."""
+        dtype = state.dtype(self.reads)
+        if state is BIN or state is DIGITS:
+            # The parts of a complex number are cut into digits apart.
+            parts = 2 if self.reads.kind == "c" else 1
+            width *= parts * (digits_kept(self.reads) if state is DIGITS else 1)
+        elif state.term in (Term.ONE, Term.POSITION) and not self.skipna:
+            width = 1
+        bounded_by = self.reads if state.term is Term.VALUE else dtype
+        return Table(dtype, width, 0 if state.op is None else state.op.identity(bounded_by))
 
     def row_bytes(self, width: int) -> int:
         """The size of one segment's states."""
-        return sum(s.dtype(self.reads).itemsize * self.columns(s, width) for s in self.states)
+        tables = (self.table(state, width) for state in self.states)
+        return sum(table.dtype.itemsize * table.columns for table in tables)
 
 
-RANGES = Reduction("ranges", INT64)
+#: A segment starts at the least of its positions, and its length is its count.
+RANGES = Reduction("first_position", INT64, counted=True)
 
 
 @cache
 def _states(name: str, reproducible: bool, counted: bool) -> tuple[State, ...]:
     states = _ALL[name].states
     if reproducible:
-        states = (BIN, DIGITS, *(state for state in states if state is not SUM))
-    return (*states, COUNT) if counted and COUNT not in states else states
+        states = (*(state for state in states if state is not SUM), BIN, DIGITS)
+    return (COUNT, *states) if counted and COUNT not in states else states

@@ -1,12 +1,13 @@
-"""What a back end is asked to do: fold one term per row into a table, with one operation."""
+"""The operations that fold, and the terms that they fold."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
-from dindex._spec.arrays import Array
 from dindex._spec.dtypes import DType, doubled, extremes, real
+
+#: The most float32 additions that one cell should take in a row. Each can lose 2^-24 of the sum,
+#: and equal values lose it all one way, which comes to 1e-4 at worst and 1e-6 as a rule.
+LONG_CHAIN = 3072
 
 
 class Op(IntEnum):
@@ -26,13 +27,16 @@ class Op(IntEnum):
 
 
 class Term(IntEnum):
-    """What a kernel makes of a row, without an array in between."""
+    """What a state takes from each value of a row."""
 
     VALUE = 0
     ONE = 1
     POSITION = 2
     BIN = 3
     DIGITS = 4
+    NONZERO = 5
+    #: Something that the reducer's fold works out.
+    DERIVED = 6
 
 
 # Reproducible sums cut every float into digits of DIGIT_BITS, on one grid that starts at 2^-1074.
@@ -46,34 +50,3 @@ NONFINITE_BIN = 1000
 def digits_kept(dtype: DType) -> int:
     """A power of two, so that a value's digits never straddle two vector loads."""
     return 4 if real(dtype).itemsize == 8 else 2
-
-
-#: The least and the greatest id that can stand at the flat positions ``start`` up to ``stop``.
-Reach: TypeAlias = Callable[[int, int], tuple[int, int]]
-
-
-@dataclass(slots=True)
-class Labels:
-    """Flat segment ids, the rules that they must meet, and what is known of them."""
-
-    ids: Array
-    size: int
-    sorted: bool = False
-    #: Skip the rows whose id or index is out of range, instead of reporting them.
-    drop: bool = False
-    #: What a back end has worked out about the ids, kept for the next pass over them.
-    memo: dict[Any, Any] = field(default_factory=dict)
-    reach: Reach | None = None
-    #: Whether the ids are known by now to keep these rules.
-    checked: bool = False
-
-
-class Feed(NamedTuple):
-    """Row ``i`` is ``values[index[i]] * weights[i]`` and stands at position ``first + i``."""
-
-    values: Array
-    first: int = 0
-    index: Array = None
-    weights: Array = None
-    #: For ``Term.DIGITS``: each segment's highest bin.
-    bins: Array = None

@@ -13,7 +13,7 @@ import pytest
 import dindex as dx
 from dindex._backends import cpu
 from dindex._spec import dtypes
-from dindex._spec.terms import Feed, Labels, Op, Term, digits_kept
+from dindex._spec.terms import Op, RowSource, SegmentIndex, Term, digits_kept
 from tests.asserts import assert_same
 
 UFUNCS = {Op.ADD: np.add, Op.MUL: np.multiply, Op.MIN: np.minimum, Op.MAX: np.maximum}
@@ -96,13 +96,13 @@ def push(device, op, feed, labels, cell="f4", term=Term.VALUE, width=None, times
     backend, cell = device.backend, np.dtype(cell)
     shape = labels.size, width or feed.values.shape[1]
     table = backend.table(shape, op, op.identity(cell), cell, [labels.ids])
-    well = all(backend.push(table, op, term, feed, labels, time == 0) for time in range(times))
-    return device.get(backend.cast(table, cell)) if well else None
+    ok = all(backend.push(table, op, term, feed, labels, time == 0) for time in range(times))
+    return device.get(backend.cast(table, cell)) if ok else None
 
 
 def push_on(device, path, op, ids, values, cell="f4", drop=False, **options):
-    labels = Labels(device.put(ids), path.size, path.promised, drop)
-    return push(device, op, Feed(device.put(values)), labels, cell, **options)
+    labels = SegmentIndex(device.put(ids), path.size, path.promised, drop)
+    return push(device, op, RowSource(device.put(values)), labels, cell, **options)
 
 
 @pytest.mark.parametrize(
@@ -173,8 +173,8 @@ def test_a_long_float32_sum_does_not_drift(device, path):
 def test_the_order_is_kept_with_no_cycle_that_would_hold_its_memory(device):
     path = PATHS["sort"]
     path.enter(device)
-    labels = Labels(device.put(path.ids()), path.size)
-    push(device, Op.ADD, Feed(device.put(numbers((5003, 1)))), labels)
+    labels = SegmentIndex(device.put(path.ids()), path.size)
+    push(device, Op.ADD, RowSource(device.put(numbers((5003, 1)))), labels)
     order, ordered = labels.memo["order"]
     assert_same(device.get(ordered.ids), path.ids()[device.get(order)])
     assert "order" not in ordered.memo
@@ -183,7 +183,7 @@ def test_the_order_is_kept_with_no_cycle_that_would_hold_its_memory(device):
 @on("sorted", "global")
 def test_unaligned_and_strided_rows(device, path):
     ids, wide = path.ids(1500), numbers((1500, 12))
-    labels = Labels(device.put(ids, skew=1), path.size, path.promised)
+    labels = SegmentIndex(device.put(ids, skew=1), path.size, path.promised)
     views = [
         (wide[:, :1], device.put(wide[:, :1], skew=1)),
         (wide[:, 5:6], device.put(wide)[:, 5:6]),
@@ -193,7 +193,7 @@ def test_unaligned_and_strided_rows(device, path):
     ]
     for values, view in views:
         expected = folded(Op.ADD, ids, path.size, values, "f4")
-        assert_same(push(device, Op.ADD, Feed(view), labels), expected)
+        assert_same(push(device, Op.ADD, RowSource(view), labels), expected)
 
 
 @pytest.mark.parametrize(
@@ -230,9 +230,9 @@ def test_extremes_keep_nan_and_order_the_zeros(device, path, op):
 @on(*MAIN_PATHS)
 @pytest.mark.parametrize("op", [Op.MIN, Op.MAX])
 def test_any_nan_already_in_the_table_stays(device, path, op):
-    labels = Labels(device.put(path.ids(1500)), path.size, path.promised)
+    labels = SegmentIndex(device.put(path.ids(1500)), path.size, path.promised)
     table = device.put(np.tile(np.float32([np.nan, -np.nan]), (path.size, 2)))
-    feed = Feed(device.put(numbers((1500, 4))))
+    feed = RowSource(device.put(numbers((1500, 4))))
     assert device.backend.push(table, op, Term.VALUE, feed, labels, False)
     assert np.isnan(device.get(table)).all()
 
@@ -247,10 +247,13 @@ def test_subnormals_are_summed(device, path):
 @on("sort", "few", "hot")
 def test_counts_and_positions(device, path):
     ids = path.ids()
-    labels, positions = Labels(device.put(ids), path.size), 2**40 + np.arange(ids.size)[:, None]
-    counts = push(device, Op.ADD, Feed(None), labels, "i8", Term.ONE, 1)
+    labels, positions = (
+        SegmentIndex(device.put(ids), path.size),
+        2**40 + np.arange(ids.size)[:, None],
+    )
+    counts = push(device, Op.ADD, RowSource(None), labels, "i8", Term.ONE, 1)
     assert_same(counts[:, 0], np.bincount(ids, minlength=path.size))
-    last = push(device, Op.MAX, Feed(None, 2**40), labels, "i8", Term.POSITION, 1)
+    last = push(device, Op.MAX, RowSource(None, 2**40), labels, "i8", Term.POSITION, 1)
     assert_same(last, folded(Op.MAX, ids, path.size, positions, "i8"))
 
 
@@ -260,8 +263,8 @@ def test_weighted_rows_by_index(device, path):
     index = numbers(5003, "i8", range(50))
 
     def run(drop):
-        feed = Feed(device.put(values), 0, device.put(index), device.put(weights))
-        return push(device, Op.ADD, feed, Labels(device.put(ids), path.size, drop=drop))
+        feed = RowSource(device.put(values), 0, device.put(index), device.put(weights))
+        return push(device, Op.ADD, feed, SegmentIndex(device.put(ids), path.size, drop=drop))
 
     rows = values[index] * weights[:, None]
     assert_same(run(False), folded(Op.ADD, ids, path.size, rows, "f4"))
@@ -275,8 +278,8 @@ def digit_sums(backend, values, labels):
     size, width, kept = labels.size, values.shape[1], digits_kept(values.dtype)
     bins = backend.table((size, width), Op.MAX, Op.MAX.identity(dtypes.INT32), dtypes.INT32, [])
     digits = backend.table((size, width * kept), Op.ADD, 0, dtypes.INT64, [])
-    assert backend.push(bins, Op.MAX, Term.BIN, Feed(values), labels, True)
-    assert backend.push(digits, Op.ADD, Term.DIGITS, Feed(values, bins=bins), labels, True)
+    assert backend.push(bins, Op.MAX, Term.BIN, RowSource(values), labels, True)
+    assert backend.push(digits, Op.ADD, Term.DIGITS, RowSource(values, bins=bins), labels, True)
     return bins, digits, backend.assemble(digits, bins)
 
 
@@ -290,10 +293,10 @@ def test_reproducible_sums_have_the_bits_of_the_cpu(device, path, dtype):
     values[:, 0] *= 10.0 ** rng.integers(-12, 12, 1500)
     values[::11, 3] = rng.choice([np.inf, -np.inf, np.nan], 137)
     ids[-1] = path.size
-    labels = Labels(device.put(ids), path.size, path.promised, drop=True)
+    labels = SegmentIndex(device.put(ids), path.size, path.promised, drop=True)
     bins, digits, sums = map(device.get, digit_sums(device.backend, device.put(values), labels))
 
-    on_cpu = digit_sums(cpu, values, Labels(ids, path.size, drop=True))
+    on_cpu = digit_sums(cpu, values, SegmentIndex(ids, path.size, drop=True))
     assert_same(bins, on_cpu[0])
     assert_same(digits, on_cpu[1])
     assert_same(*(np.where(x == x, x, np.nan) for x in (sums, on_cpu[2])))
@@ -334,8 +337,8 @@ def test_take(device, dtype, shape, view):
 
     def run(fill):
         out = device.xp.empty(expected.shape, dtype)
-        well = device.backend.take(device.put(whole)[view], device.put(ids), device.put(fill), out)
-        return device.get(out) if well else None
+        ok = device.backend.take(device.put(whole)[view], device.put(ids), device.put(fill), out)
+        return device.get(out) if ok else None
 
     assert_same(run(None), expected)
     for at, bad in (0, 50), (1099, -51), (500, 2**62), (501, -(2**63)):
@@ -355,8 +358,8 @@ def test_expand(device, dtype, prefix):
         for bad in None, -1, depth, 2**63 - 1, -(2**63):
             ids[-1] = ids[-1] if bad is None else bad
             out = device.xp.empty((count, depth), dtype)
-            well = device.backend.expand(device.put(ids), hot, cold, prefix, out)
-            assert well == (prefix or bad is None)
+            ok = device.backend.expand(device.put(ids), hot, cold, prefix, out)
+            assert ok == (prefix or bad is None)
             chosen = (np.less if prefix else np.equal)(np.arange(depth), ids[:, None])
             assert_same(device.get(out), np.where(chosen, hot, cold))
 
@@ -372,12 +375,12 @@ def find_hot(device, x, argmax):
 def test_find_the_only_nonzero(device, dtype, hot, depth):
     ids = numbers(70, "i8", range(depth))
     x = np.where(np.arange(depth) == ids[:, None], hot, -0.0).astype(dtype)
-    well, found = find_hot(device, x, False)
-    assert well
+    ok, found = find_hot(device, x, False)
+    assert ok
     assert_same(found, ids)
     x[3], x[69, [0, -1]], ids[[3, 69]] = 0, hot, -7
-    well, found = find_hot(device, x, False)
-    assert not well
+    ok, found = find_hot(device, x, False)
+    assert not ok
     assert_same(found, ids)
 
 
@@ -385,15 +388,17 @@ def test_find_the_only_nonzero(device, dtype, hot, depth):
 def test_find_the_first_largest(device, depth):
     x = numbers((41, depth), "f2")
     x[1], x[2, [2, -1]], x[3, 0], x[4, -1] = -np.inf, np.nan, np.nan, np.inf
-    well, found = find_hot(device, x, True)
-    assert well
+    ok, found = find_hot(device, x, True)
+    assert ok
     assert_same(found, x.argmax(axis=1))
 
 
 @pytest.mark.parametrize(("dtype", "skew"), [("i4", 0), ("i1", 0), ("i4", 1)])
 def test_check(device, dtype, skew):
     def check(ids, sorted, drop):
-        return device.backend.check(Labels(device.put(ids.astype(dtype), skew), 9, sorted, drop))
+        return device.backend.check(
+            SegmentIndex(device.put(ids.astype(dtype), skew), 9, sorted, drop)
+        )
 
     places = np.arange(4101)
     assert check(places * 9 // 4101, True, False)
@@ -410,7 +415,7 @@ def test_check(device, dtype, skew):
 def test_check_records_the_runs(device, count):
     ids, size = PATHS["sorted"].ids(count) - 20, 600
     starts, lengths = device.put(np.full(size, -1)), device.put(np.zeros(size, np.int64))
-    assert device.backend.check(Labels(device.put(ids), size, True, True), starts, lengths)
+    assert device.backend.check(SegmentIndex(device.put(ids), size, True, True), starts, lengths)
     edges = np.searchsorted(ids, np.arange(size + 1))
     assert_same(device.get(lengths), np.diff(edges))
     assert_same(device.get(starts), np.where(np.diff(edges), edges[:-1], -1))

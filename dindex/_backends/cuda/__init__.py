@@ -1,7 +1,28 @@
 """The CUDA back end. Kernels run on the current device and stream."""
 
-from dindex._backends.cuda.checks import check
-from dindex._backends.cuda.folds import assemble, push, scan, table
-from dindex._backends.cuda.moves import cast, expand, find_hot, take
+from dindex._backends.cuda.atomic import plan_update
+from dindex._backends.cuda.dots import plan_dot
+from dindex._backends.cuda.folds import (
+    finish,
+    fold,
+    plan_extreme_gradient,
+    plan_reduce,
+    plan_softmax,
+)
+from dindex._backends.cuda.grouping import check, ids_of, runs
+from dindex._backends.cuda.hot import find_hot, plan_expand
+from dindex._backends.cuda.moves import (
+    cast,
+    last_points,
+    plan_check,
+    plan_pull,
+    plan_put,
+    plan_ragged,
+)
+from dindex._backends.cuda.scans import scan
 
-__all__ = ["assemble", "cast", "check", "expand", "find_hot", "push", "scan", "table", "take"]
+__all__ = [
+    "cast", "check", "find_hot", "finish", "fold", "ids_of", "last_points", "plan_check",
+    "plan_dot", "plan_expand", "plan_extreme_gradient", "plan_pull", "plan_put", "plan_ragged",
+    "plan_reduce", "plan_softmax", "plan_update", "runs", "scan",
+]  # fmt: skip

@@ -1,79 +1,125 @@
-"""Launching the kernels that fold nothing."""
+"""Planning the kernels that move bytes, and know nothing of numbers."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
 
 import cupy
-import numpy as np
+from cupy.cuda import alloc
 
-from dindex._backends.cuda.checks import status, watch
-from dindex._backends.cuda.launch import THREADS, address, kernel, run
-from dindex._backends.cuda.policy import lanes_for, vector_for
-from dindex._backends.words import word_bytes
+from dindex._backends import Move
+from dindex._backends.cuda import policy, structs
+from dindex._backends.cuda.launch import Kernels, Launch, alignment, at, zero
+from dindex._backends.cuda.policy import IN_FLIGHT
+from dindex._backends.cuda.status import Reporter, watched
 from dindex._spec import dtypes
+from dindex._spec.address import Address
 from dindex._spec.arrays import Array, contiguous
-from dindex._spec.bits import nonzero
-from dindex._spec.dtypes import FLOAT32, FLOAT64, DType
-from dindex._spec.terms import Labels
+from dindex._spec.dtypes import FLOAT32, FLOAT64, INT64, UINT64, Constant, DType
+from dindex._spec.indexing import Ragged
 
-# Loads or stores that each thread has in flight.
-TAKE_IN_FLIGHT, EXPAND_IN_FLIGHT = 4, 4
-# The loads that a thread of find_hot should have before a row is given more threads.
-FIND_LOADS = 8
-
-
-def take(x: Array, ids: Array, fill: Array, out: Array) -> bool:
-    word = word_bytes(x, x.data.ptr, 16)
-    if not word:
-        return take(x.copy(), ids, fill, out)
-    outer, size, inner = x.shape
-    words = inner * x.itemsize // word
-    settings = (
-        ("Id", ids.dtype), ("BYTES", word), ("IN_FLIGHT", TAKE_IN_FLIGHT),
-        ("OUTER", outer > 1), ("INNER", words > 1),
-    )  # fmt: skip
-    outer_stride, row_stride, stride = x.strides
-    word_stride = word if inner == 1 or stride == x.itemsize else stride
-    total = outer * ids.size * words
-    flags, verdict = watch(2 * out.nbytes, Labels(ids, size, drop=fill is not None), signed=True)
-    run(
-        kernel(out.data.device_id, "take", settings), -(-total // TAKE_IN_FLIGHT),
-        x, size, outer_stride, row_stride, word_stride, ids, ids.size, words,
-        address(fill), out, total, flags,
-    )  # fmt: skip
-    return verdict()
+#: The widest word that one instruction moves.
+WORD = 16
+#: Up to this many rows for each point, a slot for each row takes no more room than hashing.
+DIRECT_ROWS = 4
 
 
-def expand(ids: Array, on: Array, off: Array, prefix: bool, out: Array) -> bool:
-    per_store = 16 // out.itemsize
-    patterns = np.frombuffer(on.tobytes() * per_store + off.tobytes() * per_store, "V32")
-    settings = (
-        ("Id", ids.dtype), ("BYTES", out.itemsize), ("PREFIX", prefix),
-        ("IN_FLIGHT", EXPAND_IN_FLIGHT),
-    )  # fmt: skip
-    flags, verdict = watch(out.nbytes, Labels(ids, out.shape[1], drop=prefix))
-    run(
-        kernel(out.data.device_id, "expand", settings),
-        -(-out.size // (per_store * EXPAND_IN_FLIGHT)),
-        ids, ids.size, out.shape[1], patterns, out, flags,
-    )  # fmt: skip
-    return verdict()
+def checker(address: Address) -> Launch:
+    """Takes the indices' address, and the status."""
+    fixed, settings = structs.of_address(address)
+    kernels = Kernels("check", settings | {"IN_FLIGHT": IN_FLIGHT})
+    return kernels.launcher(-(-address.points // IN_FLIGHT), fixed, 2)
 
 
-def find_hot(x: Array, argmax: bool, fill: int, out: Array) -> bool:
-    x = contiguous(nonzero(x) if x.dtype.kind == "c" and not argmax else x)
-    rows, depth = x.shape
-    vector = vector_for(16 // x.itemsize, depth, x.data.ptr // x.itemsize)
-    teams = depth // (vector * FIND_LOADS) + 1
-    lanes = THREADS if teams > THREADS else lanes_for(teams)
-    settings = (
-        ("Value", x.dtype), ("Number", dtypes.widened(x.dtype)), ("VECTOR", vector),
-        ("LANES", lanes), ("ARGMAX", argmax),
-    )  # fmt: skip
-    report = status()
-    function = kernel(out.data.device_id, "find_hot", settings)
-    run(function, rows * lanes, x, rows, depth, fill, out, report.cleared())
-    return report.all_well()
+def guarded(work: Reporter, address: Address, nbytes: int) -> Move:
+    """The step for ``work``, which moves ``nbytes``, with the check that the mode asks for."""
+    id_bytes = address.points * len(address.coordinates) * address.index_dtype.itemsize
+    needed = address.lookup.mode == "raise"
+    if not (needed and policy.checks_first(id_bytes, nbytes)):
+        return watched(work, needed)
+    check = checker(address)
+    return watched(work, True, lambda status, x, indices, other: check(at(indices), status))
 
 
-def cast(x: Array, dtype: DType, out: Array = None) -> Array:
+def plan_check(address: Address) -> Callable[[Array], None]:
+    check = checker(address)
+    return watched(lambda status, indices: check(indices.data.ptr, status), True)
+
+
+def plan_pull(address: Address) -> Move:
+    address, word = address.in_words(WORD)
+    (fixed, settings), total = structs.of_address(address), address.points * address.columns.length
+    fill, of_fill = structs.fill_words(address.lookup.fill, word)
+    settings |= of_fill | {"IN_FLIGHT": IN_FLIGHT, "WIDE": address.columns.length > 1}
+    launch = Kernels("pull", settings).launcher(-(-total // IN_FLIGHT), fixed + fill, 4)
+
+    def pull(status: int, x: Any, indices: Any, out: Any) -> None:
+        launch(x.data.ptr, indices.data.ptr, out.data.ptr, status)
+
+    return guarded(pull, address, 2 * total * word)
+
+
+def plan_put(address: Address) -> Move:
+    address, word = address.in_words(WORD)
+    total = address.points * address.columns.length
+    claim, put = _plan_claims(address, word, "put", total, 2)
+
+    def work(status: int, x: Any, indices: Any, updates: Any) -> None:
+        slots = claim(indices, status)
+        put(slots.ptr, indices.data.ptr, x.data.ptr, updates.data.ptr)
+
+    return guarded(work, address, 2 * total * word)
+
+
+def last_points(address: Address, indices: Array) -> Array:
+    claim, find = _plan_claims(address, WORD, "last_points", address.points, 1)
+    slots, out = claim(indices, 0), cupy.empty(address.points, INT64)
+    find(slots.ptr, at(indices), at(out))
+    return out
+
+
+def _plan_claims(
+    address: Address, word: int, entry: str, threads: int, count: int
+) -> tuple[Callable[[Array, int], Any], Launch]:
+    """A step that gives the slots with their winners, and the kernel ``entry`` that reads them."""
+    points, hashed = address.points, address.rows > DIRECT_ROWS * address.points
+    slots = policy.ceil_pow2(2 * points) if hashed else address.rows
+    point = dtypes.UINT32 if points < 2**32 - 1 else UINT64
+    fixed, settings = structs.of_address(address)
+    kernels = Kernels("put", settings | {"BYTES": word, "Point": point, "HASHED": hashed})
+    fixed, nbytes = fixed + structs.numbers(slots - 1), slots * point.itemsize
+    launch = kernels.launcher(points, fixed, 3, entry="claim")
+
+    def claim(indices: Any, status: int) -> Any:
+        memory = alloc(nbytes)
+        zero(memory.ptr, nbytes)
+        launch(memory.ptr, indices.data.ptr, status)
+        return memory
+
+    return claim, kernels.launcher(threads, fixed, 2 + count, entry=entry)
+
+
+def plan_ragged(
+    way: Ragged, x: Array, places: int, fill: Constant | None
+) -> Callable[[Array, Array, Array], None]:
+    row_bytes = math.prod(x.shape[1 if way is Ragged.PAD else 2 :]) * x.itemsize
+    word = policy.vector_for(alignment(x), row_bytes)
+    row, (pattern, settings) = row_bytes // word, structs.fill_words(fill, word)
+    fixed = structs.divisor(places * row) + structs.divisor(row) + pattern
+    kernels = Kernels("ragged", settings | {"WAY": way.value, "IN_FLIGHT": IN_FLIGHT})
+
+    @lru_cache(1)
+    def launcher(total: int) -> Launch:
+        return kernels.launcher(-(-total // IN_FLIGHT), structs.numbers(total) + fixed, 3)
+
+    def move(x: Any, offsets: Any, out: Any) -> None:
+        launcher((offsets.size - 1) * places * row)(x.data.ptr, offsets.data.ptr, out.data.ptr)
+
+    return move
+
+
+def cast(x: Array, dtype: DType) -> Array:
     if x.dtype == dtype:
         return x
     if x.dtype.kind == dtype.kind == "c":
@@ -81,7 +127,7 @@ def cast(x: Array, dtype: DType, out: Array = None) -> Array:
         return cast(parts, dtypes.real(dtype)).view(dtype).reshape(x.shape)
     if not x.size or {x.dtype, dtype} != {FLOAT32, FLOAT64}:
         return x.astype(dtype)
-    out = cupy.empty(x.shape, dtype) if out is None else out
-    function = kernel(x.data.device_id, "cast", (("From", x.dtype), ("To", dtype)))
-    run(function, x.size, contiguous(x), x.size, out)
+    x, out = contiguous(x), cupy.empty(x.shape, dtype)
+    kernels = Kernels("cast", {"From": x.dtype, "To": dtype})
+    kernels.launcher(x.size, structs.numbers(x.size), 2)(at(x), at(out))
     return out

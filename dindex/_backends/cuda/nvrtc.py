@@ -32,12 +32,17 @@ def source(name: str, settings: Settings) -> str:
 def compile_source(text: str, arch: int) -> bytes:
     """Machine code for ``arch``, or PTX for the driver to finish if NVRTC is older than that."""
     known = nvrtc.getSupportedArchs()
+    if arch < min(known):
+        raise RuntimeError(
+            f"this GPU is sm_{arch}, but CUDA {nvrtc.getVersion()[0]} compiles only for "
+            f"sm_{min(known)} and later: install dindex with an older CUDA extra, such as cuda12"
+        )
     target = f"sm_{arch}" if arch in known else f"compute_{max(a for a in known if a < arch)}"
     program = nvrtc.createProgram(text, "dindex.cu", (), ())
     try:
         nvrtc.compileProgram(program, [*OPTIONS, f"-arch={target}"])
-        # CuPy takes a cubin's last byte for a terminator and drops it, which a file cannot spare.
-        return nvrtc.getCUBIN(program) + b"\0" if arch in known else nvrtc.getPTX(program)
+        # CuPy takes the last byte for a terminator and drops it, which a file cannot spare.
+        return (nvrtc.getCUBIN if arch in known else nvrtc.getPTX)(program) + b"\0"
     except nvrtc.NVRTCError as error:
         raise RuntimeError(f"a kernel did not compile:\n{nvrtc.getProgramLog(program)}") from error
     finally:
@@ -48,7 +53,7 @@ def compiled_file(text: str, arch: int) -> Path:
     """The file that holds the code, kept beside CuPy's own so that other workers find it."""
     name = hashlib.sha256(repr((text, arch, OPTIONS, nvrtc.getVersion())).encode()).hexdigest()
     folder = Path(os.environ.get("CUPY_CACHE_DIR", "~/.cupy/kernel_cache")).expanduser() / "dindex"
-    if not os.path.exists(folder / name):
+    if not _is_whole(folder / name):
         code = compile_source(text, arch)
         with suppress(OSError):
             return _write(code, folder / name)
@@ -56,10 +61,26 @@ def compiled_file(text: str, arch: int) -> Path:
     return folder / name
 
 
+def has_float4_atomics() -> bool:
+    return bool(nvrtc.getVersion() >= (12, 1))
+
+
+def _is_whole(path: Path) -> bool:
+    """A crash or a full disk can leave a file empty or cut short, so each ends in its own hash."""
+    with suppress(OSError):
+        content = path.read_bytes()
+        return content == _sealed(content[:-32])
+    return False
+
+
+def _sealed(code: bytes) -> bytes:
+    return code + hashlib.sha256(code).digest()
+
+
 def _write(code: bytes, path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        file.write(code)
+        file.write(_sealed(code))
     return Path(file.name).replace(path)
 
 

@@ -1,31 +1,51 @@
-"""Which kernel folds a piece of work, and with what tiles. Plain functions, which need no GPU."""
+"""Which kernel does a piece of work, and with what tiles. Plain functions, which need no GPU."""
 
-from enum import Enum, IntEnum, auto
-from functools import lru_cache
+from enum import IntEnum
 from typing import NamedTuple
 
-from dindex._spec.dtypes import FLOAT32, DType
-from dindex._spec.terms import Op
+from dindex._spec.dtypes import DType
+from dindex._spec.terms import LONG_CHAIN
 
-#: Sorting the ids pays once a row has this many bytes to save from atomics.
-SORT_FROM_BYTES = 256
-#: Below this many values, a launch costs more than any kernel can save.
-SMALL = 1 << 16
-#: The most float32 additions that one cell should take in a row. Beyond, float64 is used.
-LONG_CHAIN = 3072
+#: A block of 8 warps: small enough that several share a processor whatever their registers.
+THREADS = 256
+#: The threads that a processor holds. Work with fewer than that is bound by latency.
+RESIDENT = 2048
+#: Loads that a thread issues before it uses one. Four of 16 bytes cover the latency of HBM3.
+IN_FLIGHT = 4
+
+#: Rows of this many bytes are read at full speed in any order, so grouping them beats atomics.
+GROUP_FROM_BYTES = 128
+#: With the groups at hand, it is enough that a row fills a sector of memory.
+REGROUP_FROM_BYTES = 32
+#: Up to this much data, atomics are done before the launches of a grouping would be.
+SMALL_BYTES = 32 << 20
+
+#: One id in this many is sampled, so that a row which a chain would harm is hit a dozen times.
+SAMPLE_GAP = 256
+#: The samples that one block takes in about the time of a launch.
+BLOCK_SAMPLES = 1024
 #: The part of the L2 cache that a table can count on while rows stream through, and the most
 #: passes over the ids that are worth making to stay within it.
 CACHE_SHARE, MAX_PASSES = 0.4, 16
-#: Shared memory for hot ids, which leaves room for several blocks on a processor.
-HOT_BYTES = 48 << 10
-#: The most tiles that a warp of the sorted kernel adds to its float32 carry.
-SORTED_CHAIN = 512
-#: The rows that a thread has in flight.
-COLUMN_ROWS, SORTED_ROWS, UNSORTED_ROWS = 8, 4, 2
-#: The blocks of the sorted kernel that should fit on a processor.
-SORTED_BLOCKS = 3
-#: Blocks per processor for atomics: many waves, yet quick to pass if they give way.
-GLOBAL_BLOCKS = 64
+#: A block of the atomic kernel, and its shared memory for long rows: four leave half of L1.
+ATOMIC_THREADS, LONG_BYTES = 512, 24 << 10
+#: Blocks per processor for atomics: enough waves to even out, yet few slots to clear and flush.
+ATOMIC_BLOCKS = 16
+#: With this many rows for each segment, a table for each block costs little to clear and flush.
+WHOLE_FROM_ROWS = 256
+
+#: The rows that a thread of the grouped kernel folds alone. Fewer make too many partials; more
+#: would leave the last threads running alone, and let a float32 sum drift.
+FEWEST_STEPS, MOST_STEPS = 16, 256
+#: The partials that a thread merges at each level of their tree.
+SETTLE_STEPS = 32
+#: The partials take at most this share of the data's bytes, or else this many.
+PARTIAL_SHARE, PARTIAL_BYTES = 1 / 16, 1 << 20
+
+#: The ids that every block of a grouping can afford to read: beyond, more launches are quicker.
+FEW_IDS = 1 << 16
+#: The blocks of a scan that fit on a processor, by their registers.
+SCAN_BLOCKS = 3
 
 
 class Card(NamedTuple):
@@ -33,56 +53,70 @@ class Card(NamedTuple):
     processors: int
     shared_bytes: int
     cache_bytes: int
+    #: Whether one atomic can add four float32 values.
+    adds_four: bool = False
 
 
 class Work(NamedTuple):
-    op: Op
-    #: The table's dtype and shape.
-    cell: DType
-    size: int
-    width: int
-    #: The number of rows, and of columns that one load can serve.
+    """So many ``rows`` of ``width`` values, each of ``itemsize``, into ``size`` segments."""
+
     rows: int
+    width: int
+    itemsize: int
+    size: int
+    #: The most columns that one load can serve.
     vector: int
+    #: Whether the rows of a column lie together, and not the columns of a row.
+    by_columns: bool = False
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows * self.row_bytes
 
 
-class Route(Enum):
-    """How unsorted rows are folded."""
-
-    SORT = auto()
-    SHARED = auto()
-    GLOBAL = auto()
-
-
-class Local(IntEnum):
-    """``LOCAL`` of unsorted.cu."""
+class Keeps(IntEnum):
+    """``KEEPS`` of atomic.cu."""
 
     NOTHING = 0
     WHOLE = 1
-    HOT = 2
+    LONG = 2
 
 
-class SortedTiles(NamedTuple):
+class AtomicTiles(NamedTuple):
+    keeps: Keeps
+    #: The dtype in shared memory.
+    local: DType
+    vector: int
+    lanes: int
+    tiles: int
+    threads: int
+    blocks: int
+    slots: int = 0
+    copies: int = 1
+    shared_bytes: int = 0
+    passes: int = 1
+
+
+class GroupedTiles(NamedTuple):
+    vector: int
+    lanes: int
+    depth: int
+    span_bits: int
+    spans: int
+    settle_depth: int
+
+
+class ScanTiles(NamedTuple):
     vector: int
     lanes: int
     rows: int
-    across: int
+    tiles: int
     span_rows: int
     spans: int
-
-
-class UnsortedTiles(NamedTuple):
-    local: Local
-    #: The dtype in shared memory.
-    total: DType
-    vector: int
-    lanes: int
-    threads: int
-    grid: tuple[int, int]
-    slots: int
-    copies: int
-    shared_bytes: int
-    passes: int
 
 
 def vector_for(most: int, *multiples: int) -> int:
@@ -94,92 +128,111 @@ def vector_for(most: int, *multiples: int) -> int:
 
 def lanes_for(loads: int) -> int:
     """The threads that share a row: a power of two, at most a warp."""
-    return min(32, 1 << (loads - 1).bit_length())
+    return min(32, ceil_pow2(loads))
+
+
+def ceil_pow2(n: int) -> int:
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def floor_pow2(n: int) -> int:
+    return 1 << max(n, 1).bit_length() - 1
 
 
 def checks_first(id_bytes: int, work_bytes: int) -> bool:
-    """Whether reading the ids twice costs less than keeping the host waiting for the work."""
-    return work_bytes >= max(8 * id_bytes, 64 << 20) and id_bytes <= 64 << 20
+    """Whether reading the ids twice costs less than leaving the GPU idle after the work.
+
+    The idle time is some 15 us, in which 64 MiB move; a launch of its own is not worth less.
+    """
+    return work_bytes >= max(8 * id_bytes, 64 << 20) and id_bytes <= 128 << 20
 
 
-@lru_cache
-def route(work: Work, card: Card, long: bool = False) -> Route:
-    """``long`` says that a segment has too many rows for one float32 cell, or for one atomic."""
-    if work.cell.kind == "c":
-        return Route.SORT
-    # A tile of columns must fill a 32-byte sector, and a block must see more rows than it keeps.
-    narrowest = lanes_for(min(work.width, 8)) * work.op.precise(work.cell).itemsize
-    shared = work.size * narrowest <= card.shared_bytes and work.rows >= work.size
-    if work.width > 1 << 20:  # More tiles of columns than a grid can have.
-        return Route.SORT
-    wide = work.rows * work.width >= SMALL and work.width * work.cell.itemsize >= SORT_FROM_BYTES
-    shared = shared and not (wide and (long or work.cell.itemsize > 4 or work.width > 1024))
-    cached = work.size * work.width * work.cell.itemsize <= card.cache_bytes * CACHE_SHARE
-    if wide and not shared and (long or not cached):
-        return Route.SORT
-    return Route.SHARED if shared else Route.GLOBAL
+def prefers_atomics(work: Work, reused: bool) -> bool:
+    """For a plain fold by unsorted ids, whose groups would be kept if they are ``reused``."""
+    if work.by_columns or work.rows < work.size:
+        return True
+    if reused:
+        return work.row_bytes < REGROUP_FROM_BYTES
+    return work.row_bytes < GROUP_FROM_BYTES or work.nbytes <= SMALL_BYTES
 
 
-@lru_cache
-def sorted_tiles(work: Work, card: Card) -> SortedTiles:
-    # Only digits, which are cut from narrower values, come more than four to a load.
-    vector = work.vector if work.vector > 4 else min(work.vector, max(16 // work.cell.itemsize, 1))
-    lanes = lanes_for(work.width // vector)
-    across = -(-work.width // (lanes * vector))
-    rows = COLUMN_ROWS if vector == 1 else SORTED_ROWS if vector <= 4 else SORTED_ROWS // 2
-    # One wave of warps, unless their spans would be too long: more only make more carries.
-    spans = max(card.processors * SORTED_BLOCKS * 8 // across, 1)
-    tile = 32 // lanes * rows
-    tiles = -(-work.rows // (spans * tile))
-    if work.op is Op.ADD and work.cell == FLOAT32:
-        waves = -(-tiles // SORTED_CHAIN)
-        tiles = -(-tiles // waves)
-    return SortedTiles(vector, lanes, rows, across, tiles * tile, -(-work.rows // (tiles * tile)))
-
-
-@lru_cache
-def shared_tiles(work: Work, card: Card, long: bool) -> UnsortedTiles:
-    """Each block keeps all segments, for as many columns as fit; spare room holds copies."""
-    total = work.op.precise(work.cell) if long else work.cell
-    room = card.shared_bytes // (work.size * total.itemsize)
-    vector = min(work.vector, 4, _floor_pow2(room))
-    lanes = min(lanes_for(work.width // vector), _floor_pow2(room // vector))
-    across = -(-work.width // (lanes * vector))
-    copies = min(_floor_pow2(room // (2 * lanes * vector) or 1), 32 // lanes)
-    shared_bytes = work.size * lanes * vector * copies * total.itemsize
-    resident = card.processors * min(card.shared_bytes // shared_bytes, 2)
-    rows = max(1024 // lanes * UNSORTED_ROWS, 4 * work.size)
-    blocks = min(max(resident // across, 1), -(-work.rows // rows))
-    grid = blocks, across
-    return UnsortedTiles(
-        Local.WHOLE, total, vector, lanes, 1024, grid, work.size, copies, shared_bytes, 1
-    )
-
-
-@lru_cache
-def global_tiles(work: Work, card: Card, long: bool) -> UnsortedTiles:
-    """Atomics on the table itself, behind a cache of hot ids if some segment is ``long``."""
-    # Lanes on neighbouring cells share one transaction; only these two gain from wider loads.
-    wide = work.op >= Op.MIN or (work.op is Op.ADD and work.cell == FLOAT32 and card.arch >= 90)
-    vector = 4 if wide and work.vector == 4 and not long else 1
-    lanes = lanes_for(work.width // vector)
-    across = -(-work.width // (lanes * vector))
-    table_bytes = work.size * work.width * work.cell.itemsize
+def atomic_tiles(
+    work: Work, card: Card, cell: DType, precise: DType, counted: bool, contended: bool, dense: bool
+) -> AtomicTiles:
+    """``contended`` atomics may meet a long row. A ``dense`` table has its rows evenly spaced."""
+    vectors = work.width // work.vector
+    lanes = 1 if work.by_columns else -(-vectors // -(-vectors // 32))
+    if dense and work.rows >= WHOLE_FROM_ROWS * work.size:
+        whole = _whole_tiles(work, card, lanes, cell, precise, counted)
+        if whole:
+            return whole
+    tiles = -(-vectors // lanes)
+    blocks = -(-work.rows // (ATOMIC_THREADS // lanes * IN_FLIGHT))
+    blocks = min(blocks, -(-ATOMIC_BLOCKS * card.processors // tiles)) * tiles
     # Wider cells take more work to fill, so their passes cost more and are made larger.
-    passes = -(
-        -table_bytes
-        // int(card.cache_bytes * CACHE_SHARE * (1 if work.cell.itemsize == 4 else 1.75))
-    )
+    room = card.cache_bytes * CACHE_SHARE * (1 if cell.itemsize == 4 else 1.75)
+    passes = -(-work.size * (work.width * cell.itemsize + 8 * counted) // int(room))
     if passes > MAX_PASSES or lanes > 4 or work.rows < 4 * work.size:
         passes = 1
-    blocks = -(-work.rows // (256 // lanes * UNSORTED_ROWS))
-    if not long or work.size >= 2**32 - 1:
-        grid = min(blocks, GLOBAL_BLOCKS * card.processors), across
-        return UnsortedTiles(Local.NOTHING, work.cell, vector, lanes, 256, grid, 0, 1, 0, passes)
-    slot_bytes = lanes * work.cell.itemsize + 4
-    slots, grid = HOT_BYTES // slot_bytes, (min(blocks, 4 * card.processors), across)
-    return UnsortedTiles(Local.HOT, work.cell, 1, lanes, 512, grid, slots, 1, HOT_BYTES, passes)
+    plain = AtomicTiles(Keeps.NOTHING, cell, work.vector, lanes, tiles, ATOMIC_THREADS, blocks)
+    if not contended:
+        return plain._replace(passes=passes)
+    slot_bytes = 8 + lanes * (work.vector * precise.itemsize + 4 * counted)
+    slots = max(LONG_BYTES // slot_bytes, 1)
+    shared = slots * slot_bytes + 8
+    return plain._replace(
+        keeps=Keeps.LONG, local=precise, slots=slots, shared_bytes=shared, passes=passes
+    )
 
 
-def _floor_pow2(n: int) -> int:
-    return 1 << n.bit_length() - 1
+def _whole_tiles(
+    work: Work, card: Card, lanes: int, cell: DType, precise: DType, counted: bool
+) -> AtomicTiles | None:
+    """Each block keeps all segments, for as many columns as fit; spare room holds copies."""
+    threads, room = 1024, card.shared_bytes // 2 - 1024
+    lane_bytes = work.size * (work.vector * precise.itemsize + 4 * counted)
+    fitting = min(lanes, room // lane_bytes)
+    # A narrower tile of columns would not fill a 32-byte sector.
+    if fitting < lanes and fitting * work.vector * work.itemsize < 32:
+        return None
+    lanes, vectors = fitting, work.width // work.vector
+    tiles, copies = -(-vectors // lanes), floor_pow2(min(room // (lanes * lane_bytes), 32 // lanes))
+    rows = max(threads // lanes * IN_FLIGHT, 4 * work.size)
+    blocks = min(-(-work.rows // rows), max(2 * card.processors // tiles, 1))
+    local = precise if work.rows > LONG_CHAIN else cell
+    shared = lanes * lane_bytes * copies + 8
+    return AtomicTiles(
+        Keeps.WHOLE, local, work.vector, lanes, tiles, threads, blocks * tiles, work.size, copies,
+        shared,
+    )  # fmt: skip
+
+
+def grouped_tiles(work: Work, card: Card, state_bytes: int) -> GroupedTiles:
+    """For states of ``state_bytes`` for each column."""
+    # Beyond 32 bytes of running states, or four of the larger ones, registers run short.
+    vector = min(work.vector, max(32 // state_bytes, 4))
+    vectors, resident = work.width // vector, RESIDENT * card.processors
+    loads, average = work.rows * vectors, work.rows // work.size
+    # A team goes down the rows too while that fills a cache line, or the card, with useful loads.
+    line = 32 if work.by_columns else 128 // max(work.row_bytes, 4)
+    wanted = max(line, FEWEST_STEPS * resident // loads)
+    depth = floor_pow2(min(wanted, average // IN_FLIGHT, 32))
+    lanes = vector_for(32 // depth, vectors) if depth > 1 else 1
+    steps = min(max(loads // (4 * resident), FEWEST_STEPS), MOST_STEPS)
+    room = max(int(work.nbytes * PARTIAL_SHARE), PARTIAL_BYTES)
+    span = ceil_pow2(max(depth * steps, work.rows * work.width * state_bytes // room))
+    spans = -(-work.rows // span) if work.rows > span else 0
+    settle_depth = floor_pow2(min(resident // max(spans * vectors, 1), 32))
+    return GroupedTiles(vector, lanes, depth, span.bit_length() - 1, spans, settle_depth)
+
+
+def scan_tiles(work: Work, card: Card) -> ScanTiles:
+    vector = min(work.vector, 2)
+    lanes = lanes_for(work.width // vector)
+    tiles = -(-work.width // (lanes * vector))
+    rows = 2 * IN_FLIGHT // vector
+    # One wave of warps: more would only make more carries.
+    spans = max(card.processors * SCAN_BLOCKS * THREADS // 32 // tiles, 1)
+    tile = 32 // lanes * rows
+    span_rows = -(-work.rows // (spans * tile)) * tile
+    return ScanTiles(vector, lanes, rows, tiles, span_rows, -(-work.rows // span_rows))

@@ -20,23 +20,17 @@ struct Parts {
   }
 };
 
-template <class T> struct ExactIn { using type = f64; };
-template <> struct ExactIn<f32> { using type = f32; };
-template <> struct ExactIn<f16> { using type = f32; };
-template <> struct ExactIn<bf16> { using type = f32; };
-
-template <class V, class T = typename ExactIn<V>::type>
-__device__ i32 bin_of(V value) {
-  const Parts<T> parts = T(value);
+template <class T>
+__device__ i32 bin_of(T value) {
+  const Parts<T> parts = value;
   if (parts.exponent == parts.ALL_ONES) return NONFINITE_BIN;
   const i32 leading = same<T, f32> ? 31 - __clz(parts.significand) : 63 - __clzll(parts.significand);
   return parts.significand ? u32(parts.lowest + leading) / DIGIT_BITS : 0;
 }
 
 // The signed digit of a value that lies `below` places under bin `top`.
-template <class V, class T = typename ExactIn<V>::type>
-__device__ i32 digit_of(V given, i32 top, i32 below) {
-  const T value = given;
+template <class T>
+__device__ i32 digit_of(T value, i32 top, i32 below) {
   const Parts<T> parts = value;
   if (top == NONFINITE_BIN)
     return parts.exponent == parts.ALL_ONES &&
@@ -46,4 +40,23 @@ __device__ i32 digit_of(V given, i32 top, i32 below) {
                                 : parts.significand << min(-shift, most);
   const i32 digit = moved & ((1 << DIGIT_BITS) - 1);
   return value < 0 ? -digit : digit;
+}
+
+// The float64 that sums of digits stand for, step for step as on the CPU.
+template <int N>
+__device__ f64 assemble(const i64 (&digits)[N], i32 top) {
+  if (top == NONFINITE_BIN) return (digits[0] ? infinity() : 0) - (digits[1] ? infinity() : 0);
+  // Each half of a digit's sum is exact as a float, and what an addition loses is kept.
+  f64 sum = 0, lost = 0, unit = 1;
+#pragma unroll
+  for (int d = 0; d < N; ++d, unit /= 1 << DIGIT_BITS) {
+    const i64 low = digits[d] & 0xffffffff;
+    const f64 halves[2] = {f64(digits[d] - low) * unit, f64(low) * unit};
+    for (const f64 part : halves) {
+      const f64 next = sum + part, taken = next - sum;
+      lost += (sum - (next - taken)) + (part - taken);
+      sum = next;
+    }
+  }
+  return ldexp(sum + lost, max(top, 0) * DIGIT_BITS - 1074);
 }

@@ -16,8 +16,9 @@ __device__ u32 byte_mask(u32 bits, int w) {
   else return -(bits >> (4 * w / BYTES) & 1);
 }
 
-extern "C" __global__ void expand(const Id* __restrict__ ids, i64 count, i64 depth,
-                                  Patterns patterns, u8* __restrict__ out, Status* status) {
+extern "C" __global__ void expand(i64 count, i64 depth, Patterns patterns,
+                                  const Id* __restrict__ ids, u8* __restrict__ out,
+                                  Status* status) {
   const i64 total = count * depth, step = i64(blockDim.x) * ELEMENTS;
   i64 at = (i64(blockIdx.x) * blockDim.x * IN_FLIGHT + threadIdx.x) * ELEMENTS;
   i64 row = u64(at) / u64(depth), column = at - row * depth;
@@ -29,7 +30,7 @@ extern "C" __global__ void expand(const Id* __restrict__ ids, i64 count, i64 dep
     u32 bits = 0;
     // `start` is where row `r` begins, counted from this store's first element.
     for (i64 r = row, start = -column; start < ELEMENTS && r < count; ++r, start += depth) {
-      const i64 id = ids[r];
+      const i64 id = as_index(ids[r]);
       if constexpr (PREFIX) {
         const int low = max(start, 0ll);
         const int high = min(max(start + min(max(id, 0ll), depth), 0ll), i64(ELEMENTS));

@@ -22,7 +22,7 @@ struct Find {
   }
 };
 
-extern "C" __global__ void find_hot(const Value* x, i64 rows, i64 depth, i64 fill, i64* out,
+extern "C" __global__ void find_hot(i64 rows, i64 depth, i64 fill, const Value* x, i64* out,
                                     Status* status) {
   constexpr int IN_FLIGHT = 8;
   const i64 row = thread_index() / LANES;
@@ -40,7 +40,8 @@ extern "C" __global__ void find_hot(const Value* x, i64 rows, i64 depth, i64 fil
       if (const i64 at = first + k * LANES * VECTOR; at < depth) {
 #pragma unroll
         for (int v = 0; v < VECTOR; ++v)
-          if (const Number value = packs[k][v]; ARGMAX || value != 0) find.add(at + v, value);
+          if (const Number value = as<Number>(packs[k][v]); ARGMAX || value != 0)
+            find.add(at + v, value);
       }
   }
 #pragma unroll

@@ -6,7 +6,7 @@ enum { ADD, MUL, MIN, MAX };
 template <class T>
 __device__ T identity() {
   if constexpr (OP == ADD || OP == MUL) return T(OP == MUL);
-  else if constexpr (is_float<T>) return __uint_as_float(OP == MIN ? 0x7f800000 : 0xff800000);
+  else if constexpr (is_float<T>) return OP == MIN ? infinity() : -infinity();
   else if constexpr (T(-1) > 0) return OP == MIN ? T(-1) : 0;
   else return T((1ull << (8 * sizeof(T) - 1)) - (OP == MIN));
 }
@@ -36,17 +36,6 @@ __device__ Pack<T, N> identities() {
   return pack;
 }
 
-template <class T, class U, int N>
-__device__ Pack<T, N> convert(Pack<U, N> from) {
-  Pack<T, N> to;
-#pragma unroll
-  for (int v = 0; v < N; ++v) to[v] = T(from[v]);
-  return to;
-}
-
-template <int BYTES> struct SignedOf { using type = i64; };
-template <> struct SignedOf<4> { using type = i32; };
-
 // An atomic float32 addition flushes subnormals, which only matters beside a value this small.
 __device__ inline bool is_tiny(f32 value) { return value != 0 && fabsf(value) < 0x1p-100f; }
 
@@ -61,12 +50,15 @@ __device__ void fold_by_swapping(T* cell, T value) {
   }
 }
 
+// Complex numbers can only be added so.
 template <class T>
 __device__ void fold_atomically(T* cell, T value) {
   using Bits = Word<sizeof(T)>;
-  using Signed = typename SignedOf<sizeof(T)>::type;
+  using Signed = If<sizeof(T) == 4, i32, i64>;
   Bits* bits = reinterpret_cast<Bits*>(cell);
-  if constexpr (OP == ADD && is_float<T>) {
+  if constexpr (is_complex<T>) {
+    fold_atomically(&cell->re, value.re), fold_atomically(&cell->im, value.im);
+  } else if constexpr (OP == ADD && is_float<T>) {
     if (value == 0) return;
     if (same<T, f32> && is_tiny(value)) fold_by_swapping(cell, value);
     else atomicAdd(cell, value);

@@ -10,14 +10,14 @@ from dindex._blocks.checks import resolve
 from dindex._graph.chunks import Edges, unknown
 from dindex._spec.arrays import Array
 from dindex._spec.indexing import Lookup
-from dindex._spec.terms import Reach
+from dindex._spec.segments import IdBounds
 
 #: With this many ids for each chunk between the least and the greatest, all are taken to be named.
 CROWDED = 64
 
 
 def touched(
-    given: Array, ids: da.Array, reach: Reach | None, target: Edges, lookup: Lookup
+    given: Array, ids: da.Array, bounds: IdBounds | None, target: Edges, lookup: Lookup
 ) -> list[Sequence[int]]:
     """For each chunk of ``ids``, the ascending numbers of the target's chunks that it may name.
 
@@ -26,7 +26,7 @@ def touched(
     """
     count, edges = len(target.sizes), target.known
     concrete = not isinstance(given, da.Array)
-    if count == 1 or edges is None or unknown(ids) or not (concrete or reach):
+    if count == 1 or edges is None or unknown(ids) or not (concrete or bounds):
         return [range(count)] * ids.numblocks[0]
 
     def chunk_of(rows: Array) -> list[int]:
@@ -38,8 +38,8 @@ def touched(
     for start, stop in pairwise(accumulate(ids.chunks[0], initial=0)):
         if start == stop:
             found.append(found[-1][-1:] if found else [0])
-        elif reach:
-            low, high = chunk_of(reach(start, stop))
+        elif bounds:
+            low, high = chunk_of(bounds(start, stop))
             found.append(range(low, max(low, high) + 1))
         else:
             rows = resolve(given[start:stop], size, lenient)

@@ -1,0 +1,33 @@
+// Every gather, blind to dtype: each thread moves a few words of the result.
+// Settings: those of address.cuh, BYTES (of a word), FILL_WORDS (before the fill repeats),
+// IN_FLIGHT, WIDE (a point has several words).
+#include "address.cuh"
+
+using Unit = Word<BYTES>;
+
+extern "C" __global__ void pull(Address address, Constant<Unit, FILL_WORDS> fill, const char* x,
+                                const char* indices, char* out, Status* status) {
+  const Axis& columns = address.columns;
+  const i64 total = address.points * columns.length.n;
+  const i64 first = i64(blockIdx.x) * blockDim.x * IN_FLIGHT + threadIdx.x;
+  Place places[IN_FLIGHT];
+  Unit words[IN_FLIGHT];
+  bool bad = false;
+#pragma unroll
+  for (int k = 0; k < IN_FLIGHT; ++k) {
+    const i64 at = min(first + k * blockDim.x, total - 1);
+    const auto [point, column] = WIDE ? columns.length.split(at) : Divisor::Split{at, 0};
+    places[k] = address.locate(indices, point);
+    places[k].x += column * columns.x, places[k].other += column * columns.other;
+    words[k] = fill[column];
+    bad |= !places[k].found;
+  }
+#pragma unroll
+  for (int k = 0; k < IN_FLIGHT; ++k)
+    if (places[k].found) words[k] = __ldg(reinterpret_cast<const Unit*>(x + places[k].x));
+#pragma unroll
+  for (int k = 0; k < IN_FLIGHT; ++k)
+    if (first + k * blockDim.x < total)
+      __stcs(reinterpret_cast<Unit*>(out + places[k].other), words[k]);
+  report(status, bad);
+}

@@ -1,0 +1,69 @@
+"""A ``Reduction`` as folds.cuh takes it."""
+
+import struct
+from typing import NamedTuple
+
+from dindex._backends.cuda import structs
+from dindex._backends.cuda.launch import Kernels, Launch
+from dindex._spec import dtypes
+from dindex._spec.dtypes import Constant, DType
+from dindex._spec.reducers import Fold, Reduction
+from dindex._spec.terms import DIGIT_BITS, NONFINITE_BIN, Term, digits_kept
+
+
+class Folding(NamedTuple):
+    reduction: Reduction
+    #: The dtype of the first state beside the count, which may be wider than its own.
+    cell: DType
+    result: DType
+    fill: Constant | None = None
+
+    @classmethod
+    def of(cls, reduction: Reduction, fill: Constant | None = None) -> "Folding":
+        return cls(reduction, reduction.lead.dtype(reduction.reads), reduction.dtype, fill)
+
+    @property
+    def number(self) -> DType:
+        return dtypes.widened(self.reduction.reads)
+
+    @property
+    def state_bytes(self) -> int:
+        """Of one column's states, without their count."""
+        _, *others = self.reduction.states[self.reduction.counts :]
+        tables = [self.reduction.table(state, 1) for state in others]
+        own = self.cell.itemsize + sum(table.dtype.itemsize * table.columns for table in tables)
+        # Each part of a complex number's digits is padded apart.
+        return own + 8 * (self.reduction.reproducible and self.number.kind == "c")
+
+    def term_settings(self) -> structs.Settings:
+        reduction, lead = self.reduction, self.reduction.lead
+        return {
+            "OP": lead.op,
+            "TERM": lead.term if reduction.fold is Fold.PLAIN else Term.VALUE,
+            "SKIPNA": reduction.skipna,
+            "COUNTED": reduction.counts,
+            "Cell": self.cell,
+        }
+
+    def struct(self) -> structs.Struct:
+        """A ``Finish``."""
+        reduction, fill = self.reduction, self.fill or dtypes.zero(self.result)
+        return struct.pack("d", reduction.ddof) + structs.padded(
+            fill.bits
+        ), self.term_settings() | {
+            "DIGIT_BITS": DIGIT_BITS,
+            "NONFINITE_BIN": NONFINITE_BIN,
+            "KEPT": digits_kept(reduction.reads),
+            "FOLD": reduction.fold,
+            "FINISH": reduction.reducer.finish,
+            "Number": self.number,
+            "Bound": reduction.reads,
+            "Result": self.result,
+            "FILLED": self.fill is not None,
+        }
+
+    def finisher(self, size: int, width: int) -> Launch:
+        """Takes the addresses of the counts, of three other tables, and of the result."""
+        finish, settings = self.struct()
+        fixed = structs.numbers(size * width) + structs.divisor(width) + finish
+        return Kernels("finish", settings).launcher(size * width, fixed, 5)

@@ -1,0 +1,56 @@
+"""Dot products of picked rows: beside small tables, or else of rows that are pulled in turn."""
+
+import math
+
+import dask.array as da
+
+from dindex._blocks import dots
+from dindex._graph.align import aligned
+from dindex._graph.budget import budget_for
+from dindex._graph.builder import Graph, Node, call
+from dindex._graph.chunks import Edges, chunked, narrowed, together
+from dindex._graph.maps import rowwise
+from dindex._graph.pull import ID_BYTES, joined_table, take
+from dindex._graph.rows import from_rows, to_rows
+from dindex._spec.arrays import Array, require_known
+from dindex._spec.dtypes import DType
+from dindex._spec.indexing import Lookup, own_row
+from dindex._spec.steps import Step
+
+
+def plan_dot(_: object, drop: bool, dtype: DType) -> Step:
+    def step(a: Array, i: Array, b: Array, j: Array) -> Array:
+        require_known(*a.shape, *b.shape)
+        shape, axes, limit = i.shape, range(i.ndim), budget_for(a).limit
+        i, j = to_rows(i, axes), to_rows(j, axes)
+        if a.nbytes + b.nbytes <= limit:
+            rows = limit // (ID_BYTES + math.prod(a.shape[1:-1]) * dtype.itemsize)
+            result = _beside_tables(
+                a, b, *aligned(narrowed(i), narrowed(j), most_rows=rows or 1), drop, dtype
+            )
+        else:
+            pulled = [
+                (take(x, at, 0, own_row(x.dtype) if drop else Lookup(signed=False)), at, len(x))
+                for x, at in ((a, i), (b, j))
+            ]
+            result = rowwise(dots.dot_pulled, dtype, *pulled[0], *pulled[1], dtype, ndim=a.ndim - 1)
+        return from_rows(result, shape, axes)
+
+    return step
+
+
+def _beside_tables(
+    a: Array, b: Array, i: da.Array, j: da.Array, drop: bool, dtype: DType
+) -> da.Array:
+    whole = [(n,) for n in a.shape[1:]]
+    a, b, i, j = together(chunked(a, None, *whole), chunked(b, None, *whole), i, j)
+    graph = Graph("gather-dot", a, i, b, j, drop)
+    graph.log("joining the tables", "they fit in a task")
+    firsts, column = Edges(graph, i), (0,) * len(whole)
+    first, second = (joined_table(graph, x, range(x.numblocks[0]), column) for x in (a, b))
+
+    def block(k: int, *_: int) -> Node:
+        operands = first, graph.block(i, k), second, graph.block(j, k)
+        return call(dots.dot_block, *operands, drop, dtype, firsts.at(k))
+
+    return graph.array("", (i.chunks[0], *whole[:-1]), a, dtype, block)

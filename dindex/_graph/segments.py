@@ -1,0 +1,83 @@
+"""The segment ops, for an index in any form."""
+
+import math
+
+from dindex._blocks import lengths, spreading
+from dindex._graph import reductions
+from dindex._graph.checks import checked_ids
+from dindex._graph.index import by_ids
+from dindex._graph.maps import greatest, rowwise
+from dindex._graph.pull import take
+from dindex._graph.runs import running_sums
+from dindex._spec import dtypes
+from dindex._spec.arrays import Array, Shape
+from dindex._spec.dtypes import BOOL, INT64, Constant, DType
+from dindex._spec.indexing import own_row
+from dindex._spec.reducers import BY_OP, Reduction
+from dindex._spec.segments import RowSource, SegmentIndex
+from dindex._spec.steps import Step
+from dindex._spec.terms import Op
+
+
+def reduce(
+    source: RowSource,
+    index: SegmentIndex,
+    reduction: Reduction,
+    fill: Constant | None = None,
+    chunks: Shape | None = None,
+) -> Array:
+    index = by_ids(index, source.rows if source.indices is None else source.indices)
+    return reductions.reduce(source, index, reduction, fill, chunks)
+
+
+def plan_reduce(
+    _: object, reduction: Reduction, fill: Constant | None, chunks: Shape | None
+) -> Step:
+    return lambda source, index, out: reduce(source, index, reduction, fill, chunks)
+
+
+def ranges(index: SegmentIndex) -> tuple[Array, Array]:
+    if index.offsets is None:
+        return reductions.ranges(index)
+    borders = index.offsets[:-1], index.offsets[1:]
+    rows = greatest(index.offsets) if math.isnan(index.rows) else index.rows
+    starts = rowwise(lengths.run_starts, INT64, *borders, rows)
+    return starts, rowwise(lengths.run_lengths, INT64, *borders)
+
+
+def scan(x: Array, index: SegmentIndex | None, dtype: DType) -> Array:
+    return running_sums(x, checked_ids(by_ids(index, x)) if index else None, dtype)
+
+
+def plan_softmax(_: object, dtype: DType) -> Step:
+    def step(rows: Array, index: SegmentIndex) -> Array:
+        index, work = by_ids(index, rows), dtypes.widened(dtype)
+        exps = rowwise(spreading.exp_less, work, rows, _of_own(Op.MAX, rows, index), work)
+        shares = rowwise(spreading.share, dtype, exps, _of_own(Op.ADD, exps, index), dtype)
+        if index.drop:
+            return rowwise(spreading.zero_dropped, dtype, shares, index.ids, index.size)
+        return shares
+
+    return step
+
+
+def plan_extreme_gradient(_: object, op: Op, split: bool, dtype: DType) -> Step:
+    def step(rows: Array, index: SegmentIndex, g: Array) -> Array:
+        index = by_ids(index, rows)
+        hits = rowwise(spreading.ties_with, BOOL, rows, _of_own(op, rows, index))
+        if split:
+            counts = reduce(RowSource(hits), index, Reduction("sum", INT64))
+            g = rowwise(spreading.divide, dtype, g, counts, False, dtype)
+        return rowwise(spreading.only_where, dtype, _spread(g, index), hits, dtype)
+
+    return step
+
+
+def _spread(table: Array, index: SegmentIndex) -> Array:
+    return take(table, index.ids, 0, own_row(table.dtype), index.bounds)
+
+
+def _of_own(op: Op, rows: Array, index: SegmentIndex) -> Array:
+    """For each row, its whole segment folded by ``op``."""
+    reduction = Reduction(BY_OP[op], rows.dtype.newbyteorder("="))
+    return _spread(reduce(RowSource(rows), index, reduction), index)

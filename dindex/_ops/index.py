@@ -1,0 +1,145 @@
+"""Segment ids in any of their forms, and how they label the rows of some data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal, TypeAlias
+
+from dindex._blocks.context import working_on
+from dindex._blocks.lengths import check_total
+from dindex._blocks.rows import greatest
+from dindex._ops import options
+from dindex._ops.inputs import ArrayLike, engine, integers, vector
+from dindex._spec.arrays import Array, is_lazy, native
+from dindex._spec.segments import Prepared, SegmentIndex
+from dindex._spec.steps import run
+
+#: Integers, as an ``ArrayLike``, or ``Segments``.
+Ids: TypeAlias = Any
+SegmentMode: TypeAlias = Literal["raise", "drop"]
+
+
+class Segments:
+    """Segment ids that are checked once, for use wherever ``ids`` is asked for.
+
+    What a call works out about concrete ids, such as which rows each segment has, is kept for the
+    next. Lazy ids are kept by ``persist``.
+
+    Examples
+    --------
+    >>> import dindex as dx
+    >>> dx.segment_sum([1, 2, 3], dx.Segments.from_ids([2, 0, 2]))
+    array([2, 0, 4])
+    >>> dx.segment_sum([1, 2, 3], dx.Segments.from_lengths([2, 0, 1]))
+    array([3, 0, 3])
+    >>> dx.segment_sum([1, 2, 3], dx.Segments.from_offsets([0, 2, 2, 3]))
+    array([3, 0, 3])
+    """
+
+    def __init__(self, index: SegmentIndex) -> None:
+        if not isinstance(index, SegmentIndex):
+            raise TypeError("make Segments with from_ids, from_lengths or from_offsets")
+        self._index = index
+
+    @classmethod
+    def from_ids(
+        cls,
+        ids: Ids,
+        num_segments: int | None = None,
+        *,
+        sorted: bool = False,
+        mode: SegmentMode = "raise",
+    ) -> Segments:
+        """From each row's segment. The arguments are those of ``segment_reduce``."""
+        index = segment_index(ids, num_segments, sorted, mode)
+        if index.given_ids is None:
+            return cls(index)
+        with working_on(index.ids):
+            if is_lazy(index.ids):
+                return cls(engine(index.ids).checked(index))
+            own = replace(index, given_ids=native(index.ids).copy(), prepared=Prepared())
+            return cls(engine(own.ids).checked(own))
+
+    @classmethod
+    def from_lengths(cls, lengths: ArrayLike) -> Segments:
+        """From the lengths of back-to-back runs of rows."""
+        return cls(run(_plan_runs, (vector(lengths, "lengths"),), False, None))
+
+    @classmethod
+    def from_offsets(cls, offsets: ArrayLike, *, rows: int | None = None) -> Segments:
+        """From where back-to-back runs start, followed by where the last one ends.
+
+        With ``rows``, the data has that many, and the offsets may start past 0 and end before
+        it, as those of a sliced Arrow list do. Rows outside them are dropped.
+        """
+        return cls(run(_plan_runs, (vector(offsets, "offsets"),), True, rows))
+
+    @property
+    def num_segments(self) -> int:
+        return self._index.size
+
+    def persist(self, **kwargs: Any) -> Segments:
+        """The same segments, with lazy ids computed and kept as ``dask.persist`` does."""
+        index: SegmentIndex = self._index
+        source: Any = index.source
+        if not is_lazy(source):
+            return self
+        if index.given_ids is None:
+            return Segments(replace(index, offsets=source.persist(**kwargs)))
+        return Segments(replace(index, given_ids=source.persist(**kwargs)))
+
+    def __repr__(self) -> str:
+        return f"Segments(num_segments={self.num_segments}, sorted={self._index.sorted})"
+
+
+def segment_index(
+    ids: Ids, num_segments: int | None, sorted: bool, mode: str, default_size: int | None = None
+) -> SegmentIndex:
+    options.choice(mode, "mode", ("raise", "drop"))
+    size = None if num_segments is None else options.size(num_segments, "num_segments")
+    if isinstance(ids, Segments):
+        own = ids._index
+        if size is not None and size != own.size:
+            raise ValueError(f"num_segments={size}, but these Segments have {own.size}")
+        return replace(own, sorted=True, checked=False) if sorted and not own.sorted else own
+    ids = integers(ids, "ids")
+    if size is None:
+        size = _size_of(ids, mode) if default_size is None else default_size
+    if ids.ndim == 1:
+        return SegmentIndex(ids, size, bool(sorted), mode == "drop")
+    with working_on(ids):
+        flat = engine(ids).to_rows(ids, range(ids.ndim))
+    return SegmentIndex(flat, size, bool(sorted), mode == "drop", shape=ids.shape)
+
+
+def labelled_axes(index: SegmentIndex, data: Array, axis: int) -> range:
+    """The axes of ``data`` that ``index`` labels, from ``axis`` on."""
+    axis, shape = options.axis_of(axis, data.ndim), index.labelled
+    axes = range(axis, axis + len(shape))
+    if index.given_ids is None and not math.isnan(index.rows + data.shape[axis]):
+        check_total(data, index.rows, data.shape[axis])
+    if not axes or not options.agree(data.shape[axis : axes.stop], shape):
+        raise ValueError(
+            f"ids of shape {shape} do not match data of shape {data.shape} from axis {axis} on"
+        )
+    return axes
+
+
+def _size_of(ids: Array, mode: str) -> int:
+    if mode == "drop" or is_lazy(ids):
+        why = "with Dask ids" if is_lazy(ids) else 'with mode="drop"'
+        formula = f"int(ids.max(){'.compute()' * is_lazy(ids)}) + 1"
+        raise options.needs_size("num_segments", why, formula)
+    # With only negative ids, one segment makes for a plainer error than none.
+    return options.size(greatest(ids) + 1 if ids.size else 0, "num_segments")
+
+
+def _plan_runs(
+    operands: tuple[Array], are_offsets: bool, rows: int | None
+) -> Callable[[Array], SegmentIndex]:
+    if are_offsets and not operands[0].size:
+        raise ValueError("offsets needs one entry more than there are segments, but is empty")
+    e, count = engine(*operands), None if rows is None else options.size(rows, "rows")
+    return lambda given: e.index_of_runs(given, are_offsets, count)

@@ -1,0 +1,76 @@
+"""The rules for ``out``."""
+
+from typing import Any
+
+import numpy as np
+
+from dindex._ops.index import Segments
+from dindex._ops.inputs import ArrayLike, array
+from dindex._spec.arrays import (
+    Array,
+    Shape,
+    concrete,
+    device_of,
+    is_lazy,
+    on_gpu,
+    pointer,
+    require_plain,
+)
+from dindex._spec.dtypes import DType
+
+
+def destination(out: Any, *inputs: ArrayLike | Segments | None) -> Array:
+    """``out`` as a plain array, once it is seen to be apart from ``inputs``, which are concrete."""
+    if not (isinstance(out, np.ndarray) or on_gpu(out)):
+        raise TypeError(f"out must be a NumPy or CuPy array, not a {type(out)}")
+    require_plain(out, "out")
+    target = out if on_gpu(out) else np.asarray(out)
+    start, stop = _extent(target)
+    for given in inputs:
+        x = given._index.source if isinstance(given, Segments) else given
+        if x is None:
+            continue
+        if is_lazy(x := array(x, "an input")):
+            raise TypeError("out cannot be used with Dask inputs, whose result is lazy")
+        low, high = _extent(x)
+        if max(start, low) < min(stop, high) and device_of(x) == device_of(target):
+            raise ValueError("out may share memory with an input, which it would overwrite")
+    return target
+
+
+def is_same(out: Any, x: Array) -> bool:
+    """Whether both are one view of the same memory."""
+    if is_lazy(x) or not (isinstance(out, np.ndarray) or on_gpu(out)):
+        return False
+    return out is x or all(
+        fact(out) == fact(x)
+        for fact in (device_of, pointer, lambda a: (a.shape, a.strides, a.dtype))
+    )
+
+
+def require_out(out: Array | None, shape: Shape, dtype: DType, data: Array) -> None:
+    if out is None:
+        return
+    if device_of(out) != device_of(data):
+        places = ["the host" if n is None else f"GPU {n}" for n in map(device_of, (out, data))]
+        raise TypeError(f"out is on {places[0]}, but the result is on {places[1]}")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has {shape}")
+    if out.dtype != dtype:
+        raise TypeError(f"out has dtype {out.dtype}, but the result has {dtype}")
+    if not on_gpu(out) and not concrete(out).flags.writeable:
+        raise ValueError("out is read-only")
+    if out.size and any(
+        n > 1 and not step for n, step in zip(shape, concrete(out).strides, strict=True)
+    ):
+        raise ValueError("out is broadcast, so some of its elements share their memory")
+
+
+def _extent(x: Array) -> tuple[int, int]:
+    """The bounds that ``may_share_memory`` compares. CuPy's own takes longer than a small call."""
+    low = high = pointer(x)
+    if not x.size:
+        return low, high
+    for length, step in zip(x.shape, concrete(x).strides, strict=True):
+        low, high = low + min(step, 0) * (length - 1), high + max(step, 0) * (length - 1)
+    return low, high + x.itemsize

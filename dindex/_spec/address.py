@@ -1,0 +1,127 @@
+"""A ``Layout`` in bytes, so that a kernel finds each row by itself, in arrays of any strides.
+
+The elements of a gather's result, in C order, are ``points`` times ``columns``. The columns of a
+point share its indices. Three arrays are walked in step: ``x``, the indices, and the *other* one,
+which is a gather's result or a scatter's updates.
+"""
+
+import math
+from typing import NamedTuple
+
+from dindex._spec.arrays import Array, Shape, concrete, packed_strides, pointer
+from dindex._spec.dtypes import DType
+from dindex._spec.indexing import Layout, Lookup
+
+
+class Axis(NamedTuple):
+    """A length, and what one step adds to each array's offset and to the number of x's row."""
+
+    length: int
+    x: int = 0
+    indices: int = 0
+    other: int = 0
+    row: int = 0
+
+
+class Address(NamedTuple):
+    #: The axes that the points span, outermost first. There is at least one.
+    axes: tuple[Axis, ...]
+    #: The axes of ``x`` that a point names. Here ``indices`` is where it holds that coordinate.
+    coordinates: tuple[Axis, ...]
+    columns: Axis
+    #: The rows of ``x``. Two points meet in one place only if they name the same row.
+    rows: int
+    lookup: Lookup
+    dtype: DType
+    index_dtype: DType
+    #: A power of two, up to 16, that divides the pointers of ``x`` and of the other array.
+    alignment: int
+
+    @property
+    def points(self) -> int:
+        return math.prod(axis.length for axis in self.axes)
+
+    @property
+    def longest(self) -> int:
+        """The most points that can name one row."""
+        return math.prod(axis.length for axis in self.axes if not axis.row)
+
+    def in_words(self, widest: int) -> tuple["Address", int]:
+        """The same bytes with the widest possible words as columns, and the size of a word."""
+        axes, columns, size = self.axes, self.columns, self.dtype.itemsize
+        if columns.length == 1 or columns.x == columns.other == size:
+            size, columns = size * columns.length, Axis(1)
+        bits = widest | self.alignment | size
+        for axis in (*axes, *self.coordinates, columns):
+            bits |= axis.x | axis.other
+        word, rows = bits & -bits, self.rows
+        if word == size:
+            return self._replace(columns=columns), word
+        if columns.length > 1:
+            # Values of several words that lie apart each become a point of their own.
+            axes, rows = (*axes, columns._replace(row=rows)), rows * columns.length
+        words = Axis(size // word, word, 0, word)
+        return self._replace(axes=axes, columns=words, rows=rows), word
+
+
+def address(
+    layout: Layout,
+    lookup: Lookup,
+    x: Array,
+    indices: Array,
+    other: Array | None,
+    fresh: bool = False,
+) -> Address:
+    """``other`` has the result's shape; ``None`` is a new array. So is a ``fresh`` copy of x."""
+    shape, size = layout.shape, x.itemsize
+    x_strides = packed_strides(x.shape, size) if fresh else concrete(x).strides
+    other_strides = packed_strides(shape, size) if other is None else concrete(other).strides
+    index_strides = concrete(indices).strides
+    own = zip(indices.shape[: indices.ndim - layout.points], index_strides, strict=False)
+    steps = iter([stride for length, stride in own if length != 1])
+    passed = iter([axis for axis in range(x.ndim) if axis not in layout.keyed])
+
+    axes: list[Axis] = []
+    # For each of those, whether it walks along x.
+    walks: list[bool] = []
+    for k, length in enumerate(shape):
+        spanned = k in layout.spanned
+        source = (k if k in layout.batch else None) if spanned else next(passed)
+        if length == 1:
+            continue
+        along_x = 0 if source is None else x_strides[source]
+        axis = Axis(length, along_x, next(steps) if spanned else 0, other_strides[k])
+        if axes and walks[-1] == (source is not None) and _continues(axes[-1], axis):
+            axes[-1] = axis._replace(length=axes[-1].length * length)
+        else:
+            axes.append(axis)
+            walks.append(source is not None)
+    columns = axes.pop() if axes and walks[-1] and not axes[-1].indices else Axis(1)
+
+    rows, coordinates = 1, []
+    for k, along in enumerate(layout.indexed):
+        place = k * index_strides[-1] if layout.points else 0
+        coordinates.append(Axis(x.shape[along], x_strides[along], place, 0, rows))
+        rows *= x.shape[along]
+    for k in reversed(range(len(axes))):
+        if walks[k]:
+            axes[k], rows = axes[k]._replace(row=rows), rows * axes[k].length
+    bits = 16 | (0 if fresh else pointer(x)) | (0 if other is None else pointer(other))
+    return Address(
+        tuple(axes) or (Axis(1),), tuple(coordinates), columns, rows, lookup,
+        x.dtype, indices.dtype, bits & -bits,
+    )  # fmt: skip
+
+
+def of_ids(
+    ids: Array, size: int, signed: bool = False, row_bytes: int = 0, other_bytes: int = 0
+) -> Address:
+    """For flat ids that each name one of ``size`` rows, which lie ``row_bytes`` apart."""
+    axes, coordinate = (Axis(ids.size, 0, ids.itemsize, other_bytes),), Axis(size, row_bytes, row=1)
+    lookup = Lookup(signed=signed)
+    return Address(axes, (coordinate,), Axis(1), size, lookup, ids.dtype, ids.dtype, 16)
+
+
+def _continues(outer: Axis, inner: Axis) -> bool:
+    strides: Shape = inner[1:4]
+    return outer[1:4] == tuple(stride * inner.length for stride in strides)
