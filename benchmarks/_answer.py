@@ -24,6 +24,7 @@ class Answer:
             wrong = result != self.values
         else:
             wrong = ~(abs(result - self.values) <= self.tolerance)  # so that NaN is wrong
+            wrong &= (result == result) | (self.values == self.values)  # unless it is expected
         # Unlike any(), CuPy's max() needs no kernel compiled.
         if wrong.size and wrong.max():
             at = int(wrong.argmax())

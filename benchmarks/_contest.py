@@ -9,7 +9,7 @@ from functools import partial
 from benchmarks import _jobs, _peers
 from benchmarks._answer import Answer
 from benchmarks._options import Options
-from benchmarks._report import Outcome, Report, one_line
+from benchmarks._report import Outcome, Report, cell
 from benchmarks._timing import Timer
 
 
@@ -64,7 +64,7 @@ class Contest:
 
     def __init__(self, report: Report, options: Options, peers: list[str], timer: Timer) -> None:
         self._report, self._device, self._timer = report, options.device, timer
-        self._peers = _peers.installed(peers) if options.peers else {}
+        self._peers = _peers.installed(peers, options.device) if options.peers else {}
         self._times: list[Times] = []
         self._copy_rate = self._measure_copy_rate(options.scaled(2**28))
         skipped = [name for name in peers if options.peers and name not in self._peers]
@@ -102,31 +102,20 @@ class Contest:
         moved = job.bytes_read() + sum(answer.values.nbytes for answer in answers)
         times = Times(1e3 * self._timer.seconds(call, self._wait), 1e3 * moved / self._copy_rate)
         notes = [
-            note for name in self._peers for note in self._time_peer(name, job, answers[-1], times)
+            note for name in self._peers for note in self._time_peer(name, job, answers, times)
         ]
         self._times.append(times)
         figures = {**asdict(times), "speedup": times.speedup()}
         return Outcome(self._cells(times), figures, *target.judge(times), notes)
 
-    def _time_peer(self, name: str, job: _jobs.Job, answer: Answer, times: Times) -> list[str]:
+    def _time_peer(
+        self, name: str, job: _jobs.Job, answers: list[Answer], times: Times
+    ) -> list[str]:
         """Add a peer's right forms to ``times``, and return a note on each of the others."""
-        peer, notes = self._peers[name], []
-        wait = partial(peer.wait, device=self._device)
-        try:
-            forms = list(peer.forms(job, self._device))
-        except Exception as error:
-            return [f"{name} left out: {one_line(error)}"]
-        for form in forms:
-            try:
-                self._device.synchronize()
-                result = form.call()
-                wait(result)
-                answer.check(peer.export(result, self._device))
-                del result
-                ms = 1e3 * self._timer.seconds(form.call, wait)
-            except Exception as error:
-                notes.append(f"{name} {form.name} left out: {one_line(error)}")
-                continue
+        rival = self._peers[name]
+        notes: list[str] = []
+        for form in rival.right_forms(job, answers, notes):
+            ms = 1e3 * self._timer.seconds(form.call, rival.wait)
             times.forms[f"{name} {form.name}"] = ms
             if form.bisects:
                 times.bisect = min(ms, times.bisect or math.inf)
@@ -138,7 +127,7 @@ class Contest:
         cells: list[float | None] = [times.floor, times.dindex]
         if self._peers:
             cells += [*map(times.peers.get, self._peers), times.bisect, times.speedup()]
-        return "".join(f"{'-' if cell is None else _three_digits(cell):>8}" for cell in cells)
+        return "".join(map(cell, cells))
 
     def _summarise(self) -> None:
         if not self._times:
@@ -162,7 +151,3 @@ class Contest:
             worst_speedup=min(speedups),
             speedup_with_bisect=with_bisect,
         )
-
-
-def _three_digits(value: float) -> str:
-    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 0.1 else f"{value:.3f}"

@@ -1,7 +1,9 @@
 """The few things that differ between NumPy on the host and CuPy on a GPU."""
 
 import enum
+import functools
 import importlib
+import sys
 from typing import Any, TypeAlias
 
 Array: TypeAlias = Any
@@ -14,7 +16,7 @@ class Device(enum.StrEnum):
     CPU = "cpu"
     GPU = "gpu"
 
-    @property
+    @functools.cached_property
     def xp(self) -> Any:
         """The array module."""
         return importlib.import_module("cupy" if self is Device.GPU else "numpy")
@@ -23,6 +25,13 @@ class Device(enum.StrEnum):
         """Wait for all of this process's work on the device, whichever library queued it."""
         if self is Device.GPU:
             self.xp.cuda.runtime.deviceSynchronize()
+
+    def release(self) -> None:
+        """Hand back the memory that CuPy and PyTorch keep for reuse, and from each other."""
+        if self is Device.GPU:
+            self.xp.get_default_memory_pool().free_all_blocks()
+            if torch := sys.modules.get("torch"):
+                torch.cuda.empty_cache()
 
     def to_host(self, array: Array) -> Array:
         """Return ``array`` as a NumPy array."""

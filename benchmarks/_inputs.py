@@ -15,6 +15,20 @@ _ROWS_PER_SEGMENT = 32
 _FEW_SEGMENTS = 1000
 
 
+def power_law(xp: Any, random: Any, count: int, limit: int, skew: float) -> Array:
+    """Draw int64 ids below ``limit``, whose shares fall as their rank to the power ``-skew``.
+
+    The ranks are shuffled, so that the common ids are not neighbours.
+    """
+    u = random.random(count)
+    if skew == 1:
+        ranks = xp.exp(u * math.log(limit))
+    else:
+        ranks = (1 + u * ((limit + 1) ** (1 - skew) - 1)) ** (1 / (1 - skew))
+    # The modulus guards against a rank that rounds up past the last.
+    return xp.argsort(random.random(limit))[(ranks.astype("int64") - 1) % limit]
+
+
 class Inputs:
     """Makes jobs whose data is about ``elements`` values, as rows of a given width.
 
@@ -120,9 +134,8 @@ class Inputs:
         xp = self._xp
         if pattern == "equal":
             return xp.full(count, limit // 2, "int32")
-        u = self._random.random(count)
         if pattern == "skewed":
-            ranks = xp.exp(u * math.log(limit)).astype("int32") - 1
-            return xp.argsort(self._random.random(limit)).astype("int32")[ranks]
+            return power_law(xp, self._random, count, limit, 1).astype("int32")
+        u = self._random.random(count)
         # The modulus guards against a product that rounds up to the limit.
         return (u * limit).astype("int32") % limit

@@ -25,7 +25,7 @@ def whole(x: Array) -> Array:
     return x
 
 
-class Job(abc.ABC):
+class Work(abc.ABC):
     """One call on concrete arrays."""
 
     @abc.abstractmethod
@@ -34,7 +34,15 @@ class Job(abc.ABC):
 
     @abc.abstractmethod
     def answers(self, xp: Any) -> list[Answer]:
-        """Return a reference for each of the call's results. Peers give only the last."""
+        """Return a reference for each of the call's results. Peers may give only the last."""
+
+    def call_without_wait(self) -> Call | None:
+        """Return the call in a form with nothing to report, which need not wait for a GPU."""
+        return None
+
+
+class Job(Work):
+    """Work whose floor is known."""
 
     @abc.abstractmethod
     def bytes_read(self) -> int:
@@ -52,6 +60,9 @@ class Gather(Job):
 
     def call(self) -> Call:
         return partial(dx.gather, self.view(self.x), self.ids, self.axis)
+
+    def call_without_wait(self) -> Call:
+        return partial(self.call(), mode="clip")
 
     def answers(self, xp: Any) -> list[Answer]:
         return [Answer(xp.take(self.view(self.x), self.ids, self.axis))]
@@ -84,13 +95,14 @@ class Reduce(Job):
             reproducible=self.reproducible,
         )
 
+    def call_without_wait(self) -> Call | None:
+        return None if self.sorted else partial(self.call(), mode="drop")
+
     def answers(self, xp: Any) -> list[Answer]:
         data = self.view(self.data)
         if self.reduce == "sum":
-            return [_sums(xp, data, self.ids, self.segments)]
-        largest = xp.full((self.segments, *data.shape[1:]), -math.inf, data.dtype)
-        xp.maximum.at(largest, self.ids, data)
-        return [Answer(largest)]
+            return [sums_of(xp, data, self.ids, self.segments)]
+        return [Answer(maxima_of(xp, data, self.ids, self.segments))]
 
     def bytes_read(self) -> int:
         return int(self.view(self.data).nbytes + self.ids.nbytes)
@@ -107,7 +119,7 @@ class OffsetSum(Job):
         return partial(dx.segment_sum, self.data, dx.Segments.from_offsets(self.offsets))
 
     def answers(self, xp: Any) -> list[Answer]:
-        return [_run_sums(xp, self.data, self.offsets)]
+        return [sums_of_runs(xp, self.data, self.offsets)]
 
     def bytes_read(self) -> int:
         return int(self.data.nbytes + self.offsets.nbytes)
@@ -126,7 +138,7 @@ class Bag(Job):
         return partial(dx.embedding_bag, self.table, self.indices, bags)
 
     def answers(self, xp: Any) -> list[Answer]:
-        return [_run_sums(xp, xp.take(self.table, self.indices, 0), self.offsets)]
+        return [sums_of_runs(xp, xp.take(self.table, self.indices, 0), self.offsets)]
 
     def bytes_read(self) -> int:
         return Gather(self.table, self.indices).bytes_read() + int(self.offsets.nbytes)
@@ -146,7 +158,7 @@ class Ranges(Job):
     def answers(self, xp: Any) -> list[Answer]:
         starts = xp.full(self.segments, self.ids.size, "int32")
         xp.minimum.at(starts, self.ids, xp.arange(self.ids.size, dtype="int32"))
-        lengths = _counts(xp, self.ids, self.segments)
+        lengths = counts_of(xp, self.ids, self.segments)
         return [Answer(starts.astype("int64")), Answer(lengths.astype("int64"))]
 
     def bytes_read(self) -> int:
@@ -163,6 +175,9 @@ class Mask(Job):
 
     def call(self) -> Call:
         return partial(dx.sequence_mask, self.lengths, self.maxlen, dtype=self.dtype)
+
+    def call_without_wait(self) -> Call:
+        return self.call()
 
     def answers(self, xp: Any) -> list[Answer]:
         mask = xp.arange(self.maxlen, dtype="int32") < self.lengths[:, None]
@@ -182,6 +197,9 @@ class OneHot(Job):
 
     def call(self) -> Call:
         return partial(dx.one_hot, self.ids, self.depth, dtype=self.dtype)
+
+    def call_without_wait(self) -> Call:
+        return partial(self.call(), mode="fill")
 
     def answers(self, xp: Any) -> list[Answer]:
         hot = xp.arange(self.depth, dtype="int32") == self.ids[:, None]
@@ -221,20 +239,30 @@ def ids_of_runs(xp: Any, offsets: Array) -> Array:
     return xp.searchsorted(offsets[1:], rows, side="right").astype("int32")
 
 
-def _counts(xp: Any, ids: Array, segments: int) -> Array:
+def maxima_of(xp: Any, data: Array, ids: Array, segments: int) -> Array:
+    """Return each segment's largest values."""
+    largest = xp.full((segments, *data.shape[1:]), -math.inf, data.dtype)
+    xp.maximum.at(largest, ids, data)
+    return largest
+
+
+def counts_of(xp: Any, ids: Array, segments: int) -> Array:
+    """Return each segment's number of rows, as float64."""
     counts = xp.zeros(segments, "float64")
     xp.add.at(counts, ids, 1.0)
     return counts
 
 
-def _sums(xp: Any, data: Array, ids: Array, segments: int) -> Answer:
+def sums_of(xp: Any, data: Array, ids: Array, segments: int) -> Answer:
+    """Return each segment's sum, added up in float64."""
     sums = xp.zeros((segments, *data.shape[1:]), "float64")
     xp.add.at(sums, ids, data.astype("float64"))
     if data.dtype.kind != "f":
         return Answer(sums.astype(data.dtype))
-    tolerance = xp.sqrt(_counts(xp, ids, segments)) * _SUM_TOLERANCE[data.dtype.name]
+    tolerance = xp.sqrt(counts_of(xp, ids, segments)) * _SUM_TOLERANCE[data.dtype.name]
     return Answer(sums.astype(data.dtype), tolerance.reshape(-1, *[1] * (data.ndim - 1)))
 
 
-def _run_sums(xp: Any, data: Array, offsets: Array) -> Answer:
-    return _sums(xp, data, ids_of_runs(xp, offsets), offsets.size - 1)
+def sums_of_runs(xp: Any, data: Array, offsets: Array) -> Answer:
+    """Return the sum of each run of rows between two ``offsets``."""
+    return sums_of(xp, data, ids_of_runs(xp, offsets), offsets.size - 1)

@@ -33,6 +33,15 @@ def one_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".splitlines()[0][:160]
 
 
+def cell(value: float | None) -> str:
+    """Return a figure to at least three digits, in a column of eight characters."""
+    if value is None:
+        return f"{'-':>8}"
+    return (
+        f"{value:8.0f}" if value >= 99.95 else f"{value:#8.3g}" if value >= 0.1 else f"{value:8.3f}"
+    )
+
+
 def failure(error: BaseException) -> Outcome:
     """Return the outcome of a row that raised."""
     place = traceback.extract_tb(error.__traceback__)[-1]
@@ -57,11 +66,9 @@ def measure(rows: Iterable[Row], options: Options) -> Iterator[tuple[str, Outcom
 class Report:
     """Keeps both outputs current, so that a run that is cut short loses nothing."""
 
-    _NAME_WIDTH = 38
-
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, name_width: int = 38) -> None:
         self.outcomes: dict[str, Outcome] = {}
-        self._options = options
+        self._options, self._name_width = options, name_width
         self._started = time.perf_counter()
         machine = _machine.describe()
         self._facts = {"machine": machine, "device": options.device, "scale": options.scale}
@@ -73,7 +80,7 @@ class Report:
 
     def heading(self, title: str, columns: str = "") -> None:
         """Start a table."""
-        print(f"{title:<{self._NAME_WIDTH}} {columns}".rstrip(), flush=True)
+        print(f"{title:<{self._name_width}} {columns}".rstrip(), flush=True)
 
     def run(self, rows: Iterable[Row]) -> None:
         """Measure and record the selected rows."""
@@ -85,7 +92,7 @@ class Report:
         self.outcomes[name] = outcome
         verdict = {True: " ok", False: " MISS", None: ""}[outcome.met]
         target = f"  [{outcome.target}]{verdict}" if outcome.target else ""
-        line = f"{name:<{self._NAME_WIDTH}} {outcome.text}{target}"
+        line = f"{name:<{self._name_width}} {outcome.text}{target}"
         print(line, *outcome.notes, sep="\n    ", flush=True)
         self._save()
 

@@ -9,7 +9,7 @@ from benchmarks._device import Array, Device
 from benchmarks._peers import Form
 
 
-def forms(job: _jobs.Job, device: Device) -> Iterator[Form]:
+def forms(job: _jobs.Work, device: Device) -> Iterator[Form]:
     """Yield the ways to do ``job``."""
     xp = device.xp
     match job:

@@ -14,7 +14,7 @@ from benchmarks._peers.arrays import export, wait
 __all__ = ["export", "forms", "wait"]
 
 
-def forms(job: _jobs.Job, device: Device) -> Iterator[Form]:
+def forms(job: _jobs.Work, device: Device) -> Iterator[Form]:
     """Yield the ways to do ``job``."""
     if not isinstance(job, _jobs.Reduce) or job.reproducible:
         return

@@ -13,7 +13,7 @@ from benchmarks._peers import Form
 _share = torch.from_dlpack
 
 
-def forms(job: _jobs.Job, device: Device) -> Iterator[Form]:
+def forms(job: _jobs.Work, device: Device) -> Iterator[Form]:
     """Yield the ways to do ``job``."""
     match job:
         case _jobs.Gather():

@@ -13,7 +13,7 @@ from benchmarks._peers.arrays import export, wait
 __all__ = ["export", "forms", "wait"]
 
 
-def forms(job: _jobs.Job, device: Device) -> Iterator[Form]:
+def forms(job: _jobs.Work, device: Device) -> Iterator[Form]:
     """Yield the ways to do ``job``. No form sorts or converts the matrix."""
     match job:
         case _jobs.Reduce(data, ids, segments, "sum", reproducible=False, view=view):

@@ -17,7 +17,7 @@ os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 _UNCHECKED = "promise_in_bounds"
 
 
-def forms(job: _jobs.Job, device: Device) -> Iterator[Form]:
+def forms(job: _jobs.Work, device: Device) -> Iterator[Form]:
     """Yield the ways to do ``job``."""
     match job:
         case _jobs.Gather(x, ids, axis, view):
