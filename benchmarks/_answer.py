@@ -14,7 +14,7 @@ class Answer:
     """Reference values, and how far each may be missed; without a tolerance, not at all."""
 
     values: Array
-    tolerance: Array | float | None = None
+    tolerance: Array = None
 
     def check(self, result: Array) -> None:
         """Raise unless ``result`` holds these values, in any dtype."""

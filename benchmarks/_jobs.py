@@ -11,7 +11,7 @@ import dindex as dx
 from benchmarks._answer import Answer
 from benchmarks._device import Array
 
-Call: TypeAlias = Callable[[], Any]
+Call: TypeAlias = Callable[..., Any]
 View: TypeAlias = Callable[[Array], Array]
 """Slices or transposes a job's data. Kept apart from the data because JAX has no views."""
 

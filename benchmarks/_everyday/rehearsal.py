@@ -39,3 +39,5 @@ def _run(device: Device, rival: Rival | None, row: Row) -> None:
         if rival:
             list(rival.right_forms(job, answers, notes=[]))
         _jobs.check(job.call()(), answers)
+        if call := job.call_without_wait():
+            call()
