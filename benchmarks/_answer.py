@@ -14,7 +14,7 @@ class Answer:
     """Reference values, and how far each may be missed; without a tolerance, not at all."""
 
     values: Array
-    tolerance: Array | None = None
+    tolerance: Array = None
 
     def check(self, result: Array) -> None:
         """Raise unless ``result`` holds these values, in any dtype."""
@@ -24,6 +24,7 @@ class Answer:
             wrong = result != self.values
         else:
             wrong = ~(abs(result - self.values) <= self.tolerance)  # so that NaN is wrong
+            wrong &= (result == result) | (self.values == self.values)  # unless it is expected
         # Unlike any(), CuPy's max() needs no kernel compiled.
         if wrong.size and wrong.max():
             at = int(wrong.argmax())
