@@ -1,111 +1,87 @@
-"""Read an operation's inputs, options and help off the function itself."""
+"""The registry's operations as the arguments, options and help of commands.
+
+The registry loads NumPy, so it is imported only once an operation is asked for.
+"""
 
 from __future__ import annotations
 
 import ast
 import inspect
-import operator
-import re
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Any
 
 import click
 
-import dindex
-
-#: The options that set the length of a result's axis.
-_SIZES = ("num_segments", "maxlen", "depth")
+if TYPE_CHECKING:
+    from dindex._ops.registry import Input, Kind, Option
 
 
 def operation_names() -> list[str]:
     """The public functions that take arrays, gradients included."""
-    names = [*dindex.__all__, *(f"grad.{name}" for name in dindex.grad.__all__)]
-    return sorted(
-        name
-        for name in names
-        if inspect.isfunction(operator.attrgetter(name)(dindex)) and Operation(name).inputs
-    )
+    from dindex._ops.registry import OPS
+
+    return sorted(OPS)
 
 
 class Operation:
     def __init__(self, name: str) -> None:
-        self.name = name
-        self.function: Callable[..., Any] = operator.attrgetter(name)(dindex)
-        signature = inspect.signature(self.function)
-        self.parameters = signature.parameters
-        self.returns_arrays = signature.return_annotation != "None"
-        self.inputs = [
-            name
-            for name, parameter in self.parameters.items()
-            if re.search(r"\b(ArrayLike|Ids)\b", str(parameter.annotation))
-        ]
-        self.size = next((n for n in _SIZES if self.returns_arrays and n in self.parameters), None)
-        self._doc = re.sub(r":\w+:`~?|`+", "", inspect.getdoc(self.function) or "")
+        from dindex._ops.registry import OPS
 
-    @property
-    def result_names(self) -> list[str]:
-        return list(self._section("Returns"))
+        self._op = op = OPS[name]
+        self.name = name
+        self.function = op.function
+        self.inputs = [p.name for p in op.inputs]
+        self.size = op.size
+        self.result_names = list(op.results)
+        self.returns_arrays = bool(op.results)
 
     @property
     def help(self) -> str:
-        intro = re.split(r"\n\n[\w ]+\n-{3,}\n", self._doc)[0]
-        described = self._section("Parameters")
-        files = [f"{name.upper()}: {described.get(name, '')}" for name in self._positional()]
-        return "\n\n".join([intro, *files])
+        summary = (inspect.getdoc(self.function) or "").partition("\n\n")[0].replace("`", "")
+        files = [f"{p.name.upper()}: {p.help}" for p in self._op.inputs if not p.keyword_only]
+        return "\n\n".join([summary, *files])
 
     def click_parameters(self) -> list[click.Parameter]:
-        described, positional = self._section("Parameters"), self._positional()
-        return [
-            click.Argument([name])
-            if name in positional
-            else self._option(parameter, described.get(name))
-            for name, parameter in self.parameters.items()
-        ]
+        made = {p.name: _file(p) for p in self._op.inputs}
+        made |= {p.name: self._option(p) for p in self._op.options if p.kind != "buffer"}
+        return [made[p.name] for p in self._op.parameters if p.name in made]
 
-    def _positional(self) -> list[str]:
-        return [n for n in self.inputs if self.parameters[n].default is inspect.Parameter.empty]
+    def _option(self, option: Option) -> click.Option:
+        flag, text, default = _flag(option.name), option.help, option.default
+        if option.required:
+            return click.Option([flag], help=text, required=True, **_settings(option.kind))
+        if option.name == self.size:
+            text += " If it is left out, a first pass finds it."
+        if default is True:
+            flag += f"/{_flag(f'no_{option.name}')}"
+        default = default.__name__ if isinstance(default, type) else default
+        return click.Option(
+            [flag], help=text, default=default, show_default=True, **_settings(option.kind)
+        )
 
-    def _option(self, parameter: inspect.Parameter, text: str | None) -> click.Option:
-        settings: dict[str, Any]
-        if parameter.name in self.inputs:
-            settings = {"metavar": "INPUT"}
-        elif parameter.name == "dtype":
-            settings = {"type": _dtype, "metavar": "DTYPE"}
-        elif parameter.name in _SIZES:
-            settings = {"type": click.IntRange(min=0), "metavar": "INTEGER"}
-        else:
-            settings = self._value_settings(parameter.annotation)
-        if parameter.default is parameter.empty:
-            settings["required"] = True
-        else:
-            default = parameter.default
-            default = default.__name__ if isinstance(default, type) else default
-            settings |= {"default": default, "show_default": True}
-            if parameter.name == self.size:
-                text = re.sub(r" Required with Dask.*", "", text or "")
-                text += " If it is left out, a first pass finds it."
-        return click.Option([f"--{parameter.name.replace('_', '-')}"], help=text, **settings)
 
-    def _value_settings(self, annotation: str) -> dict[str, Any]:
-        # A name that is imported only for type checkers stands for no simple type.
-        with suppress(NameError):
-            hint = eval(annotation.removesuffix(" | None"), self.function.__globals__)
-            if hint is bool:
-                return {"is_flag": True}
-            if hint in (int, float, str):
-                return {"type": hint}
-            if get_origin(hint) is Literal:
-                return {"type": click.Choice(get_args(hint))}
-        return {"type": _literal, "metavar": "VALUE"}
+def _file(array: Input) -> click.Parameter:
+    if array.keyword_only:
+        return click.Option([_flag(array.name)], help=array.help, metavar="INPUT")
+    return click.Argument([array.name], required=array.required)
 
-    def _section(self, title: str) -> dict[str, str]:
-        """The text of each name in a section of a NumPy-style docstring."""
-        body = re.search(rf"^{title}\n-+\n(.*?)(?=^[\w ]+\n-+\n|\Z)", self._doc, re.M | re.S)
-        entries = re.findall(r"^(\w+(?:, \w+)*).*((?:\n +.*)*)", body[1] if body else "", re.M)
-        return {
-            name: " ".join(text.split()) for names, text in entries for name in names.split(", ")
-        }
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _settings(kind: Kind) -> dict[str, Any]:
+    if isinstance(kind, tuple):
+        return {"type": click.Choice(kind)}
+    settings: dict[str, dict[str, Any]] = {
+        "flag": {"is_flag": True},
+        "integer": {"type": int},
+        "float": {"type": float},
+        "size": {"type": click.IntRange(min=0), "metavar": "INTEGER"},
+        "value": {"type": _literal, "metavar": "VALUE"},
+        "dtype": {"type": _dtype, "metavar": "DTYPE"},
+    }
+    return settings[kind]
 
 
 def _dtype(text: str) -> Any:

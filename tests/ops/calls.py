@@ -1,11 +1,8 @@
 """One small valid call of every function, for the rules that all of them share."""
 
-import inspect
-from operator import attrgetter
-
 import numpy as np
 
-import dindex as dx
+from dindex._ops.registry import OPS
 from tests.asserts import assert_close
 
 X = np.array([[1, 2], [3, 4], [5, 6], [7, 9], [2, 1], [8, 3]], "float32")
@@ -33,6 +30,7 @@ CALLS = {
     "segment_softmax": SEGMENTED,
     "segment_cumsum": {"data": X, "ids": IDS},
     "embedding_bag": BAGS,
+    "gather_dot": {"a": X, "i": INDICES, "b": -X[:4], "j": IDS},
     "factorize": {"labels": INDICES * 1000},
     "pad": {"values": X, "lengths": LENGTHS, "maxlen": 3},
     "unpad": {"padded": X, "lengths": LENGTHS},
@@ -41,11 +39,11 @@ CALLS = {
     "grad.segment_reduce": {"g": X[:4], **SEGMENTED, "reduce": "max"},
     "grad.embedding_bag": {"g": X[:4], **BAGS},
 }
-INTEGER_ARGUMENTS = {"indices", "ids", "lengths", "labels"}
+INTEGER_ARGUMENTS = {"indices", "ids", "lengths", "labels", "i", "j"}
 
 
 def function(name):
-    return attrgetter(name)(dx)
+    return OPS[name].function
 
 
 def arrays_of(name):
@@ -53,7 +51,7 @@ def arrays_of(name):
 
 
 def calls_with(parameter):
-    return [name for name in CALLS if parameter in inspect.signature(function(name)).parameters]
+    return [name for name in CALLS if any(p.name == parameter for p in OPS[name].parameters)]
 
 
 def arguments(name, move, only=None):
