@@ -18,45 +18,45 @@ def cast(value, dtype):
 # position in that shape to a position in ``x``, which holds a None if an index is out of range.
 
 
-def resolve(index, n, mode):
+def resolve(index, n, mode, wrap_negative):
     index = int(index)
     if mode == "clip":
         return min(max(index, 0), n - 1)
-    if mode == "wrap" or -n <= index < n:
+    if mode == "wrap" or (-n if wrap_negative else 0) <= index < n:
         return index % n
     assert mode in ("fill", "drop")
     return None
 
 
-def by_axis(shape, indices, axis, batch_dims, mode):
+def by_axis(shape, indices, axis, batch_dims, *rule):
     axis %= len(shape)
     end = axis + indices.ndim - batch_dims
 
     def source(at):
         index = indices[at[:batch_dims] + at[axis:end]]
-        return (*at[:axis], resolve(index, shape[axis], mode), *at[end:])
+        return (*at[:axis], resolve(index, shape[axis], *rule), *at[end:])
 
     return shape[:axis] + indices.shape[batch_dims:] + shape[axis + 1 :], source
 
 
-def by_points(shape, indices, batch_dims, mode):
+def by_points(shape, indices, batch_dims, *rule):
     end = indices.ndim - 1
 
     def source(at):
-        point = [resolve(i, shape[batch_dims + k], mode) for k, i in enumerate(indices[at[:end]])]
+        point = [resolve(i, shape[batch_dims + k], *rule) for k, i in enumerate(indices[at[:end]])]
         return (*at[:batch_dims], *point, *at[end:])
 
     return indices.shape[:-1] + shape[batch_dims + indices.shape[-1] :], source
 
 
-def along_axis(shape, indices, axis, mode):
+def along_axis(shape, indices, axis, *rule):
     axis %= len(shape)
     result_shape = np.broadcast_shapes((*shape[:axis], 1, *shape[axis + 1 :]), indices.shape)
     indices = np.broadcast_to(indices, result_shape)
 
     def source(at):
         return tuple(
-            resolve(indices[at], n, mode) if k == axis else at[k] % n for k, n in enumerate(shape)
+            resolve(indices[at], n, *rule) if k == axis else at[k] % n for k, n in enumerate(shape)
         )
 
     return result_shape, source
@@ -88,28 +88,32 @@ def write(x, shape, source, updates, reduce):
     return out
 
 
-def gather(x, indices, axis=0, *, batch_dims=0, mode="raise", fill_value=None):
-    return read(x, *by_axis(x.shape, np.asarray(indices), axis, batch_dims, mode), fill_value)
+def gather(x, indices, axis=0, *, batch_dims=0, mode="raise", fill_value=None, wrap_negative=True):
+    way = by_axis(x.shape, np.asarray(indices), axis, batch_dims, mode, wrap_negative)
+    return read(x, *way, fill_value)
 
 
-def gather_nd(x, indices, *, batch_dims=0, mode="raise", fill_value=None):
-    return read(x, *by_points(x.shape, indices, batch_dims, mode), fill_value)
+def gather_nd(x, indices, *, batch_dims=0, mode="raise", fill_value=None, wrap_negative=True):
+    return read(x, *by_points(x.shape, indices, batch_dims, mode, wrap_negative), fill_value)
 
 
-def take_along_axis(x, indices, axis=-1, *, mode="raise", fill_value=None):
-    return read(x, *along_axis(x.shape, indices, axis, mode), fill_value)
+def take_along_axis(x, indices, axis=-1, *, mode="raise", fill_value=None, wrap_negative=True):
+    return read(x, *along_axis(x.shape, indices, axis, mode, wrap_negative), fill_value)
 
 
-def scatter(x, indices, updates, axis=0, *, reduce="set", mode="raise"):
-    return write(x, *by_axis(x.shape, np.asarray(indices), axis, 0, mode), updates, reduce)
+def scatter(x, indices, updates, axis=0, *, reduce="set", mode="raise", wrap_negative=True):
+    way = by_axis(x.shape, np.asarray(indices), axis, 0, mode, wrap_negative)
+    return write(x, *way, updates, reduce)
 
 
-def scatter_nd(x, indices, updates, *, reduce="set", mode="raise"):
-    return write(x, *by_points(x.shape, indices, 0, mode), updates, reduce)
+def scatter_nd(x, indices, updates, *, reduce="set", mode="raise", wrap_negative=True):
+    return write(x, *by_points(x.shape, indices, 0, mode, wrap_negative), updates, reduce)
 
 
-def scatter_along_axis(x, indices, updates, axis=-1, *, reduce="set", mode="raise"):
-    return write(x, *along_axis(x.shape, indices, axis, mode), updates, reduce)
+def scatter_along_axis(
+    x, indices, updates, axis=-1, *, reduce="set", mode="raise", wrap_negative=True
+):
+    return write(x, *along_axis(x.shape, indices, axis, mode, wrap_negative), updates, reduce)
 
 
 # Masks and labels
@@ -265,28 +269,50 @@ def segment_softmax(data, ids, num_segments, *, axis=0):
         column = source[at].tolist()
         for segment in range(num_segments):
             rows = members(ids, segment)
+            total = logsumexp([column[row] for row in rows]) if rows else None
             for row in rows:
-                out[at][row] = math.exp(column[row] - logsumexp([column[k] for k in rows]))
+                out[at][row] = math.exp(column[row] - total)
     return np.moveaxis(out, -1, axis % data.ndim).reshape(data.shape)
 
 
-def segment_cumsum(data, ids, *, axis=0):
+def segment_cumsum(data, ids, num_segments=math.inf, *, axis=0):
     source = columns(data, ids, axis)
-    out = np.empty(source.shape, result_dtype("sum", data.dtype))
+    out = np.zeros(source.shape, result_dtype("sum", data.dtype))
     for at in np.ndindex(source.shape[:-1]):
         totals = defaultdict(int)
         for row, value in enumerate(source[at].tolist()):
-            totals[ids.flat[row]] += value
-            out[at][row] = cast(totals[ids.flat[row]], out.dtype)
+            if 0 <= (segment := int(ids.flat[row])) < num_segments:
+                totals[segment] += value
+                out[at][row] = cast(totals[segment], out.dtype)
     return np.moveaxis(out, -1, axis % data.ndim).reshape(data.shape)
 
 
-def embedding_bag(table, indices, ids, num_segments, *, reduce="sum", weights=None, **options):
-    kept = [k for k, index in enumerate(indices.tolist()) if 0 <= index < len(table)]
-    rows = gather(table, indices[kept])
-    if weights is not None:
-        rows = rows * weights[kept, None]
-    return segment_reduce(rows, ids[kept], num_segments, reduce=reduce, **options)
+def entries(table, indices, ids, num_segments, weights):
+    """The entries whose index is in range: flat indices and ids, the count of bags, and weights
+    that broadcast against the gathered rows."""
+    if ids is None:
+        ids, num_segments = np.indices(indices.shape)[0], len(indices)
+    if weights is None:
+        weights = np.ones(indices.shape, table.dtype)
+    heads = weights.shape[indices.ndim :]
+    weights = weights.reshape(indices.size, *heads, *[1] * (table.ndim - 1 - len(heads)))
+    kept = [k for k, index in enumerate(indices.flat) if 0 <= int(index) < len(table)]
+    return indices.ravel()[kept], ids.ravel()[kept], num_segments, weights[kept]
+
+
+def embedding_bag(
+    table, indices, ids=None, num_segments=None, *, reduce="sum", weights=None, **options
+):
+    indices, ids, num_segments, weights = entries(table, indices, ids, num_segments, weights)
+    return segment_reduce(table[indices] * weights, ids, num_segments, reduce=reduce, **options)
+
+
+def gather_dot(a, i, b, j):
+    out = np.zeros(i.shape + a.shape[1:-1], result_dtype("sum", np.result_type(a, b)))
+    for at in np.ndindex(i.shape):
+        if 0 <= int(i[at]) < len(a) and 0 <= int(j[at]) < len(b):
+            out[at] = (a[i[at]] * b[j[at]]).sum(-1)
+    return out
 
 
 # Ragged data
@@ -319,6 +345,42 @@ def reverse_sequence(x, lengths, *, seq_axis=1, batch_axis=0):
     for row, length in enumerate(lengths.tolist()):
         target[row, :length] = source[row, :length][::-1]
     return out
+
+
+# Gradients, of floats along axis 0
+
+
+def grad_gather(g, indices, x_shape, *, mode="raise"):
+    out = np.zeros(x_shape, g.dtype)
+    for at in np.ndindex(indices.shape):
+        if (row := resolve(indices[at], len(out), mode, True)) is not None:
+            out[row] += g[at]
+    return out
+
+
+def grad_segment_reduce(g, data, ids, num_segments, *, reduce, ties="split"):
+    out = np.zeros_like(data)
+    for segment in range(num_segments):
+        if not (rows := members(ids, segment)):
+            continue
+        values = data[rows].astype(float)
+        if reduce == "prod":
+            slopes = np.array([np.delete(values, k, 0).prod(0) for k in range(len(rows))])
+        elif reduce in ("min", "max"):
+            hits = values == getattr(values, reduce)(0)
+            slopes = hits / hits.sum(0) if ties == "split" else hits
+        else:
+            slopes = len(rows) ** {"sum": 0, "mean": -1, "sqrt_n": -0.5}[reduce]
+        out[rows] = g[segment] * slopes
+    return out
+
+
+def grad_embedding_bag(
+    g, table, indices, ids=None, num_segments=None, *, reduce="sum", weights=None
+):
+    indices, ids, num_segments, weights = entries(table, indices, ids, num_segments, weights)
+    slopes = grad_segment_reduce(g, table[indices] * weights, ids, num_segments, reduce=reduce)
+    return grad_gather(slopes * weights, indices, table.shape)
 
 
 def slope(function, x, g, direction, step=1e-7):

@@ -4,6 +4,7 @@ Tests hold NumPy arrays. ``Place.run`` moves them, calls the function, checks th
 for every call, and brings the result back.
 """
 
+import tracemalloc
 import uuid
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -47,6 +48,23 @@ def forbid_computing():
         raise AssertionError("building a result computed something")
 
     return dask.config.set(scheduler=refuse)
+
+
+def peak_bytes(xp, call):
+    """The most memory that ``call`` holds at once on the device of ``xp``, its result included."""
+    call()  # Compiling takes memory of its own.
+    if xp is not np:
+        pool = xp.cuda.MemoryPool()
+        with xp.cuda.using_allocator(pool.malloc):
+            call()
+        xp.cuda.Device().synchronize()
+        return pool.total_bytes()
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ NUMERIC = [*REAL, *COMPLEX]
 QUICK_EXAMPLES = 20
 LAYOUTS = ["plain", "fortran", "stepped", "reversed", "offset", "swapped"]
 # These arguments may stay on the host when the data is on a GPU.
-FOLLOW_THE_DATA = {"indices", "ids", "lengths", "offsets"}
+FOLLOW_THE_DATA = {"indices", "ids", "lengths", "offsets", "i", "j"}
 
 
 def for_all(body):

@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 
@@ -7,6 +5,7 @@ import dindex as dx
 from tests import oracle
 from tests.asserts import assert_close, assert_same, raises_at
 from tests.ops.labelling import draw_bags
+from tests.places import peak_bytes
 from tests.trials import REAL, for_all
 
 
@@ -29,6 +28,46 @@ def test_equals_the_oracle(trial, weighted):
     assert_close(
         trial.run(dx.embedding_bag, *arguments, **options, **case.promises, chunks=chunks), expected
     )
+
+
+@pytest.mark.parametrize("with_ids", [False, True])
+@for_all
+def test_rows_of_indices_and_weights_for_each_head(trial, with_ids):
+    """The bags, and the gradient of their table."""
+    table = trial.numbers((trial.rows(empty=False), *trial.shape(0, 2, empty=False)), "float32")
+    mode = trial.pick("raise", "drop")
+    margin = 2 if mode == "drop" else 0
+    shape = trial.ids_shape() if with_ids else (trial.rows(), trial.side())
+    indices = trial.ids(shape, -margin, len(table) + margin)
+    bags = (indices, trial.ids(shape, -margin, 3 + margin), 3) if with_ids else (indices,)
+    options = {"reduce": trial.pick("sum", "mean", "sqrt_n", "min", "max")}
+    if with_ids or trial.flag():
+        heads = table.shape[1 : trial.pick(2, 2, 1, 3)]
+        options["weights"] = trial.numbers(shape + heads, "float32")
+    expected = oracle.embedding_bag(table, *bags, **options)
+    assert_close(trial.run(dx.embedding_bag, table, *bags, mode=mode, **options), expected)
+    g = trial.numbers(expected.shape, "float32")
+    assert_close(
+        trial.run(dx.grad.embedding_bag, g, table, *bags, mode=mode, **options),
+        oracle.grad_embedding_bag(g, table, *bags, **options),
+    )
+
+
+def test_without_ids_each_row_of_indices_is_a_bag(local):
+    table, indices = np.float32([[2], [4], [9]]), np.array([[0, 1], [2, -1], [-1, -1]])
+    for size in (None, 3):
+        result = local.run(dx.embedding_bag, table, indices, None, size, reduce="mean", mode="drop")
+        assert_close(result, [[3], [9], [np.nan]])
+    with raises_at(dx.IndexRangeError, -1, 3):
+        local.run(dx.embedding_bag, table, indices[:2])
+    with raises_at(dx.IndexRangeError, -1, 3):
+        local.run(dx.grad.embedding_bag, table[:2], table, indices[:2])
+
+
+def test_each_head_has_its_own_weight(local):
+    table, weights = np.float32([[[1, 2], [3, 4]]]), np.float32([[1, 10], [2, 20]])
+    result = local.run(dx.embedding_bag, table, [0, 0], [0, 0], weights=weights)
+    assert_same(result, [[[3, 6], [90, 120]]])
 
 
 @for_all
@@ -73,11 +112,5 @@ def test_many_bags(eager, width, sorted):
 def test_the_gathered_rows_are_never_held(local):
     table, ids = np.ones((10, 512), "float32"), np.arange(20_000) % 4
     arguments = local.put(table, (5, 512)), local.put(ids, -1), local.put(ids, -1), 4
-    local.call(dx.embedding_bag, *arguments)  # compiles, which takes memory of its own
-    tracemalloc.start()
-    try:
-        local.call(dx.embedding_bag, *arguments)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
+    peak = peak_bytes(np, lambda: local.call(dx.embedding_bag, *arguments))
     assert peak < ids.size * table[0].nbytes / 8

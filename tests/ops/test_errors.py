@@ -53,6 +53,13 @@ WRONG = [
     ("embedding_bag", {"reduce": "var"}),
     ("embedding_bag", {"indices": INDICES[:5]}),
     ("embedding_bag", {"weights": X[:5, 0]}),
+    ("embedding_bag", {"weights": np.ones((6, 3), "float32")}),
+    ("embedding_bag", {"weights": np.ones((6, 2, 1), "float32")}),
+    ("embedding_bag", {"ids": None, "num_segments": None}),
+    ("embedding_bag", {"ids": None, "num_segments": 5, "indices": PAIRS, "weights": None}),
+    ("gather_dot", {"j": IDS[:5]}),
+    ("gather_dot", {"b": np.ones((4, 3), "float32")}),
+    ("gather_dot", {"mode": "clip"}),
     ("pad", {"maxlen": -1}),
     ("pad", {"lengths": LENGTHS.reshape(2, 3)}),
     ("unpad", {"lengths": LENGTHS[:5]}),
@@ -63,6 +70,8 @@ WRONG = [
     ("grad.segment_reduce", {"g": X[:3]}),
     ("grad.segment_reduce", {"reduce": "argmax"}),
     ("grad.embedding_bag", {"g": X[:3]}),
+    ("grad.embedding_bag", {"ids": None, "num_segments": None, "indices": PAIRS, "weights": None}),
+    ("grad.embedding_bag", {"weights": np.ones((6, 3), "float32")}),
 ]
 
 

@@ -25,6 +25,7 @@ def test_equals_the_oracle(trial, name, batched):
     case = WAYS[name](trial, mode, batched)
     x = trial.bits(case.shape, trial.dtype(["float32", "uint8", "int64", "complex128"], NUMERIC))
     options = case.options | {"mode": mode} | ({"fill_value": 1} if mode == "fill" else {})
+    options["wrap_negative"] = mode == "raise" or trial.flag()
     assert_same(
         trial.run(getattr(dx, name), x, case.indices, **options),
         getattr(oracle, name)(x, case.indices, **options),

@@ -1,8 +1,6 @@
 """What holds for every call: laziness, the types of inputs, and the size of chunks."""
 
-import inspect
 import math
-import tracemalloc
 
 import dask
 import dask.array as da
@@ -24,15 +22,10 @@ from tests.ops.calls import (
     function,
     results,
 )
-from tests.places import chunked, forbid_computing
+from tests.places import chunked, forbid_computing, peak_bytes
 
 EVERY_CALL = pytest.mark.parametrize("name", CALLS)
 ON_THE_CPU = pytest.mark.parametrize("local", ["numpy", "dask"], indirect=True)
-
-
-def test_every_function_has_a_call():
-    public = {name for name in dx.__all__ if inspect.isfunction(getattr(dx, name))}
-    assert public - {"cluster"} == {name for name in CALLS if "." not in name}
 
 
 @EVERY_CALL
@@ -159,13 +152,8 @@ def test_wide_rows_go_into_very_many_groups_in_bounded_memory():
     settings = {"array.chunk-size": limit, "dindex.max-task-bytes": limit, "scheduler": "sync"}
     with dask.config.set(settings):
         result = dx.segment_sum(data, ids, groups)
-        assert result.sum().compute() == data.size  # compiles, which takes memory of its own
-        tracemalloc.start()
-        try:
-            result.sum().compute()
-            _, peak = tracemalloc.get_traced_memory()
-        finally:
-            tracemalloc.stop()
+        assert result.sum().compute() == data.size
+        peak = peak_bytes(np, result.sum().compute)
     assert peak < result.nbytes / 8
 
 

@@ -30,9 +30,10 @@ def test_set_equals_the_oracle(trial, name):
     case = WAYS[name][0](trial, mode)
     dtype = trial.dtype(["float32", "uint8", "int64", "complex128"], NUMERIC)
     x, updates = trial.bits(case.shape, dtype), trial.bits(updates_shape(trial, name, case), dtype)
+    options = case.options | {"mode": mode, "wrap_negative": mode == "raise" or trial.flag()}
     assert_same(
-        trial.run(getattr(dx, name), x, case.indices, updates, mode=mode, **case.options),
-        getattr(oracle, name)(x, case.indices, updates, mode=mode, **case.options),
+        trial.run(getattr(dx, name), x, case.indices, updates, **options),
+        getattr(oracle, name)(x, case.indices, updates, **options),
     )
 
 
@@ -47,6 +48,7 @@ def test_reducing_equals_the_oracle(trial, name):
     x = trial.numbers(case.shape, dtype, extremes)
     updates = trial.numbers(updates_shape(trial, name, case), dtype, extremes)
     options = case.options | {"reduce": reduce, "mode": mode}
+    options["wrap_negative"] = mode == "raise" or trial.flag()
     assert_close(
         trial.run(getattr(dx, name), x, case.indices, updates, **options),
         getattr(oracle, name)(x, case.indices, updates, **options),
