@@ -8,7 +8,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 from dindex._ops import bags, gathers, gradients, masks, ragged, reductions, scatters, segments
 from dindex._spec.reducers import ReducerName
@@ -53,7 +53,7 @@ class Option:
 class Op:
     #: As it is written after ``dindex.``.
     name: str
-    function: Callable[..., object]
+    function: Callable[..., Any]
     #: In the order of the signature.
     parameters: tuple[Input | Option, ...]
     results: tuple[str, ...] = ("result",)
