@@ -288,15 +288,18 @@ def segment_cumsum(data, ids, num_segments=math.inf, *, axis=0):
 
 
 def entries(table, indices, ids, num_segments, weights):
-    """The entries whose index is in range: flat indices and ids, the count of bags, and weights
-    that broadcast against the gathered rows."""
+    """The indices and ids that are in range, the number of bags, and weights that fit the rows."""
     if ids is None:
         ids, num_segments = np.indices(indices.shape)[0], len(indices)
     if weights is None:
         weights = np.ones(indices.shape, table.dtype)
     heads = weights.shape[indices.ndim :]
     weights = weights.reshape(indices.size, *heads, *[1] * (table.ndim - 1 - len(heads)))
-    kept = [k for k, index in enumerate(indices.flat) if 0 <= int(index) < len(table)]
+    kept = [
+        k
+        for k in range(indices.size)
+        if 0 <= int(indices.flat[k]) < len(table) and 0 <= int(ids.flat[k]) < num_segments
+    ]
     return indices.ravel()[kept], ids.ravel()[kept], num_segments, weights[kept]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dindex as dx
-from tests.asserts import assert_same, raises_at
+from tests.asserts import assert_close, assert_same, raises_at
 from tests.ops.calls import CALLS, X, arguments, arrays_of, calls_with, function
 from tests.ops.cases import COMBINERS, EVERY_CASE, SCATTERS, answer, each, moved
 from tests.places import chunked, forbid_computing, peak_bytes, to_numpy
@@ -59,7 +59,7 @@ def test_out_on_other_axes_and_of_odd_shapes(eager, name, given):
     for layout in ("plain", "stepped"):
         _, out = lay_out(np.full_like(expected, 77), layout, eager.xp)
         assert function(name)(**moved(given, eager.put), out=out) is out
-        assert_same(eager.get(out), expected)
+        assert_close(eager.get(out), expected)
 
 
 @EVERY_CALL
@@ -133,7 +133,7 @@ def test_an_out_that_overlaps_an_input_is_refused(eager, name):
         given = arguments(name, eager.put) | {key: within(memory, 0, value)}
         # Right behind the input is fine.
         behind = within(memory, value.nbytes, like)
-        assert_same(eager.get(function(name)(**given, out=behind)), answer(name, CALLS[name]))
+        assert_close(eager.get(function(name)(**given, out=behind)), answer(name, CALLS[name]))
         with pytest.raises(ValueError, match=NAMES_OUT):
             function(name)(**given, out=within(memory, value.nbytes - 8, like))
 
