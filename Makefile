@@ -7,13 +7,18 @@ CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-
 gpu := $(shell v='$(CUDA)'; [ "$${v:-0}" -lt 12 ] || { [ $$v = 12 ] && echo ,cuda12 || echo ,cuda13; })
 installed := $(VENV)/installed$(gpu)
 
-.PHONY: demo test lint
+pytest := $(VENV)/bin/python -m pytest -n logical --maxprocesses 8
+
+.PHONY: demo test test-all lint
 
 demo: $(installed)
 	$(VENV)/bin/dindex demo $(ARGS)
 
 test: $(installed)
-	$(VENV)/bin/python -m pytest -n logical --maxprocesses 8 $(ARGS)
+	$(pytest) --hypothesis-profile=quick -m "not slow" $(ARGS)
+
+test-all: $(installed)
+	$(pytest) $(ARGS)
 
 lint: $(installed)
 	$(VENV)/bin/python -m pip install --quiet --editable ".[lint]"

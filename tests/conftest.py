@@ -1,5 +1,8 @@
 """The fixtures that say where arrays live, and the Hypothesis profiles.
 
+Compiling is most of what the suite costs, and each dtype and layout compiles its own loops. So
+``make test`` takes the profile "quick", which draws one dtype for each test, and leaves out what
+is marked ``slow``. ``make test-all`` and a plain ``pytest`` take "full", and leave out nothing.
 ``pytest --hypothesis-profile=thorough`` draws many more examples, from every dtype.
 """
 
@@ -12,22 +15,23 @@ import pytest
 
 from dindex._cluster import has_gpu_workers
 from tests.places import Place
-from tests.trials import QUICK_EXAMPLES
+from tests.trials import EXAMPLES
 
 # The first example of a dtype compiles a kernel, which would trip deadlines and health checks.
 hypothesis.settings.register_profile(
-    "quick",
-    max_examples=QUICK_EXAMPLES,
+    "full",
+    max_examples=EXAMPLES["full"],
     deadline=None,
     database=None,
     report_multiple_bugs=False,
     suppress_health_check=list(hypothesis.HealthCheck),
     phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
 )
-hypothesis.settings.register_profile(
-    "thorough", hypothesis.settings.get_profile("quick"), max_examples=300
-)
-hypothesis.settings.load_profile("quick")
+for profile in ("quick", "thorough"):
+    hypothesis.settings.register_profile(
+        profile, hypothesis.settings.get_profile("full"), max_examples=EXAMPLES[profile]
+    )
+hypothesis.settings.load_profile("full")
 
 EAGER = ["numpy", pytest.param("cupy", marks=pytest.mark.gpu)]
 LAZY = ["dask", pytest.param("dask-cupy", marks=pytest.mark.gpu)]
@@ -45,6 +49,12 @@ def make_place(name, request):
 @pytest.fixture(params=[*EAGER, *LAZY, "cluster"])
 def place(request):
     """Every place: NumPy and CuPy, whole and chunked, and a real cluster."""
+    return make_place(request.param, request)
+
+
+@pytest.fixture(params=[*EAGER, *LAZY, pytest.param("cluster", marks=pytest.mark.slow)])
+def trial_place(request):
+    """Every place, for a property test. On a cluster each example costs many round trips."""
     return make_place(request.param, request)
 
 

@@ -37,6 +37,7 @@ def test_the_page_of_operations_has_the_real_signature(name):
     assert names == list(inspect.signature(function(name)).parameters)
 
 
+@pytest.mark.slow
 def test_the_example_in_the_readme_runs(tmp_path):
     (code,) = re.findall(r"```python\n(.*?)```", (DOCS.parent / "README.md").read_text(), re.DOTALL)
     (tmp_path / "example.py").write_text(code)

@@ -13,6 +13,7 @@ import dask.array as da
 import hypothesis
 import hypothesis.strategies as st
 import numpy as np
+import pytest
 
 from tests.places import chunked, hide_sizes, to_numpy
 
@@ -22,28 +23,37 @@ COMPLEX = ["complex64", "complex128"]
 REAL = ["bool", *INTEGERS, *FLOATS]
 NUMERIC = [*REAL, *COMPLEX]
 
-QUICK_EXAMPLES = 20
+EXAMPLES = {"quick": 10, "full": 20, "thorough": 300}
 LAYOUTS = ["plain", "fortran", "stepped", "reversed", "offset", "swapped"]
 # These arguments may stay on the host when the data is on a GPU.
 FOLLOW_THE_DATA = {"indices", "ids", "lengths", "offsets", "i", "j"}
 
 
+def slow_except(values, *quick):
+    """``values`` for parametrize, of which ``make test`` takes only a few."""
+    return [pytest.param(v, marks=() if v in quick else pytest.mark.slow) for v in values]
+
+
+def at_most(profile):
+    return hypothesis.settings().max_examples <= EXAMPLES[profile]
+
+
 def for_all(body):
     """Make ``body(trial, ...)`` a test that runs on seeded examples in every place."""
 
-    def test(place, **parameters):
-        examples = math.ceil(hypothesis.settings().max_examples * place.share_of_examples)
+    def test(trial_place, **parameters):
+        examples = math.ceil(hypothesis.settings().max_examples * trial_place.share_of_examples)
 
         @hypothesis.seed(zlib.crc32(f"{body.__name__}{parameters}".encode()))
         @hypothesis.settings(max_examples=examples)
         @hypothesis.given(st.data())
         def example(data):
-            body(Trial(place, data.draw), **parameters)
+            body(Trial(trial_place, data.draw), **parameters)
 
         example()
 
     trial, *others = inspect.signature(body).parameters.values()
-    test.__signature__ = inspect.Signature([trial.replace(name="place"), *others])
+    test.__signature__ = inspect.Signature([trial.replace(name="trial_place"), *others])
     return test
 
 
@@ -101,10 +111,10 @@ class Trial:
         """Mostly one long axis, sometimes two or three short ones."""
         return self.shape(2, 3, empty) if self.pick(0, 0, 1) else (self.rows(empty),)
 
-    def dtype(self, quick, thorough):
-        """Every dtype costs a compilation, so only the thorough profile draws from all."""
-        is_thorough = hypothesis.settings().max_examples > QUICK_EXAMPLES
-        return np.dtype(self.pick(*(thorough if is_thorough else quick)))
+    def dtype(self, usual, every):
+        """Each costs a compilation: the quick profile takes the first, and only thorough all."""
+        options = usual[:1] if at_most("quick") else usual if at_most("full") else every
+        return np.dtype(self.pick(*options))
 
     def bits(self, shape, dtype):
         """Any bit patterns, NaN payloads among them."""
@@ -174,7 +184,9 @@ class Trial:
         buffers = {}
         for name in arrays:
             on_host = name in FOLLOW_THE_DATA and name != arrays[0] and self.flag()
-            layout = self.pick(*LAYOUTS)
+            # Strided ids double the loops to compile.
+            dense = name in FOLLOW_THE_DATA and at_most("quick")
+            layout = self.pick("plain", "offset") if dense else self.pick(*LAYOUTS)
             hypothesis.note(f"{name}: {layout} layout, kept on the host: {on_host}")
             buffers[name], given[name] = lay_out(
                 given[name], layout, np if on_host else self.place.xp

@@ -116,6 +116,7 @@ HEAVY = JOBS | {
 
 
 @pytest.mark.parametrize("job", HEAVY)
+@pytest.mark.slow
 def test_a_task_holds_at_most_three_times_the_limit(job):
     limit, (x, _) = 2**21, inputs(48, 2048)
     x = x.map_blocks(np.ascontiguousarray)

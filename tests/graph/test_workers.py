@@ -72,6 +72,7 @@ def test_a_bad_id_deep_in_a_job_reaches_the_client_and_the_next_job_runs(four):
             assert_same(job(table, da.from_array(IDS, 10_000)).compute(), job(TABLE[:, 0], IDS))
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_mid_job_changes_no_answer(tmp_path):
     def die_once(block, block_id=None):
         if block_id[0] == 5 and not (tmp_path / "died").exists():

@@ -6,7 +6,7 @@ import dindex as dx
 from tests import oracle
 from tests.asserts import assert_same, names, raises_at
 from tests.ops import indexing
-from tests.trials import INTEGERS, NUMERIC, for_all
+from tests.trials import INTEGERS, NUMERIC, for_all, slow_except
 
 WAYS = {
     "gather": indexing.by_axis,
@@ -65,7 +65,7 @@ def test_indices_may_be_a_scalar_or_a_list(local, indices):
         assert_same(local.run(dx.gather, x, indices, axis=-1), expected)
 
 
-@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("dtype", slow_except(INTEGERS, "int8", "uint64"))
 def test_indices_of_every_integer_type(local, dtype):
     # Longer than an 8-bit type can count, so adding the length to an index must not wrap.
     x = np.arange(300)

@@ -8,9 +8,10 @@ from tests import oracle
 from tests.asserts import assert_close, assert_same, raises_at
 from tests.ops import indexing
 from tests.ops.labelling import draw_bags, draw_labelling
-from tests.trials import for_all
+from tests.trials import for_all, slow_except
 
 TOLERANCE = 1e-6
+REDUCERS = ["sum", "prod", "mean", "sqrt_n", "min", "max"]
 
 
 def smooth(trial, shape):
@@ -42,7 +43,7 @@ def test_gather(trial):
     assert_is_gradient(trial, result, forward, x, g)
 
 
-@pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "sqrt_n", "min", "max"])
+@pytest.mark.parametrize("reduce", slow_except(REDUCERS, "mean", "max"))
 @for_all
 def test_segment_reduce(trial, reduce):
     case = draw_labelling(trial)
@@ -129,7 +130,7 @@ def test_prod_of_many_signs_is_exact(eager):
     assert_same(result, -data)
 
 
-@pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "sqrt_n", "min", "max"])
+@pytest.mark.parametrize("reduce", REDUCERS)
 def test_dropped_rows_get_zero_and_float32_stays(local, reduce):
     g, data = np.array([np.nan, 3], "float32"), np.array([np.nan, 2, np.inf], "float32")
     ids = np.array([-1, 1, 2])

@@ -4,7 +4,7 @@ import pytest
 import dindex as dx
 from tests import oracle
 from tests.asserts import assert_close, assert_same, names, raises_at
-from tests.trials import INTEGERS, NUMERIC, REAL, for_all
+from tests.trials import INTEGERS, NUMERIC, REAL, for_all, slow_except
 
 
 @for_all
@@ -18,7 +18,7 @@ def test_mask_equals_the_oracle(trial):
     )
 
 
-@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("dtype", slow_except(INTEGERS, "int8", "uint64"))
 def test_lengths_and_labels_of_every_integer_type(local, dtype):
     limits = np.iinfo(dtype)
     values = np.array([limits.min, 0, 127, limits.max], dtype)

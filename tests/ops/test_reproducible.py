@@ -29,7 +29,7 @@ def hard_numbers(trial, shape, dtype):
 @for_all
 def test_the_bits_are_those_of_the_cpu_for_any_order_and_chunking(trial):
     case = draw_labelling(trial, flat=True)
-    data = hard_numbers(trial, case.shape, trial.dtype(FLOATS, FLOATS))
+    data = hard_numbers(trial, case.shape, trial.dtype(["float32", "float16", "float64"], FLOATS))
     if trial.pick(False, False, True):
         special = trial.rng.choice([np.inf, -np.inf, np.nan, -np.nan, -0.0], data.shape)
         data = np.where(trial.rng.random(data.shape) < 0.3, special.astype(data.dtype), data)
@@ -48,7 +48,7 @@ def test_the_bits_are_those_of_the_cpu_for_any_order_and_chunking(trial):
 
 @for_all
 def test_the_error_is_within_the_stated_bound(trial):
-    dtype, reduce = trial.dtype(FLOATS, FLOATS), trial.pick(*REDUCERS)
+    dtype, reduce = trial.dtype(["float32", "float16", "float64"], FLOATS), trial.pick(*REDUCERS)
     data = hard_numbers(trial, (trial.pick(40, 2, 7, 100),), dtype)
     # Neighbours share a segment, so that values meet those which cancel them.
     ids = trial.ids((data.size // 2 + 1,), 0, 4).repeat(2)[: data.size]

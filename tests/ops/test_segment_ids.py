@@ -7,7 +7,7 @@ import dindex as dx
 from tests import oracle
 from tests.asserts import assert_same, names, raises_at
 from tests.ops.labelling import draw_labelling
-from tests.trials import INTEGERS, for_all
+from tests.trials import INTEGERS, for_all, slow_except
 
 
 def check_ids(trial, name, case, ids, **options):
@@ -119,7 +119,7 @@ def test_a_negative_id_is_bad_whatever_the_number_of_segments(local):
         local.run(dx.validate_segment_ids, np.array([0, 10**12, -4]))
 
 
-@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("dtype", slow_except(INTEGERS, "int8", "uint64"))
 def test_ids_of_every_integer_type(local, dtype):
     top = np.iinfo(dtype).max
     data, ids = np.ones(4, "float32"), np.array([0, 127, 127, top], dtype)

@@ -8,10 +8,10 @@ import dindex as dx
 from tests import oracle
 from tests.asserts import assert_close, assert_same
 from tests.ops.labelling import draw_labelling
-from tests.trials import COMPLEX, REAL, for_all
+from tests.trials import COMPLEX, REAL, for_all, slow_except
 
 # Each reducer meets float32 and two more dtypes, and each dtype meets some reducer.
-QUICK_DTYPES = {
+MORE_DTYPES = {
     "sum": ["int8", "complex64"],
     "prod": ["int32", "complex128"],
     "mean": ["uint8", "float16"],
@@ -28,17 +28,18 @@ QUICK_DTYPES = {
     "all": ["bool", "uint8"],
     "logsumexp": ["int32", "float64"],
 }
+ONE_OF_EACH_KIND = ["sum", "mean", "var", "max", "argmax", "last", "logsumexp"]
 ROUNDING = {"mean", "sqrt_n", "var", "std", "logsumexp"}
 FOR_COMPLEX = {"sum", "prod", "mean", "sqrt_n", "first", "last", "any", "all"}
 BOTH_ORDERS = pytest.mark.parametrize("sorted", [False, True])
 
 
-@pytest.mark.parametrize("reduce", oracle.REDUCERS)
+@pytest.mark.parametrize("reduce", slow_except(oracle.REDUCERS, *ONE_OF_EACH_KIND))
 @for_all
 def test_equals_the_oracle(trial, reduce):
     case = draw_labelling(trial)
     dtype = trial.dtype(
-        ["float32", *QUICK_DTYPES[reduce]], REAL + (COMPLEX if reduce in FOR_COMPLEX else [])
+        ["float32", *MORE_DTYPES[reduce]], REAL + (COMPLEX if reduce in FOR_COMPLEX else [])
     )
     # Integer limits would cancel in floats, and leave only rounding to compare.
     data = trial.numbers(case.shape, dtype, extremes=dtype.kind == "f" or reduce not in ROUNDING)
@@ -52,6 +53,15 @@ def test_equals_the_oracle(trial, reduce):
     assert_close(
         trial.run(dx.segment_reduce, *arguments, **options, **case.promises, chunks=chunks),
         oracle.segment_reduce(*arguments, **options),
+    )
+
+
+@pytest.mark.parametrize("reduce", oracle.REDUCERS)
+def test_every_reducer_on_a_few_rows(local, reduce):
+    data, ids = np.float32([[2, 0], [3, 1], [2, 5], [0, 1], [4, 5]]), np.array([2, 0, 2, 0, 2])
+    assert_close(
+        local.run(dx.segment_reduce, data, ids, 4, reduce=reduce),
+        oracle.segment_reduce(data, ids, 4, reduce=reduce),
     )
 
 
