@@ -1,6 +1,10 @@
 """Arrays of other libraries, as NumPy, CuPy or Dask arrays."""
 
+import inspect
 import sys
+import traceback
+import warnings
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -9,6 +13,12 @@ import numpy as np
 from dindex._spec.arrays import Array, is_lazy, meta_of, on_gpu
 
 _DLPACK_CUDA = (2, 13)
+_COLUMNS_AND_TABLES = {
+    "pandas": ("Series", "Index", "DataFrame"),
+    "pandas.api.extensions": ("ExtensionArray",),
+    "pyarrow": ("Array", "ChunkedArray", "Table", "RecordBatch"),
+    "polars": ("Series", "DataFrame"),
+}
 
 
 def adopt(x: Any, name: str) -> Array:
@@ -27,7 +37,13 @@ def adopt(x: Any, name: str) -> Array:
     for item in {type(item): item for item in x}.values() if isinstance(x, list | tuple) else ():
         if is_lazy(item):
             raise TypeError(f"{name} is a list of Dask arrays: join them with dask.array.stack")
+        if _is_columnar(type(item)):
+            return _stack([adopt(row, name) for row in x], 0, name)
         adopt(item, name)
+    if _is_a(x, "xarray", "DataArray") and not isinstance(x.dtype, np.dtype):
+        x = x.data
+    if _is_columnar(type(x)):
+        return _from_columnar(x, name)
     if hasattr(x, "__dlpack_device__") and not isinstance(x, np.ndarray):
         return _from_dlpack(x)
     if hasattr(x, "__cuda_array_interface__"):
@@ -51,3 +67,109 @@ def _from_dlpack(x: Any) -> Array:
         bits = np.from_dlpack(x.view(sys.modules["torch"].int16))
         return bits.view(import_module("ml_dtypes").bfloat16)
     return np.asarray(x) if dtype == "bfloat16" else np.from_dlpack(x)
+
+
+def _is_a(x: object, module: str, *classes: str) -> bool:
+    """``isinstance`` with no import. Another thread may be half-way through one."""
+    found = sys.modules.get(module)
+    return found is not None and any(isinstance(x, getattr(found, c, ())) for c in classes)
+
+
+@lru_cache
+def _is_columnar(cls: Any) -> bool:
+    return any(
+        issubclass(cls, getattr(sys.modules.get(module), name, ()))
+        for module, names in _COLUMNS_AND_TABLES.items()
+        for name in names
+    )
+
+
+def _from_columnar(x: Any, name: str) -> Array:
+    """``np.asarray`` would round integers, drop time zones and misread some nulls."""
+    if _is_a(x, "polars", "Series", "DataFrame"):
+        converted = _from_columnar(x.to_arrow(), name)
+        return np.asarray(x) if converted.dtype.hasobject else converted
+    if _is_a(x, "pyarrow", "Array", "ChunkedArray"):
+        return _from_arrow(x, name)
+    if _is_a(x, "pyarrow", "Table", "RecordBatch"):
+        columns = [_from_arrow(column, name) for column in x.columns]
+        return _stack(columns, 1, name) if columns else np.asarray(x)
+    if _is_a(x, "pandas", "DataFrame"):
+        if x.dtypes.nunique() <= 1 and all(isinstance(dtype, np.dtype) for dtype in x.dtypes):
+            return np.asarray(x)
+        return _stack([_from_columnar(column, name) for _, column in x.items()], 1, name)
+    if isinstance(x.dtype, np.dtype) or _is_a(x.dtype, "pandas", "SparseDtype"):
+        return np.asarray(x)
+    kind = getattr(x.dtype, "categories", x).dtype.kind
+    if kind in "biuM" or _is_a(x.dtype, "pandas", "ArrowDtype"):
+        return _from_arrow(import_module("pyarrow").array(x), name)
+    return np.asarray(x)
+
+
+def _from_arrow(x: Any, name: str) -> Array:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if isinstance(x, pa.ChunkedArray):
+        x = x.chunk(0) if x.num_chunks == 1 else x.combine_chunks()
+    if pa.types.is_run_end_encoded(x.type):
+        x = pc.run_end_decode(x)
+    if pa.types.is_dictionary(x.type):
+        x = x.dictionary_decode()
+    if isinstance(x.type, pa.FixedShapeTensorType):
+        if x.null_count or x.storage.flatten().null_count:
+            raise _has_null(name, "a tensor cannot hold")
+        return x.to_numpy_ndarray()
+    if isinstance(x, pa.ExtensionArray):
+        x = x.cast(pa.bool_()) if isinstance(x.type, pa.Bool8Type) else x.storage
+    if pa.types.is_fixed_size_list(x.type):
+        if x.null_count:
+            raise _has_null(name, "stands for a whole row")
+        values = _from_arrow(x.flatten(), name)
+        return values.reshape(len(x), x.type.list_size, *values.shape[1:])
+    if x.null_count and (pa.types.is_boolean(x.type) or pa.types.is_null(x.type)):
+        raise _has_null(name, f"its type, {x.type}, has no NaN for")
+    if x.null_count and pa.types.is_integer(x.type) and (lost := _rounded(x.drop_null())):
+        raise _has_null(name, f"would be NaN in float64, and that would round {lost}")
+    if pa.types.is_timestamp(x.type) and x.type.tz:
+        _warn(f"{name} has the time zone {x.type.tz}, which NumPy cannot hold: it is read as UTC")
+    return x.to_numpy(zero_copy_only=False)
+
+
+def _stack(parts: list[Array], axis: int, name: str) -> Array:
+    """Columns or rows in their common dtype, which must hold every value."""
+    kinds = {"f" if part.dtype.kind in "biuc" else part.dtype.kind for part in parts}
+    if len(kinds) > 1 and "O" not in kinds:
+        mixed = " and ".join(sorted({str(part.dtype) for part in parts}))
+        raise TypeError(f"{name} mixes {mixed}: pass its parts one at a time")
+    whole = np.stack(parts, axis)
+    for part in parts:
+        if whole.dtype.kind in "fc" and part.dtype.kind in "iu" and (lost := _rounded(part)):
+            raise TypeError(
+                f"{name} has parts of several dtypes, or with nulls, and {whole.dtype} would round "
+                f"{lost}: fill any nulls and cast the parts to one dtype, or pass one at a time"
+            )
+    return whole
+
+
+def _rounded(integers: Any) -> int | None:
+    """The first of these that float64 does not hold."""
+    exact = np.asarray(integers)
+    floats = exact.astype(np.float64)
+    # The largest integers round up to a float that their own dtype does not hold.
+    back = np.where(floats < np.iinfo(exact.dtype).max + 1.0, floats, 0).astype(exact.dtype)
+    return next(map(int, exact[back != exact]), None)
+
+
+def _has_null(name: str, why: str) -> TypeError:
+    return TypeError(
+        f"{name} has a null, which {why}: fill or drop the nulls first "
+        "(fillna or dropna in pandas, fill_null or drop_null in Arrow)"
+    )
+
+
+def _warn(message: str) -> None:
+    """Warn at the line that called dindex."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    ours = [frame.f_globals.get("__name__", "").startswith("dindex.") for frame, _ in frames]
+    warnings.warn(message, stacklevel=[*ours, False].index(False) + 1)
