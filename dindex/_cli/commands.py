@@ -72,6 +72,7 @@ def run() -> None:
 def _command(operation: Operation) -> click.Command:
     @click.command(help=operation.help, params=operation.click_parameters())
     @click.option("--overwrite", is_flag=True, help="Replace old outputs once the new are whole.")
+    @click.option("--raw", is_flag=True, help="Read Zarr as stored, without xarray's encodings.")
     @click.option(
         "--report",
         type=click.Path(dir_okay=False, path_type=Path),
@@ -83,6 +84,7 @@ def _command(operation: Operation) -> click.Command:
         cluster: str,
         verbose: bool,
         overwrite: bool,
+        raw: bool,
         report: Path | None,
         output: Path | None = None,
         **arguments: Any,
@@ -90,7 +92,7 @@ def _command(operation: Operation) -> click.Command:
         from dindex._cli.job import Job
 
         with stoppable(), one_line_errors(verbose):
-            Job(operation, arguments).run(output, report, overwrite, cluster, verbose)
+            Job(operation, arguments, raw).run(output, report, overwrite, cluster, verbose)
 
     if operation.returns_arrays:
         text = "Where the result goes: a .zarr folder or a .npy file."

@@ -16,10 +16,13 @@ from dask.utils import format_bytes
 from distributed import Client, performance_report
 
 from dindex._cli.destination import Destination
+from dindex._cli.dimensions import check_axis, result_dims
 from dindex._cli.failures import WrongCall, naming
-from dindex._cli.inputs import open_input, paths_of
+from dindex._cli.inputs import Input, paths_of
+from dindex._cli.layout import Dims
+from dindex._cli.nulls import without_nulls
 from dindex._cli.operations import Operation
-from dindex._cli.outputs import store
+from dindex._cli.outputs import Result, store
 from dindex._cli.session import say, session, show_progress, with_progress
 from dindex._cluster import has_gpu_workers
 from dindex._cluster.gpus import find_gpus
@@ -30,9 +33,11 @@ _NO_LIMITS = dict.fromkeys(["array.chunk-size", "dindex.max-task-bytes"], 2**200
 
 
 class Job:
-    def __init__(self, operation: Operation, arguments: dict[str, Any]) -> None:
+    def __init__(self, operation: Operation, arguments: dict[str, Any], raw: bool) -> None:
         self.operation = operation
+        self.raw = raw
         self.files = {n: arguments[n] for n in operation.inputs if arguments[n] is not None}
+        self.inputs: dict[str, Input] = {}
         self.arguments = arguments
         self.size = operation.size
         # The result's bytes; at sizes 1 and 2 if it has a size that need not agree with a g.
@@ -46,7 +51,10 @@ class Job:
     ) -> None:
         began = time.perf_counter()
         self._check_call(output, report)
-        self.arguments |= {name: open_input(spec) for name, spec in self.files.items()}
+        self.inputs = {name: Input(spec, self.raw) for name, spec in self.files.items()}
+        self.arguments |= {name: source.array() for name, source in self.inputs.items()}
+        with naming(self):
+            check_axis(self._dims(), self.arguments)
         self._protect_inputs(output, report)
         # Drafts are entered first so that they are removed last, when no worker writes any more.
         with ExitStack() as stack:
@@ -63,6 +71,9 @@ class Job:
             if page:
                 page.publish()
             click.echo(f"{summary} in {time.perf_counter() - began:.1f} s")
+            for spec, note in {x.spec: x.plan.note for x in self.inputs.values()}.items():
+                if note:
+                    click.echo(f"{spec}: {note}")
 
     def _check_call(self, output: Path | None, report: Path | None) -> None:
         if output and output.suffix not in (".zarr", ".npy"):
@@ -90,9 +101,10 @@ class Job:
             self._find_size()
             self._check_size(destination)
         device = "GPU" if self._can_use_gpus(client) else "CPU"
+        call, restore = without_nulls(self.inputs, self.arguments)
         if device == "GPU":
-            self.arguments |= {n: _to_gpu(self.arguments[n]) for n in self.files}
-        results = self._call()
+            call = call | {n: _to_gpu(call[n]) for n in self.files}
+        results = self._call(**call)
         workers = len(client.nthreads())
         where = f"on {workers} {device} worker{'s' * (workers > 1)}"
         if not destination:
@@ -100,16 +112,31 @@ class Job:
 
         if device == "GPU":
             results = [_to_host(x) for x in results]
+        results = [restore(x) for x in results]
         if any(math.isnan(x.size) for x in results):
             show_progress(results := client.persist(results))
             results = [x.compute_chunk_sizes() for x in results]
         nbytes = _nbytes(results)
         destination.check_room(nbytes, "the result")
-        names = self.operation.result_names if len(results) > 1 else ["result"]
-        dask.compute(store(dict(zip(names, results, strict=True)), destination))
+        dask.compute(store(self._described(results, destination), destination))
         destination.publish()
         shapes = " and ".join(f"{x.dtype} {tuple(map(int, x.shape))}" for x in results)
         return f"Wrote {destination.label}: {shapes}, {format_bytes(nbytes)}, {where}"
+
+    def _dims(self) -> dict[str, Dims]:
+        return {name: source.plan.dims for name, source in self.inputs.items()}
+
+    def _described(self, results: list[da.Array], destination: Destination) -> dict[str, Result]:
+        """The results by name, with what they keep of the inputs' metadata."""
+        names = self.operation.result_names if len(results) > 1 else ["result"]
+        dims = result_dims(self.operation.name, self._dims(), self.arguments, results)
+        zone = next((x.plan.zone for x in self.inputs.values() if x.plan.zone), None)
+        zones = [zone if x.dtype.kind == "M" else None for x in results]
+        if any(zones) and destination.label.suffix == ".npy":
+            say(
+                f"Warning: .npy cannot keep the time zone {zone}, as .zarr does; the dates are UTC."
+            )
+        return dict(zip(names, map(Result, results, dims, zones), strict=True))
 
     def _call(self, **overrides: Any) -> list[da.Array]:
         result = self.operation.function(**self.arguments | overrides)

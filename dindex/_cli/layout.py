@@ -1,18 +1,47 @@
-"""How a file is cut into chunks."""
+"""What a file holds, and how it is cut into chunks."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from dindex._graph.budget import chunk_size
 
 Chunks = tuple[tuple[int, ...], ...]
-Reader = Callable[[], Any]
-# A file's dtype, its chunks, and a function that reads each chunk, in C order.
-Plan = tuple[np.dtype, Chunks, Sequence[Reader]]
+#: Reads one chunk. Given true, it masks the nulls of integers and bools; else it refuses them.
+Reader = Callable[[bool], np.ndarray]
+Dims = tuple[str | None, ...]
+
+#: The attribute of a Zarr array of dates that names their time zone.
+ZONE = "timezone"
+
+
+class Plan(NamedTuple):
+    dtype: np.dtype
+    chunks: Chunks
+    #: One for each chunk, in C order.
+    readers: Sequence[Reader]
+    #: Whether there may be nulls for which the dtype has no NaN.
+    nullable: bool = False
+    #: The names of the axes, if the file has any.
+    dims: Dims = ()
+    zone: str | None = None
+    #: For the job's summary: how the values differ from what is stored.
+    note: str | None = None
+
+
+def refuse_nulls(which: str) -> ValueError:
+    return ValueError(
+        f"it has nulls {which}: fill them, or leave them out with --mode drop "
+        "(among ids) or --skipna (among data to reduce)"
+    )
+
+
+def working_dtype(dtype: np.dtype, nullable: bool) -> np.dtype:
+    """The dtype to size chunks by: to leave out nulls takes an int64 id for each value."""
+    return np.dtype(np.int64) if nullable else dtype
 
 
 def contiguous_chunks(shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:

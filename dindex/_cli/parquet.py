@@ -3,45 +3,78 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import math
 from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from dask.utils import natural_sort_key
 
-from dindex._cli.layout import Plan
+from dindex._cli import columns
+from dindex._cli.layout import Plan, Reader, refuse_nulls, working_dtype
 from dindex._graph.budget import chunk_size
+
+logger = logging.getLogger("dindex")
+
+
+class _Part(NamedTuple):
+    """The column in one file."""
+
+    file: Path
+    #: The file's path within its folder.
+    label: str
+    #: A column, and the fields of its structs down to the one that is read; empty for a key.
+    names: tuple[str, ...]
+    type: pa.DataType
+    group_rows: list[int]
+    has_nulls: bool
+    is_int96: bool = False
+    #: The value of a partition key.
+    key: int | None = None
+
+    def __str__(self) -> str:
+        return self.label
 
 
 def plan_parquet(path: Path, column: str | None) -> Plan:
-    footers = {file: _footer(file) for file in parquet_files(path)}
-    # Writers guess at the types of a part with no rows.
-    footers = {file: footer for file, footer in footers.items() if footer.num_rows} or footers
-    types = {file: _column_type(file, footer, column) for file, footer in footers.items()}
-    first, arrow_type = next(iter(types.items()))
-    dtype, row_shape = _numpy_type(arrow_type)
-    for file, other in types.items():
-        if pa.types.is_null(other) or _numpy_type(other) != (dtype, row_shape):
-            raise TypeError(f"the column is {arrow_type} in {first.name}, {other} in {file.name}")
+    parts, note = _find_column(path, column), None
+    int96_unit = "ns"
+    if not all(_fits_nanoseconds(part) for part in parts if part.is_int96):
+        int96_unit, note = "us", "read in microseconds, as nanoseconds cannot hold all its dates"
+    types = {
+        part.label: pa.timestamp(int96_unit) if part.is_int96 else columns.value_type(part.type)
+        for part in parts
+    }
+    value_type = columns.common_type(types)
+    dtype, row_shape = columns.dtype_of(value_type), _row_shape(parts)
+    nullable = dtype.kind in "biu" and any(part.has_nulls for part in parts)
+    row_bytes = working_dtype(dtype, nullable).itemsize * math.prod(row_shape)
 
     # Neighbouring row groups share a chunk until it is full.
-    most_rows = chunk_size() // max(dtype.itemsize * math.prod(row_shape), 1)
-    batches: list[list[tuple[Path, int]]] = [[]]
+    most_rows = chunk_size() // max(row_bytes, 1)
+    batches: list[list[tuple[_Part, int]]] = [[]]
     rows = [0]
-    for file, footer in footers.items():
-        for group in range(footer.num_row_groups):
-            count = footer.row_group(group).num_rows
+    for part in parts:
+        for group, count in enumerate(part.group_rows):
             if rows[-1] and rows[-1] + count > most_rows:
                 batches.append([])
                 rows.append(0)
-            batches[-1].append((file, group))
+            batches[-1].append((part, group))
             rows[-1] += count
-    readers = [partial(_read_parquet, batch, column, dtype, row_shape) for batch in batches]
-    return dtype, (tuple(rows), *((size,) for size in row_shape)), readers
+    readers: list[Reader] = [
+        partial(_read, batch, int96_unit, value_type, row_shape) for batch in batches
+    ]
+    chunks = (tuple(rows), *((size,) for size in row_shape))
+    return Plan(dtype, chunks, readers, nullable, zone=_zone(path, parts), note=note)
 
 
 def parquet_files(path: Path) -> list[Path]:
@@ -68,53 +101,140 @@ def parquet_files(path: Path) -> list[Path]:
     return sorted(files, key=lambda file: natural_sort_key(str(file)))
 
 
-def _footer(file: Path) -> pq.FileMetaData:
+def _find_column(path: Path, column: str | None) -> list[_Part]:
+    labels = {file: file.relative_to(path) for file in parquet_files(path)}
+    labels = {file: label if label.name else Path(file.name) for file, label in labels.items()}
+    footers = {file: _footer(file, str(label)) for file, label in labels.items()}
+    # Writers guess at the types of a part with no rows.
+    footers = {file: footer for file, footer in footers.items() if footer[0].num_rows} or footers
+    keys = _partition_keys([labels[file] for file in footers], column)
+    parts = []
+    for file, (footer, schema) in footers.items():
+        label = labels[file]
+        groups = [footer.row_group(n) for n in range(footer.num_row_groups)]
+        rows = [group.num_rows for group in groups]
+        fields = columns.fields(schema)
+        if column in fields:
+            names, arrow_type = fields[column]
+            leaves = [n for n, c in enumerate(footer.schema) if _is_within(c.path, column)]
+            counts = [group.column(n).statistics for group in groups for n in leaves]
+            has_nulls = not all(c and c.has_null_count and not c.null_count for c in counts)
+            is_int96 = any(footer.schema.column(n).physical_type == "INT96" for n in leaves)
+            parts.append(_Part(file, str(label), names, arrow_type, rows, has_nulls, is_int96))
+        elif label in keys:
+            key = _integer_key(keys[label], label)
+            parts.append(_Part(file, str(label), (), pa.int64(), rows, key is None, key=key))
+        else:
+            known = [*fields, *(n.partition("=")[0] for n in label.parent.parts if "=" in n)]
+            problem = f"{label} has no column {column!r}" if column else "add :COLUMN"
+            raise ValueError(f"{problem}; its columns are {', '.join(known)}")
+    return parts
+
+
+def _is_within(leaf: str, column: str) -> bool:
+    return f"{leaf}.".startswith(f"{column}.")
+
+
+def _footer(file: Path, label: str) -> tuple[pq.FileMetaData, pa.Schema]:
     try:
-        return pq.read_metadata(file)
-    except pa.ArrowInvalid as error:
-        raise ValueError(f"{file.name} is cut short, or is not Parquet") from error
+        footer = pq.read_metadata(file)
+        return footer, footer.schema.to_arrow_schema()
+    except (OSError, ValueError, pa.ArrowException) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise ValueError(f"{label} cannot be read ({error})") from error
+        if "magic bytes" in str(error) or "file size is" in str(error):
+            raise ValueError(f"{label} is cut short, or is not Parquet") from error
+        raise ValueError(f"{label} has a damaged schema or footer ({error})") from error
 
 
-def _column_type(file: Path, footer: pq.FileMetaData, column: str | None) -> pa.DataType:
-    schema = footer.schema.to_arrow_schema()
-    if column not in schema.names:
-        problem = f"{file.name} has no column {column!r}" if column else "add :COLUMN"
-        raise ValueError(f"{problem}; its columns are {', '.join(schema.names)}")
-    return schema.field(column).type
+def _partition_keys(labels: Sequence[Path], column: str | None) -> dict[Path, str | None]:
+    """For each file below a folder ``column=value``, that value."""
+    if not column:
+        return {}
+    hive = ds.HivePartitioning(pa.schema({column: pa.string()}))
+    found = {label: ds.get_partition_keys(hive.parse(label.as_posix())) for label in labels}
+    return {label: keys[column] for label, keys in found.items() if keys}
 
 
-def _numpy_type(arrow_type: pa.DataType) -> tuple[np.dtype, tuple[int, ...]]:
-    """The dtype of a column, and the shape of one of its rows."""
-    if pa.types.is_fixed_size_list(arrow_type):
-        dtype, inner = _numpy_type(arrow_type.value_type)
-        return dtype, (arrow_type.list_size, *inner)
-    if pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type):
+def _integer_key(text: str | None, label: Path) -> int | None:
+    try:
+        return pa.scalar(text, pa.string()).cast(pa.int64()).as_py()
+    except pa.ArrowInvalid:
         raise TypeError(
-            f"the column is {arrow_type}, whose rows may differ in length; "
-            "cast it to pyarrow.list_(type, length)"
-        )
-    dtype = pa.nulls(0, arrow_type).to_numpy(zero_copy_only=False).dtype
-    if dtype.hasobject:
-        raise TypeError(f"the column is {arrow_type}, not numbers or fixed-size lists of them")
-    return dtype, ()
+            f"the partition key holds strings, not numbers: {text!r} in {label} is no int64"
+        ) from None
 
 
-def _read_parquet(
-    groups: list[tuple[Path, int]], column: str | None, dtype: np.dtype, row_shape: tuple[int, ...]
+def _fits_nanoseconds(part: _Part) -> bool:
+    """INT96 has no statistics, and in nanoseconds a date beyond 1677 to 2262 wraps around."""
+    for values in _scan(part, int96_unit="ms"):
+        ticks = columns.flat(values).cast(pa.int64())
+        if (pc.max(pc.abs(ticks)).as_py() or 0) >= 2**63 // 10**6:
+            return False
+    return True
+
+
+def _row_shape(parts: Sequence[_Part]) -> tuple[int, ...]:
+    """From the types or, for lists that do not state their length, from the first of them."""
+    typed = [part for part in parts if not pa.types.is_null(part.type)]
+    first, shape = typed[0], columns.row_shape(typed[0].type)
+    for part in typed:
+        if len(columns.row_shape(part.type)) != len(shape):
+            raise TypeError(f"the column is {first.type} in {first}, {part.type} in {part}")
+    batches = (values for part in typed for values in _scan(part, batch_size=256))
+    while None in shape and (values := next(batches, None)) is not None:
+        shape = columns.row_shape(values.type, values)
+    return tuple(size or 0 for size in shape)
+
+
+def _zone(path: Path, parts: Sequence[_Part]) -> str | None:
+    types = [columns.value_type(part.type) for part in parts]
+    zones = {arrow_type.tz for arrow_type in types if pa.types.is_timestamp(arrow_type)}
+    if len(zones) <= 1:
+        return next(iter(zones), None)
+    logger.warning("Warning: the files of %s differ in time zone; all are read as UTC.", path)
+    return "UTC"
+
+
+@contextmanager
+def _opened(part: _Part, int96_unit: str) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(
+            part.file, coerce_int96_timestamp_unit=int96_unit, page_checksum_verification=True
+        ) as reader:
+            yield reader
+    except (OSError, pa.ArrowException) as error:
+        raise ValueError(f"{part} cannot be read ({error})") from error
+
+
+def _scan(part: _Part, int96_unit: str = "ns", batch_size: int = 2**16) -> Iterator[pa.Array]:
+    with _opened(part, int96_unit) as reader:
+        for batch in reader.iter_batches(batch_size, columns=[".".join(part.names)]):
+            yield columns.select(batch, part.names)
+
+
+def _read(
+    groups: list[tuple[_Part, int]],
+    int96_unit: str,
+    value_type: pa.DataType,
+    row_shape: tuple[int, ...],
+    masked: bool,
 ) -> np.ndarray:
-    parts = [np.empty((0, *row_shape), dtype)]
-    for file, of_file in itertools.groupby(groups, key=lambda group: group[0]):
-        try:
-            with pq.ParquetFile(file) as reader:
-                table = reader.read_row_groups([n for _, n in of_file], [column], use_threads=False)
-        except (OSError, pa.ArrowInvalid) as error:
-            raise ValueError(f"{file.name} cannot be read ({error})") from error
-        for values in table[column].chunks:
-            rows = len(values)
-            while pa.types.is_fixed_size_list(values.type) and not values.null_count:
-                values = values.flatten()
-            # pandas stores NaN as null, so a null among floats is read as NaN.
-            if values.null_count and not pa.types.is_floating(values.type):
-                raise ValueError(f"the column has nulls in {file.name}; fill or drop them first")
-            parts.append(values.to_numpy(zero_copy_only=False).reshape(rows, *row_shape))
-    return np.concatenate(parts)
+    pieces = [np.empty((0, *row_shape), columns.dtype_of(value_type))]
+    for part, of_part in itertools.groupby(groups, key=lambda group: group[0]):
+        for values in _read_groups(part, [n for _, n in of_part], int96_unit):
+            try:
+                pieces.append(columns.to_numpy(values, value_type, row_shape))
+            except ValueError as error:
+                raise ValueError(f"in {part}, {error}") from error
+            if not masked and np.ma.is_masked(pieces[-1]):
+                raise refuse_nulls(f"in {part}")
+    return (np.ma.concatenate if masked else np.concatenate)(pieces)
+
+
+def _read_groups(part: _Part, groups: list[int], int96_unit: str) -> list[pa.Array]:
+    if not part.names:
+        return [pa.repeat(pa.scalar(part.key, part.type), sum(part.group_rows[n] for n in groups))]
+    with _opened(part, int96_unit) as reader:
+        table = reader.read_row_groups(groups, [".".join(part.names)], use_threads=False)
+    return columns.select(table, part.names).chunks

@@ -37,12 +37,12 @@ def adopt(x: Any, name: str) -> Array:
     for item in {type(item): item for item in x}.values() if isinstance(x, list | tuple) else ():
         if is_lazy(item):
             raise TypeError(f"{name} is a list of Dask arrays: join them with dask.array.stack")
-        if _is_columnar(type(item)):
+        if _is_columnar(item.__class__):
             return _stack([adopt(row, name) for row in x], 0, name)
         adopt(item, name)
     if _is_a(x, "xarray", "DataArray") and not isinstance(x.dtype, np.dtype):
         x = x.data
-    if _is_columnar(type(x)):
+    if _is_columnar(x.__class__):
         return _from_columnar(x, name)
     if hasattr(x, "__dlpack_device__") and not isinstance(x, np.ndarray):
         return _from_dlpack(x)

@@ -1,12 +1,15 @@
 """``dindex`` called in this process, in an empty folder, with chunks of a few values."""
 
 import shlex
+from contextlib import nullcontext
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import dask
 import pytest
 
-from dindex._cli import main
+from dindex._cli import job, main
+from dindex._cli.inputs import Input
 
 
 class Outcome(NamedTuple):
@@ -35,5 +38,35 @@ def run(dindex, dindex_client):
         outcome = dindex(f"run {line} --cluster {dindex_client.scheduler.address}")
         assert outcome.status == status, outcome.err
         return outcome
+
+    return call
+
+
+@pytest.fixture
+def quick(dindex, monkeypatch):
+    """``dindex run`` with every task in this thread, and no cluster."""
+    client = SimpleNamespace(nthreads=lambda: {"here": 1}, run=lambda _: {}, persist=list)
+    monkeypatch.setattr(job, "session", lambda *_: nullcontext(client))
+    monkeypatch.setattr(job, "with_progress", lambda: dask.config.set(scheduler="synchronous"))
+
+    def call(line, status=0):
+        outcome = dindex(f"run {line}")
+        assert outcome.status == status, outcome.err
+        return outcome
+
+    return call
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    """The values of an input, which must be those that it declares."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(spec, raw=False):
+        with dask.config.set({"array.chunk-size": "64B"}):
+            lazy = Input(spec, raw).array()
+        values = lazy.compute(scheduler="synchronous")
+        assert (values.dtype, values.shape) == (lazy.dtype, lazy.shape)
+        return values
 
     return call

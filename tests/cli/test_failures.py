@@ -22,9 +22,9 @@ def snapshot():
 def files(dindex):
     save(data=DATA, ids=IDS, floats=IDS * 1.0, short=IDS[:-1], out=[1])
     save(stray=np.where(np.arange(40) == 33, 10**15, IDS), objects=np.array([{}]))
+    np.savez("both.npz", ids=IDS)
     save(hashes=np.full(40, 2**64 - 1, "uint64"))
     save_parquet("log.parquet", user=IDS, holes=[*IDS[:-1], None], name=["a"] * 40)
-    save_parquet("lists.parquet", user=[[1], [2, 3]])
     Path("damaged").mkdir()
     Path("damaged/p.parquet").write_bytes(
         b"PAR1" + b"\xff" * 20 + Path("log.parquet").read_bytes()[24:]
@@ -47,7 +47,7 @@ def files(dindex):
     Path("photos.zarr/only-copy.jpg").write_text("precious")
     Path("mixed").mkdir()
     save_parquet("mixed/a.parquet", user=IDS[:20])
-    save_parquet("mixed/b.parquet", user=IDS[20:] * 1.0)
+    save_parquet("mixed/b.parquet", user=IDS[20:] > 1)
     before = snapshot()
     yield
     assert snapshot() == before
@@ -71,16 +71,17 @@ def error_line(outcome):
         ("cut-metadata.zarr", "metadata is cut short"),
         ("damaged:user", "p.parquet cannot be read"),
         ("ids.npy:user", "only Parquet takes :COLUMN"),
-        ("lists.parquet:user", "cast it to pyarrow.list_"),
         ("pickle.npy", "pickles are never loaded"),
+        ("both.npz", ".npz archive"),
+        ("both.npz:ids", ".npz archive"),
         ("objects.npy", "pickled objects"),
         ("photos.zarr", "not a Zarr store"),
         ("group.zarr", "add /NAME for one of: inner"),
         ("log.parquet", "add :COLUMN; its columns are user, holes, name"),
         ("log.parquet:usr", "no column 'usr'; its columns are user"),
-        ("log.parquet:holes", "nulls"),
+        ("log.parquet:holes", "nulls in log.parquet: fill them, or leave them out with --mode"),
         ("log.parquet:name", "string"),
-        ("mixed:user", "int64 in a.parquet, double in b.parquet"),
+        ("mixed:user", "int64 in a.parquet, bool in b.parquet"),
         ("floats.npy", "float64"),
         ("short.npy", "39"),
         ("ids.npy --num-segments 4", "position"),

@@ -9,9 +9,10 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
+from dindex._cli import outputs
 from dindex._cli.destination import Destination
-from dindex._cli.inputs import open_input
-from dindex._cli.outputs import store
+from dindex._cli.inputs import Input
+from dindex._cli.outputs import Result, store
 from tests.cli.files import DATA, IDS, save_parquet
 
 CUBE = np.arange(6 * 5 * 7).reshape(6, 5, 7)
@@ -25,7 +26,7 @@ def small_chunks_in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def assert_reads(spec, expected):
-    x = open_input(spec)
+    x = Input(spec).array()
     assert_array_equal(x.compute(), expected.astype(expected.dtype.newbyteorder("=")), strict=True)
     assert np.prod(x.chunksize) * x.dtype.itemsize <= 128
 
@@ -85,11 +86,30 @@ def test_null_floats_are_nan():
 )
 def test_writes_any_chunking(name, array, chunks):
     with Destination(Path(name), overwrite=False) as destination:
-        dask.compute(store({"x": da.from_array(array, chunks)}, destination))
+        dask.compute(store({"x": Result(da.from_array(array, chunks))}, destination))
         destination.publish()
     written = np.load(name) if name == "out.npy" else zarr.open_array(name)[...]
     assert_array_equal(written, array, strict=True)
     assert written.tobytes() == array.tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "U3", "float64"])
+@pytest.mark.parametrize("chunks", [((1, 0, 3, 2), 5, 7), (4, 2, 3)])
+def test_no_two_writers_share_a_block_of_a_npy_file(monkeypatch, dtype, chunks):
+    def recorded(path, start, at, chunk, write=outputs._write_npy):
+        blocks.extend({byte // 16 for byte in range(start + at[0].start, start + at[0].stop)})
+        starts.append(at[0].start)
+        write(path, start, at, chunk)
+
+    blocks, starts, array = [], [], CUBE.astype(dtype)
+    monkeypatch.setattr(outputs, "BLOCK", 16)
+    monkeypatch.setattr(outputs, "_write_npy", recorded)
+    with Destination(Path("out.npy"), overwrite=False) as destination:
+        dask.compute(store({"x": Result(da.from_array(array, chunks))}, destination))
+        destination.publish()
+    assert_array_equal(np.load("out.npy"), array, strict=True)
+    assert len(starts) > 1
+    assert len(blocks) == len(set(blocks))
 
 
 def test_reads_linked_partitions_and_skips_empty_parts():
@@ -111,7 +131,7 @@ def test_reads_a_folder_once_however_it_is_linked():
     assert_reads("log:n", np.array([1, 2]))
 
 
-def test_packed_values_get_a_warning(caplog):
+def test_packed_values_with_no_dimension_names_get_a_warning(caplog):
     zarr.create_array("a.zarr", data=IDS, attributes={"scale_factor": 0.1})
     assert_reads("a.zarr", IDS)
     assert "without its scale_factor" in caplog.text

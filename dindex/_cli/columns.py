@@ -1,0 +1,147 @@
+"""Arrow columns as NumPy arrays: their dtype, the shape of a row, and their values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_LISTS = (
+    pa.FixedSizeListType,
+    pa.ListType,
+    pa.LargeListType,
+    pa.ListViewType,
+    pa.LargeListViewType,
+)
+
+
+def fields(schema: Iterable[pa.Field]) -> dict[str, tuple[tuple[str, ...], pa.DataType]]:
+    """The path and type of each column, and of a struct's fields as ``a.b``."""
+    found: dict[str, tuple[tuple[str, ...], pa.DataType]] = {}
+    for field in schema:
+        found[field.name] = (field.name,), field.type
+        if pa.types.is_struct(field.type):
+            for name, (path, inner) in fields(field.type).items():
+                found.setdefault(f"{field.name}.{name}", ((field.name, *path), inner))
+    return found
+
+
+def select(table: pa.Table | pa.RecordBatch, path: Sequence[str]) -> Any:
+    return pc.struct_field(table[path[0]], list(path[1:])) if path[1:] else table[path[0]]
+
+
+def value_type(arrow_type: pa.DataType) -> pa.DataType:
+    """The type that the single values of a column are read as."""
+    if isinstance(arrow_type, pa.BaseExtensionType):
+        return value_type(arrow_type.storage_type)
+    if _is_list(arrow_type) or pa.types.is_dictionary(arrow_type):
+        return value_type(arrow_type.value_type)
+    if pa.types.is_decimal(arrow_type):
+        return pa.float64()
+    if pa.types.is_struct(arrow_type):
+        raise TypeError(f"the column is {arrow_type}; add .FIELD for a field that is in no list")
+    if not pa.types.is_null(arrow_type) and dtype_of(arrow_type).hasobject:
+        raise TypeError(f"the column holds {arrow_type}, not numbers or dates")
+    return arrow_type
+
+
+def common_type(types: Mapping[str, pa.DataType]) -> pa.DataType:
+    """The type that holds the values of every file. Dates are UTC in any time zone."""
+    common, source = pa.null(), ""
+    for file, other in types.items():
+        other = pa.timestamp(other.unit) if pa.types.is_timestamp(other) else other
+        schemas = [pa.schema({"x": common}), pa.schema({"x": other})]
+        try:
+            (wider,) = pa.unify_schemas(schemas, promote_options="permissive").types
+        except pa.ArrowException:
+            raise TypeError(f"the column is {common} in {source}, {other} in {file}") from None
+        if wider != common:
+            common, source = wider, file
+    if pa.types.is_null(common):
+        raise TypeError("the column has no type, as it holds nothing but nulls")
+    return common
+
+
+def dtype_of(arrow_type: pa.DataType) -> np.dtype:
+    return pa.nulls(0, arrow_type).to_numpy(zero_copy_only=False).dtype
+
+
+def row_shape(arrow_type: pa.DataType, values: pa.Array | None = None) -> tuple[int | None, ...]:
+    """None stands for a length that the type does not state, and ``values`` do not show."""
+    if isinstance(arrow_type, pa.FixedShapeTensorType):
+        return tuple(arrow_type.shape[axis] for axis in _axes(arrow_type))
+    if isinstance(arrow_type, pa.BaseExtensionType):
+        return row_shape(arrow_type.storage_type, None if values is None else values.storage)
+    if not _is_list(arrow_type):
+        return ()
+    size = getattr(arrow_type, "list_size", None)
+    if values is not None:
+        size = pc.max(pc.list_value_length(values)).as_py() if size is None else size
+        values = values.flatten()
+    return size, *row_shape(arrow_type.value_type, values)
+
+
+def flat(values: pa.Array) -> pa.Array:
+    return flat(values.flatten()) if _is_list(values.type) else values
+
+
+def to_numpy(values: pa.Array, as_type: pa.DataType, shape: tuple[int, ...]) -> np.ndarray:
+    """Rows of ``shape``. A null is NaN or NaT, as pandas stores those; any other is masked."""
+    arrow_type, count = values.type, len(values)
+    if values.null_count == count:
+        nulls = _single_values(pa.nulls(count * math.prod(shape), as_type))
+        return nulls.reshape(count, *shape)
+    if isinstance(arrow_type, pa.FixedShapeTensorType):
+        if row_shape(arrow_type) != shape:
+            raise ValueError(f"the tensors have shape {row_shape(arrow_type)}, not {shape}")
+        rows = to_numpy(values.storage, as_type, (math.prod(shape),))
+        return rows.reshape(count, *arrow_type.shape).transpose(0, *np.add(_axes(arrow_type), 1))
+    if isinstance(values, pa.ExtensionArray):
+        return to_numpy(values.storage, as_type, shape)
+    if not shape:
+        return _single_values(_cast(values, as_type))
+
+    if others := set(pc.list_value_length(values).drop_null().unique().to_pylist()) - {shape[0]}:
+        raise ValueError(
+            f"the lists are of unequal length ({shape[0]} and {min(others)}): pad them to one"
+        )
+    items = values.flatten()
+    if values.null_count:
+        # A null list has no items, and stands for a row of nulls.
+        absent = values.is_null().to_numpy(zero_copy_only=False).repeat(shape[0])
+        items = items.take(pa.array(np.cumsum(~absent) - 1, mask=absent))
+    return to_numpy(items, as_type, shape[1:]).reshape(count, *shape)
+
+
+def _cast(values: pa.Array, as_type: pa.DataType) -> pa.Array:
+    if pa.types.is_decimal(values.type):
+        # Arrow's direct cast is often one bit off the nearest float.
+        values = values.cast(pa.string())
+    try:
+        return values.cast(as_type)
+    except pa.ArrowInvalid as error:
+        raise ValueError(
+            f"a value does not fit {as_type}, the common type of the files ({error})"
+        ) from error
+
+
+def _single_values(values: pa.Array) -> np.ndarray:
+    if not values.null_count or dtype_of(values.type).kind not in "biu":
+        return values.to_numpy(zero_copy_only=False)
+    filled = values.fill_null(pa.scalar(0).cast(values.type))
+    return np.ma.masked_array(
+        *(x.to_numpy(zero_copy_only=False) for x in (filled, values.is_null()))
+    )
+
+
+def _is_list(arrow_type: pa.DataType) -> bool:
+    return isinstance(arrow_type, _LISTS) and not pa.types.is_map(arrow_type)
+
+
+def _axes(tensor: pa.FixedShapeTensorType) -> Sequence[int]:
+    """The stored axis behind each axis of a tensor."""
+    return tensor.permutation or range(len(tensor.shape))

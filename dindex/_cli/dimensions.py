@@ -1,0 +1,98 @@
+"""The names of axes: checked between a job's inputs, and passed on to its results."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dask.array as da
+
+from dindex._cli.layout import Dims
+
+_LIKE_INPUT = {
+    "grad.embedding_bag": "table",
+    "grad.segment_reduce": "data",
+    "reverse_sequence": "x",
+    "scatter": "x",
+    "scatter_along_axis": "x",
+    "scatter_nd": "x",
+    "segment_cumsum": "data",
+    "segment_softmax": "data",
+}
+
+
+def check_axis(dims: Mapping[str, Dims], call: Mapping[str, Any]) -> None:
+    """Refuse ids whose dimensions are other axes of the data than those that they would label."""
+    data, ids = _given(dims.get("data", ())), _given(dims.get("ids", ()))
+    if not (data and ids and -len(data) <= (axis := call.get("axis", 0)) < len(data)):
+        return
+    labelled = data[axis:][: len(ids)]
+    if any(n and n in data and labelled[k : k + 1] != (n,) for k, n in enumerate(ids)):
+        fits = [k for k in range(len(data)) if data[k : k + len(ids)] == ids]
+        raise ValueError(
+            f"the ids have the dimensions {ids}, but would label {labelled} of the data's {data}: "
+            + (f"pass --axis {fits[0]}" if fits else "transpose one of them")
+        )
+
+
+def result_dims(
+    operation: str, dims: Mapping[str, Dims], call: Mapping[str, Any], results: Sequence[da.Array]
+) -> list[tuple[str, ...]]:
+    """Names that xarray accepts: none twice in an array, and each with one length in a group."""
+    dims = {name: _given(given) or (None,) * call[name].ndim for name, given in dims.items()}
+    lengths: dict[str, int] = {}
+    named = []
+    for number, x in enumerate(results):
+        wanted, names = _inherited(operation, dims, call, number), []
+        for axis, length in enumerate(x.shape):
+            name = (wanted[axis] if len(wanted) == x.ndim else None) or f"dim_{axis}"
+            while name in names or lengths.setdefault(name, length) != length:
+                name += "_"
+            names.append(name)
+        named.append(tuple(names))
+    return named
+
+
+def _given(dims: Dims) -> Dims:
+    """Without the names that only count the axes."""
+    return tuple(
+        n if isinstance(n, str) and not re.fullmatch(r"dim_\d+_*", n) else None for n in dims
+    )
+
+
+def _inherited(name: str, dims: Mapping[str, Dims], call: Mapping[str, Any], number: int) -> Dims:
+    if name in _LIKE_INPUT:
+        return dims[_LIKE_INPUT[name]]
+    axis, batch = call.get("axis") or 0, call.get("batch_dims") or 0
+    match name:
+        case "gather":
+            return _replaced(dims["x"], axis, 1, dims["indices"][batch:])
+        case "gather_nd":
+            return *dims["indices"][:-1], *dims["x"][batch + call["indices"].shape[-1] :]
+        case "take_along_axis":
+            return _replaced(dims["x"], axis, 1, (dims["indices"][axis],))
+        case "embedding_bag":
+            return "segment", *dims["table"][1:]
+        case "factorize":
+            return ("segment",) if number else dims["labels"]
+        case "segment_ranges":
+            return ("segment",)
+        case "sequence_mask":
+            return *dims["lengths"], "position"
+        case "one_hot":
+            return _replaced((*dims["indices"], None), axis, 0, ("class",))[:-1]
+        case "one_hot_to_index":
+            return _replaced(dims["x"], axis, 1, ())
+        case "pad":
+            return *dims["lengths"], "position", *dims["values"][1:]
+        case "unpad":
+            return None, *dims["padded"][len(dims["lengths"]) + 1 :]
+    if "skipna" in call:
+        return _replaced(dims["data"], axis, len(dims["ids"]), ("segment",))
+    return ()
+
+
+def _replaced(dims: Dims, axis: int, count: int, new: Dims) -> Dims:
+    axis %= len(dims) or 1
+    return *dims[:axis], *new, *dims[axis + count :]

@@ -1,0 +1,108 @@
+"""The fill values and the packing that xarray writes to Zarr, after the CF conventions."""
+
+from __future__ import annotations
+
+import base64
+import logging
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dindex._cli.layout import refuse_nulls
+
+logger = logging.getLogger("dindex")
+
+_FILLS, _PACKING = ("_FillValue", "missing_value"), ("scale_factor", "add_offset")
+ATTRIBUTES = _FILLS + _PACKING
+
+
+@dataclass(frozen=True)
+class Encoding:
+    #: What the stored bits mean: netCDF-3 keeps unsigned integers in signed ones.
+    stored: np.dtype
+    fills: list[Any]
+    #: The scale and the offset, if the values are packed.
+    packing: tuple[float, float] | None
+    applied: str
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.result_type(self.stored, np.float64) if self.packing else self.stored
+
+    def decode(self, chunk: np.ndarray, masked: bool) -> np.ndarray:
+        chunk = chunk.astype(self.stored, copy=False)
+        nulls = np.isin(chunk, np.array(self.fills, self.stored))
+        if self.packing:
+            chunk = chunk.astype(self.dtype) * self.packing[0] + self.packing[1]
+        if self.dtype.kind in "fc":
+            return np.where(nulls, np.nan, chunk)
+        if not masked and nulls.any():
+            raise refuse_nulls(f"({self.applied}, which --raw reads as a number)")
+        return np.ma.masked_array(chunk, nulls)
+
+
+def encoding_of(array: zarr.Array, path: Path) -> Encoding | None:
+    """None if the stored values are the values."""
+    attrs, dtype = array.attrs.asdict(), array.dtype.newbyteorder("=")
+    if dtype.kind not in "iufc":
+        return None
+    found = {key: _numbers(key, attrs[key], dtype) for key in ATTRIBUTES if key in attrs}
+    packed = any(map(found.get, _PACKING))
+    # In format 2 xarray keeps _FillValue as Zarr's own fill value, whose default is 0.
+    if array.metadata.zarr_format == 2 and (fill := array.metadata.fill_value) is not None:
+        if fill or dtype.kind in "fc":
+            found["_FillValue"] = [np.asarray(fill).item(), *found.get("_FillValue", [])]
+        elif packed and not found.get("_FillValue"):
+            logger.warning("Warning: the fill value of %s is 0, which is read as a value.", path)
+    for key in _FILLS:
+        found[key] = [fill for fill in found.get(key, []) if fill == fill]
+
+    stored, applied = dtype, [f"{k}={v}" for k in ATTRIBUTES for v in found.get(k, [])]
+    if (dtype.kind, sign := str(attrs.get("_Unsigned")).lower()) in (("i", "true"), ("u", "false")):
+        stored = np.dtype(f"{'u' if sign == 'true' else 'i'}{dtype.itemsize}")
+        applied.append(f"_Unsigned={sign}")
+    fills = [_as_stored(fill, dtype, stored) for key in _FILLS for fill in found[key]]
+    (scale,), (offset,) = found.get("scale_factor") or [1], found.get("add_offset") or [0]
+    encoding = Encoding(
+        stored,
+        [fill for fill in fills if fill is not None],
+        (scale, offset) if packed else None,
+        ", ".join(dict.fromkeys(applied)),
+    )
+    return encoding if applied else None
+
+
+def _numbers(key: str, value: Any, dtype: np.dtype) -> list[Any]:
+    """An attribute's numbers. ``missing_value`` may have several."""
+    items = value if isinstance(value, list) else [] if value is None else [value]
+    try:
+        numbers = [_number(item) for item in items]
+        if key == "_FillValue" and dtype.kind == "c" and len(numbers) == 2:
+            return [complex(*numbers)]
+        if key in _FILLS or len(numbers) <= 1:
+            return numbers
+    except (TypeError, ValueError, struct.error):
+        pass
+    raise ValueError(f"its {key} is {value!r}, not a number; --raw gives the stored values")
+
+
+def _number(item: Any) -> float:
+    if isinstance(item, str) and item.endswith("="):  # How xarray writes a float in format 3.
+        return struct.unpack("<d", base64.b64decode(item))[0]
+    return item if isinstance(item, int) else float(item)
+
+
+def _as_stored(fill: Any, *dtypes: np.dtype) -> Any:
+    """``fill`` as it is among the values of the last dtype, or None if it cannot be there."""
+    for dtype in dtypes:
+        if dtype.kind in "fc":
+            with np.errstate(over="ignore"):
+                cast = dtype.type(fill)
+            return cast if np.isfinite(cast) or cast == fill else None
+        if np.iinfo(dtype).min <= fill <= np.iinfo(dtype).max and fill == int(fill):
+            return np.array(int(fill), dtype).astype(dtypes[-1]).item()
+    return None

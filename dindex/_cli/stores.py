@@ -1,0 +1,95 @@
+"""Read an array of a Zarr store."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import logging
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import zarr
+from dask.array.core import normalize_chunks, slices_from_chunks
+
+from dindex._cli.encoding import ATTRIBUTES, Encoding, encoding_of
+from dindex._cli.layout import ZONE, Dims, Plan, working_dtype
+
+logger = logging.getLogger("dindex")
+
+
+def plan_zarr(path: Path, raw: bool) -> Plan:
+    array = _open(path)
+    dims = _dimension_names(array)
+    encoding = None if raw or dims is None else encoding_of(array, path)
+    if not raw and dims is None and (unused := [key for key in ATTRIBUTES if key in array.attrs]):
+        logger.warning(
+            "Warning: %s has no dimension names, so it is read as stored, without its %s.",
+            path,
+            " and ".join(unused),
+        )
+    dtype = encoding.dtype if encoding else array.dtype
+    nullable = bool(encoding and dtype.kind in "iu" and encoding.fills)
+    if dtype.hasobject or not array.size:
+        chunks = normalize_chunks(-1, array.shape)
+    else:
+        sized_by = working_dtype(dtype, nullable)
+        chunks = normalize_chunks("auto", array.shape, dtype=sized_by, previous_chunks=array.chunks)
+    readers = [partial(_read, path, at, encoding) for at in slices_from_chunks(chunks)]
+    zone = str(array.attrs[ZONE]) if dtype.kind == "M" and ZONE in array.attrs else None
+    note = f"applied {encoding.applied}; --raw gives the stored values" if encoding else None
+    return Plan(dtype, chunks, readers, nullable, dims or (), zone, note)
+
+
+def _open(path: Path) -> zarr.Array:
+    cannot = f"zarr {zarr.__version__} cannot read"
+    try:
+        array = zarr.open(path, mode="r")
+    except FileNotFoundError:
+        raise ValueError("not a Zarr store; for Parquet files, write FOLDER:COLUMN") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"its metadata is cut short or damaged ({error})") from error
+    except (KeyError, TypeError, ValueError) as error:
+        # Each of zarr and numcodecs has a class of this name.
+        if type(error).__name__ == "UnknownCodecError":
+            raise ValueError(f"it needs a codec that is not installed ({error})") from error
+        if "chunk grid" in str(error).lower():
+            raise ValueError(f"{cannot} its chunk grid ({error})") from error
+        if "data type" in str(error).lower():
+            raise ValueError(f"{cannot} its data type ({error})") from error
+        raise ValueError(
+            f"{cannot} its metadata, which is in a draft or unknown format, or damaged ({error})"
+        ) from error
+    if isinstance(array, zarr.Group):
+        raise ValueError(f"a Zarr group; add /NAME for one of: {', '.join(sorted(array))}")
+    return array
+
+
+def _dimension_names(array: zarr.Array) -> Dims | None:
+    """The names, from where xarray keeps them in each format."""
+    if array.metadata.zarr_format == 3:
+        names = array.metadata.dimension_names or ()
+    else:
+        names = array.attrs.get("_ARRAY_DIMENSIONS")  # type: ignore[assignment]
+    return tuple(names) if isinstance(names, list | tuple) and len(names) == array.ndim else None
+
+
+def _read(path: Path, at: tuple[slice, ...], encoding: Encoding | None, masked: bool) -> np.ndarray:
+    # Opened on the worker: one that cannot see the store must fail, not read fill values.
+    array = _open(path)
+    try:
+        _refuse_empty_shards(path, array, at)
+        stored = np.asarray(array[at])
+    except (EOFError, RuntimeError, ValueError) as error:
+        raise ValueError(f"a chunk is cut short or damaged ({error})") from error
+    return encoding.decode(stored, masked) if encoding else stored
+
+
+def _refuse_empty_shards(path: Path, array: zarr.Array, at: tuple[slice, ...]) -> None:
+    """Zarr would take a shard of no bytes for one that was never written."""
+    if not (array.shards and array.size):
+        return
+    spans = [range(s.start // n, -(-s.stop // n)) for s, n in zip(at, array.shards, strict=True)]
+    for key in map(array.metadata.encode_chunk_key, itertools.product(*spans)):
+        if (path / key).exists() and not (path / key).stat().st_size:
+            raise ValueError(f"{key} is empty")
