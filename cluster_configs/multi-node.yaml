@@ -4,6 +4,9 @@
 type: remote
 scheduler_file: ${DINDEX_CLUSTER_DIR}/scheduler.json
 timeout: 30s
+# Work is planned for the workers that are there, so wait for all of them.
+n_workers: ${DINDEX_WORKERS:-null}
+worker_timeout: 10m
 security:
   tls_ca_file: ${DINDEX_CLUSTER_DIR}/cert.pem
   tls_client_cert: ${DINDEX_CLUSTER_DIR}/cert.pem

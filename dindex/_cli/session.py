@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any
 
 import click
@@ -19,6 +19,9 @@ from dindex._cli.memory import watched
 from dindex._cluster import cluster
 
 logger = logging.getLogger("dindex")
+
+#: A cluster that is starting counts as whole after this many seconds with no new worker.
+QUIET = 5.0
 
 
 def say(message: str) -> None:
@@ -41,10 +44,18 @@ def session(config: str, verbose: bool) -> Iterator[distributed.Client]:
         stack.enter_context(client.as_current())
         stack.enter_context(watched(client))
         if not client.nthreads():
-            say("Waiting for a worker to join.")
-            client.wait_for_workers(1)
+            say("Waiting for workers to join; n_workers in the config would say for how many.")
+            _wait_while_workers_join(client)
         say(f"Dashboard: {client.dashboard_link}")
         yield client
+
+
+def _wait_while_workers_join(client: distributed.Client) -> None:
+    """A job is planned for the workers that are there, and the first seldom comes alone."""
+    client.wait_for_workers(1)
+    with suppress(TimeoutError):
+        while True:
+            client.wait_for_workers(len(client.nthreads()) + 1, timeout=QUIET)
 
 
 def _first_cause(error: BaseException) -> BaseException:

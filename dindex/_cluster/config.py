@@ -6,6 +6,7 @@ import difflib
 import inspect
 import logging
 import os
+import re
 import string
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -64,9 +65,9 @@ def check_options(options: Mapping[str, Any], *classes: type) -> None:
         is_switch = isinstance(defaults[key], bool) or key.startswith(("enable_", "processes"))
         if is_switch and not isinstance(value, bool):
             raise ValueError(f"{key} must be true or false, not {value!r}")
-        if key in _COUNTS and not (type(value) is int and value > 0):
-            raise ValueError(f"{key} must be a whole number above 0, not {value!r}")
-        if key.endswith("_kwargs") and not isinstance(value, Mapping):
+        if key in _COUNTS:
+            check_count(key, value)
+        if (key == "env" or key.endswith("_kwargs")) and not isinstance(value, Mapping):
             raise ValueError(f"{key} must be lines of `option: value`, not {value!r}")
         if key.endswith("_address") and isinstance(value, bool):
             raise ValueError(f"{key} must be an address, or null for none, not {value!r}")
@@ -78,6 +79,11 @@ def check_options(options: Mapping[str, Any], *classes: type) -> None:
             raise ValueError(f"{key} must be one of {', '.join(_LEVELS)}, not {value!r}")
         if key in _SIZES and not _is_size(value):
             raise ValueError(f"{key} must be a size such as 4GB or 4 GiB, not {value!r}")
+
+
+def check_count(key: str, value: object) -> None:
+    if not (type(value) is int and value > 0):
+        raise ValueError(f"{key} must be a whole number above 0, not {value!r}")
 
 
 def check_keys(options: Mapping[str, Any], known: Collection[str]) -> None:
@@ -130,6 +136,16 @@ def _read(path: Path) -> dict[str, Any]:
     return {key: _interpret(key, value) for key, value in options.items()}
 
 
+def _fill_in(text: str) -> str:
+    """``${NAME}`` and ``${NAME:-default}``, as in a shell."""
+
+    def choose(found: re.Match[str]) -> str:
+        name, default = found.groups()
+        return found[0] if not name else f"${{{name}}}" if os.environ.get(name) else default
+
+    return string.Template(re.sub(r"\$\$|\$\{(\w+):-(.*?)\}", choose, text)).substitute(os.environ)
+
+
 def _interpret(key: str, value: Any) -> Any:
     """``value`` with its variables filled in, and a quoted number or switch read as one."""
     if key == "env":
@@ -141,7 +157,7 @@ def _interpret(key: str, value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        text = os.path.expanduser(string.Template(value.strip()).substitute(os.environ))
+        text = os.path.expanduser(_fill_in(value.strip()))
     except KeyError as error:
         raise ValueError(f"{key} needs the environment variable {error.args[0]}") from None
     if key == "CUDA_VISIBLE_DEVICES":

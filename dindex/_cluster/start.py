@@ -16,7 +16,7 @@ from dask.utils import parse_timedelta
 from distributed import Client, LocalCluster, Nanny, Scheduler, Security, Worker
 from distributed.core import Server
 
-from dindex._cluster.config import check_keys, check_options, load_config
+from dindex._cluster.config import check_count, check_keys, check_options, load_config
 from dindex._cluster.exposure import unprotected, uses_ucx
 from dindex._cluster.gpus import cuda_cluster_problem, find_gpus
 
@@ -51,6 +51,8 @@ def cluster(
         If the config cannot be read, or has a wrong key or value.
     RuntimeError
         If it asks for GPUs and none work.
+    TimeoutError
+        If a cluster to join has not started, or has fewer than ``n_workers``, in time.
 
     Examples
     --------
@@ -66,13 +68,19 @@ def cluster(
             kind = _choose_type(options)
             if isinstance(options.get("security"), dict):
                 options["security"] = _security(options["security"])
+            expected = None
             if kind == "remote":
                 _check_remote(options)
+                expected = options.pop("n_workers", None)
+                patience = parse_timedelta(options.pop("worker_timeout", None) or "10m")
             else:
                 options = {"address": stack.enter_context(_start(kind, options))}
         except ValueError as error:
             raise ValueError(f"cluster {os.fspath(config)!r}: {error}") from None
-        yield stack.enter_context(Client(set_as_default=set_as_default, **options))
+        client = stack.enter_context(Client(set_as_default=set_as_default, **options))
+        if expected:
+            _wait_for_workers(client, expected, patience)
+        yield client
 
 
 def has_gpu_workers(client: Client) -> bool:
@@ -109,7 +117,10 @@ def _security(options: dict[str, Any]) -> Security:
 
 
 def _check_remote(options: dict[str, Any]) -> None:
-    check_keys(options, ["address", "scheduler_file", "security", "timeout", "direct_to_workers"])
+    of_client = ["address", "scheduler_file", "security", "timeout", "direct_to_workers"]
+    check_keys(options, [*of_client, "n_workers", "worker_timeout"])
+    if options.get("n_workers") is not None:
+        check_count("n_workers", options["n_workers"])
     file = options.get("scheduler_file")
     if bool(file) == bool(options.get("address")):
         raise ValueError("give either address or scheduler_file")
@@ -119,6 +130,19 @@ def _check_remote(options: dict[str, Any]) -> None:
         if time.monotonic() > deadline:
             raise TimeoutError(f"no scheduler has written {file}")
         time.sleep(0.1)
+
+
+def _wait_for_workers(client: Client, expected: int, seconds: float) -> None:
+    """A graph is planned for the workers that are there when it is built."""
+    if len(client.nthreads()) < expected:
+        logger.warning("Waiting until %d workers have joined.", expected)
+    try:
+        client.wait_for_workers(expected, timeout=seconds)
+    except TimeoutError:
+        raise TimeoutError(
+            f"only {len(client.nthreads())} of {expected} workers joined in {seconds:g} s: "
+            "lower n_workers or raise worker_timeout"
+        ) from None
 
 
 def _start(kind: str, options: dict[str, Any]) -> LocalCluster:
@@ -145,6 +169,10 @@ def _start(kind: str, options: dict[str, Any]) -> LocalCluster:
             "reaches its ports can see its work or run code as you",
             stacklevel=4,
         )
+    if kind == "cuda" and (env := options.get("env")):
+        cls = _with_environment(cls, env)
+        if "CUDA_VISIBLE_DEVICES" in env:
+            options.setdefault("CUDA_VISIBLE_DEVICES", str(env["CUDA_VISIBLE_DEVICES"]))
     logger.info("starting a %s", cls.__name__)
     return cls(**options)
 
@@ -155,5 +183,18 @@ def _cuda_cluster_class(options: dict[str, Any]) -> type[LocalCluster]:
     if uses_ucx(options) and not importlib.util.find_spec("distributed_ucxx"):
         raise RuntimeError("UCX needs a package: pip install distributed-ucxx-cu13 (or -cu12)")
     from dask_cuda import LocalCUDACluster
+
+    return LocalCUDACluster
+
+
+def _with_environment(cls: Any, env: dict[str, Any]) -> type[LocalCluster]:
+    """dask-cuda replaces each worker's ``env`` with one that holds only the worker's GPU."""
+
+    class LocalCUDACluster(cls):
+        def new_worker_spec(self) -> dict[Any, Any]:
+            specs = super().new_worker_spec()
+            for spec in specs.values():
+                spec["options"]["env"] = env | spec["options"]["env"]
+            return specs
 
     return LocalCUDACluster

@@ -71,6 +71,8 @@ def test_one_visible_device_stays_text(tmp_path, value):
         ("type: !!python/object/apply:os.getcwd []", "not valid YAML.*python/object"),
         ("", "must be lines of `option: value`"),
         ("type: remote", "either address or scheduler_file"),
+        ("address: x:1\nn_workers: all", "n_workers must be a whole number above 0"),
+        ("type: cpu\nenv: A=1", "env must be lines of"),
         ("type: remote\nadress: x", "did you mean 'address'"),
         ("address: ${DINDEX_NO_SUCH_VARIABLE}", "needs the environment variable DINDEX_NO_SUCH"),
         ("type: remote\nsecurity: {tls_ca: x}", "did you mean 'tls_ca_file'"),
@@ -81,6 +83,13 @@ def test_wrong_config_names_file_and_cause(tmp_path, text, message):
     (path := tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(ValueError, match=f"mine.yaml.*{message}"), dx.cluster(path):
         pass
+
+
+@pytest.mark.parametrize(("given", "expected"), [("", None), ("8", 8)])
+def test_multi_node_takes_its_size_from_a_variable(monkeypatch, given, expected):
+    monkeypatch.setenv("DINDEX_CLUSTER_DIR", "folder")
+    monkeypatch.setenv("DINDEX_WORKERS", given)
+    assert load_config("multi-node")["n_workers"] == expected
 
 
 def test_wrong_name_lists_the_right_ones():

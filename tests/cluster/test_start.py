@@ -3,6 +3,8 @@
 import logging
 import subprocess
 import sys
+import threading
+import time
 
 import dask.array as da
 import psutil
@@ -10,7 +12,8 @@ import pytest
 from distributed import LocalCluster, Security, SpecCluster
 
 import dindex as dx
-from dindex._cluster import has_gpu_workers
+from dindex._cli import session
+from dindex._cluster import has_gpu_workers, start
 from dindex._cluster.gpus import find_gpus
 
 without_gpu = pytest.mark.skipif("find_gpus().visible", reason="needs a machine with no GPU")
@@ -93,6 +96,51 @@ def test_multi_node_joins_over_tls(tmp_path, monkeypatch):
             dx.cluster("multi-node", scheduler_file=file, timeout=1).__enter__()
 
 
+@pytest.fixture
+def filling():
+    """The address of a cluster that has no worker yet, and gets two, one after the other."""
+    with dx.cluster("cpu", processes=False, n_workers=1, dashboard_address=None) as client:
+        client.cluster.scale(0)
+        while client.nthreads():
+            time.sleep(0.01)
+        timers = [threading.Timer(0.3 * n, client.cluster.scale, [n]) for n in (1, 2)]
+        for timer in timers:
+            timer.start()
+        yield client.scheduler.address
+        for timer in timers:
+            timer.join()
+
+
+def test_joining_waits_for_the_workers_that_the_config_expects(filling):
+    with dx.cluster(filling, n_workers=2) as client:
+        assert len(client.nthreads()) == 2
+    with pytest.raises(TimeoutError, match="only 2 of 3 workers joined"):
+        dx.cluster(filling, n_workers=3, worker_timeout="100ms").__enter__()
+
+
+def test_a_job_waits_while_workers_keep_joining(filling, monkeypatch):
+    monkeypatch.setattr(session, "QUIET", 1.0)
+    with session.session(filling, verbose=True) as client:
+        assert len(client.nthreads()) == 2
+
+
+def test_env_is_added_to_what_dask_cuda_gives_a_worker(monkeypatch):
+    class LikeDaskCuda(LocalCluster):
+        def __init__(self, CUDA_VISIBLE_DEVICES=None, **options):
+            self.devices = CUDA_VISIBLE_DEVICES
+
+        def new_worker_spec(self):
+            return {0: {"options": {"env": {"CUDA_VISIBLE_DEVICES": self.devices[::-1]}}}}
+
+        def __del__(self):
+            pass
+
+    monkeypatch.setattr(start, "_cuda_cluster_class", lambda _: LikeDaskCuda)
+    started = start._start("cuda", {"env": {"MINE": 1, "CUDA_VISIBLE_DEVICES": "2,3"}})
+    env = started.new_worker_spec()[0]["options"]["env"]
+    assert env == {"MINE": 1, "CUDA_VISIBLE_DEVICES": "3,2"}
+
+
 def test_missing_scheduler_file_times_out(tmp_path):
     with pytest.raises(TimeoutError, match=r"no scheduler has written .*none\.json"):
         dx.cluster(
@@ -115,14 +163,17 @@ def test_gpu_configs_say_what_to_install(name):
 
 
 GPU_JOB = """
-import sys, cupy, dask.array as da, dindex as dx
+import os, sys, cupy, dask.array as da, dindex as dx
 from dindex._cluster import has_gpu_workers
 from dindex._cluster.config import load_config
 
 # A small pool, so that other tests can share the card.
 small = {"rmm_pool_size": "256MiB"} if "rmm_pool_size" in load_config(sys.argv[1]) else {}
-with dx.cluster(sys.argv[1], **small) as client:
+env = {"env": {"MINE": 1}} if sys.argv[1] == "gpu" else {}
+with dx.cluster(sys.argv[1], **small, **env) as client:
     assert has_gpu_workers(client)
+    for seen in client.run(lambda: dict(os.environ)).values():
+        assert seen["CUDA_VISIBLE_DEVICES"] and seen.get("MINE") == ("1" if env else None)
     x = da.from_array(cupy.arange(6.0), chunks=2)
     sums = dx.segment_sum(x, [0, 1, 0, 1, 0, 1], 2).compute()
     pool = client.run(lambda: "rmm" in repr(cupy.cuda.get_allocator())).popitem()[1]
