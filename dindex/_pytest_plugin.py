@@ -14,6 +14,8 @@ import pytest
 if TYPE_CHECKING:
     from distributed import Client
 
+_SIGNATURE = "dindex: needs"
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("dindex").addoption(
@@ -43,13 +45,25 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
                 item.add_marker(pytest.mark.skip(reason=reason))
 
 
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """Counted from the reports: under xdist, other processes did the skipping."""
+    count = sum(_SIGNATURE in str(r.longrepr) for r in terminalreporter.stats.get("skipped", []))
+    if count:
+        terminalreporter.write_line(
+            f"dindex skipped {count} test{'s' * (count > 1)} marked gpu, as CuPy cannot use enough "
+            "GPUs here. To turn that off, register a gpu marker of your own, "
+            f"or pass -p no:{__name__}",
+            yellow=True,
+        )
+
+
 def _lack_of_gpus(count: int = 1) -> str | None:
     from dindex._cluster.gpus import find_gpus
 
     gpus = find_gpus()
     if gpus.visible >= count:
         return None
-    return f"needs {count} GPU{'s' * (count > 1)}: {gpus.problem or f'found {gpus.visible}'}"
+    return f"{_SIGNATURE} {count} GPU{'s' * (count > 1)}: {gpus.problem or f'found {gpus.visible}'}"
 
 
 @pytest.fixture(scope="session")

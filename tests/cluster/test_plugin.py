@@ -45,13 +45,17 @@ def test_needs_one_gpu_too_many():
 """
     report = run_pytest(tmp_path, source, f"--dindex-cluster={config}")
     assert "2 passed, 1 skipped" in report
+    assert "dindex skipped 1 test marked gpu" in report
+    assert "-p no:dindex._pytest_plugin" in report
     assert f"needs {find_gpus().visible + 1} GPU" in report
 
 
 @pytest.mark.parametrize(("needs", "outcome"), [("PyTorch", "1 passed"), ("CuPy", "1 skipped")])
 def test_leaves_a_gpu_marker_that_is_registered_for_something_else(tmp_path, needs, outcome):
     source = "import pytest\n@pytest.mark.gpu(99)\ndef test_it(): pass"
-    assert outcome in run_pytest(tmp_path, source, "-o", f"markers=gpu: needs {needs}")
+    report = run_pytest(tmp_path, source, "-o", f"markers=gpu: needs {needs}")
+    assert outcome in report
+    assert ("dindex skipped" in report) == (needs == "CuPy")
 
 
 def test_leaves_a_gpu_marker_with_other_arguments(tmp_path):
