@@ -22,7 +22,9 @@ def write_log(folder: Path) -> None:
 
 
 def features(folder: Path) -> pd.DataFrame:
-    log = dd.read_parquet(folder)
+    log = dd.read_parquet(folder, columns=["user", "amount"])
+    # Fix the partitions, which Dask would otherwise fuse differently for each use of a column.
+    log = dd.from_delayed(log.to_delayed(), meta=log)
     ids, users = dask.persist(*dx.factorize(log["user"].to_dask_array(lengths=True)))
     amounts = log["amount"].to_dask_array(lengths=True)
     n = users.compute_chunk_sizes().size

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import dask
 import pandas as pd
+import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -26,9 +27,18 @@ def test_graph_attention_is_the_same_in_chunks(capsys):
     assert "the same answer: True" in capsys.readouterr().out
 
 
-def test_user_features_equal_a_groupby(tmp_path):
-    example = run("user_features")
+def test_user_features_prints_a_table(capsys):
+    run("user_features")
+    assert "events" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("further", [0, 3])
+def test_user_features_equal_a_groupby(tmp_path, further):
+    example = runpy.run_path(str(EXAMPLES / "user_features.py"))
     example["write_log"](tmp_path)
+    for file in tmp_path.iterdir():
+        log = pd.read_parquet(file)
+        log.assign(**{f"other{n}": log["amount"] + n for n in range(further)}).to_parquet(file)
     with dask.config.set(scheduler="synchronous"):
         features = example["features"](tmp_path)
     amounts = pd.read_parquet(tmp_path).groupby("user")["amount"]
