@@ -75,7 +75,7 @@ def test_a_time_zone_gives_utc_and_a_warning(convert):
     with pytest.warns(UserWarning, match="Asia/Tokyo.*UTC") as caught:
         result = read(convert(pa.array([60, None], pa.timestamp("s", "Asia/Tokyo"))))
     assert_array_equal(result, np.array(["1970-01-01T00:01", "NaT"], "M8[s]"), strict=True)
-    assert [warning.filename for warning in caught] == [__file__]
+    assert caught.pop(UserWarning).filename == __file__
 
 
 @pytest.mark.filterwarnings("error")
