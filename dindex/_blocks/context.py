@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dindex._blocks.transport import mend_transfers
-from dindex._spec.arrays import Array, on_gpu, require_plain
+from dindex._spec.arrays import Array, device_of, namespace, on_gpu, require_plain
 from dindex._spec.dtypes import DType
 
 
@@ -15,8 +15,8 @@ class working_on:
 
     __slots__ = ("_device", "_quiet")
 
-    def __init__(self, x: Any) -> None:
-        self._device = x.device if on_gpu(x) else None
+    def __init__(self, x: Array | None) -> None:
+        self._device = namespace(x).cuda.Device(device_of(x)) if on_gpu(x) else None
         self._quiet = np.errstate(all="ignore")
 
     def __enter__(self) -> None:

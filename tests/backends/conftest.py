@@ -1,57 +1,37 @@
-"""A fixture that runs one test body on both back ends."""
+"""A fixture that steers the CUDA back end down each of its paths on small inputs."""
 
-from importlib import import_module
-
-import numpy as np
 import pytest
 
-from dindex._backends import backend_of
+from dindex._spec import steps
 
 
-class Device:
-    """A back end and its arrays. What concerns only CUDA does nothing on the CPU."""
-
-    def __init__(self, xp, monkeypatch):
-        self.xp, self.backend = xp, backend_of(xp.empty(0))
-        self._monkeypatch, self._launched = monkeypatch, []
-
-    def put(self, x, skew=0):
-        """``x`` on this device, ``skew`` elements past an aligned address."""
-        if x is None:
-            return None
-        padded = np.concatenate([np.zeros(skew, x.dtype), x.ravel()])
-        return self.xp.asarray(padded)[skew:].reshape(x.shape)
-
-    def get(self, x):
-        return x if self.xp is np else x.get()
+class Steering:
+    def __init__(self, monkeypatch):
+        self._patch, self._planned = monkeypatch.setattr, []
 
     def pretend(self, card, **constants):
-        """Plan the folds for ``card``, with other constants of the policy, and watch them."""
-        if self.xp is np:
-            return
-        from dindex._backends.cuda import folds, launch, policy
+        """Plan for ``card``, with other constants of the policy, and note what is planned."""
+        from dindex._backends.cuda import atomic, grouped, grouping, launch, policy, scans
 
-        def kernel(device, file, settings, entry=None):
-            self._launched.append({"file": file, **dict(settings)})
-            return launch.kernel(device, file, settings, entry)
+        init, real = launch.Kernels.__init__, launch.card()
 
-        patch = self._monkeypatch.setattr
-        patch(folds, "kernel", kernel)
-        patch(folds, "card", lambda _: policy.Card(*card))
+        def noting(kernels, file, settings):
+            self._planned.append({"file": file, **settings})
+            init(kernels, file, settings)
+
+        self._patch(steps, "_steps", {})
+        self._patch(launch.Kernels, "__init__", noting)
+        for module in atomic, grouped, grouping, scans:
+            self._patch(module, "card", lambda: real._replace(**card))
         for name, value in constants.items():
-            patch(policy, name, value)
-        for name, function in list(vars(policy).items()):
-            if hasattr(function, "cache_clear"):
-                patch(policy, name, function.__wrapped__)
+            (owner,) = [m for m in (policy, grouping) if name in vars(m)][:1]
+            self._patch(owner, name, value)
 
-    def assert_ran(self, file, **settings):
-        """Since ``pretend``, a fold has launched this kernel with these settings."""
-        if self.xp is not np:
-            wanted = {"file": file, **settings}
-            seen = [{name: launch.get(name) for name in wanted} for launch in self._launched]
-            assert wanted in seen
+    def assert_planned(self, file, **settings):
+        wanted = {"file": file, **settings}
+        assert wanted in [{name: seen.get(name) for name in wanted} for seen in self._planned]
 
 
-@pytest.fixture(params=["numpy", pytest.param("cupy", marks=pytest.mark.gpu)])
-def device(request, monkeypatch):
-    return Device(import_module(request.param), monkeypatch)
+@pytest.fixture
+def steering(monkeypatch):
+    return Steering(monkeypatch)

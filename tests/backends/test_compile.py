@@ -1,109 +1,163 @@
-"""Every kernel compiles with NVRTC, which needs no GPU, in forms that reach all its branches."""
+"""Every kernel compiles with NVRTC, which needs no GPU, in the forms that real calls plan.
+
+The calls run on arrays with no memory behind them, and their launches do nothing.
+"""
 
 import struct
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from dindex._spec.terms import DIGIT_BITS, NONFINITE_BIN, Op, Term
+import dindex as dx
+from dindex._spec import steps
+from dindex._spec.segments import SegmentIndex
 
-pytest.importorskip("cupy")
+cupy = pytest.importorskip("cupy")
 
-from dindex._backends.cuda import nvrtc
+from dindex._backends.cuda import grouping, launch, nvrtc, status  # noqa: E402
+from dindex._backends.cuda.policy import Card  # noqa: E402
 
-I8, U16, I32, I64, U64, F16, F32, F64, C64, C128, BOOL, BF16 = map(
-    np.dtype, ["i1", "u2", "i4", "i8", "u8", "f2", "f4", "f8", "c8", "c16", "?", ml_dtypes.bfloat16]
-)
+BF16, FEW, MANY = ml_dtypes.bfloat16, 5000, 1 << 20
 
-GRID = {"DIGIT_BITS": DIGIT_BITS, "NONFINITE_BIN": NONFINITE_BIN}
-FEED = GRID | {
-    "OP": Op.ADD, "TERM": Term.VALUE, "DIGITS": 1, "VECTOR": 1, "LANES": 1,
-    "Value": F32, "Cell": F32, "Sum": F64, "Id": I32, "Index": I64, "Weight": F32,
-    "ORDERED": False, "INDEXED": False, "WEIGHTED": False, "STREAMED": True,
+
+def x(*shape, dtype="f4"):
+    return cupy.ndarray(shape, dtype)
+
+
+def ids(*shape, dtype="i8"):
+    return x(*shape, dtype=dtype)
+
+
+def reduce(name, rows, width, dtype="f4", size=1000, id_dtype="i8", **options):
+    data, labels = x(rows, width, dtype=dtype), ids(rows, dtype=id_dtype)
+    return dx.segment_reduce(data, labels, size, reduce=name, **options)
+
+
+#: Calls, under the name of a kernel that each must launch.
+CALLS = {
+    "pull": [
+        lambda: dx.gather(x(9, 8), ids(5), mode="wrap"),
+        lambda: dx.gather_nd(x(4, 9, 9, dtype="c16"), ids(4, 5, 2, dtype="u8"), batch_dims=1),
+        lambda: dx.take_along_axis(x(4, 9, dtype="?"), ids(4, 5), mode="fill", fill_value=1),
+    ],
+    "put": [
+        lambda: dx.scatter(a := x(900, 8), ids(5), x(5, 8), out=a),
+        lambda: dx.scatter_along_axis(a := x(4, 9), ids(4, 5), x(4, 5), out=a),
+    ],
+    "check": [lambda: dx.validate_segment_ids(ids(9, dtype="i1"), 4)],
+    "atomic": [
+        lambda: reduce("sum", FEW, 16),
+        lambda: reduce("sum", MANY, 1, "c8", size=9),
+        lambda: reduce("prod", FEW, 3, "i2", id_dtype="u2"),
+        lambda: reduce("min", FEW, 4, "f8", fill_value=0),
+        lambda: reduce("all", MANY, 2, "u8", size=9),
+        lambda: dx.scatter(a := x(900, 3, dtype="c8"), ids(FEW), x(FEW, 3, dtype="c8"), reduce="sum", out=a),
+    ],
+    "prepare": [lambda: reduce("max", 9, 4)],
+    "finish": [lambda: reduce("mean", FEW, 3, "f2", skipna=True)],
+    "grouped": [
+        lambda: reduce("mean", MANY, 96, BF16),
+        lambda: reduce("prod", FEW, 2, "c8"),
+        lambda: reduce("var", FEW, 4, skipna=True),
+        lambda: reduce("std", FEW, 1, "c16"),
+        lambda: reduce("argmin", FEW, 3, "u1"),
+        lambda: reduce("any", FEW, 4, "?", sorted=True),
+        lambda: reduce("logsumexp", FEW, 2, "i4"),
+        lambda: reduce("sum", FEW, 4, reproducible=True),
+        lambda: reduce("mean", FEW, 1, "c16", reproducible=True),
+        lambda: dx.segment_softmax(x(FEW, 8, dtype="f2"), ids(FEW), 9),
+        lambda: dx.grad.segment_reduce(x(9, 4), x(FEW, 4), ids(FEW), 9, reduce="max"),
+        lambda: dx.embedding_bag(x(9, 2, 4, dtype="f2"), ids(9, 7), weights=x(9, 7, 2)),
+    ],
+    "group_few": [lambda: reduce("argmax", FEW, 1, id_dtype="i4")],
+    "group_many": [lambda: reduce("argmax", MANY, 1, id_dtype="u8")],
+    "borders": [lambda: dx.validate_segment_ids(ids(9, dtype="u8"), 4, sorted=True)],
+    "offsets": [lambda: dx.Segments.from_lengths(ids(9, dtype="u1"))],
+    "ids": [lambda: grouping.ids_of(SegmentIndex(None, 3, shape=(9,), period=3))],
+    "scan": [
+        lambda: dx.segment_cumsum(x(MANY, 1, dtype="i2"), ids(MANY)),
+        lambda: dx.segment_cumsum(x(FEW, 70), ids(FEW, dtype="i1")),
+    ],
+    "dot": [
+        lambda: dx.gather_dot(x(9, 2, 8, dtype=BF16), ids(5), x(9, 2, 8), ids(5, dtype="i4")),
+        lambda: dx.gather_dot(x(9, 3, dtype="c8"), ids(5), x(9, 3, dtype="i1"), ids(5)),
+    ],
+    "ragged": [lambda: dx.pad(x(0, 3), ids(2), 4), lambda: dx.reverse_sequence(x(2, 3), ids(2))],
+    "expand": [
+        lambda: dx.sequence_mask(ids(9), 5),
+        lambda: dx.one_hot(ids(9), 5, dtype="f2"),
+        lambda: dx.one_hot(ids(9), 5, dtype="c16"),
+    ],
+    "find_hot": [
+        lambda: dx.one_hot_to_index(x(9, 16, dtype="?")),
+        lambda: dx.one_hot_to_index(x(9, 40000, dtype="f2"), mode="argmax"),
+    ],
+    "cast": [lambda: dx.segment_sum(x(9, dtype="f8"), ids(9), 3, dtype="f4")],
 }  # fmt: skip
-BAG = {"INDEXED": True, "WEIGHTED": True, "STREAMED": False}
 
 
-def cells(dtype):
-    return {"Cell": dtype, "Sum": dtype, "Total": dtype}
+@pytest.fixture(params=[75, 90])
+def compiled(request, monkeypatch):
+    """The code of each file that the test's calls ask for, on a card of this architecture."""
+    arch, found = request.param, {}
+    idle = SimpleNamespace(synchronize=lambda: None, record=lambda: None, ptr=0)
+
+    def function(device, file, settings, entry):
+        if (file, settings) not in found:
+            found[file, settings] = nvrtc.compile_source(nvrtc.source(f"{file}.cu", settings), arch)
+        assert f".text.{entry}\0".encode() in found[file, settings]
+        return None, 0
+
+    def allocate(nbytes):
+        allocate.next += nbytes + -nbytes % 512
+        memory = cupy.cuda.UnownedMemory(allocate.next - nbytes - -nbytes % 512, nbytes, None, 0)
+        return cupy.cuda.MemoryPointer(memory, 0)
+
+    allocate.next = 1 << 20
+    flags = SimpleNamespace(
+        address=0, words=[0, 0, 0], lengths=memoryview(bytearray(64)), events={0: idle}
+    )
+    for owner, name, value in [
+        (launch, "_function", function),
+        (launch, "_card", lambda _: Card(arch, 100, 64 << 10, 4 << 20, arch >= 90)),
+        (launch, "_parameters", launch._Parameters),
+        (launch, "get_current_stream", lambda: idle),
+        (launch.driver, "launchKernel", lambda *_: flags.lengths.__setitem__(0, 1)),
+        (launch.runtime, "getDevice", lambda: 0),
+        (launch.runtime, "setDevice", lambda _: None),
+        (launch.runtime, "memsetAsync", lambda *_: None),
+        (status, "_status", lambda: flags),
+        (status, "get_current_stream", lambda: idle),
+        (cupy.cuda, "Device", lambda _: nullcontext()),
+        (steps, "_steps", {}),
+    ]:
+        monkeypatch.setattr(owner, name, value)
+    with cupy.cuda.using_allocator(allocate):
+        yield found
 
 
-#: For each file: its usual settings, and what each form changes in them.
-FORMS = {
-    "sorted": (
-        FEED | {"Total": F64, "ROWS": 8, "BLOCKS": 3, "PACKED": True, "COLUMN": False, "EMIT": 0},
-        {
-            "column": {"COLUMN": True},
-            "bag": BAG | {"Value": BF16, "VECTOR": 4, "LANES": 32, "ORDERED": True},
-            "complex-product": cells(C128) | {"OP": Op.MUL, "Value": C64, "Cell": C64, "LANES": 16},
-            "max": {"OP": Op.MAX, "Value": F16, "Sum": F32, "PACKED": False, "Id": I8, "LANES": 8},
-            "position": cells(I64) | {"OP": Op.MIN, "TERM": Term.POSITION, "Id": I64},
-            "digits": cells(I64)
-            | {"TERM": Term.DIGITS, "DIGITS": 4, "Value": F64, "VECTOR": 2, "LANES": 32},
-            "carries": cells(U64) | {"EMIT": 1, "Value": BOOL, "LANES": 32},
-            "running": {"EMIT": 2, "Value": C128, "LANES": 32} | cells(C128),
-        },
-    ),
-    "unsorted": (
-        FEED | {"ROWS": 4, "THREADS": 256, "LOCAL": 0, "Sum": F32},
-        {
-            "four-at-once": {"VECTOR": 4, "LANES": 4},
-            "whole": BAG | {"LOCAL": 1, "THREADS": 1024, "Sum": F64, "VECTOR": 2},
-            "hot": cells(I64) | {"LOCAL": 2, "THREADS": 512, "TERM": Term.ONE},
-            "product": cells(F64) | {"OP": Op.MUL, "Id": U16},
-            "float-min": cells(F64) | {"OP": Op.MIN, "Value": F64, "VECTOR": 4},
-            "unsigned-max": cells(U64) | {"OP": Op.MAX, "Value": U64, "LOCAL": 1},
-            "bin": cells(I32) | {"OP": Op.MAX, "TERM": Term.BIN, "Value": F16},
-            "digits": cells(I64) | {"TERM": Term.DIGITS, "DIGITS": 2, "VECTOR": 4, "LOCAL": 1},
-        },
-    ),
-    "assemble": (GRID, {"single": {"DIGITS": 2}, "double": {"DIGITS": 4}}),
-    "cast": ({}, {"up": {"From": F32, "To": F64}, "down": {"From": F64, "To": F32}}),
-    "census": ({}, {"narrow": {"Id": I8}, "wide": {"Id": I64}}),
-    "check": (
-        {"Id": I32, "VECTOR": 8, "SORTED": True, "RANGES": True},
-        {"ranges": {}, "plain": {"Id": I8, "VECTOR": 1, "SORTED": False, "RANGES": False}},
-    ),
-    "expand": (
-        {"Id": I64, "PREFIX": False, "IN_FLIGHT": 4},
-        {"mask": {"BYTES": 1, "PREFIX": True}, "half": {"BYTES": 2}, "widest": {"BYTES": 16}},
-    ),
-    "find_hot": (
-        {"Value": F32, "Number": F32, "VECTOR": 4, "LANES": 32, "ARGMAX": False},
-        {
-            "only": {"Value": BOOL, "Number": I32, "VECTOR": 16, "LANES": 1},
-            "argmax": {"Value": F16, "ARGMAX": True, "LANES": 256},
-        },
-    ),
-    "take": (
-        {"Id": I32, "IN_FLIGHT": 4, "OUTER": False, "INNER": False},
-        {"flat": {"BYTES": 1}, "rows": {"BYTES": 16, "Id": I64, "OUTER": True, "INNER": True}},
-    ),
-}
-CASES = [(file, form) for file, (_, forms) in FORMS.items() for form in forms]
+def test_every_kernel_has_a_call():
+    assert set(CALLS) == {path.stem for path in nvrtc.KERNELS.glob("*.cu")}
 
 
-def source(file, form):
-    usual, forms = FORMS[file]
-    return nvrtc.source(f"{file}.cu", tuple((usual | forms[form]).items()))
+@pytest.mark.parametrize(
+    ("file", "k"), [(file, k) for file, calls in CALLS.items() for k in range(len(calls))]
+)
+def test_compiles(compiled, file, k):
+    CALLS[file][k]()
+    assert file in {name for name, _ in compiled}
 
 
-def test_every_kernel_has_a_case():
-    assert {file for file, _ in CASES} == {path.stem for path in nvrtc.KERNELS.glob("*.cu")}
-
-
-@pytest.mark.parametrize("arch", [75, 90])
-@pytest.mark.parametrize(("file", "form"), CASES)
-def test_compiles(file, form, arch):
-    code = nvrtc.compile_source(source(file, form), arch)
-    assert code.startswith(b"\x7fELF")
-    assert f".text.{file}\0".encode() in code
+def cast(source="f4", target="f8"):
+    return nvrtc.source("cast.cu", (("From", np.dtype(source)), ("To", np.dtype(target))))
 
 
 def test_the_file_holds_the_whole_image(tmp_path, monkeypatch):
     monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
-    code = nvrtc.compiled_file(source("cast", "up"), 90).read_bytes()
+    code = nvrtc.compiled_file(cast(), 90).read_bytes()
     # An ELF header gives the place, the entry size and the length of the two closing tables.
     programs, sections = struct.unpack_from("<QQ", code, 32)
     program_bytes, program_count, section_bytes, section_count = struct.unpack_from("<4H", code, 54)
@@ -113,7 +167,7 @@ def test_the_file_holds_the_whole_image(tmp_path, monkeypatch):
 
 def test_code_is_compiled_once(tmp_path, monkeypatch):
     monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
-    text = source("cast", "up")
+    text = cast()
     path = nvrtc.compiled_file(text, 90)
     assert path.is_relative_to(tmp_path)
     assert nvrtc.compiled_file(text, 75) != path
@@ -125,11 +179,11 @@ def test_a_cache_that_cannot_be_written_is_done_without(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "file"))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    assert nvrtc.compiled_file(source("cast", "up"), 90).read_bytes().startswith(b"\x7fELF")
+    assert nvrtc.compiled_file(cast(), 90).read_bytes().startswith(b"\x7fELF")
 
 
 def test_a_card_newer_than_nvrtc_gets_ptx_that_keeps_subnormals():
-    code = nvrtc.compile_source(source("cast", "down"), 9990)
+    code = nvrtc.compile_source(cast("f8", "f4"), 9990)
     assert b".entry cast" in code
     assert b".ftz" not in code
 
@@ -137,3 +191,17 @@ def test_a_card_newer_than_nvrtc_gets_ptx_that_keeps_subnormals():
 def test_a_failure_shows_the_log():
     with pytest.raises(RuntimeError, match='"From" is undefined'):
         nvrtc.compile_source(nvrtc.source("cast.cu", ()), 90)
+
+
+@pytest.mark.parametrize("kept", [0, 100, -1])
+def test_a_file_that_was_cut_short_is_compiled_again(tmp_path, monkeypatch, kept):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
+    path = nvrtc.compiled_file(cast(), 90)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:kept])
+    assert nvrtc.compiled_file(cast(), 90).read_bytes() == whole
+
+
+def test_a_card_that_cuda_has_dropped_is_named():
+    with pytest.raises(RuntimeError, match=r"sm_30.*older CUDA"):
+        nvrtc.compile_source(cast(), 30)

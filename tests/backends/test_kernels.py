@@ -1,9 +1,9 @@
-"""Each path of the back ends, forced on inputs that are small enough for compute-sanitizer.
+"""Each path of the CUDA back end, forced on inputs that are small enough for compute-sanitizer.
 
 Most values are small integers, so that sums are exact in any order.
 """
 
-import math
+from importlib import import_module
 from typing import NamedTuple
 
 import ml_dtypes
@@ -11,67 +11,71 @@ import numpy as np
 import pytest
 
 import dindex as dx
-from dindex._backends import cpu
-from dindex._spec import dtypes
-from dindex._spec.terms import Op, RowSource, SegmentIndex, Term, digits_kept
-from tests.asserts import assert_same
+from dindex._blocks.finishing import finish
+from dindex._blocks.folding import fold
+from dindex._ops.reductions import reduction_of
+from dindex._spec.segments import RowSource, SegmentIndex
+from tests import oracle
+from tests.asserts import assert_close, assert_same, raises_at
 
-UFUNCS = {Op.ADD: np.add, Op.MUL: np.multiply, Op.MIN: np.minimum, Op.MAX: np.maximum}
-#: The arch, processors, shared memory and L2 cache of cards so small that little data fills them.
-CARD, OLD_CARD = (90, 2, 8 << 10, 1 << 20), (75, 2, 8 << 10, 1 << 20)
-SMALL_CACHE = (90, 2, 8 << 10, 16 << 10)
+pytestmark = pytest.mark.gpu
+
+#: A card so small that little data fills it.
+CARD = {"processors": 2, "shared_bytes": 48 << 10}
 NEVER = 1 << 40
-NOTHING, WHOLE, HOT = range(3)
+NOTHING, WHOLE, LONG = range(3)
+ATOMICS = {"GROUP_FROM_BYTES": NEVER, "WHOLE_FROM_ROWS": NEVER}
+GROUPS = {"GROUP_FROM_BYTES": 0, "SMALL_BYTES": 0}
 
 
 class Path(NamedTuple):
     """Ids and a policy that lead to one way of folding, and the kernel that shows it."""
 
     size: int
+    constants: dict
     file: str
-    settings: dict
-    card: tuple = CARD
-    #: Whether the ids are in order, and whether they say so.
-    in_order: bool = False
-    promised: bool = False
-    long_chain: int = NEVER
-    sort_from: int = NEVER
+    settings: dict = {}  # noqa: RUF012
+    card: dict = {}  # noqa: RUF012
+    rows: int = 9001
+    sorted: bool = False
 
-    def enter(self, device):
-        device.pretend(
-            self.card, LONG_CHAIN=self.long_chain, SORT_FROM_BYTES=self.sort_from, SMALL=0,
-            HOT_BYTES=512,
-        )  # fmt: skip
-
-    def ids(self, count=5003):
-        """Short and empty segments, and one that has half of the rows."""
-        rng = np.random.default_rng(count)
-        ids = np.where(rng.random(count) < 0.5, self.size // 3, rng.integers(0, self.size, count))
+    def ids(self, rows=None):
+        """Short and empty segments, and two that have most of the rows."""
+        rng, rows = np.random.default_rng(0), rows or self.rows
+        ids = rng.integers(0, self.size, rows)
+        ids = np.where(rng.random(rows) < 0.9, np.where(ids % 9, self.size // 3, 1), ids)
         ids[ids % 7 == 5] = 0
-        return (np.sort(ids) if self.in_order else ids).astype(np.int32)
+        return np.sort(ids) if self.sorted else ids
 
 
 PATHS = {
-    "sorted": Path(700, "sorted", {"ORDERED": False}, in_order=True, promised=True),
-    "found-sorted": Path(1100, "sorted", {"ORDERED": False}, in_order=True, long_chain=48),
-    "sort": Path(5000, "sorted", {"ORDERED": True}, SMALL_CACHE, sort_from=0),
-    "few": Path(3, "unsorted", {"LOCAL": WHOLE}),
-    "few-long": Path(3, "unsorted", {"LOCAL": WHOLE, "Sum": np.dtype("f8")}, long_chain=48),
-    "shared": Path(120, "unsorted", {"LOCAL": WHOLE}),
-    "global": Path(1100, "unsorted", {"LOCAL": NOTHING}),
-    "old-card": Path(1100, "unsorted", {"LOCAL": NOTHING, "VECTOR": 1}, OLD_CARD),
-    "passes": Path(1100, "unsorted", {"LOCAL": NOTHING}, SMALL_CACHE),
-    "hot": Path(1100, "unsorted", {"LOCAL": HOT}, long_chain=48),
-    "hot-passes": Path(1100, "unsorted", {"LOCAL": HOT}, SMALL_CACHE, long_chain=48),
-}
+    "sorted": Path(700, {}, "borders", sorted=True),
+    "gaps": Path(40_000, {}, "borders", sorted=True),
+    "group-few": Path(2500, GROUPS, "group_few"),
+    "group-many": Path(4500, GROUPS | {"FEW_IDS": 0, "BLOCK_RUNS": 99}, "group_many"),
+    "deep-tree": Path(700, GROUPS | {"SETTLE_STEPS": 2, "RESIDENT": 1}, "grouped", {"SETTLE_DEPTH": 1}),
+    "deep-teams": Path(9, GROUPS, "grouped", {"ORDERED": True}),
+    "whole": Path(9, {"GROUP_FROM_BYTES": NEVER}, "atomic", {"KEEPS": WHOLE}),
+    "atomics": Path(1100, ATOMICS, "atomic", {"KEEPS": NOTHING}, rows=3001),
+    "old-card": Path(1100, ATOMICS, "atomic", {"ADDS_FOUR": False}, {"adds_four": False}, 3001),
+    "long": Path(1100, ATOMICS, "atomic", {"KEEPS": LONG, "SIDED": True}),
+    "one-slot": Path(3, ATOMICS | {"LONG_BYTES": 1}, "atomic", {"KEEPS": LONG}, rows=40_001),
+    "passes": Path(1100, ATOMICS | {"BLOCK_SAMPLES": 1}, "atomic", {"ONE_PASS": False}, {"cache_bytes": 9000}, 70_001),
+}  # fmt: skip
+GROUPED = ["sorted", "group-few", "deep-tree", "deep-teams"]
 #: One path through each way of reading rows and writing cells.
-MAIN_PATHS = ["sorted", "shared", "global"]
+MAIN = ["sorted", "deep-tree", "whole", "atomics", "long"]
 
 
 @pytest.fixture
-def path(request, device):
+def cupy():
+    return import_module("cupy")
+
+
+@pytest.fixture
+def path(request, steering):
     path = PATHS[request.param]
-    path.enter(device)
+    steering.pretend(CARD | path.card, **path.constants)
     return path
 
 
@@ -83,240 +87,293 @@ def numbers(shape, dtype="f4", choices=range(-9, 10)):
     return np.random.default_rng(1).choice(choices, shape).astype(dtype)
 
 
-def folded(op, ids, size, terms, cell):
-    table = np.full((size, terms.shape[1]), op.identity(np.dtype(cell)), cell)
-    kept = (ids >= 0) & (ids < size)
+def call(function, *args, **options):
+    cupy = import_module("cupy")
+
+    def move(x):
+        return cupy.asarray(x) if type(x) is np.ndarray else x
+
+    result = function(*map(move, args), **{k: move(v) for k, v in options.items()})
+    return tuple(x.get() for x in result) if isinstance(result, tuple) else result.get()
+
+
+def reduced(path, values, ids, reduce="sum", **options):
+    return call(
+        dx.segment_reduce, values, ids, path.size, reduce=reduce, sorted=path.sorted, **options
+    )
+
+
+def sums(values, ids, size, ufunc=np.add, start=0):
+    table, kept = np.full((size, *values.shape[1:]), start, values.dtype), (ids >= 0) & (ids < size)
     with np.errstate(invalid="ignore"):
-        UFUNCS[op].at(table, ids[kept], terms[kept].astype(cell))
+        ufunc.at(table, ids[kept], values[kept])
     return table
 
 
-def push(device, op, feed, labels, cell="f4", term=Term.VALUE, width=None, times=1):
-    """The table on the host, or None if the back end found a fault."""
-    backend, cell = device.backend, np.dtype(cell)
-    shape = labels.size, width or feed.values.shape[1]
-    table = backend.table(shape, op, op.identity(cell), cell, [labels.ids])
-    ok = all(backend.push(table, op, term, feed, labels, time == 0) for time in range(times))
-    return device.get(backend.cast(table, cell)) if ok else None
-
-
-def push_on(device, path, op, ids, values, cell="f4", drop=False, **options):
-    labels = SegmentIndex(device.put(ids), path.size, path.promised, drop)
-    return push(device, op, RowSource(device.put(values)), labels, cell, **options)
-
-
-@pytest.mark.parametrize(
-    ("path", "width"),
-    [(name, width) for name in PATHS for width in (1, 12)] + [("sorted", 33), ("sorted", 132)],
-    indirect=["path"],
-)
-def test_sums_into_a_new_and_a_used_table(device, path, width):
-    ids = path.ids(20011 if path.size == 3 and path.long_chain < NEVER else 5003)
-    values = numbers((ids.size, width))
-    expected = folded(Op.ADD, ids, path.size, values, "f4")
-    assert_same(push_on(device, path, Op.ADD, ids, values), expected)
-    assert_same(push_on(device, path, Op.ADD, ids, values, times=2), 2 * expected)
-    device.assert_ran(path.file, **path.settings)
-
-
-@on("sorted", "global")
-@pytest.mark.parametrize("count", [1, 8, 9, 256, 257, 13000])
-def test_any_number_of_rows(device, path, count):
-    for ids in path.ids(count), np.full(count, 4, np.int32), np.arange(count, dtype=np.int32):
-        for width in 1, 12:
-            values = numbers((count, width))
-            actual = push_on(device, path, Op.ADD, ids, values, drop=True)
-            assert_same(actual, folded(Op.ADD, ids, path.size, values, "f4"))
-
-
-@on("sorted", "found-sorted", "sort", "few", "global", "passes", "hot")
+@on(*PATHS)
 @pytest.mark.parametrize("width", [1, 12])
-def test_ids_out_of_range_are_dropped_or_reported(device, path, width):
-    for part, bad in (slice(1), -1), (slice(-1, None), path.size), (slice(-300, None), 2**31 - 1):
-        ids = path.ids(1500)
+def test_sums_and_means(steering, path, width):
+    ids = path.ids()
+    values = numbers((ids.size, width))
+    expected = sums(values, ids, path.size)
+    assert_same(reduced(path, values, ids), expected)
+    steering.assert_planned(path.file, **path.settings)
+    counts = np.bincount(ids, minlength=path.size)[:, None]
+    means = np.where(counts, expected / counts.clip(1), 7).astype("f4")
+    assert_same(reduced(path, values, ids, "mean", fill_value=7), means)
+
+
+@on("sorted", "group-few", "whole", "long")
+@pytest.mark.parametrize("width", [33, 200])
+def test_wide_and_odd_rows(path, width):
+    ids = path.ids(5003)
+    values = numbers((ids.size, width))
+    assert_same(reduced(path, values, ids), sums(values, ids, path.size))
+
+
+@on("sorted", "group-few", "group-many", "atomics")
+@pytest.mark.parametrize("rows", [1, 9, 257, 4097])
+def test_any_number_of_rows(path, rows):
+    for ids in path.ids(rows), np.full(rows, 4), np.arange(rows) * 2 - 3:
+        values = numbers((rows, 3))
+        assert_same(reduced(path, values, ids, mode="drop"), sums(values, ids, path.size))
+
+
+@on("sorted", "group-few", "group-many", "whole", "long", "passes")
+def test_ids_out_of_range_are_dropped_or_named(path):
+    for part, bad in (slice(1), -1), (slice(-1, None), path.size), (slice(-300, None), 2**62):
+        ids = path.ids()
         ids[part] = bad
-        values = numbers((ids.size, width))
-        assert push_on(device, path, Op.ADD, ids, values) is None
-        actual = push_on(device, path, Op.ADD, ids, values, drop=True)
-        assert_same(actual, folded(Op.ADD, ids, path.size, values, "f4"))
+        values = numbers((ids.size, 1))
+        with raises_at(dx.IndexRangeError, bad, range(ids.size)[part][0]):
+            reduced(path, values, ids)
+        assert_same(reduced(path, values, ids, mode="drop"), sums(values, ids, path.size))
 
 
 @on("sorted")
-@pytest.mark.parametrize(("width", "count"), [(1, 12301), (12, 3083)])
-def test_disorder_is_seen_at_every_kind_of_border(device, path, width, count):
-    # Within a team's rows, and between teams, tiles and spans, of which each has two tiles here.
-    for at in 1, 7, 8, 64, 128, 256, 512, count - 1:
-        ids = (np.arange(count) < at).astype(np.int32)
-        assert push_on(device, path, Op.ADD, ids, numbers((count, width)), drop=True) is None, at
+def test_disorder_is_seen_at_every_kind_of_border(path):
+    # Within a thread's ids, and between threads, warps and blocks.
+    for at in 1, 3, 4, 128, 1024, 3082:
+        ids = (np.arange(3083) < at) * 600
+        with raises_at(dx.UnsortedIdsError, 0, at):
+            reduced(path, numbers((ids.size, 1)), ids)
+    with pytest.raises(dx.UnsortedIdsError):
+        reduced(path, numbers((3083, 4)), numbers(3083, "i8", range(700)), "var")
 
 
-@on("found-sorted")
-def test_disorder_between_the_samples_is_no_fault(device, path):
-    ids, values = path.ids(), numbers((5003, 1))
-    ids[2001] = 0
-    actual = push_on(device, path, Op.ADD, ids, values)
-    assert_same(actual, folded(Op.ADD, ids, path.size, values, "f4"))
-    device.assert_ran("unsorted", LOCAL=HOT)
-
-
-@on("few-long", "hot", "sorted")
-def test_a_long_float32_sum_does_not_drift(device, path):
-    values = np.full((40000, 1), 0.1, np.float32)
-    ids = np.ones(len(values), np.int32)
-    ids[::100] = path.in_order
-    total = push_on(device, path, Op.ADD, ids, values)[1, 0]
-    assert total == pytest.approx(ids.sum() * float(values[0, 0]), rel=3e-7)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("device", ["cupy"], indirect=True)
-def test_the_order_is_kept_with_no_cycle_that_would_hold_its_memory(device):
-    path = PATHS["sort"]
-    path.enter(device)
-    labels = SegmentIndex(device.put(path.ids()), path.size)
-    push(device, Op.ADD, RowSource(device.put(numbers((5003, 1)))), labels)
-    order, ordered = labels.memo["order"]
-    assert_same(device.get(ordered.ids), path.ids()[device.get(order)])
-    assert "order" not in ordered.memo
-
-
-@on("sorted", "global")
-def test_unaligned_and_strided_rows(device, path):
-    ids, wide = path.ids(1500), numbers((1500, 12))
-    labels = SegmentIndex(device.put(ids, skew=1), path.size, path.promised)
-    views = [
-        (wide[:, :1], device.put(wide[:, :1], skew=1)),
-        (wide[:, 5:6], device.put(wide)[:, 5:6]),
-        (wide[::-1, ::4], device.put(wide)[::-1, ::4]),
-        (wide[:, 1:5], device.put(wide)[:, 1:5]),
-        (wide[:1, :3].repeat(1500, 0), device.xp.broadcast_to(device.put(wide[0, :3]), (1500, 3))),
-    ]
-    for values, view in views:
-        expected = folded(Op.ADD, ids, path.size, values, "f4")
-        assert_same(push(device, Op.ADD, RowSource(view), labels), expected)
-
-
-@pytest.mark.parametrize(
-    ("path", "op", "dtype", "cell", "choices"),
-    [
-        ("sorted", Op.MUL, "c8", "c8", [1, -1, 1j]),
-        ("sorted", Op.ADD, "f2", "f4", [-2.5, 1, 7]),
-        ("global", Op.ADD, ml_dtypes.bfloat16, "f4", [-2.5, 1, 7]),
-        ("shared", Op.MUL, "i1", "i8", [1, -1, 3]),
-        ("hot", Op.MUL, "i1", "i8", [1, -1, 3]),
-        ("global", Op.MIN, "u8", "u8", np.array([1, 2**63, 2**64 - 2], "u8")),
-    ],
-    indirect=["path"],
-)
-def test_other_folds_and_dtypes(device, path, op, dtype, cell, choices):
-    ids, values = path.ids(1500), numbers((1500, 4), dtype, choices)
-    actual = push_on(device, path, op, ids, values, cell)
-    np.testing.assert_array_equal(actual, folded(op, ids, path.size, values, cell), strict=True)
-
-
-@on(*MAIN_PATHS)
-@pytest.mark.parametrize("op", [Op.MIN, Op.MAX])
-def test_extremes_keep_nan_and_order_the_zeros(device, path, op):
-    ids, values = path.ids(1500), numbers((1500, 4))
-    values[:, 1] = numbers(1500, choices=[0.0, -0.0])
-    values[::9, 2] = numbers(167, choices=[np.nan, -np.nan, np.inf, -np.inf])
-    values[:, 3] *= 1e-42
-    actual = push_on(device, path, op, ids, values)
-    np.testing.assert_array_equal(actual, folded(op, ids, path.size, values, "f4"))
-    signs = folded(op, ids, path.size, np.copysign(1, values[:, 1:2]), "f4")
-    assert_same(np.signbit(actual[:, 1:2]), signs < 0)
-
-
-@on(*MAIN_PATHS)
-@pytest.mark.parametrize("op", [Op.MIN, Op.MAX])
-def test_any_nan_already_in_the_table_stays(device, path, op):
-    labels = SegmentIndex(device.put(path.ids(1500)), path.size, path.promised)
-    table = device.put(np.tile(np.float32([np.nan, -np.nan]), (path.size, 2)))
-    feed = RowSource(device.put(numbers((1500, 4))))
-    assert device.backend.push(table, op, Term.VALUE, feed, labels, False)
-    assert np.isnan(device.get(table)).all()
-
-
-@on("sorted", "shared", "global", "old-card", "hot")
-def test_subnormals_are_summed(device, path):
-    ids, values = path.ids(), numbers((5003, 12), choices=[1e-44, -3e-45])
-    expected = folded(Op.ADD, ids, path.size, values, "f4")
-    assert_same(push_on(device, path, Op.ADD, ids, values), expected)
-
-
-@on("sort", "few", "hot")
-def test_counts_and_positions(device, path):
-    ids = path.ids()
-    labels, positions = (
-        SegmentIndex(device.put(ids), path.size),
-        2**40 + np.arange(ids.size)[:, None],
+@on("sorted", "deep-tree", "whole", "long", "one-slot", "passes")
+def test_a_long_float32_sum_does_not_drift(path):
+    values, ids = np.full((40_000, 1), 0.1, "f4"), np.sort(np.arange(40_000) % 3)
+    assert_close(
+        reduced(path, values, ids)[:3], sums(values.astype("f8"), ids, 3).astype("f4"), 3e-6
     )
-    counts = push(device, Op.ADD, RowSource(None), labels, "i8", Term.ONE, 1)
-    assert_same(counts[:, 0], np.bincount(ids, minlength=path.size))
-    last = push(device, Op.MAX, RowSource(None, 2**40), labels, "i8", Term.POSITION, 1)
-    assert_same(last, folded(Op.MAX, ids, path.size, positions, "i8"))
 
 
-@on("sort", "shared", "passes")
-def test_weighted_rows_by_index(device, path):
-    ids, values, weights = path.ids(), numbers((50, 4)), numbers(5003)
-    index = numbers(5003, "i8", range(50))
-
-    def run(drop):
-        feed = RowSource(device.put(values), 0, device.put(index), device.put(weights))
-        return push(device, Op.ADD, feed, SegmentIndex(device.put(ids), path.size, drop=drop))
-
-    rows = values[index] * weights[:, None]
-    assert_same(run(False), folded(Op.ADD, ids, path.size, rows, "f4"))
-    index[[3, 5002]], rows[[3, 5002]] = (-1, 50), 0
-    assert run(False) is None
-    assert_same(run(True), folded(Op.ADD, ids, path.size, rows, "f4"))
+@on("sorted", "group-few", "whole", "atomics")
+def test_unaligned_and_strided_rows(cupy, path):
+    ids, wide = path.ids(2500), numbers((2500, 12))
+    skewed = cupy.asarray(np.insert(ids, 0, 0))[1:]
+    for view in np.s_[:, 5:6], np.s_[::-1, ::4], np.s_[:, 1:5], np.s_[:, 4:]:
+        assert_same(
+            reduced(path, cupy.asarray(wide)[view], skewed), sums(wide[view], ids, path.size)
+        )
+    assert_same(reduced(path, cupy.asarray(wide.T.copy()).T, ids), sums(wide, ids, path.size))
 
 
-def digit_sums(backend, values, labels):
-    """The bins, the digits and the sums of a reproducible reduction."""
-    size, width, kept = labels.size, values.shape[1], digits_kept(values.dtype)
-    bins = backend.table((size, width), Op.MAX, Op.MAX.identity(dtypes.INT32), dtypes.INT32, [])
-    digits = backend.table((size, width * kept), Op.ADD, 0, dtypes.INT64, [])
-    assert backend.push(bins, Op.MAX, Term.BIN, RowSource(values), labels, True)
-    assert backend.push(digits, Op.ADD, Term.DIGITS, RowSource(values, bins=bins), labels, True)
-    return bins, digits, backend.assemble(digits, bins)
-
-
+@on(*MAIN)
 @pytest.mark.parametrize(
-    ("path", "dtype"), [("sorted", "f8"), ("shared", "f4"), ("global", "f8")], indirect=["path"]
+    ("reduce", "dtype", "choices"),
+    [
+        ("prod", "c8", [1, -1, 1j]),
+        ("sum", "c8", [1, -1, 1j]),
+        ("sum", ml_dtypes.bfloat16, [-2.5, 1, 7]),
+        ("prod", "i1", [1, -1, 3]),
+        ("min", "u8", np.array([1, 2**63, 2**64 - 2], "u8")),
+        ("max", "i1", [-128, 3]),
+    ],
 )
-def test_reproducible_sums_have_the_bits_of_the_cpu(device, path, dtype):
+def test_other_folds_and_dtypes(path, reduce, dtype, choices):
+    ids = path.ids()
+    values, wide = (
+        numbers((ids.size, 4), dtype, choices),
+        oracle.result_dtype(reduce, np.dtype(dtype)),
+    )
+    ufunc, start = {
+        "sum": (np.add, 0),
+        "prod": (np.multiply, 1),
+        "min": (np.minimum, 2**64 - 1),
+        "max": (np.maximum, -128),
+    }[reduce]
+    expected = sums(
+        values.astype("f4" if wide.itemsize == 2 else wide), ids, path.size, ufunc, start
+    )
+    np.testing.assert_array_equal(
+        reduced(path, values, ids, reduce), expected.astype(wide), strict=True
+    )
+
+
+@on(*MAIN)
+@pytest.mark.parametrize(
+    ("reduce", "ufunc", "start"), [("min", np.minimum, np.inf), ("max", np.maximum, -np.inf)]
+)
+def test_extremes_keep_nan_and_order_the_zeros(path, reduce, ufunc, start):
+    ids = path.ids()
+    values = numbers((ids.size, 4))
+    values[:, 1] = numbers(ids.size, choices=[0.0, -0.0])
+    values[::9, 2] = numbers(len(values[::9]), choices=[np.nan, -np.nan, np.inf, -np.inf])
+    values[:, 3] *= 1e-42
+    actual = reduced(path, values, ids, reduce)
+    np.testing.assert_array_equal(actual, sums(values, ids, path.size, ufunc, start))
+    signs = sums(np.copysign(1, values[:, 1]), ids, path.size, ufunc, start)
+    assert_same(np.signbit(actual[:, 1]), signs < 0)
+
+
+@on(*MAIN, "old-card")
+def test_subnormals_are_summed(path):
+    ids = path.ids()
+    values = numbers((ids.size, 12), choices=[1e-44, -3e-45])
+    assert_same(reduced(path, values, ids), sums(values, ids, path.size))
+
+
+@on(*GROUPED, "whole", "long")
+@pytest.mark.parametrize("reduce", ["mean", "var", "argmin", "logsumexp", "last"])
+def test_states_of_several_cells_in_one_piece_and_in_three(cupy, path, reduce):
+    ids = path.ids(4001)
+    values = numbers((ids.size, 2), "f8")
+    values[::7, 1] = np.nan
+    for skipna in False, True:
+        expected = oracle.segment_reduce(values, ids, path.size, reduce=reduce, skipna=skipna)
+        assert_close(reduced(path, values, ids, reduce, skipna=skipna), expected, 1e-10)
+        pieces = [
+            (
+                SegmentIndex(cupy.asarray(ids[start:stop]), path.size, path.sorted),
+                RowSource(cupy.asarray(values[start:stop]), start),
+            )
+            for start, stop in [(0, 1500), (1500, 1501), (1501, None)]
+        ]
+        reduction = reduction_of(reduce, values.dtype, skipna=skipna)
+        assert_close(finish(reduction, None, fold(reduction, pieces)).get(), expected, 1e-10)
+
+
+@on(*GROUPED)
+def test_softmax_and_the_gradient_of_max(path):
+    ids, options = path.ids(4001) - 1, {"sorted": path.sorted, "mode": "drop"}
+    values, g = numbers((ids.size, 4)), numbers((path.size, 4))
+    assert_close(
+        call(dx.segment_softmax, values, ids, path.size, **options),
+        oracle.segment_softmax(values, ids, path.size),
+    )
+    hits = (values == sums(values, ids, path.size, np.maximum, -np.inf)[ids]) & (ids >= 0)[:, None]
+    ties = sums(hits.astype("f4"), ids, path.size).clip(1)
+    actual = call(dx.grad.segment_reduce, g, values, ids, path.size, reduce="max", **options)
+    assert_close(actual, np.where(hits, (g / ties)[ids], 0))
+
+
+@on("sorted", "gaps", "whole", "long", "passes")
+def test_ranges(path):
+    ids = path.ids()
+    starts, lengths = call(dx.segment_ranges, ids, path.size, sorted=path.sorted)
+    assert_same(lengths, np.bincount(ids, minlength=path.size))
+    assert_same(starts, sums(np.arange(ids.size), ids, path.size, np.minimum, ids.size))
+
+
+@on("sorted", "group-many", "whole", "passes")
+def test_weighted_rows_by_index(path):
+    ids = path.ids()
+    table, weights, indices = (
+        numbers((50, 2, 4)),
+        numbers((ids.size, 2)),
+        numbers(ids.size, "i8", range(50)),
+    )
+
+    def bags(**options):
+        return call(
+            dx.embedding_bag,
+            table,
+            indices,
+            ids,
+            path.size,
+            weights=weights,
+            sorted=path.sorted,
+            **options,
+        )
+
+    rows = table[indices] * weights[..., None]
+    assert_same(bags(), sums(rows, ids, path.size))
+    indices[[3, -1]], rows[[3, -1]] = (-1, 50), 0
+    with raises_at(dx.IndexRangeError, -1, 3):
+        bags()
+    assert_same(bags(mode="drop"), sums(rows, ids, path.size))
+
+
+@on("sorted", "deep-tree")
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8"])
+def test_reproducible_sums_have_the_bits_of_the_cpu(path, dtype):
     rng, ids, limits = np.random.default_rng(2), path.ids(1500), np.finfo(dtype)
-    scales = [1, float(limits.smallest_subnormal) * 100, float(limits.max) / 1e6, 1]
+    scales = [1, float(limits.smallest_subnormal) * 100, float(limits.max) / 1e4, 1]
     values = (rng.normal(size=(1500, 4)) * scales).astype(dtype)
-    values[:, 0] *= 10.0 ** rng.integers(-12, 12, 1500)
+    values[:, 0] *= 10.0 ** rng.integers(-3, 3, 1500)
     values[::11, 3] = rng.choice([np.inf, -np.inf, np.nan], 137)
-    ids[-1] = path.size
-    labels = SegmentIndex(device.put(ids), path.size, path.promised, drop=True)
-    bins, digits, sums = map(device.get, digit_sums(device.backend, device.put(values), labels))
-
-    on_cpu = digit_sums(cpu, values, SegmentIndex(ids, path.size, drop=True))
-    assert_same(bins, on_cpu[0])
-    assert_same(digits, on_cpu[1])
-    assert_same(*(np.where(x == x, x, np.nan) for x in (sums, on_cpu[2])))
-    for (segment, column), total in np.ndenumerate(sums):
-        terms = values[ids == segment, column].tolist()
-        if all(map(math.isfinite, terms)):
-            exact, largest = math.fsum(terms), max(map(abs, terms), default=0)
-            assert abs(total - exact) <= len(terms) * largest * float(limits.eps)
-        else:
-            np.testing.assert_equal(total, sum(terms))
+    for reduce in "sum", "mean":
+        on_cpu = dx.segment_reduce(values, ids, path.size, reduce=reduce, reproducible=True)
+        assert_same(reduced(path, values, ids, reduce, reproducible=True), on_cpu)
 
 
-@pytest.mark.parametrize(("width", "count"), [(1, 5), (1, 13000), (132, 700)])
-def test_scan(device, width, count):
-    PATHS["sorted"].enter(device)
-    ids, values = PATHS["sorted"].ids(count) - 3, numbers((count, width))
-    out = device.xp.empty(values.shape, values.dtype)
-    device.backend.scan(device.put(values), device.put(ids), out)
+@on("group-many")
+def test_a_reused_index_is_grouped_once(cupy, path, monkeypatch):
+    ids = path.ids()
+    segments, values = dx.Segments.from_ids(cupy.asarray(ids), path.size), numbers((ids.size, 12))
+    assert_same(call(dx.segment_sum, values, segments), sums(values, ids, path.size))
+    monkeypatch.delattr("dindex._backends.cuda.grouping.plan_grouping")
+    assert_same(
+        call(dx.segment_max, values, segments), sums(values, ids, path.size, np.maximum, -np.inf)
+    )
+
+
+@pytest.mark.parametrize("count", [0, 1, 4096, 20_001])
+def test_offsets_from_lengths_and_from_offsets(cupy, count):
+    lengths = numbers(count, "i2", [0, 1, 2])
+    lengths[count // 2 :: 9000] = 300
+    offsets = np.insert(lengths.cumsum(), 0, 0)
+    for make, given in (dx.Segments.from_lengths, lengths), (dx.Segments.from_offsets, offsets):
+        ones = np.ones(offsets[-1], "i8")
+        assert_same(call(dx.segment_sum, ones, make(cupy.asarray(given))), lengths.astype("i8"))
+        for at in {0, count // 2, count - 1} if count else ():
+            with pytest.raises(ValueError, match="-1"):
+                make(cupy.asarray(np.where(np.arange(given.size) == at, -1, given)))
+
+
+@on("whole", "atomics", "long", "one-slot")
+@pytest.mark.parametrize(("reduce", "ufunc"), [("sum", np.add), ("max", np.maximum)])
+def test_scatters_fold_into_what_is_there(path, reduce, ufunc):
+    ids = path.ids()
+    x, updates = numbers((path.size, 4), choices=[1, np.nan, -np.nan, 20]), numbers((ids.size, 4))
+    x[2], updates[ids == 2] = 1e-42, 0
+    expected = x.copy()
+    with np.errstate(invalid="ignore"):
+        ufunc.at(expected, ids, updates)
+    np.testing.assert_array_equal(call(dx.scatter, x, ids, updates, reduce=reduce), expected)
+
+
+@pytest.mark.parametrize("size", [700, 100_000])
+@pytest.mark.parametrize(("reduce", "dtype"), [("set", "f4"), ("sum", "i1")])
+def test_the_last_point_is_found_with_and_without_hashing(size, reduce, dtype):
+    ids = PATHS["long"].ids(5003) * (size // 700) - 9
+    x, updates = numbers((size, 3), dtype), numbers((ids.size, 3), dtype)
+    options = {"reduce": reduce, "mode": "drop"}
+    assert_same(
+        call(dx.scatter, x, ids, updates, **options), oracle.scatter(x, ids, updates, **options)
+    )
+
+
+@pytest.mark.parametrize(("width", "rows"), [(1, 5), (1, 13000), (3, 2001), (132, 700)])
+def test_scan(steering, width, rows):
+    steering.pretend(CARD)
+    ids, values = PATHS["sorted"].ids(rows), numbers((rows, width))
     runs = np.split(values, np.flatnonzero(np.diff(ids)) + 1)
-    assert_same(device.get(out), np.concatenate([run.cumsum(axis=0) for run in runs]))
+    assert_same(
+        call(dx.segment_cumsum, values, ids), np.concatenate([r.cumsum(axis=0) for r in runs])
+    )
 
 
 @pytest.mark.parametrize(
@@ -330,126 +387,101 @@ def test_scan(device, width, count):
         ("c16", (2, 50, 4), np.s_[:, :, ::2]),
     ],
 )
-def test_take(device, dtype, shape, view):
-    whole = np.arange(math.prod(shape)).astype(dtype).reshape(shape)
-    x, ids = whole[view], numbers(1100, "i8", range(-50, 50))
-    fill, expected = numbers(x.shape[2], dtype), x[:, ids]
-
-    def run(fill):
-        out = device.xp.empty(expected.shape, dtype)
-        ok = device.backend.take(device.put(whole)[view], device.put(ids), device.put(fill), out)
-        return device.get(out) if ok else None
-
-    assert_same(run(None), expected)
-    for at, bad in (0, 50), (1099, -51), (500, 2**62), (501, -(2**63)):
-        ids[at], expected[:, at] = bad, fill
-        assert run(None) is None
-        assert_same(run(fill), expected)
-        ids[at], expected[:, at] = 0, x[:, 0]
+def test_pull(cupy, dtype, shape, view):
+    whole = np.arange(np.prod(shape)).astype(dtype).reshape(shape)
+    x, ids = cupy.asarray(whole)[view], numbers(1100, "i8", range(-50, 50))
+    expected = whole[view][:, ids]
+    assert_same(call(dx.gather, x, ids, 1), expected)
+    for at, bad in (1099, -51), (501, -(2**63)), (500, 2**62), (0, 50):
+        ids[at], expected[:, at] = bad, 7
+        with raises_at(dx.IndexRangeError, bad, at):
+            call(dx.gather, x, ids, 1)
+        assert_same(call(dx.gather, x, ids, 1, mode="fill", fill_value=7), expected)
+    assert_same(call(dx.gather, x, ids, 1, mode="wrap"), whole[view][:, ids % 50])
 
 
-@pytest.mark.parametrize(
-    ("dtype", "prefix"), [("?", True), ("f2", False), ("f4", False), ("c16", True)]
-)
-def test_expand(device, dtype, prefix):
-    hot, cold = np.array(-3, dtype), np.array(0 if dtype == "?" else 0.1, dtype)
-    for count, depth in (1, 1), (1001, 1), (3001, 7), (40, 16), (3, 9001):
-        ids = numbers(count, "i8", range(depth))
-        for bad in None, -1, depth, 2**63 - 1, -(2**63):
-            ids[-1] = ids[-1] if bad is None else bad
-            out = device.xp.empty((count, depth), dtype)
-            ok = device.backend.expand(device.put(ids), hot, cold, prefix, out)
-            assert ok == (prefix or bad is None)
-            chosen = (np.less if prefix else np.equal)(np.arange(depth), ids[:, None])
-            assert_same(device.get(out), np.where(chosen, hot, cold))
+@pytest.mark.parametrize(("dtype", "width"), [("i1", 3), ("f4", 1), ("f4", 12), ("c16", 2)])
+def test_ragged(dtype, width):
+    lengths = numbers(300, "i8", range(10))
+    values = numbers((lengths.sum(), width), dtype)
+    padded = oracle.pad(values, lengths, 9, fill_value=7)
+    assert_same(call(dx.pad, values, lengths, 5, fill_value=7), padded[:, :5])
+    assert_same(call(dx.unpad, padded, lengths), values)
+    assert_same(
+        call(dx.reverse_sequence, padded, lengths), oracle.reverse_sequence(padded, lengths)
+    )
 
 
-def find_hot(device, x, argmax):
-    out = device.xp.empty(len(x), np.int64)
-    return device.backend.find_hot(device.put(x), argmax, -7, out), device.get(out)
+@pytest.mark.parametrize("width", [1, 7, 48, 700])
+def test_dot(width):
+    a, i = numbers((50, 3, width)), numbers(301, "i8", range(-1, 50))
+    expected = np.where(((i >= 0) & (i[::-1] >= 0))[:, None], (a[i] * a[i[::-1]]).sum(-1), 0)
+    assert_close(call(dx.gather_dot, a, i, a, i[::-1], mode="drop"), expected)
+
+
+@pytest.mark.parametrize("dtype", ["?", "f2", "f4", "c16"])
+def test_expand(dtype):
+    for rows, depth in (1, 1), (1001, 1), (3001, 7), (40, 16), (3, 9001):
+        ids = numbers(rows, "i8", range(depth))
+        for bad in 0, -1, depth, 2**63 - 1, -(2**63):
+            ids[-1], places = bad, np.arange(depth)
+            hot = call(dx.one_hot, ids, depth, dtype=dtype, mode="fill")
+            assert_same(hot, (places == ids[:, None]).astype(dtype))
+            mask = call(dx.sequence_mask, ids, depth, dtype=dtype)
+            assert_same(mask, (places < ids[:, None]).astype(dtype))
 
 
 @pytest.mark.parametrize(
     ("dtype", "hot", "depth"), [("?", True, 48), ("f4", 1e-42, 301), ("c8", 1j, 48)]
 )
-def test_find_the_only_nonzero(device, dtype, hot, depth):
+def test_find_the_only_nonzero(dtype, hot, depth):
     ids = numbers(70, "i8", range(depth))
     x = np.where(np.arange(depth) == ids[:, None], hot, -0.0).astype(dtype)
-    ok, found = find_hot(device, x, False)
-    assert ok
-    assert_same(found, ids)
+    assert_same(call(dx.one_hot_to_index, x), ids)
     x[3], x[69, [0, -1]], ids[[3, 69]] = 0, hot, -7
-    ok, found = find_hot(device, x, False)
-    assert not ok
-    assert_same(found, ids)
+    assert_same(call(dx.one_hot_to_index, x, mode="fill", fill_value=-7), ids)
 
 
 @pytest.mark.parametrize("depth", [5, 2400, 4001])
-def test_find_the_first_largest(device, depth):
+def test_find_the_first_largest(depth):
     x = numbers((41, depth), "f2")
     x[1], x[2, [2, -1]], x[3, 0], x[4, -1] = -np.inf, np.nan, np.nan, np.inf
-    ok, found = find_hot(device, x, True)
-    assert ok
-    assert_same(found, x.argmax(axis=1))
-
-
-@pytest.mark.parametrize(("dtype", "skew"), [("i4", 0), ("i1", 0), ("i4", 1)])
-def test_check(device, dtype, skew):
-    def check(ids, sorted, drop):
-        return device.backend.check(
-            SegmentIndex(device.put(ids.astype(dtype), skew), 9, sorted, drop)
-        )
-
-    places = np.arange(4101)
-    assert check(places * 9 // 4101, True, False)
-    for at in 1, 7, 8, 16, 2048, 4096, 4100:
-        assert not check(places < at, True, True)
-        assert check(places < at, False, False)
-        for bad in -1, 9:
-            assert not check((places == at) * bad, False, False)
-            assert check((places == at) * bad, False, True)
-    assert not check(places - 1 >> 12, True, False)
-
-
-@pytest.mark.parametrize("count", [1, 16, 5003])
-def test_check_records_the_runs(device, count):
-    ids, size = PATHS["sorted"].ids(count) - 20, 600
-    starts, lengths = device.put(np.full(size, -1)), device.put(np.zeros(size, np.int64))
-    assert device.backend.check(SegmentIndex(device.put(ids), size, True, True), starts, lengths)
-    edges = np.searchsorted(ids, np.arange(size + 1))
-    assert_same(device.get(lengths), np.diff(edges))
-    assert_same(device.get(starts), np.where(np.diff(edges), edges[:-1], -1))
+    assert_same(call(dx.one_hot_to_index, x, mode="argmax"), x.argmax(axis=1))
 
 
 @pytest.mark.parametrize(
     ("source", "target"), [("f4", "f8"), ("f8", "f4"), ("c8", "c16"), ("c16", "c8"), ("i4", "f4")]
 )
-def test_cast_keeps_subnormals(device, source, target):
+def test_cast_keeps_subnormals(cupy, source, target):
+    from dindex._backends.cuda import cast
+
     whole = numbers((30, 20), source, [1e-42, -3e-45, -0.0, 0.1, 7])
     for view in np.s_[:], np.s_[::2, ::-3], np.s_[:0]:
-        actual = device.backend.cast(device.put(whole)[view], np.dtype(target))
-        assert_same(device.get(actual), whole[view].astype(target))
+        assert_same(
+            cast(cupy.asarray(whole)[view], np.dtype(target)).get(), whole[view].astype(target)
+        )
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("early", [False, True])
 @pytest.mark.parametrize("sorted", [False, True])
-def test_the_verdict_is_the_same_when_ids_are_checked_first(monkeypatch, early, sorted):
-    import cupy
-
-    monkeypatch.setattr("dindex._backends.cuda.policy.checks_first", lambda *_: early)
+def test_the_verdict_is_the_same_when_ids_are_checked_first(cupy, steering, early, sorted):
+    steering.pretend({}, checks_first=lambda *_: early)
     x, good, bad = cupy.ones((4, 12), "f4"), cupy.array([0, 1, 1, 3]), cupy.array([0, 1, 1, 4])
     assert dx.gather(x, -good - 1).sum() == 48
     assert dx.embedding_bag(x, good, good, 4, sorted=sorted).sum() == 48
-    for call in (
+    for wrong in (
         lambda: dx.gather(x, bad),
         lambda: dx.gather(x, -bad - 1),
+        lambda: dx.scatter(x, bad, x),
+        lambda: dx.scatter(x, bad, x, reduce="sum"),
+        lambda: dx.gather_dot(x, good, x, bad),
         lambda: dx.one_hot(bad, 4),
         lambda: dx.segment_sum(x, bad, 4, sorted=sorted),
+        lambda: dx.segment_softmax(x, bad, 4, sorted=sorted),
         lambda: dx.embedding_bag(x, bad, good, 4, sorted=sorted),
         lambda: dx.embedding_bag(x, good, bad, 4, sorted=sorted),
     ):
         with pytest.raises(dx.IndexRangeError):
-            call()
+            wrong()
     with pytest.raises(dx.UnsortedIdsError):
         dx.segment_sum(x, good[::-1], 4, sorted=True)

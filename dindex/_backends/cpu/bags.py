@@ -5,33 +5,50 @@ A segment's sum stays in registers, and each row of the result is written once.
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dindex._backends.cpu import lanes
 from dindex._backends.cpu.blocks import is_packed
 from dindex._backends.cpu.jit import Memory, loop, step
-from dindex._backends.cpu.memory import AHEAD, entry, kind_of, prefetch_row, view, within
-from dindex._backends.cpu.segments import as_ids, check_range, groups_of, is_grouped
-from dindex._backends.cpu.sums import CHAIN, WIDE
+from dindex._backends.cpu.memory import (
+    AHEAD,
+    Pointer,
+    entry,
+    kind_of,
+    prefetch,
+    unlikely,
+    view,
+    within,
+)
+from dindex._backends.cpu.segments import (
+    Grouped,
+    as_grouped,
+    as_ids,
+    check_range,
+    is_grouped,
+    row_at,
+    run_of,
+)
+from dindex._backends.cpu.sums import CHAIN
+from dindex._backends.cpu.sweep import WIDE
 from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import FLOAT32, FLOAT64, INT64, DType
 from dindex._spec.errors import Rejected
 from dindex._spec.segments import RowSource, SegmentIndex
 
-#: Columns are added in two tiles at a time, which overlap where the width is not twice a tile.
-#: Two of the largest fill the vector registers, and each size is a loop to compile.
-_TILE_BYTES = (256, 128, 64, 16)
+#: Columns are added in two tiles at a time, which overlap unless they just fill the width. LLVM
+#: keeps only powers of two in registers, two of the largest fill those, and each pair is a loop.
+_TILE_BYTES = (16, 64, 128, 256)
+#: The entries whose rows are found at a time. They stay in the first cache, and hold a CHAIN.
+_WINDOW = 1024
+#: The offset of an entry that names no row.
+_NOWHERE = -(2**62)
 
 
 class _Bags(NamedTuple):
-    offsets: Memory
-    size: int
-    #: The entries in order of their segments, if they do not stand so.
-    order: Memory
-    order_kind: int
-    entries: int
+    groups: Grouped
     indices: Memory
     index_kind: int
     drop: bool
@@ -63,66 +80,44 @@ def add_bags(index: SegmentIndex, source: RowSource, out: Array, counts: Array |
     """Write every row of ``out`` and of ``counts``."""
     values, _, indices, weights, drop = source
     assert values is not None
-    offsets, order = groups_of(index)
-    if indices is not None and not drop and offsets[-1] - offsets[0] != index.rows:
+    groups = as_grouped(index)
+    if indices is not None and not drop and groups.offsets[-1] - groups.offsets[0] != index.rows:
         check_range(as_ids(indices, len(values), False))
     heads = 1 if weights is None else weights.size // index.rows
     width = values.shape[1] // heads
     bags = _Bags(
-        offsets, index.size, order, 0 if order is None else kind_of(order.dtype),
-        index.rows if order is None else order.size,
-        indices, 0 if indices is None else kind_of(indices.dtype), drop,
+        groups, indices, 0 if indices is None else kind_of(indices.dtype), drop,
         values, len(values), concrete(values).strides[0], weights, heads, width,
     )  # fmt: skip
     sums = FLOAT64 if width < WIDE else out.dtype
-    tiles = [size // sums.itemsize for size in _TILE_BYTES]
-    tile = next((tile for tile in tiles if tile < width), 1)
-    if not _adder(out.dtype, sums, tile)(bags, out, counts, np.empty((2, heads * width))):
+    tiles = [1, *(size // sums.itemsize for size in _TILE_BYTES if size < width * sums.itemsize)]
+    right = next((tile for tile in tiles[-3:] if tiles[-1] + tile >= width), tiles[-1])
+    window, scratch = np.empty(_WINDOW + AHEAD, INT64), np.empty((2, heads * width))
+    if not _adder(out.dtype, sums, tiles[-1], right)(bags, window, scratch, out, counts):
         raise Rejected
 
 
 @cache
-def _adder(dtype: DType, sums_type: DType, tile: int) -> Callable[..., bool]:
-    itemsize, sum_size, number = dtype.itemsize, sums_type.itemsize, dtype.type
-    in_place = dtype == sums_type
+def _adder(dtype: DType, sums_type: DType, left: int, right: int) -> Callable[..., bool]:
+    itemsize, in_place = dtype.itemsize, dtype == sums_type
 
-    def add_bags(bags: _Bags, out: Memory, counts: Memory, scratch: Memory) -> bool:
-        columns, offsets = bags.heads * bags.width, view(bags.offsets, INT64)
-        totals = view(scratch, FLOAT64)
-        for segment in range(bags.size):
-            low, high = max(offsets[segment], 0), min(offsets[segment + 1], bags.entries)
+    def add_bags(bags: _Bags, window: Memory, scratch: Memory, out: Memory, counts: Memory) -> bool:
+        columns = bags.heads * bags.width
+        zeros = lanes.zeros(sums_type, left), lanes.zeros(sums_type, right)
+        totals, first = view(scratch, FLOAT64), -_WINDOW - 1
+        for segment in range(bags.groups.size):
+            low, high = run_of(bags.groups, segment)
             result = out + segment * columns * itemsize
             part = result if in_place else scratch + columns * 8
-            start, dropped = low, 0
+            start, count = low, 0
             while True:
                 stop = min(start + CHAIN, high)
-                head, column = 0, 0
-                while head < bags.heads:
-                    left = head * bags.width + min(column, bags.width - tile)
-                    right = head * bags.width + min(column + tile, bags.width - tile)
-                    a, b, missed = lanes.zeros(sums_type, tile), lanes.zeros(sums_type, tile), 0
-                    for k in range(start, stop):
-                        if bags.indices:
-                            ahead = _row(bags, _entry(bags, min(k + AHEAD, bags.entries - 1)))
-                            address = bags.values + ahead * bags.stride + left * itemsize
-                            prefetch_row(address, (right + tile - left) * itemsize)
-                        at = _entry(bags, k)
-                        row = _row(bags, at)
-                        if not within(row, bags.rows):
-                            missed += 1
-                            continue
-                        weight = number(1)
-                        if bags.weights:
-                            weight = view(bags.weights, dtype)[at * bags.heads + head]
-                        address = bags.values + row * bags.stride
-                        a = lanes.add_scaled(a, address + left * itemsize, weight)
-                        b = lanes.add_scaled(b, address + right * itemsize, weight)
-                    lanes.store(a, part + left * sum_size)
-                    lanes.store(b, part + right * sum_size)
-                    column += 2 * tile
-                    if column >= bags.width:
-                        head, column = head + 1, 0
-                dropped += missed
+                if stop > first + _WINDOW or start < first:
+                    first = start
+                    if not _find_rows(bags, first, view(window, INT64)):
+                        return False
+                rows = view(window + (start - first) * 8, INT64)
+                count += _add_chain(bags, rows, start, stop, zeros, dtype, itemsize, part)
                 if high - low > CHAIN or not in_place:
                     for j in range(columns):
                         totals[j] = (totals[j] if start > low else 0) + view(part, sums_type)[j]
@@ -130,20 +125,62 @@ def _adder(dtype: DType, sums_type: DType, tile: int) -> Callable[..., bool]:
                 if stop >= high:
                     break
                 start = stop
-            if dropped and not bags.drop:
-                return False
             if counts:
-                view(counts, INT64)[segment] = high - low - dropped
+                view(counts, INT64)[segment] = count
         return True
 
     return loop(add_bags)
 
 
 @step
-def _entry(bags: _Bags, k: int) -> int:
-    return entry(bags.order, bags.order_kind, k) if bags.order else k
+def _find_rows(bags: _Bags, first: int, rows: Pointer) -> bool:
+    """The offsets in the values of a window's rows, and of the next few. Are they all allowed?
+
+    Each loop is short, so that many of its loads are on their way at once.
+    """
+    count, ok = min(_WINDOW + AHEAD, bags.groups.entries - first), True
+    for k in range(count):
+        rows[k] = row_at(bags.groups, first + k)
+    if bags.indices:
+        for k in range(count):
+            rows[k] = entry(bags.indices, bags.index_kind, rows[k])
+    for k in range(count):
+        ok &= within(rows[k], bags.rows)
+        rows[k] = rows[k] * bags.stride if within(rows[k], bags.rows) else _NOWHERE
+    return ok or bags.drop
 
 
 @step
-def _row(bags: _Bags, at: int) -> int:
-    return entry(bags.indices, bags.index_kind, at) if bags.indices else at
+def _add_chain(
+    bags: _Bags, rows: Pointer, start: int, stop: int, zeros: Any, dtype: DType, itemsize: int,
+    out: Memory,
+) -> int:  # fmt: skip
+    """Write the sum of some entries, and count those that name a row."""
+    tile, other, head, column = lanes.count(zeros[0]), lanes.count(zeros[1]), 0, 0
+    while True:
+        left = head * bags.width + min(column, bags.width - tile)
+        right = head * bags.width + min(column + tile, bags.width - other)
+        lefts, rights = bags.values + left * itemsize, bags.values + right * itemsize
+        (a, b), count = zeros, stop - start
+        for k in range(stop - start):
+            row, ahead = rows[k], rows[k + AHEAD]
+            lanes.prefetch(a, lefts + ahead, dtype)
+            lanes.prefetch(b, rights + ahead, dtype)
+            prefetch(rights + ahead + (other * itemsize - 1))
+            if unlikely(row == _NOWHERE):
+                count -= 1
+                continue
+            x, y = lanes.load(a, lefts + row, dtype), lanes.load(b, rights + row, dtype)
+            if bags.weights:
+                weight = view(bags.weights, dtype)[
+                    row_at(bags.groups, start + k) * bags.heads + head
+                ]
+                x, y = lanes.scaled(x, weight), lanes.scaled(y, weight)
+            a, b = lanes.add(a, x), lanes.add(b, y)
+        lanes.store(a, out, left)
+        lanes.store(b, out, right)
+        column += tile + other
+        if column >= bags.width:
+            head, column = head + 1, 0
+            if head == bags.heads:
+                return count

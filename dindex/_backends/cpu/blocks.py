@@ -20,7 +20,7 @@ from dindex._spec.indexing import Lookup
 from dindex._spec.segments import RowSource, SegmentIndex
 
 #: A few arrays of this many values fit the second cache, and take far longer than their calls.
-BLOCK_VALUES = 1 << 15
+BLOCK_VALUES = 1 << 16
 
 
 class Block(NamedTuple):
@@ -33,8 +33,12 @@ class Block(NamedTuple):
     first: int
 
 
+def block_rows(width: int) -> int:
+    return max(BLOCK_VALUES // max(width, 1), 1)
+
+
 def spans(rows: int, width: int) -> Iterator[slice]:
-    step = max(BLOCK_VALUES // max(width, 1), 1)
+    step = block_rows(width)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
@@ -99,7 +103,7 @@ def gathered(values: Array, indices: Array, drop: bool) -> Array:
 
 def _without(ids: Ids, dropped: Array) -> Ids:
     # A uint64 that this makes negative was out of range, and must not count from the end.
-    kept = np.where(dropped, ids.size, ids.memory.astype(INT64))
+    kept = np.where(concrete(dropped), ids.size, ids.memory.astype(INT64))
     return Ids(kept, 8, ids.rows, ids.size, ids.wrap if ids.kind > 0 else 0, True)
 
 

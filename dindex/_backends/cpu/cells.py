@@ -24,10 +24,12 @@ def _extreme(least: bool) -> Any:
     comparison = "<" if least else ">"
 
     def extreme(typing: Any, kind: Any, other: Any) -> Any:
+        is_signed = getattr(kind, "signed", False)
+
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             a, b = args
             if isinstance(kind, types.Integer):
-                compare = builder.icmp_signed if kind.signed else builder.icmp_unsigned
+                compare = builder.icmp_signed if is_signed else builder.icmp_unsigned
                 return builder.select(compare(comparison, a, b), a, b)
             # Equal numbers differ at most in the sign of a zero.
             word, join = ir.IntType(kind.bitwidth), builder.or_ if least else builder.and_

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ _SINGLE, _DOUBLE = digits_kept(FLOAT32), digits_kept(FLOAT64)
 
 
 @step
-def _bits(value: float) -> np.int64:
+def _bits(value: float) -> Any:
     return np.float64(value).view(np.int64)
 
 

@@ -1,11 +1,13 @@
 """From the tables of states to answers."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from dindex._backends.cpu.blocks import spans
 from dindex._backends.cpu.digits import assemble
+from dindex._backends.cpu.jit import step
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import FLOAT32, Constant, DType
@@ -50,7 +52,7 @@ def _answers(reduction: Reduction, lead: Array, states: Named) -> Array:
             count = states["count"]
             return lead / (count.astype(FLOAT32) if lead.dtype == FLOAT32 else count)
         case Finish.SQRT_N:
-            return lead / np.sqrt(np.maximum(states["count"], 1))
+            return lead / np.sqrt(np.maximum(concrete(states["count"]), 1))
         case Finish.VAR:
             return _variance(states, reduction.ddof)
         case Finish.STD:
@@ -63,11 +65,16 @@ def _answers(reduction: Reduction, lead: Array, states: Named) -> Array:
             return lead + np.log(concrete(states["exps"]))
 
 
+@step
+def variance(count: Any, drift_squared: Any, spread: Any, degrees: Any) -> Any:
+    """Of arrays, or in a loop of numbers. The drift only corrects a rounding."""
+    return np.maximum(spread - drift_squared * (1 / count), 0.0) / degrees
+
+
 def _variance(states: Named, ddof: float) -> Array:
     count, drift = states["count"].astype(float), states["drift"]
     square = drift.real**2 + drift.imag**2 if drift.dtype.kind == "c" else drift * drift
-    spread = np.maximum(states["spread"] - square / count, 0)
-    return spread / np.where(count > ddof, count - ddof, np.nan)
+    return variance(count, square, states["spread"], np.where(count > ddof, count - ddof, np.nan))
 
 
 def _reproducible(reduction: Reduction, states: dict[str, Array]) -> Array:

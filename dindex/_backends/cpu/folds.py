@@ -1,6 +1,7 @@
 """The tables of a reduction's states: which sweeps each kind of ``Fold`` takes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -53,9 +54,10 @@ def is_sum(reduction: Reduction) -> bool:
     return reduction.fold is Fold.PLAIN and reduction.lead.op is Op.ADD and not reduction.skipna
 
 
-def exponentials(block: Block, best: Array) -> Block:
+def exponentials(block: Block, best: Array, out: Any = None) -> Block:
     """``exp(value - best)`` for a small block."""
-    out = np.empty((block.ids.rows, block.width), best.dtype)
+    if out is None:
+        out = np.empty((block.ids.rows, block.width), best.dtype)
     sweep(cells.below, block, best, out=out)
     return block_of(block.ids, np.exp(out, out=out), block.first)
 
@@ -133,7 +135,7 @@ def _plain(rows: _Rows, table: Array) -> None:
 
 def _moments(rows: _Rows, total: Array, drift: Array, spread: Array) -> None:
     rows.sweep(cells.add, _parts(total))
-    centres = total / np.maximum(rows.cell_counts(), 1)
+    centres = total / np.maximum(concrete(rows.cell_counts()), 1.0)
     spreads = np.zeros(_parts(drift).shape) if rows.in_parts else spread
     rows.sweep(cells.deviate, _parts(centres), _parts(drift), spreads, counted=False)
     if rows.in_parts:

@@ -36,7 +36,7 @@ _PYBUF_STRIDES = 0x18
 
 def step(function: Function) -> Function:
     """A part of a loop, compiled and cached along with it."""
-    return cast(Function, register_jitable(error_model="numpy", forceinline=True)(function))
+    return register_jitable(error_model="numpy", forceinline=True)(function)
 
 
 def loop(function: Function, reorder: bool = False) -> Function:

@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import models, register_model
 
 from dindex._backends.cpu.jit import ADDRESS
-from dindex._backends.cpu.memory import intrinsic
+from dindex._backends.cpu.memory import LINE_BYTES, emit_prefetch, intrinsic
 
 
 class _Lanes(types.Type):
@@ -36,22 +36,58 @@ def zeros(typing: Any, dtype: Any, count: Any) -> Any:
 
 
 @intrinsic
-def add_scaled(typing: Any, sums: Any, address: Any, weight: Any) -> Any:
-    """``sums`` plus ``weight`` times the floats at an address, which have the weight's dtype."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        stored, index = ir.VectorType(args[2].type, sums.count), ir.IntType(32)
-        one = builder.insert_element(stored(None), args[2], index(0))
-        weights = builder.shuffle_vector(one, one, ir.VectorType(index, sums.count)(None))
-        values = builder.load(builder.bitcast(args[1], stored.as_pointer()), align=1)
-        return builder.fadd(args[0], builder.fpext(builder.fmul(values, weights), args[0].type))
-
-    return sums(sums, ADDRESS, weight), generate
+def count(typing: Any, lanes: Any) -> Any:
+    return types.int64(lanes), lambda *_: ir.IntType(64)(lanes.count)
 
 
 @intrinsic
-def store(typing: Any, sums: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[0], builder.bitcast(args[1], args[0].type.as_pointer()), align=1)
+def load(typing: Any, like: Any, address: Any, dtype: Any) -> Any:
+    """As many floats of ``dtype`` as ``like`` has."""
 
-    return types.void(sums, ADDRESS), generate
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = context.get_value_type(signature.return_type).as_pointer()
+        return builder.load(builder.bitcast(args[1], pointer), align=1)
+
+    return _Lanes(dtype.dtype, like.count)(like, ADDRESS, dtype), generate
+
+
+@intrinsic
+def prefetch(typing: Any, like: Any, address: Any, dtype: Any) -> Any:
+    """Ask for what ``load`` would read, if it starts a cache line."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for at in range(0, like.count * dtype.dtype.bitwidth // 8, LINE_BYTES):
+            emit_prefetch(builder, builder.gep(args[1], [ir.IntType(64)(at)]))
+
+    return types.void(like, ADDRESS, dtype), generate
+
+
+@intrinsic
+def scaled(typing: Any, values: Any, weight: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        index = ir.IntType(32)
+        one = builder.insert_element(args[0], args[1], index(0))
+        weights = builder.shuffle_vector(one, one, ir.VectorType(index, values.count)(None))
+        return builder.fmul(args[0], weights)
+
+    return values(values, values.dtype), generate
+
+
+@intrinsic
+def add(typing: Any, sums: Any, values: Any) -> Any:
+    """The sums may have a longer dtype."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(args[0], builder.fpext(args[1], args[0].type))
+
+    return sums(sums, values), generate
+
+
+@intrinsic
+def store(typing: Any, values: Any, address: Any, column: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        vector = args[0].type
+        first = builder.gep(builder.bitcast(args[1], vector.element.as_pointer()), [args[2]])
+        builder.store(args[0], builder.bitcast(first, vector.as_pointer()), align=1)
+
+    return types.void(values, ADDRESS, types.int64), generate

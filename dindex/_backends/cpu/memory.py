@@ -20,7 +20,9 @@ BYTE = np.dtype(np.uint8)
 AHEAD = 16
 #: How much of that row it asks for. The processor sees by then that the rest will follow.
 _PREFETCHED_BYTES = 512
-_LINE_BYTES = 64
+LINE_BYTES = 64
+#: With fewer ids, a general loop loses less time than the call itself takes.
+_MANY = 512
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
@@ -48,6 +50,14 @@ def word_of(dtype: DType) -> DType:
 def kind_of(dtype: DType) -> int:
     """What ``integer`` needs to know of a dtype: its size, negated if it has no sign."""
     return dtype.itemsize if dtype.kind == "i" else -dtype.itemsize
+
+
+def fixed_kind(kind: int, count: int) -> int:
+    """``kind`` if so many ids of it deserve a loop of their own, and else 0.
+
+    A loop over narrow rows is several times as fast if it knows their shape and the ids' dtype.
+    """
+    return kind if kind in (4, 8) and count >= _MANY else 0
 
 
 @intrinsic
@@ -110,7 +120,7 @@ def copy(typing: Any, to: Any, source: Any, size: Any) -> Any:
     """``memcpy``, which is a load and a store if the size is a small constant."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        cgutils.raw_memcpy(builder, *args, 1)
+        cgutils.raw_memcpy(builder, args[0], args[1], args[2], 1)
 
     return types.void(ADDRESS, ADDRESS, types.int64), generate
 
@@ -129,17 +139,16 @@ def repeat(to: Memory, size: int, value: Memory, itemsize: int) -> None:
         most = done if done <= 8192 else most
 
 
+def emit_prefetch(builder: Any, address: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+    builder.call(function, [address, *map(_INT32, (0, 3, 1))])
+
+
 @intrinsic
 def prefetch(typing: Any, address: Any) -> Any:
     """Start to load the cache line at an address, which need not be a valid one."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = args[0].type
-        kind = ir.FunctionType(ir.VoidType(), [pointer, _INT32, _INT32, _INT32])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [args[0], *map(_INT32, (0, 3, 1))])
-
-    return types.void(ADDRESS), generate
+    return types.void(ADDRESS), lambda context, builder, _, args: emit_prefetch(builder, args[0])
 
 
 @step
@@ -147,5 +156,5 @@ def prefetch_row(start: Memory, size: int) -> None:
     at, last = 0, min(size, _PREFETCHED_BYTES) - 1
     while at < last:
         prefetch(start + at)
-        at += _LINE_BYTES
+        at += LINE_BYTES
     prefetch(start + last)

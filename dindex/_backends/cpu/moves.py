@@ -6,8 +6,8 @@ import numpy as np
 
 from dindex._backends import Move
 from dindex._backends.cpu.jit import Memory, step
-from dindex._backends.cpu.memory import copy, repeat, view
-from dindex._backends.cpu.points import Point, Row, Visit, plan_walk, row_of
+from dindex._backends.cpu.memory import BYTE, copy, repeat, view
+from dindex._backends.cpu.points import Point, Row, Visit, narrow_kind, plan_walk, row_of
 from dindex._spec.address import Address
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import INT64, DType
@@ -33,15 +33,25 @@ def plan_put(address: Address) -> Move:
 
 
 def plan_check(address: Address) -> Callable[[Array], None]:
-    walk = plan_walk(address, Row(0, 0, 0, 0), _record, INT64)
+    walk = _plan_record(address)
     return lambda indices: walk(None, indices, None)
 
 
 def rows_named(address: Address, indices: Array) -> Array:
     """Each point's row, or -1 if it names none."""
     rows = np.empty(address.points, INT64)
-    plan_walk(address, Row(0, 0, 0, 0), _record, INT64)(None, indices, None, rows)
+    _plan_record(address)(None, indices, None, rows)
     return rows
+
+
+def _plan_record(address: Address) -> Callable[..., None]:
+    """In an ``x`` with one byte for each row, a row's offset is its number."""
+    axes, coordinates = (
+        tuple(axis._replace(x=axis.row) for axis in own)
+        for own in (address.axes, address.coordinates)
+    )
+    numbered = address._replace(axes=axes, coordinates=coordinates)
+    return plan_walk(numbered, Row(1, 1, 0, 0), _record, BYTE)
 
 
 def _plan_move(address: Address, visit: Visit) -> Callable[..., None]:
@@ -49,8 +59,8 @@ def _plan_move(address: Address, visit: Visit) -> Callable[..., None]:
     row = row_of(address)
     if row.columns == 1 or row.x_step == row.other_step == row.size:
         row = Row(1, row.size * row.columns, 0, 0)
-    lean = row.columns == len(address.coordinates) == 1 and row.size in _WORDS
-    return plan_walk(address, row, visit, _WORDS[row.size if lean else 1])
+    narrow = row.size in _WORDS and narrow_kind(address, row)
+    return plan_walk(address, row, visit, _WORDS[row.size] if narrow else BYTE)
 
 
 @step
@@ -68,7 +78,7 @@ def _copy_row(to: Memory, to_step: int, source: Memory, source_step: int, row: R
 @step
 def _pull(point: Point, row: Row, dtype: DType, fill: Memory, b: Memory, c: Memory) -> None:
     """``fill`` holds the size of a value, and then one."""
-    if point.row >= 0:
+    if point.found:
         _copy_row(point.other, row.other_step, point.x, row.x_step, row)
     else:
         for j in range(row.columns):
@@ -77,11 +87,11 @@ def _pull(point: Point, row: Row, dtype: DType, fill: Memory, b: Memory, c: Memo
 
 @step
 def _put(point: Point, row: Row, dtype: DType, a: Memory, b: Memory, c: Memory) -> None:
-    if point.row >= 0:
+    if point.found:
         _copy_row(point.x, row.x_step, point.other, row.other_step, row)
 
 
 @step
 def _record(point: Point, row: Row, dtype: DType, rows: Memory, b: Memory, c: Memory) -> None:
     if rows:
-        view(rows, INT64)[point.number] = point.row
+        view(rows, INT64)[point.number] = point.offset if point.found else -1

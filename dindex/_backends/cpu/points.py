@@ -10,6 +10,7 @@ import numpy as np
 from dindex._backends.cpu.jit import Memory, loop, step
 from dindex._backends.cpu.memory import (
     AHEAD,
+    fixed_kind,
     integer,
     kind_of,
     prefetch_row,
@@ -39,12 +40,12 @@ class Row(NamedTuple):
 class Walk(NamedTuple):
     """An ``Address`` as the loop reads it."""
 
-    #: The coordinates, then the axes from the innermost out, of which there are at least two.
+    #: The coordinates, then the axes from the innermost out.
     table: Memory
     coordinates: int
     axes: int
-    #: The steps of all axes but the innermost two.
-    planes: int
+    #: A line is the points along the innermost axis.
+    lines: int
     kind: int
     mode: int
     signed: bool
@@ -57,8 +58,10 @@ class Point(NamedTuple):
     #: The addresses of its first value in ``x`` and in the other array.
     x: Memory
     other: Memory
-    #: -1 if it names none.
-    row: int
+    #: Whether it names a row, and the offset of that row in ``x``.
+    found: bool
+    offset: int
+    #: How many points come before it.
     number: int
 
 
@@ -71,18 +74,23 @@ def row_of(address: Address) -> Row:
     return Row(columns.length, address.dtype.itemsize, columns.x, columns.other)
 
 
+def narrow_kind(address: Address, row: Row) -> int:
+    """The kind of the indices if single values deserve a loop of their own, and else 0."""
+    is_narrow = len(address.coordinates) == row.columns == 1
+    return fixed_kind(kind_of(address.index_dtype), address.points) if is_narrow else 0
+
+
 def plan_walk(address: Address, row: Row, visit: Visit, dtype: DType) -> Callable[..., None]:
     """A step that takes x, indices, the other array, and up to three more for ``visit``."""
-    axes = [*reversed(address.axes), *[Axis(1)] * (len(address.axes) == 1)]
+    axes = address.axes[::-1]
     lookup, coordinates = address.lookup, address.coordinates
     walk = Walk(
         np.array([*coordinates, *axes], INT64), len(coordinates), len(axes),
-        math.prod(axis.length for axis in axes[2:]), kind_of(address.index_dtype),
+        math.prod(axis.length for axis in axes[1:]), kind_of(address.index_dtype),
         _MODES.index(lookup.mode), lookup.signed, row,
         row.size * (row.columns if row.x_step == row.size else 1),
     )  # fmt: skip
-    lean = len(coordinates) == row.columns == 1 and row.size == dtype.itemsize
-    run = _walker(visit, dtype, lean)
+    run = _walker(visit, dtype, narrow_kind(address, row) if row.size == dtype.itemsize else 0)
 
     def launch(
         x: Any, indices: Array, other: Any, a: Any = None, b: Any = None, c: Any = None
@@ -94,35 +102,41 @@ def plan_walk(address: Address, row: Row, visit: Visit, dtype: DType) -> Callabl
 
 
 @cache
-def _walker(visit: Visit, dtype: DType, lean: bool) -> Callable[..., bool]:
-    """A ``lean`` walk has one coordinate and one value for a point, so few instructions."""
+def _walker(visit: Visit, dtype: DType, kind: int) -> Callable[..., bool]:
+    """With a ``kind`` of index, each point has one coordinate and one value of ``dtype``."""
     itemsize = dtype.itemsize
 
     def walker(
         walk: Walk, x: Memory, indices: Memory, other: Memory, a: Memory, b: Memory, c: Memory
     ) -> bool:
-        coordinates = 1 if lean else walk.coordinates
-        row = Row(1, itemsize, 0, 0) if lean else walk.row
-        leading = _axis(walk, 0)
-        inner, outer = _axis(walk, coordinates), _axis(walk, coordinates + 1)
-        number = 0
-        for plane in range(walk.planes):
-            line = _plane_start(walk, plane)
-            for _ in range(outer.length):
-                here = line
-                for i in range(inner.length):
-                    if not lean and i + AHEAD < inner.length:
-                        ahead = indices + (here.indices + AHEAD * inner.indices)
-                        offset = _locate(walk, leading, coordinates, ahead)[0] + AHEAD * inner.x
-                        prefetch_row(x + (here.x + offset), walk.prefetched)
-                    offset, named = _locate(walk, leading, coordinates, indices + here.indices)
-                    if named < 0 and walk.mode != _FILL:
-                        return False
-                    named += here.row if named >= 0 else 0
-                    point = Point(x + (here.x + offset), other + here.other, named, number)
-                    visit(point, row, dtype, a, b, c)
-                    here, number = _moved(here, inner, 1), number + 1
-                line = _moved(line, outer, 1)
+        row = Row(1, itemsize, 0, 0) if kind else walk.row
+        leading, inner = _axis(walk, 0), _axis(walk, walk.coordinates)
+        for line in range(walk.lines):
+            start, before, i = _line_start(walk, line), line * inner.length, 0
+            points, values = indices + start.indices, other + start.other
+            while i < inner.length:
+                if kind:
+                    # Plain indices take a loop that is small enough to stay in registers.
+                    while i < inner.length:
+                        index = integer(points + i * inner.indices, kind)
+                        if unlikely(not within(index, leading.length)):
+                            break
+                        at = start.x + i * inner.x + index * leading.x
+                        point = Point(x + at, values + i * inner.other, True, at, before + i)
+                        visit(point, row, dtype, a, b, c)
+                        i += 1
+                    if i == inner.length:
+                        break
+                elif i + AHEAD < inner.length:
+                    at = _locate(walk, leading, points + (i + AHEAD) * inner.indices)[1]
+                    prefetch_row(x + (start.x + (i + AHEAD) * inner.x + at), walk.prefetched)
+                found, at = _locate(walk, leading, points + i * inner.indices)
+                if not found and walk.mode != _FILL:
+                    return False
+                at += start.x + i * inner.x
+                point = Point(x + at, values + i * inner.other, found, at, before + i)
+                visit(point, row, dtype, a, b, c)
+                i += 1
         return True
 
     return loop(walker)
@@ -135,36 +149,32 @@ def _axis(walk: Walk, k: int) -> Axis:
 
 
 @step
-def _moved(at: Axis, axis: Axis, by: int) -> Axis:
-    """A place in the three arrays is held as the step that leads there from their starts."""
-    return Axis(
-        0, at.x + by * axis.x, at.indices + by * axis.indices, at.other + by * axis.other,
-        at.row + by * axis.row,
-    )  # fmt: skip
-
-
-@step
-def _plane_start(walk: Walk, plane: int) -> Axis:
-    at = Axis(0, 0, 0, 0, 0)
-    for k in range(walk.coordinates + 2, walk.coordinates + walk.axes):
+def _line_start(walk: Walk, line: int) -> Axis:
+    """The step to a line's first point. The outermost axis needs no division."""
+    x = indices = other = 0
+    last = walk.coordinates + walk.axes - 1
+    for k in range(walk.coordinates + 1, last + 1):
         axis = _axis(walk, k)
-        at, plane = _moved(at, axis, plane % axis.length), plane // axis.length
-    return at
+        rest = line // axis.length if k < last else 0
+        steps, line = line - rest * axis.length, rest
+        x, other = x + steps * axis.x, other + steps * axis.other
+        indices += steps * axis.indices
+    return Axis(0, x, indices, other, 0)
 
 
 @step
-def _locate(walk: Walk, leading: Axis, coordinates: int, point: Memory) -> tuple[int, int]:
-    """What a point's indices add to the offset in x and to the row; -1 if they name no row."""
-    offset, row, axis, k = 0, 0, leading, 0
+def _locate(walk: Walk, leading: Axis, point: Memory) -> tuple[bool, int]:
+    """Whether a point's indices name a row, and what they add to the offset in ``x``."""
+    offset, axis, k = 0, leading, 0
     while True:
         index = integer(point + axis.indices, walk.kind)
         if unlikely(not within(index, axis.length)):
             index = _resolve(walk, index, axis.length, point + axis.indices)
             if not within(index, axis.length):
-                return 0, -1
-        offset, row, k = offset + index * axis.x, row + index * axis.row, k + 1
-        if k >= coordinates:
-            return offset, row
+                return False, 0
+        offset, k = offset + index * axis.x, k + 1
+        if k >= walk.coordinates:
+            return True, offset
         axis = _axis(walk, k)
 
 

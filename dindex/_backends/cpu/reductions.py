@@ -1,17 +1,18 @@
 """Whole reductions: the way from rows to answers that suits each call."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
-from dindex._backends.cpu import bags, cells
+from dindex._backends.cpu import bags, cells, variances
 from dindex._backends.cpu.blocks import is_packed
 from dindex._backends.cpu.finishing import finish
 from dindex._backends.cpu.folds import fold_into, is_sum, width_of
 from dindex._backends.cpu.segments import as_ids
-from dindex._backends.cpu.sums import CHAIN, WIDE
-from dindex._backends.cpu.sweep import Targets, sweeper
+from dindex._backends.cpu.sums import CHAIN
+from dindex._backends.cpu.sweep import WIDE, Targets, form_of, sweeper
 from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import FLOAT32, Constant
 from dindex._spec.errors import Rejected
@@ -32,6 +33,8 @@ def plan_reduce(
     is_answer = in_place and reduction.reducer.finish is Finish.VALUE and fill is None
     if is_answer and len(held) == 1 and (step := _plan_one_call(reduction, index, source)):
         return step
+    if variances.suits(reduction, index, source):
+        return partial(variances.reduce, reduction, fill)
 
     def reduce(index: SegmentIndex, source: RowSource, out: Array) -> None:
         tables = [
@@ -62,9 +65,9 @@ def _plan_one_call(reduction: Reduction, index: SegmentIndex, source: RowSource)
     stride, width = concrete(values).strides[0], values.shape[1]
     if lead.op is Op.ADD and dtype == FLOAT32 and (width < WIDE or index.rows >= CHAIN):
         return None
-    run, start = sweeper(cells.BY_OP[lead.op], dtype, dtype, dtype), lead.op.identity(dtype)
-    rules = as_ids(index.ids, index.size, index.drop, index.signed)[1:]
-    rest = Targets(None)[1:]
+    ids = as_ids(index.ids, index.size, index.drop, index.signed)
+    run = sweeper(cells.BY_OP[lead.op], dtype, dtype, dtype, form=form_of(ids, width))
+    start, rules, rest = lead.op.identity(dtype), ids[1:], Targets(None)[1:]
 
     def reduce(index: SegmentIndex, source: RowSource, out: Array) -> None:
         concrete(out).fill(start)

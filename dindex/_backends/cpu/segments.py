@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,36 @@ def segment_of(ids: Ids, i: int) -> int:
     if unlikely(not within(segment, ids.size)):
         return max(segment + ids.wrap, -1) if segment < 0 else -1
     return segment
+
+
+class Grouped(NamedTuple):
+    """``Groups`` as a loop reads them."""
+
+    offsets: Memory
+    size: int
+    order: Memory
+    kind: int
+    #: A bound on the offsets.
+    entries: int
+
+
+def as_grouped(index: SegmentIndex) -> Grouped:
+    groups = groups_of(index)
+    if groups.order is None:
+        return Grouped(groups.offsets, index.size, None, 0, index.rows)
+    order = groups.order
+    return Grouped(groups.offsets, index.size, order, kind_of(order.dtype), order.size)
+
+
+@step
+def run_of(groups: Grouped, segment: int) -> tuple[int, int]:
+    offsets = view(groups.offsets, INT64)
+    return max(offsets[segment], 0), min(offsets[segment + 1], groups.entries)
+
+
+@step
+def row_at(groups: Grouped, k: int) -> int:
+    return entry(groups.order, groups.kind, k) if groups.order else k
 
 
 def check(index: SegmentIndex) -> None:
@@ -118,7 +148,7 @@ def runs(given: Array, are_offsets: bool, most: int) -> Runs:
 def _sort(ids: Ids) -> Groups:
     # Each segment's cursor starts one place up, and so ends as the next segment's offset.
     cursors = np.zeros(ids.size + 2, INT64)
-    order = np.empty(ids.rows, INT32 if ids.rows < 2**31 else INT64)
+    order: Any = np.empty(ids.rows, INT32 if ids.rows < 2**31 else INT64)
     if not _sorter(order.dtype)(ids, cursors, order):
         raise Rejected
     return Groups(cursors[:-1], order[: cursors[-1]])

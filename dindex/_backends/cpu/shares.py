@@ -1,19 +1,19 @@
 """Results with a value for each of the data's: the softmax, and the gradient of an extreme."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from dindex._backends.cpu import cells
-from dindex._backends.cpu.blocks import blocks
+from dindex._backends.cpu.blocks import Block, blocks
 from dindex._backends.cpu.finishing import rounded
-from dindex._backends.cpu.folds import exponentials, fold
+from dindex._backends.cpu.folds import exponentials
 from dindex._backends.cpu.memory import word_of
+from dindex._backends.cpu.sums import add_up
 from dindex._backends.cpu.sweep import sweep
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array
+from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import INT32, INT64, DType
-from dindex._spec.reducers import Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
 from dindex._spec.terms import Op
 
@@ -21,19 +21,27 @@ from dindex._spec.terms import Op
 def plan_softmax(
     index: SegmentIndex, values: Array, dtype: DType
 ) -> Callable[[SegmentIndex, Array, Array], None]:
-    reduction, work = Reduction("logsumexp", dtype), dtypes.widened(dtype)
+    work, shape = dtypes.widened(dtype), (index.size, values.shape[1])
 
     @np.errstate(all="ignore")
     def softmax(index: SegmentIndex, values: Array, out: Array) -> None:
         source, rows = RowSource(values), out.reshape(values.shape)
-        best, totals = fold(reduction, [(index, source)])
+        best, totals = np.full(shape, -np.inf, work), np.zeros(shape, work)
+        for block in blocks(index, source, work):
+            sweep(cells.most, block, best)
+
+        def powers() -> Iterator[Block]:
+            for block in blocks(index, source, work, small=True):
+                yield exponentials(block, best, rows[_span(block)] if work == dtype else None)
+
+        add_up(powers(), totals, index.rows, False, None)
         totals[np.isinf(best)] = np.nan
-        for block in blocks(index, source, work, small=True):
-            own = rows[block.first : block.first + block.ids.rows]
-            shares = own if work == dtype else np.empty(own.shape, work)
-            sweep(cells.share, exponentials(block, best), totals, out=shares)
-            if shares is not own:
-                own[...] = shares
+        # The result holds the exponentials by now, unless its dtype is too short for them.
+        again = blocks(index, RowSource(rows), work, small=True) if work == dtype else powers()
+        for block in again:
+            shares = np.empty((block.ids.rows, block.width), work)
+            sweep(cells.share, block, totals, out=shares)
+            rows[_span(block)] = shares
 
     return softmax
 
@@ -52,10 +60,14 @@ def plan_extreme_gradient(
             sweep(with_ties if split else cells.BY_OP[op], block, best, *ties)
         prizes = g.reshape(shape)
         if split:
-            prizes = np.divide(prizes, ties.pop(), dtype=dtypes.widened(out.dtype))
+            prizes = np.divide(concrete(prizes), ties.pop(), dtype=dtypes.widened(out.dtype))
         word = word_of(out.dtype)
         prizes, rows = rounded(prizes, out.dtype).view(word), out.reshape(values.shape).view(word)
         for block in blocks(index, source, work):
-            sweep(cells.if_best, block, best, prizes, out=rows[block.first :])
+            sweep(cells.if_best, block, best, prizes, out=rows[_span(block)])
 
     return gradient
+
+
+def _span(block: Block) -> slice:
+    return slice(block.first, block.first + block.ids.rows)

@@ -7,13 +7,11 @@ import numpy as np
 from dindex._backends.cpu import cells
 from dindex._backends.cpu.blocks import Block
 from dindex._backends.cpu.memory import BYTE
-from dindex._backends.cpu.sweep import Spills, Targets, sweep, sweeper
+from dindex._backends.cpu.sweep import WIDE, Spills, Targets, sweep, sweeper
 from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import FLOAT32, INT64
 from dindex._spec.errors import Rejected
 
-#: Narrower rows are added in float64: their cells share a cache line either way.
-WIDE = 8
 #: The float32 additions between two spills. It is what a byte counts, and well below LONG_CHAIN.
 CHAIN = 256
 
@@ -21,7 +19,7 @@ CHAIN = 256
 def add_up(
     blocks: Iterable[Block], table: Array, rows: int, skipna: bool, counts: Array | None
 ) -> None:
-    """Into contiguous zeros, from ``rows`` rows in all."""
+    """Into contiguous zeros, from ``rows`` rows in all. Narrow rows are added in float64."""
     size, width = table.shape
     if table.dtype != FLOAT32 or (width >= WIDE and rows < CHAIN):
         for block in blocks:

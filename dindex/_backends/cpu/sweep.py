@@ -8,12 +8,23 @@ from dindex._backends.cpu import cells
 from dindex._backends.cpu.blocks import Block
 from dindex._backends.cpu.cells import Cell
 from dindex._backends.cpu.jit import Memory, loop, step
-from dindex._backends.cpu.memory import AHEAD, BYTE, Pointer, entry, prefetch_row, view
-from dindex._backends.cpu.segments import segment_of
+from dindex._backends.cpu.memory import (
+    AHEAD,
+    BYTE,
+    Pointer,
+    entry,
+    fixed_kind,
+    prefetch_row,
+    unlikely,
+    view,
+)
+from dindex._backends.cpu.segments import Ids, segment_of
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import FLOAT32, FLOAT64, INT64, DType
 from dindex._spec.errors import Rejected
 
+#: A narrower row is less than a vector of float32, and its cells share a cache line.
+WIDE = 8
 #: A table of up to this many bytes stays in the second cache, and is not worth prefetching.
 _CACHED_BYTES = 1 << 18
 
@@ -50,40 +61,60 @@ def sweep(
 ) -> None:
     a, b, c = (*tables, None, None)[:3]
     gives = None if out is None else out.dtype
-    run = sweeper(cell, block.values.dtype, tables[0].dtype, tables[-1].dtype, skipna, gives)
+    reads, form = block.values.dtype, form_of(block.ids, block.width)
+    run = sweeper(cell, reads, tables[0].dtype, tables[-1].dtype, skipna, gives, form)
     if not run(block, Targets(a, b, c, counts, out)):
         raise Rejected
 
 
+def form_of(ids: Ids, width: int) -> tuple[int, int]:
+    """The kind of ids and the width that a loop is compiled for; zeros if it is for any."""
+    kind = fixed_kind(ids.kind, ids.rows) if 0 < width < WIDE else 0
+    return kind, width if kind else 0
+
+
 @cache
 def sweeper(
-    cell: Cell, reads: DType, a: DType, b: DType, skipna: bool = False, gives: DType | None = None
+    cell: Cell,
+    reads: DType,
+    a: DType,
+    b: DType,
+    skipna: bool = False,
+    gives: DType | None = None,
+    form: tuple[int, int] = (0, 0),
 ) -> Callable[..., bool]:
     """The loop, which says if all ids were allowed. Table ``c`` has the dtype of ``b``."""
     if cell in (cells.first, cells.last) and not skipna:
         reads = BYTE
     reads, a, b = (cells.computed_as(cell, dtype) for dtype in (reads, a, b))
-    return _compiled(cell, reads, a, b, skipna, gives is not None, a if gives is None else gives)
+    result = a if gives is None else gives
+    return _compiled(cell, reads, a, b, skipna, gives is not None, result, *form)
 
 
 @cache
 def _compiled(
-    cell: Cell, reads: DType, a_type: DType, b_type: DType, skipna: bool, gives: bool, result: DType
-) -> Callable[..., bool]:
+    cell: Cell, reads: DType, a_type: DType, b_type: DType, skipna: bool, gives: bool,
+    result: DType, kind: int, columns: int,
+) -> Callable[..., bool]:  # fmt: skip
     a_size, b_size, result_size = a_type.itemsize, b_type.itemsize, result.itemsize
-    spills = cell is cells.add and a_type == FLOAT32
+    spills = cell is cells.add and a_type == FLOAT32 and not kind
+    # With single values, the processor runs far enough ahead by itself.
+    prefetches = columns != 1
 
     def sweep(block: Block, to: Targets) -> bool:
-        ids, width = block.ids, block.width
+        ids, width = block.ids, columns if kind else block.width
+        ids = Ids(ids.memory, kind if kind else ids.kind, ids.rows, ids.size, ids.wrap, ids.drop)
         a, b, c = view(to.a, a_type), view(to.b, b_type), view(to.c, b_type)
         far = ids.rows - AHEAD if ids.size * width * a_size > _CACHED_BYTES else 0
         for i in range(ids.rows):
             values = view(block.values + i * block.stride, reads)
             segment = segment_of(ids, i)
-            if segment < 0 and not ids.drop:
+            if unlikely(segment < 0) and not ids.drop:
                 return False
-            if i < far:
-                _prefetch(block, to, i + AHEAD, a_size, b_size)
+            if prefetches and i < far:
+                _prefetch(
+                    to, entry(ids.memory, ids.kind, i + AHEAD), width * a_size, width * b_size
+                )
             k = segment * width
             if gives:
                 out = view(to.out + i * width * result_size, result)
@@ -110,13 +141,12 @@ def _compiled(
 
 
 @step
-def _prefetch(block: Block, to: Targets, i: int, a_size: int, b_size: int) -> None:
-    k = entry(block.ids.memory, block.ids.kind, i) * block.width
-    prefetch_row(to.a + k * a_size, block.width * a_size)
+def _prefetch(to: Targets, segment: int, a_bytes: int, b_bytes: int) -> None:
+    prefetch_row(to.a + segment * a_bytes, a_bytes)
     if to.b:
-        prefetch_row(to.b + k * b_size, block.width * b_size)
+        prefetch_row(to.b + segment * b_bytes, b_bytes)
     if to.c:
-        prefetch_row(to.c + k * b_size, block.width * b_size)
+        prefetch_row(to.c + segment * b_bytes, b_bytes)
 
 
 @step

@@ -12,7 +12,7 @@ from dindex._backends.cpu.jit import Memory, loop, step
 from dindex._backends.cpu.memory import BYTE, view
 from dindex._backends.cpu.moves import rows_named
 from dindex._backends.cpu.points import Point, Row, Visit, plan_walk, row_of
-from dindex._backends.cpu.sums import WIDE
+from dindex._backends.cpu.sweep import WIDE
 from dindex._spec.address import Address
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import FLOAT32, FLOAT64, INT64, DType
@@ -49,13 +49,13 @@ def _plan_long_sum(address: Address, plain: Move) -> Move:
     """Rows that many points name are added up in float64 beside ``x``."""
     columns = address.columns.length
 
-    def precise(x: Array, indices: Array, updates: Array, slots: Array | None, size: int) -> None:
+    def precise(x: Array, indices: Array, updates: Array, slots: Array, size: int) -> None:
         walk = plan_walk(address, row_of(address), _add_precisely, FLOAT32)
         walk(x, indices, updates, slots, np.empty((size, columns)), np.zeros(size, BYTE))
 
     def update(x: Array, indices: Array, updates: Array) -> None:
         if columns < WIDE and address.rows <= address.points:
-            return precise(x, indices, updates, None, address.rows)
+            return precise(x, indices, updates, rows_named(address, indices), address.rows)
         places, size = _places(address, indices)
         long = np.flatnonzero(np.bincount(places + 1)[1:] > LONG_CHAIN)
         if not long.size:
@@ -94,7 +94,7 @@ def _hasher() -> Callable[..., None]:
 
 @step
 def _fold_row(cell: Cell, point: Point, row: Row, dtype: DType) -> None:
-    if point.row < 0:
+    if not point.found:
         return
     x, updates = view(point.x, dtype), view(point.other, dtype)
     if row.x_step == row.size and row.other_step == row.size:
@@ -133,9 +133,9 @@ _VISITS: dict[Op, Visit] = {Op.ADD: _add, Op.MUL: _multiply, Op.MIN: _least, Op.
 def _add_precisely(
     point: Point, row: Row, dtype: DType, slots: Memory, sums: Memory, seen: Memory
 ) -> None:
-    """A point's slot in ``sums`` is -1 if it needs none. Without ``slots``, it is its row."""
-    slot = view(slots, INT64)[point.number] if slots else point.row
-    if slot < 0 or point.row < 0:
+    """A point's slot in ``sums`` is -1 if it needs none."""
+    slot = view(slots, INT64)[point.number]
+    if slot < 0 or not point.found:
         _fold_row(cells.add, point, row, dtype)
         return
     totals, started = view(sums + slot * row.columns * 8, FLOAT64), view(seen + slot, BYTE)

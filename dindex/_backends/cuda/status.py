@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import cupy
+import numpy as np
 from cupy.cuda import get_current_stream
 
 from dindex._spec.errors import Rejected
@@ -21,7 +22,7 @@ class _Status(threading.local):
 
     def __init__(self) -> None:
         self._memory = cupy.cuda.alloc_pinned_memory(8 * _WORDS + _LENGTHS)
-        view = memoryview(self._memory).cast("B")
+        view = np.frombuffer(self._memory, np.uint8).data
         self.address = int(self._memory.ptr)
         self.words = view[: 8 * _WORDS].cast("q")
         self.lengths = view[8 * _WORDS : 8 * _WORDS + _LENGTHS]
