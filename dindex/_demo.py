@@ -26,7 +26,7 @@ from distributed import Client, wait
 import dindex as dx
 from dindex._cluster import has_gpu_workers
 from dindex._cluster.gpus import find_gpus
-from dindex._spec.arrays import Array, on_gpu
+from dindex._spec.arrays import Array, concrete, on_gpu
 
 WIDTH = 512
 OPENING_WORDS = 64
@@ -145,7 +145,7 @@ def read_corpus(files: list[Path]) -> tuple[da.Array, da.Array]:
 
 
 def unit(vectors: Array) -> Array:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
+    return vectors / np.maximum(np.linalg.norm(concrete(vectors), axis=1, keepdims=True), 1e-9)
 
 
 def classify(vectors: Array, targets: Array, held_out: Array) -> Array:

@@ -21,9 +21,9 @@ class Backend(Protocol):
     """A ``plan_`` method decides once, and returns a step that only launches.
 
     Arrays given to it are examples: the step must keep none, and serves any others of the same
-    dtypes, shapes, strides and alignment. Of an index, it may rely on all but what is ``prepared``,
-    and of ``longest`` on whether it is 1. Nothing waits for a GPU unless a value could be bad; if one is, the step
-    raises ``Rejected``.
+    dtypes, shapes, strides and alignment. Of an index, it may rely on all but what is
+    ``prepared``, and of ``longest`` on whether it is 1. Nothing waits for a GPU unless a value
+    could be bad; if one is, the step raises ``Rejected``.
 
     The caller puts all arrays on the current device, and numbers in native byte order. Indices are
     of any integer dtype. Ids, a source's indices and weights, and all that is called ``out`` are

@@ -13,7 +13,9 @@ from dindex._spec.segments import RowSource
 Heads = tuple[range, ...]
 
 
-def entries(pieces: Sequence[Sequence[Array]], rows: int, drop: bool) -> KeyedRows:
+def entries(
+    pieces: Sequence[tuple[int, Array, Array, *tuple[Array, ...]]], rows: int, drop: bool
+) -> KeyedRows:
     """Blocks of indices, ids and maybe weights, each after its first position, by index."""
     parcels = []
     for first, index, ids, *weights in pieces:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dindex._spec.arrays import Array, join, namespace, native
+from dindex._spec.arrays import Array, concrete, join, namespace, native
 from dindex._spec.dtypes import INT32, INT64, UINT64
 
 #: The distinct values of some pieces, each value's place among them, and the pieces' edges.
@@ -72,7 +72,7 @@ def cut_keys(grouping: Grouping, low: Any, high: Any) -> Array:
 def pack(parcels: Sequence[KeyedRows]) -> KeyedRows:
     """The rows of all ``parcels``, which need not be in order, as one parcel."""
     keys, *others = map(join, zip(*parcels, strict=True))
-    order = keys.argsort()
+    order = concrete(keys).argsort()
     return tuple(x[order] for x in (keys, *others))
 
 
@@ -88,7 +88,7 @@ def sample(grouping: Grouping, count: int) -> Array:
 
 def splitters(samples: Sequence[Array], parts: int) -> Array:
     """Keys that cut the sampled ones into ``parts`` of about equal size."""
-    keys = np.unique(join(samples))
+    keys = np.unique(concrete(join(samples)))
     return keys[np.arange(parts) * keys.size // parts] if keys.size else np.zeros(parts, keys.dtype)
 
 

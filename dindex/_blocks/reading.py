@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dindex._backends import backend_of
 from dindex._blocks.checks import located, raise_bad_index, resolve
@@ -84,7 +85,7 @@ def take_block(x: Array, ids: Array, lookup: Lookup, first: int) -> Array:
         raise_bad_index(ids, along(x.shape, ids.shape, 0), lookup, first)
 
 
-def numbering(edges: Array, order: Array) -> tuple[Array, Array]:
+def numbering(edges: NDArray[np.int64], order: NDArray[np.int64]) -> tuple[Array, Array]:
     """Chunks' edges, and what to add to their rows to number them as if they stood in ``order``."""
     lengths, shifts = np.diff(edges)[order], np.zeros_like(edges)
     shifts[order] = lengths.cumsum() - lengths - edges[order]

@@ -39,7 +39,8 @@ class Job:
         self.files = {n: arguments[n] for n in operation.inputs if arguments[n] is not None}
         self.inputs: dict[str, Input] = {}
         self.arguments = arguments
-        self.size = operation.size
+        # Bags with no ids are as many as the rows of their indices.
+        self.size = None if {*operation.inputs} - {*self.files} >= {"ids"} else operation.size
         # The result's bytes; at sizes 1 and 2 if it has a size that need not agree with a g.
         self._trials: list[int] = []
 

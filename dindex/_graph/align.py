@@ -24,7 +24,7 @@ def aligned(*arrays: Array, most_rows: int | None = None) -> list[da.Array]:
     concrete = [_row_bytes(x) for x in arrays if not isinstance(x, da.Array)]
     rows = min([most_rows or 2**63, *(chunk_size() // max(n, 1) for n in concrete)])
     sizes = at_most(lead, rows)
-    if unknown(lead):
+    if isinstance(lead, da.Array) and unknown(lead):
         paired = [x for x in lazy if unknown(x) and x.numblocks[0] == len(sizes) and x is not lead]
         checked = _same_rows(lead, paired) if paired else lead
         arrays = tuple(

@@ -8,7 +8,7 @@ import numpy as np
 
 from dindex._blocks.checks import resolve
 from dindex._graph.chunks import Edges, unknown
-from dindex._spec.arrays import Array
+from dindex._spec.arrays import Array, concrete
 from dindex._spec.indexing import Lookup
 from dindex._spec.segments import IdBounds
 
@@ -25,11 +25,11 @@ def touched(
     caller had them: concrete ids are simply read.
     """
     count, edges = len(target.sizes), target.known
-    concrete = not isinstance(given, da.Array)
-    if count == 1 or edges is None or unknown(ids) or not (concrete or bounds):
+    is_read = not isinstance(given, da.Array)
+    if count == 1 or edges is None or unknown(ids) or not (is_read or bounds):
         return [range(count)] * ids.numblocks[0]
 
-    def chunk_of(rows: Array) -> list[int]:
+    def chunk_of(rows: Sequence[int]) -> list[int]:
         return (np.searchsorted(edges, rows, "right") - 1).clip(0, count - 1).tolist()
 
     size = int(edges[-1])
@@ -46,7 +46,9 @@ def touched(
             rows = rows[rows < size] if int(rows.min()) < size else rows[:1]
             low, high = chunk_of([int(rows.min()), int(rows.max())])
             crowded = rows.size > CROWDED * (high - low)
-            found.append(range(low, high + 1) if crowded else sorted({*chunk_of(rows.tolist())}))
+            found.append(
+                range(low, high + 1) if crowded else sorted({*chunk_of(concrete(rows).tolist())})
+            )
     return found
 
 

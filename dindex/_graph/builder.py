@@ -43,7 +43,7 @@ def _second(_: object, value: object) -> object:
     return value
 
 
-def columns_of(x: Array) -> list[Column]:
+def columns_of(x: da.Array) -> list[Column]:
     return list(np.ndindex(x.numblocks[1:]))
 
 
@@ -77,7 +77,12 @@ class Graph:
         return self._put(key if shared is None else (f"{step}-{tokenize(shared)}", 0), node)
 
     def array(
-        self, step: str, chunks: Chunks, like: Array, dtype: DType, block: Callable[..., Node]
+        self,
+        step: str,
+        chunks: Chunks,
+        like: Array | None,
+        dtype: DType,
+        block: Callable[..., Node],
     ) -> da.Array:
         """The array whose block at each index is ``block(*index)``, on the device of ``like``."""
         name = f"{self._label(step)}-{self._token}"

@@ -7,6 +7,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from numpy.typing import NDArray
 
 from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Chunks, Graph, Node, call, many
@@ -46,13 +47,12 @@ def at_most(x: Array, rows: int) -> tuple[int, ...]:
 
 def chunked(x: Array, *chunks: tuple[int, ...] | None) -> da.Array:
     """``x`` as a Dask array, with these chunks on its first axes. ``None`` leaves an axis alone."""
-    lazy = isinstance(x, da.Array)
-    old = x.chunks if lazy else tuple((n,) for n in x.shape)
+    old = x.chunks if isinstance(x, da.Array) else tuple((n,) for n in x.shape)
     changes = {k: c for k, c in enumerate(chunks) if c is not None and not _alike(c, old[k])}
     for axis, sizes in changes.items():
         require_known(x.shape[axis], sum(sizes))
     new = tuple(changes.get(axis, c) for axis, c in enumerate(old))
-    if not lazy:
+    if not isinstance(x, da.Array):
         return _from_concrete(x, new)
     if changes and x.size == 0:
         return _rechunk_empty(x, new)
@@ -99,7 +99,8 @@ class Edges:
         order = range(len(sizes)) if order is None else order
         #: For planning only, as they may be guesses.
         self.sizes = [sizes[k] for k in order]
-        self.known: Array = None
+        self.known: NDArray[np.int64] | None = None
+        self.all: Node
         # compute_chunk_sizes changes an array's chunks, but not its name.
         graph.decide(isinstance(x, da.Array) and unknown(x))
         if isinstance(x, da.Array) and unknown(x):
@@ -113,7 +114,7 @@ class Edges:
         return call(_item, self.all, k) if self.known is None else _item(self.known, k)
 
 
-def _edges(sizes: Sequence[int]) -> Array:
+def _edges(sizes: Sequence[int]) -> NDArray[np.int64]:
     return np.array([0, *accumulate(sizes)], np.int64)
 
 
@@ -132,7 +133,9 @@ def _merges(old: tuple[int, ...], new: tuple[int, ...]) -> bool:
 def _from_concrete(x: Array, chunks: Chunks) -> da.Array:
     # A copy, so that later writes change no answer; in C order, as Dask's token ignores strides.
     x = x.copy(order="C")
-    graph = Graph("array", x.get() if on_gpu(x) else x, on_gpu(x), str(x.dtype), chunks)
+    graph = Graph(
+        "array", namespace(x).asnumpy(x) if on_gpu(x) else x, on_gpu(x), str(x.dtype), chunks
+    )
     edges = [_edges(c) for c in chunks]
 
     def block(*index: int) -> Array:

@@ -12,13 +12,14 @@ from dindex._graph.builder import Graph, Node, call, many
 from dindex._graph.chunks import Edges, at_most, chunked, guessed
 from dindex._graph.exchange import Exchange, ShuffleInput
 from dindex._graph.pull import ID_BYTES, unpermuted
+from dindex._spec.arrays import Array
 from dindex._spec.dtypes import INT64
 
 #: The labels that each batch offers for choosing the owners' ranges.
 SAMPLES = 256
 
 
-def factorize(labels: da.Array) -> tuple[da.Array, da.Array]:
+def factorize(labels: Array) -> tuple[da.Array, da.Array]:
     budget = budget_for(labels)
     labels = chunked(labels, at_most(labels, budget.limit // ID_BYTES))
     sizes = [n * ID_BYTES for n in guessed(labels)[0]]

@@ -25,9 +25,8 @@ def plan_dot(_: object, drop: bool, dtype: DType) -> Step:
         i, j = to_rows(i, axes), to_rows(j, axes)
         if a.nbytes + b.nbytes <= limit:
             rows = limit // (ID_BYTES + math.prod(a.shape[1:-1]) * dtype.itemsize)
-            result = _beside_tables(
-                a, b, *aligned(narrowed(i), narrowed(j), most_rows=rows or 1), drop, dtype
-            )
+            lazy_i, lazy_j = aligned(narrowed(i), narrowed(j), most_rows=rows or 1)
+            result = _beside_tables(a, b, lazy_i, lazy_j, drop, dtype)
         else:
             pulled = [
                 (take(x, at, 0, own_row(x.dtype) if drop else Lookup(signed=False)), at, len(x))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -27,11 +28,11 @@ def index_of_runs(given: Array, are_offsets: bool, rows: int | None) -> SegmentI
         args = given[:-1], given[1:], greatest(first), BlockInfo.FIRST
         ends = rowwise(lengths.check_offsets, INT64, *args)
     else:
-        first, ends = chunked(np.zeros(1, INT64)), ends_of(checked_lengths(given))
+        first, ends = chunked(np.zeros(1, INT64)), chunked(ends_of(checked_lengths(given)))
     offsets = da.concatenate(together(first, ends))
     if rows is not None:
         offsets = rowwise(lengths.check_stop, INT64, offsets, greatest(offsets), rows)
-    shape = (math.nan if rows is None else rows,)
+    shape: tuple[Any, ...] = (math.nan if rows is None else rows,)
     drop = rows is not None
     return SegmentIndex(None, len(offsets) - 1, True, drop, shape=shape, offsets=offsets)
 
@@ -62,6 +63,7 @@ def by_ids(index: SegmentIndex, rows: Array) -> SegmentIndex:
     if index.given_ids is not None:
         return replace(index, prepared=None)
     offsets, bounds = index.offsets, None
+    ids: Array
     if offsets is None:
         ids = rowwise(runs.periodic_ids, INT64, rows, index.period, BlockInfo.FIRST, ndim=1)
         bounds = partial(_periods_between, max(index.period, 1))

@@ -50,19 +50,19 @@ def reduce(
     fill: Constant | None,
     chunks: Shape | None,
 ) -> da.Array:
-    data = source.rows
-    if source.indices is not None or isinstance(data, da.Array):
-        data = as_table(data)
-    budget = budget_for(data)
-    sizes = chunks or _result_chunks(reduction, index.size, width_of(data), budget)
+    given = source.rows
+    if source.indices is not None or isinstance(given, da.Array):
+        given = as_table(given)
+    budget = budget_for(given)
+    sizes = chunks or _result_chunks(reduction, index.size, width_of(given), budget)
     if source.indices is None:
-        most_rows = _most_rows(reduction, index.size, data, budget)
-        data, ids = aligned(data, narrowed(index.ids), most_rows=most_rows)
+        most_rows = _most_rows(reduction, index.size, given, budget)
+        data, ids = aligned(given, narrowed(index.ids), most_rows=most_rows)
         graph = Graph(f"segment-{reduction.name}", reduction, data, ids, rules(index), fill, sizes)
         sources = _sources(graph, ids, Edges(graph, ids), data, partial(_block, graph, data))
         known: Known = index.ids, ids, index.bounds
     else:
-        identity = reduction, rules(index), source.drop, fill, sizes
+        data, identity = chunked(given), (reduction, rules(index), source.drop, fill, sizes)
         graph, sources, index, known = bag_sources(identity, data, source, index, budget)
     edges = Edges(graph, sizes)
 

@@ -39,7 +39,8 @@ def to_rows(x: Array, axes: Sequence[int]) -> Array:
     return graph.array("", chunks, x, x.dtype, block)
 
 
-def from_rows(rows: da.Array, shape: tuple[int, ...], axes: Sequence[int]) -> da.Array:
+def from_rows(rows: Array, shape: tuple[int, ...], axes: Sequence[int]) -> da.Array:
+    rows = chunked(rows)
     if len(shape) == 1:
         return _moved(rows, [0], axes)
     inner, sizes = math.prod(shape[1:]), rows.chunks[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -204,8 +204,10 @@ def _plan_dot(operands: tuple[Array, Array, Array, Array], mode: str) -> Step:
     row = tuple(m if n == 1 else n for n, m in pairs)
     e, dtype = engine(a, i, b, j), dtypes.summed(dtypes.promoted(a.dtype, b.dtype))
 
+    def stretched(x: Any) -> Array:
+        return x if x.shape[1:] == row else np.broadcast_to(x, (len(x), *row))
+
     def prepare(a: Array, i: Array, b: Array, j: Array) -> tuple[Array, Array, Array, Array]:
-        a, b = (x if x.shape[1:] == row else np.broadcast_to(x, (len(x), *row)) for x in (a, b))
-        return a, i, b, j
+        return stretched(a), i, stretched(b), j
 
     return prepared_by(prepare, lambda *ready: e.plan_dot(ready, mode == "drop", dtype), operands)

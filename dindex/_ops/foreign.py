@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dindex._spec.arrays import Array, is_lazy, meta_of, on_gpu
+from dindex._spec.arrays import Array, concrete, is_lazy, meta_of, on_gpu
 
 _DLPACK_CUDA = (2, 13)
 _COLUMNS_AND_TABLES = {
@@ -66,7 +66,8 @@ def _from_dlpack(x: Any) -> Array:
     if dtype == "torch.bfloat16":
         bits = np.from_dlpack(x.view(sys.modules["torch"].int16))
         return bits.view(import_module("ml_dtypes").bfloat16)
-    return np.asarray(x) if dtype == "bfloat16" else np.from_dlpack(x)
+    view: np.ndarray[Any, Any] = np.asarray(x) if dtype == "bfloat16" else np.from_dlpack(x)
+    return view
 
 
 def _is_a(x: object, module: str, *classes: str) -> bool:
@@ -142,7 +143,7 @@ def _stack(parts: list[Array], axis: int, name: str) -> Array:
     if len(kinds) > 1 and "O" not in kinds:
         mixed = " and ".join(sorted({str(part.dtype) for part in parts}))
         raise TypeError(f"{name} mixes {mixed}: pass its parts one at a time")
-    whole = np.stack(parts, axis)
+    whole = np.stack([*map(concrete, parts)], axis)
     for part in parts:
         if whole.dtype.kind in "fc" and part.dtype.kind in "iu" and (lost := _rounded(part)):
             raise TypeError(

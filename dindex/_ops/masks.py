@@ -11,7 +11,7 @@ from dindex._blocks.rows import greatest
 from dindex._ops import options
 from dindex._ops.inputs import ArrayLike, Result, engine, integers, numbers
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, Scalar, is_lazy
+from dindex._spec.arrays import Array, Scalar, concrete, is_lazy
 from dindex._spec.dtypes import INT64
 from dindex._spec.steps import Exact, Step, exact, run
 
@@ -167,7 +167,9 @@ def _plan_one_hot(
     on = options.fill_for(on_value, dtype, "on_value") or one
     off = options.fill_for(off_value, dtype, "off_value") or zero
     step = engine(*operands).plan_expand(operands, depth, on, off, mode)
-    return step if axis == last else lambda indices: np.moveaxis(step(indices), last, axis)
+    if axis == last:
+        return step
+    return lambda indices: np.moveaxis(concrete(step(indices)), last, axis)
 
 
 def _plan_find_hot(operands: tuple[Array], axis: int, mode: str, fill_value: int) -> Step:

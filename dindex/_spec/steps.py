@@ -31,6 +31,7 @@ def run(
     *options: *Options,
 ) -> Result:
     """Run the step for these operands, on the GPU that holds the first of them, if one does."""
+    key: Hashable
     try:
         # 1, 1.0 and True are equal, but not all are an axis.
         key = (plan, options, *map(type, options), *[_FORMS[type(x)](x) for x in operands])

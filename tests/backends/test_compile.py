@@ -54,7 +54,7 @@ CALLS = {
         lambda: reduce("prod", FEW, 3, "i2", id_dtype="u2"),
         lambda: reduce("min", FEW, 4, "f8", fill_value=0),
         lambda: reduce("all", MANY, 2, "u8", size=9),
-        lambda: dx.scatter(a := x(900, 3, dtype="c8"), ids(FEW), x(FEW, 3, dtype="c8"), reduce="sum", out=a),
+        lambda: dx.scatter(a := x(900, 3, dtype="c8"), ids(FEW), x(FEW, 3), reduce="sum", out=a),
     ],
     "prepare": [lambda: reduce("max", 9, 4)],
     "finish": [lambda: reduce("mean", FEW, 3, "f2", skipna=True)],

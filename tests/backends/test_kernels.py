@@ -26,6 +26,7 @@ NEVER = 1 << 40
 NOTHING, WHOLE, LONG = range(3)
 ATOMICS = {"GROUP_FROM_BYTES": NEVER, "WHOLE_FROM_ROWS": NEVER}
 GROUPS = {"GROUP_FROM_BYTES": 0, "SMALL_BYTES": 0}
+DEEP = {"SETTLE_STEPS": 2, "RESIDENT": 1}
 
 
 class Path(NamedTuple):
@@ -53,14 +54,15 @@ PATHS = {
     "gaps": Path(40_000, {}, "borders", sorted=True),
     "group-few": Path(2500, GROUPS, "group_few"),
     "group-many": Path(4500, GROUPS | {"FEW_IDS": 0, "BLOCK_RUNS": 99}, "group_many"),
-    "deep-tree": Path(700, GROUPS | {"SETTLE_STEPS": 2, "RESIDENT": 1}, "grouped", {"SETTLE_DEPTH": 1}),
+    "deep-tree": Path(700, GROUPS | DEEP, "grouped", {"SETTLE_DEPTH": 1}),
     "deep-teams": Path(9, GROUPS, "grouped", {"ORDERED": True}),
     "whole": Path(9, {"GROUP_FROM_BYTES": NEVER}, "atomic", {"KEEPS": WHOLE}),
     "atomics": Path(1100, ATOMICS, "atomic", {"KEEPS": NOTHING}, rows=3001),
     "old-card": Path(1100, ATOMICS, "atomic", {"ADDS_FOUR": False}, {"adds_four": False}, 3001),
     "long": Path(1100, ATOMICS, "atomic", {"KEEPS": LONG, "SIDED": True}),
     "one-slot": Path(3, ATOMICS | {"LONG_BYTES": 1}, "atomic", {"KEEPS": LONG}, rows=40_001),
-    "passes": Path(1100, ATOMICS | {"BLOCK_SAMPLES": 1}, "atomic", {"ONE_PASS": False}, {"cache_bytes": 9000}, 70_001),
+    "passes": Path(1100, ATOMICS | {"BLOCK_SAMPLES": 1}, "atomic", {"ONE_PASS": False},
+                   {"cache_bytes": 9000}, 70_001),
 }  # fmt: skip
 GROUPED = ["sorted", "group-few", "deep-tree", "deep-teams"]
 #: One path through each way of reading rows and writing cells.

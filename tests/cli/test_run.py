@@ -46,6 +46,7 @@ CALLS = {
     "segment_softmax": ("x ids", "", {}),
     "segment_cumsum": ("x ids", "", {}),
     "embedding_bag": ("x rows ids", "--weights weights.npy", {"weights": ARRAYS["weights"]}),
+    "gather_dot": ("x rows x ids", "", {}),
     "factorize": ("rows", "", {}),
     "pad": ("x lengths", "", {}),
     "unpad": ("x lengths", "", {}),
@@ -74,6 +75,12 @@ def test_command_agrees_with_its_function(run, name):
             assert_array_equal(written[member][...], values, strict=True)
     else:
         np.testing.assert_allclose(written[...], expected, rtol=1e-6, strict=True)
+
+
+def test_bags_with_no_ids(run):
+    save(**ARRAYS)
+    run("embedding-bag x.npy pairs.npy -o out.npy")
+    assert_array_equal(np.load("out.npy"), ARRAYS["x"][ARRAYS["pairs"]].sum(axis=1), strict=True)
 
 
 def test_mixed_formats_first_pass_and_summary(run):
@@ -116,7 +123,7 @@ def test_performance_report(run):
 def test_help_describes_every_parameter(dindex, name):
     operation = Operation(name)
     text = dindex(f"run {name} --help").out
-    for parameter in inspect.signature(operation.function).parameters:
+    for parameter in inspect.signature(operation.function).parameters.keys() - {"out"}:
         assert f"{parameter.upper()}: " in text or f"--{parameter.replace('_', '-')}" in text
     assert all(p.help for p in operation.click_parameters() if isinstance(p, click.Option))
     assert "Required with Dask" not in " ".join(text.split())

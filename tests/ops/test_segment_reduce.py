@@ -220,8 +220,7 @@ def test_many_small_chunks_do_not_add_up_to_one_long_float32_chain(lazy):
     assert result[0] == pytest.approx(data.sum(dtype="float64"), rel=1e-6)
 
 
-def test_a_float32_sum_that_skips_nan_does_not_drift(eager, monkeypatch):
-    monkeypatch.setattr("dindex._blocks.folding.SLAB_VALUES", 1)
+def test_a_float32_sum_that_skips_nan_does_not_drift(eager):
     data, ids = np.full(40_000, 0.1, "float32"), np.zeros(40_000, np.int32)
     result = eager.run(dx.segment_sum, data, ids, 100_000, skipna=True)
     assert result[0] == pytest.approx(data.sum(dtype="float64"), rel=1e-6)

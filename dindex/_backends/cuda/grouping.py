@@ -147,7 +147,8 @@ def runs(given: Array, are_offsets: bool, most: int) -> Runs:
 def _plan_runs(operands: tuple[Array], are_offsets: bool, most: int) -> Callable[[Array], Runs]:
     (given,) = operands
     count = len(given) - are_offsets
-    launch, scratch = _plan_offsets(given.dtype, count, *concrete(given).strides, most, are_offsets)
+    (stride,) = concrete(given).strides
+    launch, scratch = _plan_offsets(given.dtype, count, stride, most, are_offsets)
 
     def work(status: int, given: Any, out: Any) -> None:
         sums = alloc(scratch) if scratch else None

@@ -72,7 +72,7 @@ class Kernels:
         threads: int = THREADS,
         shared: int = 0,
     ) -> Launch:
-        """Launches at least ``work`` threads, with ``count`` parameters after the ``fixed`` ones."""
+        """Launches ``work`` threads or more, with ``count`` parameters after the ``fixed``."""
         function = _function(*self._key, entry or self._file)[1]
         blocks, size = max(-(-work // threads), 1), len(fixed) + 8 * count
         pack, parameters = _packer(len(fixed), count), _parameters()
