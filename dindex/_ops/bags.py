@@ -14,7 +14,7 @@ from dindex._ops.inputs import ArrayLike, Result, engine, integers, numbers
 from dindex._ops.outputs import destination, require_out
 from dindex._ops.reductions import reduction_of
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, Scalar, require_known
+from dindex._spec.arrays import Array, Scalar, Shape, require_known
 from dindex._spec.dtypes import DType
 from dindex._spec.engine import Engine
 from dindex._spec.segments import RowSource, SegmentIndex
@@ -81,7 +81,8 @@ def embedding_bag(
     )
     target = None if out is None else destination(out, table, indices, weights, ids)
     operands = table, indices, weights, index, target
-    result = run(_plan_bag, operands, reduce, mode, exact(fill_value), reproducible, chunks)
+    fill, sizes = exact(fill_value), options.chunks_of(chunks, index.size)
+    result = run(_plan_bag, operands, reduce, mode, fill, reproducible, sizes)
     return result if out is None else out
 
 
@@ -169,17 +170,14 @@ def _plan_bag(
     mode: str,
     fill_value: Exact | None,
     reproducible: bool,
-    chunks: object,
+    sizes: Shape | None,
 ) -> Step:
     table, indices, weights, index, out = operands
     dtype = check_bags(table, indices, weights, index, reduce, mode)
     reduction = reduction_of(
         reduce, dtype, reproducible=reproducible, counted=fill_value is not None
     )
-    fill, sizes = (
-        options.fill_for(fill_value, reduction.dtype),
-        options.chunks_of(chunks, index.size),
-    )
+    fill = options.fill_for(fill_value, reduction.dtype)
     require_out(out, (index.size, *table.shape[1:]), reduction.dtype, table)
     e, drop = engine(table, indices, index.source, weights), mode == "drop"
     source = entries(e, table, indices, weights, mode)

@@ -13,7 +13,7 @@ from dindex._ops.index import Ids, SegmentMode, labelled_axes, segment_index
 from dindex._ops.inputs import ArrayLike, Result, engine, numbers
 from dindex._ops.outputs import destination, require_out
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, Scalar
+from dindex._spec.arrays import Array, Scalar, Shape
 from dindex._spec.dtypes import DType
 from dindex._spec.reducers import REDUCERS, SUM, ReducerName, Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
@@ -86,9 +86,8 @@ def segment_reduce(
     """
     data, index = numbers(data, "data"), segment_index(ids, num_segments, sorted, mode)
     operands = data, index, None if out is None else destination(out, data, ids)
-    result = run(
-        _plan, operands, reduce, axis, exact(fill_value), dtype, skipna, ddof, reproducible, chunks
-    )
+    fill, sizes = exact(fill_value), options.chunks_of(chunks, index.size)
+    result = run(_plan, operands, reduce, axis, fill, dtype, skipna, ddof, reproducible, sizes)
     return result if out is None else out
 
 
@@ -101,17 +100,14 @@ def _plan(
     skipna: bool,
     ddof: float,
     reproducible: bool,
-    chunks: object,
+    sizes: Shape | None,
 ) -> Step:
     data, index, out = operands
     options.choice(reduce, "reduce", REDUCERS)
     dtype = None if dtype is None else options.number_dtype(dtype)
     counted = fill_value is not None
     reduction = reduction_of(reduce, data.dtype, dtype, skipna, ddof, reproducible, counted)
-    fill, sizes = (
-        options.fill_for(fill_value, reduction.dtype),
-        options.chunks_of(chunks, index.size),
-    )
+    fill = options.fill_for(fill_value, reduction.dtype)
     e, axes = engine(data, index.source), labelled_axes(index, data, axis)
     shape = (*data.shape[: axes.start], index.size, *data.shape[axes.stop :])
     require_out(out, shape, reduction.dtype, data)

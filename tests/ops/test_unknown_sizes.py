@@ -18,6 +18,7 @@ MAY_ASK = {
     "take_along_axis": {"x", "indices"},
     "scatter_along_axis": {"x", "indices"},
     "reverse_sequence": {"x", "lengths"},
+    "gather_dot": {"a", "b"},
     "grad.embedding_bag": {"table"},
 }
 

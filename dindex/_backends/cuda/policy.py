@@ -172,7 +172,7 @@ def atomic_tiles(
     # Wider cells take more work to fill, so their passes cost more and are made larger.
     room = card.cache_bytes * CACHE_SHARE * (1 if cell.itemsize == 4 else 1.75)
     passes = -(-work.size * (work.width * cell.itemsize + 8 * counted) // int(room))
-    if passes > MAX_PASSES or lanes > 4 or work.rows < 4 * work.size:
+    if passes > min(MAX_PASSES, work.size) or lanes > 4 or work.rows < 4 * work.size:
         passes = 1
     plain = AtomicTiles(Keeps.NOTHING, cell, work.vector, lanes, tiles, ATOMIC_THREADS, blocks)
     if not contended:

@@ -5,7 +5,7 @@ import struct
 from typing import Any, TypeAlias
 
 from dindex._backends.cuda.launch import at
-from dindex._backends.cuda.policy import vector_for
+from dindex._backends.cuda.policy import THREADS, vector_for
 from dindex._spec import dtypes
 from dindex._spec.address import Address, Axis
 from dindex._spec.arrays import concrete
@@ -86,10 +86,11 @@ class Source:
 
     @property
     def by_columns(self) -> bool:
-        """Whether neighbouring rows lie closer together than neighbouring columns."""
+        """Whether neighbouring rows lie closest together, and a column can occupy a block."""
         return (
             self.indices is None
             and self.width > 1
+            and self.rows >= THREADS
             and 0 < abs(self.strides[0]) < abs(self.strides[1])
         )
 
