@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 
 from dindex._blocks.lengths import check_total
-from dindex._ops import options
+from dindex._ops import dimensions, options
 from dindex._ops.index import Ids, SegmentMode, segment_index
 from dindex._ops.inputs import ArrayLike, Result, engine, integers, numbers
 from dindex._ops.outputs import destination, require_out
@@ -111,6 +111,7 @@ def gather_dot(
     >>> dx.gather_dot([[1, 2], [3, 4]], [0, 1, 1], [[1, 0], [1, 1]], [0, 0, 1])
     array([1, 3, 7])
     """
+    dimensions.paired(i, j, ("i", "j"))
     operands = numbers(a, "a", 2), integers(i, "i"), numbers(b, "b", 2), integers(j, "j")
     return run(_plan_dot, operands, mode)
 
@@ -124,6 +125,8 @@ def bag_operands(
     sorted: bool,
     mode: str,
 ) -> tuple[Array, Array, Array | None, SegmentIndex]:
+    dimensions.paired(indices, ids, ("indices", "ids"))
+    dimensions.paired(weights, indices, ("weights", "indices"))
     table, indices = numbers(table, "table", 1), integers(indices, "indices")
     weights = None if weights is None else numbers(weights, "weights")
     if ids is not None:

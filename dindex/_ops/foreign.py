@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from dindex._spec.arrays import Array, concrete, is_lazy, meta_of, on_gpu
+from dindex._ops.borrowed import borrowed
+from dindex._spec.arrays import Array, concrete, is_lazy, meta_of, require_plain
 
 _DLPACK_CUDA = (2, 13)
 _COLUMNS_AND_TABLES = {
@@ -22,13 +23,12 @@ _COLUMNS_AND_TABLES = {
 
 
 def adopt(x: Any, name: str) -> Array:
-    holder, masked = meta_of(x), sys.modules.get("numpy.ma")
-    if masked and isinstance(holder, masked.MaskedArray):
-        raise TypeError(f"{name} is a masked array, whose mask would be lost: fill it first")
     if is_lazy(x):
-        if not (isinstance(holder, np.ndarray | np.generic) or on_gpu(holder)):
-            raise TypeError(f"{name} has chunks of {type(holder)}, not of NumPy or CuPy")
+        require_plain(meta_of(x), f"each chunk of {name}")
         return x
+    if isinstance(x, np.ndarray):
+        require_plain(x, name)
+        return np.asarray(x)
     if hasattr(x, "__dask_graph__") and x.__dask_graph__() is not None:
         raise TypeError(
             f"{name} is a lazy {type(x).__name__}, not a Dask array: "
@@ -44,10 +44,10 @@ def adopt(x: Any, name: str) -> Array:
         x = x.data
     if _is_columnar(x.__class__):
         return _from_columnar(x, name)
-    if hasattr(x, "__dlpack_device__") and not isinstance(x, np.ndarray):
+    if hasattr(x, "__dlpack_device__"):
         return _from_dlpack(x)
     if hasattr(x, "__cuda_array_interface__"):
-        return import_module("cupy").asarray(x)
+        return borrowed(import_module("cupy").asarray(x), x)
     return np.asarray(x)
 
 
@@ -60,7 +60,7 @@ def _from_dlpack(x: Any) -> Array:
     if kind in _DLPACK_CUDA:
         cupy = import_module("cupy")
         with cupy.cuda.Device(device):
-            return cupy.from_dlpack(x)
+            return borrowed(cupy.from_dlpack(x), x)
     # NumPy's side of DLPack has no bfloat16.
     dtype = str(getattr(x, "dtype", ""))
     if dtype == "torch.bfloat16":
@@ -119,19 +119,19 @@ def _from_arrow(x: Any, name: str) -> Array:
         x = x.dictionary_decode()
     if isinstance(x.type, pa.FixedShapeTensorType):
         if x.null_count or x.storage.flatten().null_count:
-            raise _has_null(name, "a tensor cannot hold")
+            raise has_null(name, "a tensor cannot hold")
         return x.to_numpy_ndarray()
     if isinstance(x, pa.ExtensionArray):
         x = x.cast(pa.bool_()) if isinstance(x.type, pa.Bool8Type) else x.storage
     if pa.types.is_fixed_size_list(x.type):
         if x.null_count:
-            raise _has_null(name, "stands for a whole row")
+            raise has_null(name, "stands for a whole row")
         values = _from_arrow(x.flatten(), name)
         return values.reshape(len(x), x.type.list_size, *values.shape[1:])
     if x.null_count and (pa.types.is_boolean(x.type) or pa.types.is_null(x.type)):
-        raise _has_null(name, f"its type, {x.type}, has no NaN for")
+        raise has_null(name, f"its type, {x.type}, has no NaN for")
     if x.null_count and pa.types.is_integer(x.type) and (lost := _rounded(x.drop_null())):
-        raise _has_null(name, f"would be NaN in float64, and that would round {lost}")
+        raise has_null(name, f"would be NaN in float64, and that would round {lost}")
     if pa.types.is_timestamp(x.type) and x.type.tz:
         _warn(f"{name} has the time zone {x.type.tz}, which NumPy cannot hold: it is read as UTC")
     return x.to_numpy(zero_copy_only=False)
@@ -162,10 +162,10 @@ def _rounded(integers: Any) -> int | None:
     return next(map(int, exact[back != exact]), None)
 
 
-def _has_null(name: str, why: str) -> TypeError:
+def has_null(name: str, why: str, then: str = "") -> TypeError:
     return TypeError(
         f"{name} has a null, which {why}: fill or drop the nulls first "
-        "(fillna or dropna in pandas, fill_null or drop_null in Arrow)"
+        "(fillna or dropna in pandas, fill_null or drop_null in Arrow){then}"
     )
 
 

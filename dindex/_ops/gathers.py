@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, TypeAlias, get_args
 
-from dindex._ops import layout, options
+from dindex._ops import dimensions, layout, options
 from dindex._ops.inputs import ArrayLike, Result, array, engine, integers
 from dindex._ops.outputs import destination, require_out
 from dindex._spec.arrays import Array, Scalar
@@ -61,6 +61,8 @@ def gather(
     >>> dx.gather([10, 20, 30], [1, 7], mode="fill", fill_value=0)
     array([20,  0])
     """
+    if batch_dims:
+        dimensions.paired(x, indices, ("x", "indices"), batch_dims)
     return _read(x, indices, out, layout.by_axis, axis, batch_dims, mode, fill_value, wrap_negative)
 
 
@@ -102,6 +104,8 @@ def gather_nd(
     >>> dx.gather_nd([[1, 2], [3, 4]], [[0, 1], [1, 0]])
     array([2, 3])
     """
+    if batch_dims:
+        dimensions.batches_of_points(x, indices, batch_dims)
     return _read(x, indices, out, layout.by_points, 0, batch_dims, mode, fill_value, wrap_negative)
 
 
@@ -147,6 +151,7 @@ def take_along_axis(
     if axis is None:
         x = array(x, "x")
         x, axis = engine(x).to_rows(x, range(x.ndim)), 0
+    dimensions.paired(x, indices, ("x", "indices"))
     return _read(x, indices, out, layout.along_axis, axis, 0, mode, fill_value, wrap_negative)
 
 

@@ -13,7 +13,7 @@ from dindex._blocks.checks import bag_rows
 from dindex._blocks.context import working_on
 from dindex._blocks.rows import rounded
 from dindex._blocks.spreading import divide
-from dindex._ops import layout, options
+from dindex._ops import dimensions, layout, options
 from dindex._ops.bags import BagReducer, bag_operands, check_bags, entries
 from dindex._ops.gathers import READ_MODES, ReadMode
 from dindex._ops.index import Ids, SegmentMode, labelled_axes, segment_index
@@ -67,6 +67,7 @@ def gather(
     >>> dx.grad.gather([1.0, 2.0, 4.0], [2, 0, 2], (3,))
     array([2., 0., 5.])
     """
+    dimensions.gathered(g, indices, axis, batch_dims)
     operands = numbers(g, "g"), integers(indices, "indices")
     sizes = x_shape if hasattr(x_shape, "__len__") else (x_shape,)
     return run(_plan_gather, operands, axis, batch_dims, mode, reproducible, *sizes)
@@ -106,6 +107,7 @@ def segment_reduce(
     >>> dx.grad.segment_reduce([6.0, 5.0], [2.0, 1.0, 2.0, 0.0], [0, 0, 0, 1], reduce="max")
     array([3., 0., 3., 5.])
     """
+    dimensions.along(data, ids, axis)
     g, data = numbers(g, "g"), numbers(data, "data")
     operands = data, segment_index(ids, num_segments, sorted, mode), g
     return run(_plan_segment_reduce, operands, reduce, axis, ties)

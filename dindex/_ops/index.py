@@ -13,6 +13,7 @@ from dindex._blocks.rows import greatest
 from dindex._ops import options
 from dindex._ops.inputs import ArrayLike, engine, integers, vector
 from dindex._spec.arrays import Array, is_lazy, native
+from dindex._spec.dimensions import Dims, dims_of
 from dindex._spec.segments import Prepared, SegmentIndex
 from dindex._spec.steps import run
 
@@ -38,10 +39,10 @@ class Segments:
     array([3, 0, 3])
     """
 
-    def __init__(self, index: SegmentIndex) -> None:
+    def __init__(self, index: SegmentIndex, dims: Dims = ()) -> None:
         if not isinstance(index, SegmentIndex):
             raise TypeError("make Segments with from_ids, from_lengths or from_offsets")
-        self._index = index
+        self._index, self._dims = index, dims
 
     @classmethod
     def from_ids(
@@ -56,11 +57,12 @@ class Segments:
         index = segment_index(ids, num_segments, sorted, mode)
         if index.given_ids is None:
             return cls(index)
+        dims = dims_of_ids(ids)
         with working_on(index.ids):
             if is_lazy(index.ids):
-                return cls(engine(index.ids).checked(index))
+                return cls(engine(index.ids).checked(index), dims)
             own = replace(index, given_ids=native(index.ids).copy(), prepared=Prepared())
-            return cls(engine(own.ids).checked(own))
+            return cls(engine(own.ids).checked(own), dims)
 
     @classmethod
     def from_lengths(cls, lengths: ArrayLike) -> Segments:
@@ -112,6 +114,10 @@ def segment_index(
     with working_on(ids):
         flat = engine(ids).to_rows(ids, range(ids.ndim))
     return SegmentIndex(flat, size, bool(sorted), mode == "drop", shape=ids.shape)
+
+
+def dims_of_ids(ids: Ids) -> Dims:
+    return ids._dims if isinstance(ids, Segments) else dims_of(ids)
 
 
 def labelled_axes(index: SegmentIndex, data: Array, axis: int) -> range:

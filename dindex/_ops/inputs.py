@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dindex import _blocks
-from dindex._ops.foreign import adopt
+from dindex._ops.foreign import adopt, has_null
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, is_lazy, meta_of, on_gpu
 from dindex._spec.engine import Engine
@@ -54,6 +54,9 @@ def integers(x: ArrayLike, name: str) -> Array:
         return converted
     if isinstance(x, list | tuple | range) and not converted.size:
         return converted.astype(dtypes.INT64)
+    if type(converted) is np.ndarray and converted.dtype.kind == "f" and np.isnan(converted).any():
+        why = f"integers cannot hold (it is NaN at position {np.isnan(converted).argmax()})"
+        raise has_null(name, why, ", and cast floats to integers with astype")
     raise TypeError(f"{name} must be integers, not {converted.dtype}")
 
 

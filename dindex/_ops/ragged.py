@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dindex._blocks.context import working_on
-from dindex._ops import options
+from dindex._ops import dimensions, options
 from dindex._ops.inputs import ArrayLike, Result, array, engine, integers, vector
 from dindex._ops.masks import longest
 from dindex._spec import dtypes
@@ -93,6 +93,7 @@ def unpad(padded: ArrayLike, lengths: ArrayLike) -> Result:
     >>> dx.unpad([[1, 0], [2, 3]], [1, 2])
     array([1, 2, 3])
     """
+    dimensions.paired(padded, lengths, ("padded", "lengths"))
     return run(_plan_unpad, (array(padded, "padded", 2), vector(lengths, "lengths")))
 
 
@@ -124,6 +125,7 @@ def reverse_sequence(
     array([[2, 1, 0],
            [5, 4, 3]])
     """
+    dimensions.along(x, lengths, batch_axis, ("x", "lengths"), "batch_axis")
     return run(_plan_reverse, (array(x, "x", 2), vector(lengths, "lengths")), batch_axis, seq_axis)
 
 

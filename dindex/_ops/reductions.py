@@ -8,7 +8,7 @@ from functools import lru_cache
 from numpy.typing import DTypeLike
 
 from dindex._blocks.rows import written
-from dindex._ops import options
+from dindex._ops import dimensions, options
 from dindex._ops.index import Ids, SegmentMode, labelled_axes, segment_index
 from dindex._ops.inputs import ArrayLike, Result, engine, numbers
 from dindex._ops.outputs import destination, require_out
@@ -84,6 +84,7 @@ def segment_reduce(
     >>> dx.segment_reduce([3.0, 5.0, 8.0], [0, 0, 2], reduce="argmax")
     array([ 1, -1,  2])
     """
+    dimensions.along(data, ids, axis)
     data, index = numbers(data, "data"), segment_index(ids, num_segments, sorted, mode)
     operands = data, index, None if out is None else destination(out, data, ids)
     fill, sizes = exact(fill_value), options.chunks_of(chunks, index.size)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, TypeAlias, get_args
 
-from dindex._ops import layout, options
+from dindex._ops import dimensions, layout, options
 from dindex._ops.inputs import ArrayLike, Result, array, engine, integers, numbers
 from dindex._ops.outputs import destination, is_same, require_out
 from dindex._ops.reductions import reduction_of
@@ -66,6 +66,7 @@ def scatter(
     >>> dx.scatter([1, 1, 1], [0, 2, 0], [5, 6, 7], reduce="sum")
     array([13,  1,  7])
     """
+    dimensions.updated(x, indices, updates, axis)
     return _write(x, indices, updates, out, layout.by_axis, axis, reduce, mode, wrap_negative)
 
 
@@ -104,6 +105,7 @@ def scatter_nd(
     array([[0, 5],
            [6, 0]])
     """
+    dimensions.updated_at_points(x, indices, updates)
     return _write(x, indices, updates, out, layout.by_points, 0, reduce, mode, wrap_negative)
 
 
@@ -145,6 +147,7 @@ def scatter_along_axis(
     array([[1, 0],
            [0, 4]])
     """
+    dimensions.updated_along_axis(x, indices, updates)
     return _write(x, indices, updates, out, layout.along_axis, axis, reduce, mode, wrap_negative)
 
 

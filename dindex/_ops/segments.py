@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from dindex._blocks.context import working_on
 from dindex._blocks.spreading import zero_dropped
+from dindex._ops import dimensions
 from dindex._ops.index import Ids, SegmentMode, labelled_axes, segment_index
 from dindex._ops.inputs import ArrayLike, Result, engine, numbers
 from dindex._ops.reductions import reduction_of
@@ -106,6 +107,7 @@ def segment_softmax(
     >>> dx.segment_softmax([1.0, 1.0, 7.0], [0, 0, 1])
     array([0.5, 0.5, 1. ])
     """
+    dimensions.along(data, ids, axis)
     operands = numbers(data, "data"), segment_index(ids, num_segments, sorted, mode)
     return run(_plan_softmax, operands, axis)
 
@@ -133,6 +135,7 @@ def segment_cumsum(data: ArrayLike, ids: Ids, *, axis: int = 0) -> Result:
     >>> dx.segment_cumsum([1, 2, 3, 4], [0, 0, 5, 5])
     array([1, 3, 3, 7])
     """
+    dimensions.along(data, ids, axis)
     data, index = numbers(data, "data"), segment_index(ids, None, True, "raise", UNBOUNDED)
     e, axes = engine(data, index.source), labelled_axes(index, data, axis)
     with working_on(data):

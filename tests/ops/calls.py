@@ -3,7 +3,12 @@
 import numpy as np
 
 from dindex._ops.registry import OPS
+from tests import oracle
 from tests.asserts import assert_close
+
+GATHERS = ["gather", "gather_nd", "take_along_axis"]
+SCATTERS = ["scatter", "scatter_nd", "scatter_along_axis"]
+NAMED_FORMS = ["segment_sum", "segment_prod", "segment_mean", "segment_min", "segment_max"]
 
 X = np.array([[1, 2], [3, 4], [5, 6], [7, 9], [2, 1], [8, 3]], "float32")
 INDICES = np.array([5, 0, 2, 2, 4, 1])
@@ -65,7 +70,22 @@ def results(result):
     return () if result is None else result if isinstance(result, tuple) else (result,)
 
 
+def answer(name, arguments):
+    """What the oracle gives. Only gathers, scatters and one-hot rows have modes to tell apart."""
+    ignored = {"reproducible"}
+    if name not in (*GATHERS, *SCATTERS, "grad.gather", "one_hot_to_index"):
+        ignored.add("mode")
+    given = {key: value for key, value in arguments.items() if key not in ignored}
+    if name in NAMED_FORMS:
+        return oracle.segment_reduce(**given, reduce=name.removeprefix("segment_"))
+    return getattr(oracle, name.replace(".", "_"))(**given)
+
+
+def expected_of(name):
+    return None if name == "validate_segment_ids" else answer(name, CALLS[name])
+
+
 def assert_as_in_numpy(name, result):
-    expected = results(function(name)(**CALLS[name]))
+    expected = results(expected_of(name))
     for actual, wanted in zip(results(result), expected, strict=True):
         assert_close(actual, wanted)

@@ -11,14 +11,11 @@ import pytest
 import dindex as dx
 from tests import oracle
 from tests.asserts import assert_close
-from tests.ops.calls import function, results
+from tests.ops.calls import GATHERS, NAMED_FORMS, SCATTERS, answer, function, results
 
 TABLE_ROWS, SEGMENTS = 7, 5
-GATHERS = ["gather", "gather_nd", "take_along_axis"]
-SCATTERS = ["scatter", "scatter_nd", "scatter_along_axis"]
 COMBINERS = ["set", "sum", "prod", "min", "max", "mean"]
 BAG_REDUCERS = ["sum", "mean", "sqrt_n", "min", "max"]
-NAMED_FORMS = ["segment_sum", "segment_prod", "segment_mean", "segment_min", "segment_max"]
 
 
 def draw_arguments(name, seed, rows, width):
@@ -61,17 +58,6 @@ def draw_arguments(name, seed, rows, width):
         "grad.segment_reduce": {"g": g, "data": data} | ids,
         "grad.embedding_bag": {"g": g} | bags,
     }[name]
-
-
-def answer(name, arguments):
-    """What the oracle gives. Only gathers, scatters and one-hot rows have modes to tell apart."""
-    ignored = {"reproducible"}
-    if name not in (*GATHERS, *SCATTERS, "grad.gather", "one_hot_to_index"):
-        ignored.add("mode")
-    given = {key: value for key, value in arguments.items() if key not in ignored}
-    if name in NAMED_FORMS:
-        return oracle.segment_reduce(**given, reduce=name.removeprefix("segment_"))
-    return getattr(oracle, name.replace(".", "_"))(**given)
 
 
 class Case(NamedTuple):

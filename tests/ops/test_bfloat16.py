@@ -42,7 +42,7 @@ def test_the_dtype_survives_the_way_between_workers(cluster, dindex_client):
     # Copies every chunk to every worker, where the cluster has several.
     dindex_client.replicate(rows)
     assert_same(cluster.get(rows), HALVES[INDICES])
-    expected = dx.segment_sum(X[INDICES], IDS).astype(BFLOAT16)
+    expected = oracle.segment_reduce(X[INDICES], IDS, 4, reduce="sum").astype(BFLOAT16)
     assert_same(cluster.call(dx.segment_sum, rows, cluster.put(IDS, 3), 4), expected)
 
 

@@ -13,8 +13,20 @@ import pytest
 import zarr
 
 import dindex as dx
+from dindex._graph.maps import rowwise
+from tests import oracle
 from tests.asserts import assert_close, assert_same
-from tests.ops.calls import CALLS, IDS, INDICES, X, arguments, function, results
+from tests.ops.calls import (
+    CALLS,
+    IDS,
+    INDICES,
+    X,
+    arguments,
+    arrays_of,
+    expected_of,
+    function,
+    results,
+)
 from tests.places import to_numpy
 
 GIVE_ARRAYS = [name for name in CALLS if name != "validate_segment_ids"]
@@ -34,7 +46,7 @@ def all_keys():
 
 @MAIN
 def test_slicing_rechunking_and_persisting(place, name):
-    expected = function(name)(**CALLS[name])
+    expected = expected_of(name)
     result = function(name)(**arguments(name, place.put))
     assert_same(place.get(result[1:, ::-1]), expected[1:, ::-1])
     if place.lazy:
@@ -46,20 +58,20 @@ def test_slicing_rechunking_and_persisting(place, name):
 def test_to_backend_and_to_zarr(lazy, name, tmp_path):
     result = function(name)(**arguments(name, lazy.put))
     result.to_backend("numpy").to_zarr(tmp_path / "result.zarr")
-    assert_same(zarr.load(tmp_path / "result.zarr"), function(name)(**CALLS[name]))
+    assert_same(zarr.load(tmp_path / "result.zarr"), expected_of(name))
 
 
 @pytest.mark.gpu
 def test_chunks_go_to_the_gpu_and_back():
     rows = dx.gather(da.from_array(X, 2), INDICES).to_backend("cupy")
     result = dx.segment_sum(rows, IDS).to_backend("numpy").compute(scheduler="synchronous")
-    assert_same(result, dx.segment_sum(X[INDICES], IDS))
+    assert_same(result, oracle.segment_reduce(X[INDICES], IDS, 4, reduce="sum"))
 
 
 def test_every_graph_can_be_pickled_and_computed_with_the_others():
     lazy_results = pickle.loads(pickle.dumps([build(name) for name in GIVE_ARRAYS]))
     for name, computed in zip(GIVE_ARRAYS, dask.compute(*lazy_results), strict=True):
-        for actual, expected in zip(computed, results(function(name)(**CALLS[name])), strict=True):
+        for actual, expected in zip(computed, results(expected_of(name)), strict=True):
             assert_close(actual, expected)
 
 
@@ -130,7 +142,7 @@ def test_under_xarray():
     sums = apply(dx.segment_sum, data, "row", "segment", num_segments=4)
     spread = apply(dx.gather, sums, "segment", "row")
     assert isinstance(spread.data, da.Array)
-    assert_same(spread.transpose("row", "feature").values, dx.segment_sum(X, IDS)[IDS])
+    assert_same(spread.transpose("row", "feature").values, expected_of("segment_sum")[IDS])
 
 
 def mislabelled(lazy, values, declared="int64"):
@@ -178,3 +190,45 @@ def test_a_chunk_of_integers_among_floats_cuts_no_fractions(lazy):
 def test_other_chunks_are_gathered_as_they_are(values, declared):
     x = da.from_array(values, 1).map_blocks(lambda block: block, meta=np.empty(0, declared))
     assert_same(dx.gather(x, [1, 0]).compute(), values[::-1])
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_masked_chunks_that_are_declared_plain_are_refused(name):
+    def mask_the_second(block, block_id=None):
+        return np.ma.masked_array(block, True) if block_id[0] == 1 else block
+
+    for key in arrays_of(name):
+        x = CALLS[name][key]
+        hidden = da.from_array(x, 2).map_blocks(mask_the_second, meta=x[:0])
+        with dask.config.set(scheduler="sync"), pytest.raises(TypeError, match="masked array"):
+            dask.compute(build(name, **{key: hidden}))
+
+
+def test_functions_of_one_name_make_different_tasks():
+    x = da.from_array(X, 2)
+    both = rowwise(lambda a: a + 1, X.dtype, x), rowwise(lambda a: a * 2, X.dtype, x)
+    assert_same(np.stack(dask.compute(*both)), np.stack([X + 1, X * 2]))
+
+
+@pytest.mark.parametrize("_", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
+def test_the_first_lazy_calls_of_a_process_may_come_from_threads(_):
+    code = """
+import sys, threading
+from concurrent.futures import ThreadPoolExecutor
+import dindex as dx
+
+sys.setswitchinterval(1e-5)
+start = threading.Barrier(4)
+
+def shape(name):
+    start.wait()
+    import dask.array as da
+    sizes = {"num_segments": 4} if "segment" in name else {"maxlen": 2} if name == "pad" else {}
+    return getattr(dx, name)(da.ones(6, chunks=2), da.ones(6, dtype=int, chunks=3), **sizes).shape
+
+print(*ThreadPoolExecutor(4).map(shape, ["gather", "segment_sum", "segment_softmax", "pad"]))
+"""
+    out = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True
+    )
+    assert out == "(6,) (4,) (6,) (6, 2)\n"

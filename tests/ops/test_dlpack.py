@@ -7,7 +7,16 @@ import pytest
 
 import dindex as dx
 from tests.asserts import assert_close, assert_same
-from tests.ops.calls import CALLS, IDS, INDICES, X, arguments, assert_as_in_numpy, function
+from tests.ops.calls import (
+    CALLS,
+    IDS,
+    INDICES,
+    X,
+    arguments,
+    assert_as_in_numpy,
+    expected_of,
+    function,
+)
 
 
 class Foreign:
@@ -56,7 +65,7 @@ def test_pytorch_and_jax(eager, make, monkeypatch):
     x, indices, ids = (make(a, gpu=eager.xp is not np) for a in (X, INDICES, IDS))
     assert_same(eager.call(dx.gather, x, indices), X[INDICES])
     assert_same(eager.call(dx.gather, x.T, indices, axis=1), X[INDICES].T)
-    assert_same(eager.call(dx.segment_sum, x, ids), dx.segment_sum(X, IDS))
+    assert_same(eager.call(dx.segment_sum, x, ids), expected_of("segment_sum"))
 
 
 def test_pytorch_views_that_negate_or_conjugate(eager):

@@ -115,3 +115,29 @@ def test_a_null_that_has_no_nan_is_refused(x):
 def test_periods_are_not_read_as_their_ordinals():
     with pytest.raises(TypeError, match="dtype object"):
         read(pd.Series(pd.period_range("2020", periods=2, freq="M")))
+
+
+@pytest.mark.parametrize(
+    "make", [*COLUMNS.values(), pd.Series], ids=[*COLUMNS, "floats-as-pandas-makes-them"]
+)
+def test_a_null_among_ids_is_named(make):
+    with pytest.raises(TypeError, match=r"ids has a null.* position 1\).*fillna.*fill_null"):
+        dx.segment_ranges(make([4, None]))
+    with pytest.raises(TypeError, match="lengths has a null"):
+        dx.sequence_mask(make([None, 4]))
+
+
+def test_floats_with_no_null_are_not_said_to_have_one():
+    with pytest.raises(TypeError, match="indices must be integers, not float64"):
+        dx.gather([1], pd.Series([0.0]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_arrow_bools_and_dates_as_any_input():
+    flags = pa.chunked_array([pa.array([False] * 9 + [True, True])[8:], [False]])
+    assert_array_equal(dx.segment_sum(flags, [1, 0, 0, 1]), np.array([2, 0]), strict=True)
+    days = np.array(["0001-01-01", "9999-12-31", "NaT"], "M8[ms]")
+    stamps = pa.array(days, from_pandas=True)
+    assert_array_equal(dx.scatter(stamps, [2, 0], stamps[:2]), days[[1, 1, 0]], strict=True)
+    table = pa.record_batch({"a": stamps, "b": stamps})
+    assert_array_equal(dx.take_along_axis(table, [[1]]), days[:, None], strict=True)

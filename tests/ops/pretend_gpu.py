@@ -1,0 +1,110 @@
+"""Enough of CuPy to test the order of streams and events with no GPU. Nothing runs unless told."""
+
+import sys
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+
+
+class Event:
+    def __init__(self, disable_timing=False):
+        self.stream, self.after = None, 0
+
+    @property
+    def done(self):
+        return self.stream.finished >= self.after
+
+
+class Stream:
+    def __init__(self, cupy, device):
+        self.cupy, self.device, self.ptr = cupy, device, id(self)
+        self.work, self.finished, self.capturing = [], 0, False
+
+    def is_capturing(self):
+        if isinstance(self.capturing, Exception):
+            raise self.capturing
+        return self.capturing
+
+    def record(self, event=None):
+        assert not self.capturing, "an event was recorded into a graph"
+        assert self.cupy.current.device == self.device
+        event = event or Event()
+        event.stream, event.after = self, len(self.work)
+        return event
+
+    def wait_event(self, event):
+        self.work.append(lambda: event.stream.run(event.after))
+
+    def run(self, stop=None):
+        while self.finished < (len(self.work) if stop is None else stop):
+            self.work[self.finished]()
+            self.finished += 1
+
+
+class Array:
+    def __init__(self, cupy, values, device):
+        self.cupy, self.values = cupy, values
+        self.data, self.flags = SimpleNamespace(device_id=device), values.flags
+
+    def copy(self, order="C"):
+        new = Array(self.cupy, np.zeros_like(self.values, order=order), self.cupy.current.device)
+        target, source = new.values, self.values
+        self.cupy.cuda.get_current_stream().work.append(lambda: np.copyto(target, source))
+        return new
+
+
+class Lent:
+    """Another library's array on a GPU."""
+
+    def __init__(self, values, device=0):
+        self.values, self.device = values, device
+
+
+class ByDLPack(Lent):
+    def __dlpack_device__(self):
+        return 2, self.device
+
+
+class ByInterface(Lent):
+    __cuda_array_interface__ = None
+
+
+class Current(threading.local):
+    device = 0
+
+
+class CuPy:
+    ndarray = Array
+
+    def __init__(self):
+        self.current = current = Current()
+        self.streams = [Stream(self, device) for device in range(2)]
+
+        class Device:
+            def __init__(self, number):
+                self.number = number
+
+            def __enter__(self):
+                self.before, current.device = current.device, self.number
+
+            def __exit__(self, *error):
+                current.device = self.before
+
+        self.cuda = SimpleNamespace(
+            Device=Device,
+            Event=Event,
+            get_current_stream=lambda n=-1: self.streams[current.device if n < 0 else n],
+            runtime=SimpleNamespace(setDevice=lambda n: setattr(current, "device", n)),
+        )
+
+    def asarray(self, lent):
+        return Array(self, lent.values, lent.device)
+
+    from_dlpack = asarray
+
+
+def install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", cupy := CuPy())
+    monkeypatch.setattr("dindex._ops.borrowed._ignore_other_threads_captures", lambda: None)
+    return cupy

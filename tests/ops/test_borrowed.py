@@ -1,0 +1,267 @@
+"""Another library's GPU memory lives until the work on it is done, and not much longer."""
+
+import subprocess
+import sys
+import time
+import weakref
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dindex as dx
+from dindex._ops import borrowed
+from dindex._ops.foreign import adopt
+from dindex._spec.arrays import to_device_of
+from tests.asserts import assert_same
+from tests.ops import pretend_gpu
+from tests.ops.pretend_gpu import ByDLPack, ByInterface
+from tests.ops.test_devices import SPIN
+from tests.ops.test_dlpack import Foreign, from_jax, from_torch
+
+ROWS = np.arange(2**16, dtype="float32").reshape(-1, 64)
+PICKED = np.array([1000, 3, 512])
+
+
+def dies(reference, within=5):
+    deadline = time.monotonic() + within
+    while reference() is not None and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return reference() is None
+
+
+def lives(reference):
+    return not dies(reference, within=0.03)
+
+
+def python(code):
+    root = Path(__file__).parents[2]
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=root, capture_output=True, text=True, timeout=120
+    )
+    return done.returncode, done.stdout, done.stderr
+
+
+# With a pretended GPU
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    keepers = []
+
+    def keeper(device):
+        keepers.append(borrowed._Keeper(device))
+        return keepers[-1]
+
+    monkeypatch.setattr(borrowed, "_keeper", cache(keeper))
+    yield pretend_gpu.install(monkeypatch)
+    for made in keepers:
+        made.stop()
+
+
+def borrow(kind=ByDLPack, device=0):
+    """A view of a temporary, and a weak reference to that."""
+    lent = kind(PICKED, device)
+    return adopt(lent, "x"), weakref.ref(lent)
+
+
+def busy(stream):
+    stream.work.append(lambda: None)
+    return stream
+
+
+@pytest.mark.parametrize("kind", [ByDLPack, ByInterface])
+@pytest.mark.parametrize("device", [0, 1])
+def test_memory_goes_after_the_view_and_the_work(gpu, kind, device):
+    for _ in range(2):  # The second round uses an event again.
+        view, lent = borrow(kind, device)
+        assert lives(lent)
+        stream, pointer = busy(gpu.streams[device]), view.data
+        del view
+        assert lives(lent)
+        busy(stream).run(len(stream.work) - 1)
+        assert dies(lent)
+        assert sys.getrefcount(pointer) == 2
+
+
+def test_each_loan_waits_for_its_own_stream(gpu):
+    slow, (view, on_slow) = busy(gpu.streams[0]), borrow()
+    gpu.streams[0] = pretend_gpu.Stream(gpu, 0)
+    del view
+    on_idle = borrow()[1]
+    assert dies(on_idle)
+    assert lives(on_slow)
+    slow.run()
+    assert dies(on_slow)
+
+
+@pytest.mark.parametrize("capturing", [True, RuntimeError("the capture is invalid")])
+def test_nothing_is_recorded_during_a_capture(gpu, capturing):
+    stream, (view, before) = busy(gpu.streams[0]), borrow()
+    stream.capturing = capturing
+    during = borrow()[1]
+    del view
+    assert during() is None
+    assert lives(before)
+    stream.capturing = False
+    assert lives(before)
+    stream.run()
+    assert dies(before)
+
+
+def test_python_exits_quietly_with_work_and_views_left():
+    code = """
+import atexit, threading, pytest
+from tests.ops import pretend_gpu
+from dindex._ops.foreign import adopt
+import numpy as np
+
+def borrow():
+    return adopt(pretend_gpu.ByDLPack(np.ones(1)), "x")
+
+def last():
+    borrow()
+    print(threading.active_count())
+
+atexit.register(last)
+pretend_gpu.install(pytest.MonkeyPatch()).streams[0].work.append(None)
+borrow()
+kept = borrow()
+print(threading.active_count())
+"""
+    assert python(code) == (0, "2\n1\n", "")
+
+
+def test_ids_from_another_gpu_wait_for_the_stream_that_wrote_them(gpu):
+    ids = gpu.asarray(ByDLPack(np.zeros(3, int), device=1))
+    gpu.streams[1].work.append(lambda: np.copyto(ids.values, PICKED))
+    moved = to_device_of(ids, gpu.asarray(ByDLPack(ROWS)))
+    assert (moved.data.device_id, gpu.streams[1].finished) == (0, 0)
+    gpu.streams[0].run()
+    assert_same(moved.values, PICKED)
+
+
+# On a real one
+
+
+class Interface:
+    """An array that offers the CUDA array interface and nothing else."""
+
+    def __init__(self, array):
+        self.array = array
+        self.__cuda_array_interface__ = array.__cuda_array_interface__ | {"stream": None}
+
+
+@pytest.fixture
+def cupy(monkeypatch):
+    """CuPy, on a stream that no other waits for."""
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    cupy = import_module("cupy")
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        yield cupy
+        stream.synchronize()
+
+
+def stall(cupy, cycles=2 * 10**9):
+    """Keep the current stream busy for about a second."""
+    cupy.RawKernel(SPIN, "spin")((1,), (1,), (np.int64(cycles),))
+
+
+def assert_outlives_the_call(cupy, make, lend=lambda x: x):
+    """``make`` gives a finished array of a value added to ``ROWS``, in memory that it reuses."""
+    stream, indices = cupy.cuda.get_current_stream(), cupy.asarray(PICKED)
+    # Compiling and allocating could wait for the GPU, so they are done first.
+    stall(cupy, 1)
+    warm = [make(0) for _ in range(8)]
+    dx.gather(lend(warm[0]), indices, mode="clip")
+    stream.synchronize()
+    del warm
+    time.sleep(0.05)
+
+    table = lend(make(0))
+    lent = weakref.ref(table)
+    stall(cupy)
+    result = dx.gather(table, indices, mode="clip")
+    del table
+    others = [make(-1) for _ in range(4)]
+    assert not stream.done, "something waited for the GPU"
+    assert_same(result.get(), ROWS[PICKED])
+    assert dies(lent)
+    del others
+
+
+@pytest.mark.gpu
+def test_a_temporary_jax_array(cupy):
+    rows = from_jax(ROWS, gpu=True)
+    assert_outlives_the_call(cupy, lambda n: (rows + n).block_until_ready())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("lend", [lambda x: x, Interface], ids=["dlpack", "interface"])
+def test_a_pytorch_tensor_on_a_side_stream(cupy, lend):
+    rows, torch = from_torch(ROWS, gpu=True), import_module("torch")
+    torch.cuda.synchronize()
+    side = torch.cuda.Stream()
+
+    def make(n):
+        made = rows + n
+        side.synchronize()
+        return made
+
+    with torch.cuda.stream(side):
+        assert_outlives_the_call(cupy, make, lend)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("lend", [Foreign, Interface])
+def test_an_array_from_the_pool_of_another_stream(cupy, lend):
+    side = cupy.cuda.Stream(non_blocking=True)
+    with side:
+        rows = cupy.asarray(ROWS)
+
+    def make(n):
+        with side:
+            made = rows + n
+        side.synchronize()
+        return made
+
+    def lend_from_side(x):
+        with side:
+            return lend(x)
+
+    assert_outlives_the_call(cupy, make, lend_from_side)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["Relaxed", "Global"])
+def test_a_capture_while_memory_is_held(cupy, mode):
+    stream, table, indices = cupy.cuda.get_current_stream(), *map(cupy.asarray, (ROWS, PICKED))
+    out = dx.gather(Interface(table), indices, mode="clip")
+    stall(cupy)
+    dx.gather(Interface(table), indices, mode="clip", out=out)
+    stream.begin_capture(getattr(cupy.cuda.runtime, f"streamCaptureMode{mode}"))
+    try:
+        dx.gather(Interface(table), indices, mode="clip", out=out)
+        time.sleep(0.05)  # The earlier work is asked about meanwhile.
+    finally:
+        graph = stream.end_capture()
+    table += 1
+    graph.launch(stream)
+    assert_same(out.get(), ROWS[PICKED] + 1)
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_python_exits_while_the_gpu_reads(cupy):
+    code = f"""
+import cupy, dindex as dx
+from {__name__} import Foreign, stall
+table, indices = cupy.ones((4, 4)), cupy.arange(4)
+dx.gather(Foreign(table), indices, mode="clip")
+stall(cupy)
+dx.gather(Foreign(table), indices, mode="clip")
+"""
+    status, _, errors = python(code)
+    assert (status, "Traceback" in errors) == (0, False), errors
