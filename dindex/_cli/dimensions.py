@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dask.array as da
 
-from dindex._cli.layout import Dims
+from dindex._spec.dimensions import Dims, chosen, require_dims
 
 _LIKE_INPUT = {
     "grad.embedding_bag": "table",
@@ -24,41 +23,28 @@ _LIKE_INPUT = {
 
 def check_axis(dims: Mapping[str, Dims], call: Mapping[str, Any]) -> None:
     """Refuse ids whose dimensions are other axes of the data than those that they would label."""
-    data, ids = _given(dims.get("data", ())), _given(dims.get("ids", ()))
-    if not (data and ids and -len(data) <= (axis := call.get("axis", 0)) < len(data)):
-        return
-    labelled = data[axis:][: len(ids)]
-    if any(n and n in data and labelled[k : k + 1] != (n,) for k, n in enumerate(ids)):
-        fits = [k for k in range(len(data)) if data[k : k + len(ids)] == ids]
-        raise ValueError(
-            f"the ids have the dimensions {ids}, but would label {labelled} of the data's {data}: "
-            + (f"pass --axis {fits[0]}" if fits else "transpose one of them")
-        )
+    data, axis = dims.get("data", ()), call.get("axis", 0)
+    if data and -len(data) <= axis < len(data):
+        require_dims(data, dims.get("ids", ()), axis, "--axis ")
 
 
 def result_dims(
     operation: str, dims: Mapping[str, Dims], call: Mapping[str, Any], results: Sequence[da.Array]
 ) -> list[tuple[str, ...]]:
     """Names that xarray accepts: none twice in an array, and each with one length in a group."""
-    dims = {name: _given(given) or (None,) * call[name].ndim for name, given in dims.items()}
+    dims = {name: chosen(given) or (None,) * call[name].ndim for name, given in dims.items()}
     lengths: dict[str, int] = {}
     named = []
     for number, x in enumerate(results):
         wanted, names = _inherited(operation, dims, call, number), []
         for axis, length in enumerate(x.shape):
-            name = (wanted[axis] if len(wanted) == x.ndim else None) or f"dim_{axis}"
+            given = wanted[axis] if len(wanted) == x.ndim else None
+            name = given if given and isinstance(given, str) else f"dim_{axis}"
             while name in names or lengths.setdefault(name, length) != length:
                 name += "_"
             names.append(name)
         named.append(tuple(names))
     return named
-
-
-def _given(dims: Dims) -> Dims:
-    """Without the names that only count the axes."""
-    return tuple(
-        n if isinstance(n, str) and not re.fullmatch(r"dim_\d+_*", n) else None for n in dims
-    )
 
 
 def _inherited(name: str, dims: Mapping[str, Dims], call: Mapping[str, Any], number: int) -> Dims:

@@ -25,8 +25,30 @@ _RELAXED = 2
 
 def borrowed(view: Any, lender: object) -> Any:
     """``view``, a new CuPy array of ``lender``'s memory, for work on the current stream."""
-    _keeper(view.data.device_id).open(view, lender)
+    device = view.data.device_id
+    stream = sys.modules["cupy"].cuda.get_current_stream(device)
+    # In a capture nothing runs yet, and whoever launches the graph keeps its inputs.
+    if not (_is_capturing(stream) or _left_to_pytorch(lender, stream)):
+        _keeper(device).open(view, lender, stream)
     return view
+
+
+def _left_to_pytorch(lender: Any, stream: Any) -> bool:
+    """Have PyTorch's allocator guard its own memory for its own current stream, if this is both.
+
+    It can then reuse the memory on that stream at once, so a loop that runs far ahead of the GPU
+    does not pile up its temporaries.
+    """
+    torch: Any = sys.modules.get("torch")
+    if not isinstance(lender, getattr(torch, "Tensor", ())):
+        return False
+    current = torch.cuda.current_stream(lender.device)
+    # Memory that PyTorch has itself borrowed cannot be resized.
+    own = lender.untyped_storage().resizable() and torch.cuda.get_allocator_backend() == "native"
+    if not own or current.cuda_stream != stream.ptr:
+        return False
+    lender.record_stream(current)
+    return True
 
 
 @dataclass(slots=True)
@@ -56,12 +78,9 @@ class _Keeper:
             self._running = True
             atexit.register(self.stop)
 
-    def open(self, view: Any, lender: object) -> None:
-        stream = self._cuda.get_current_stream(self._device)
-        # In a capture nothing runs yet, and whoever launches the graph keeps its inputs.
-        if not _is_capturing(stream):
-            reference = weakref.ref(view, self._close)
-            self._open[id(reference)] = _Loan(reference, (view.data, lender), stream)
+    def open(self, view: Any, lender: object, stream: Any) -> None:
+        reference = weakref.ref(view, self._close)
+        self._open[id(reference)] = _Loan(reference, (view.data, lender), stream)
 
     def stop(self) -> None:
         """Python would otherwise kill the thread, and inside a lender's C++ that is an abort."""

@@ -165,7 +165,7 @@ def _rounded(integers: Any) -> int | None:
 def has_null(name: str, why: str, then: str = "") -> TypeError:
     return TypeError(
         f"{name} has a null, which {why}: fill or drop the nulls first "
-        "(fillna or dropna in pandas, fill_null or drop_null in Arrow){then}"
+        f"(fillna or dropna in pandas, fill_null or drop_null in Arrow){then}"
     )
 
 

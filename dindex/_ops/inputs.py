@@ -56,7 +56,8 @@ def integers(x: ArrayLike, name: str) -> Array:
         return converted.astype(dtypes.INT64)
     if type(converted) is np.ndarray and converted.dtype.kind == "f" and np.isnan(converted).any():
         why = f"integers cannot hold (it is NaN at position {np.isnan(converted).argmax()})"
-        raise has_null(name, why, ", and cast floats to integers with astype")
+        skip = '. To skip their rows, fill with -1 and pass mode="drop"' if name == "ids" else ""
+        raise has_null(name, why, f", and cast any floats to integers{skip}")
     raise TypeError(f"{name} must be integers, not {converted.dtype}")
 
 

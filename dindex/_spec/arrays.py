@@ -106,14 +106,19 @@ def to_device_of(x: Array, data: Array) -> Array:
     if device is None or device_of(x) == device:
         return x
     cupy = sys.modules["cupy"]
-    if on_gpu(x):
-        with cupy.cuda.Device(device_of(x)):
-            written = cupy.cuda.get_current_stream().record()
-    with cupy.cuda.Device(device):
-        if not on_gpu(x):
+    if not on_gpu(x):
+        with cupy.cuda.Device(device):
             return to_gpu(x)
-        cupy.cuda.get_current_stream().wait_event(written)
-        return x.copy()
+    current = cupy.cuda.get_current_stream
+    with cupy.cuda.Device(device_of(x)):
+        x = contiguous(x)  # CuPy would pack it on this GPU too, but after the event.
+        written = current().record()
+        with cupy.cuda.Device(device):
+            current().wait_event(written)
+            moved, copied = x.copy(), current().record()
+        # Later work on this stream may overwrite x, or use its memory again.
+        current().wait_event(copied)
+    return moved
 
 
 def to_gpu(x: Array) -> Array:

@@ -14,6 +14,11 @@ def dims_of(x: object) -> Dims:
     return dims if type(dims) is tuple else ()
 
 
+def chosen(dims: Dims) -> Dims:
+    """Without the names that xarray and dindex make up, which only count an array's own axes."""
+    return tuple(None if re.fullmatch(rf"dim_{k}_*", str(n)) else n for k, n in enumerate(dims))
+
+
 def require_dims(
     data: Dims, ids: Dims, axis: int, option: str | None, names: tuple[str, str] = ("data", "ids")
 ) -> None:
@@ -21,12 +26,7 @@ def require_dims(
 
     ``option`` is what the user writes before another axis, such as ``"axis="``, if there is a way.
     """
-    # The names that xarray makes up only count an array's own axes.
-    named = [
-        (k, name)
-        for k, name in enumerate(ids)
-        if name is not None and name in data and not re.fullmatch(rf"dim_{k}_*", str(name))
-    ]
+    named = [(k, name) for k, name in enumerate(chosen(ids)) if name is not None and name in data]
 
     def fits(start: int) -> bool:
         return all(data[start:][k : k + 1] == (name,) for k, name in named)

@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 from dindex._cli.operations import Operation, operation_names
 from dindex._cluster.gpus import find_gpus
 from tests.cli.files import DATA, IDS, SUMS, save, save_parquet
+from tests.ops.calls import answer, function
 
 ARRAYS = {
     "x": DATA[:6],
@@ -25,7 +26,8 @@ ARRAYS = {
     "weights": np.arange(6, dtype="float32"),
     "g": DATA[:4],
 }
-# For each operation: its inputs, its options as typed, and the same options in Python.
+SMOOTHED = {"on_value": 0.625, "off_value": 0.125}
+# For each operation: its inputs, its options as typed, and the same options for the oracle.
 CALLS = {
     "gather": ("x rows", "--axis -1 --mode wrap", {"axis": -1, "mode": "wrap"}),
     "gather_nd": ("x pairs", "--mode fill --fill-value true", {}),
@@ -34,11 +36,11 @@ CALLS = {
     "scatter_nd": ("x pairs two", "", {}),
     "scatter_along_axis": ("x columns x", "", {}),
     "sequence_mask": ("lengths", "--dtype int8", {"dtype": "int8"}),
-    "one_hot": ("ids", "--depth 4 --smoothing 0.5", {"depth": 4, "smoothing": 0.5}),
+    "one_hot": ("ids", "--depth 4 --smoothing 0.5", {"depth": 4, **SMOOTHED}),
     "one_hot_to_index": ("x", "--mode argmax", {"mode": "argmax"}),
     "segment_ranges": ("ids", "--sorted", {}),
     "segment_reduce": ("x ids", "--reduce var --chunks 3,1", {"reduce": "var"}),
-    "segment_sum": ("x rows", "", {}),
+    "segment_sum": ("x rows", "", {"num_segments": 6}),
     "segment_prod": ("x ids", "", {}),
     "segment_mean": ("x ids", "--fill-value -inf", {"fill_value": -np.inf}),
     "segment_min": ("x ids", "", {}),
@@ -62,11 +64,14 @@ def test_every_operation_is_a_command():
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_command_agrees_with_its_function(run, name):
+def test_command_agrees_with_the_oracle(run, name):
     inputs, flags, options = CALLS[name]
     save(**ARRAYS)
     run(f"{name} {' '.join(f'{n}.npy' for n in inputs.split())} {flags} -o out.zarr")
-    expected = Operation(name).function(*map(ARRAYS.get, inputs.split()), **options)
+    signature = inspect.signature(function(name))
+    given = signature.bind(*map(ARRAYS.get, inputs.split()), **options).arguments
+    sizes = {"num_segments": 4, "maxlen": 3}
+    expected = answer(name, {k: n for k, n in sizes.items() if k in signature.parameters} | given)
     written = zarr.open("out.zarr")
     groups = {"segment_ranges": ["starts", "lengths"], "factorize": ["ids", "uniques"]}
     if name in groups:

@@ -87,7 +87,8 @@ def test_a_worker_killed_in_mid_job_changes_no_answer(tmp_path):
     with start(n_workers=2) as cluster, Client(cluster, set_as_default=False) as client:
         result = sums.compute(scheduler=client)
     assert (tmp_path / "died").exists()
-    assert_same(result, dx.segment_sum(TABLE[IDS, :4], IDS, len(TABLE)))
+    repeats = np.bincount(IDS, minlength=len(TABLE)).astype("float32")
+    assert_same(result, TABLE[:, :4] * repeats[:, None])
 
 
 def test_the_limit_is_an_eighth_of_the_smallest_worker():

@@ -22,8 +22,8 @@ class Stream:
         self.work, self.finished, self.capturing = [], 0, False
 
     def is_capturing(self):
-        if isinstance(self.capturing, Exception):
-            raise self.capturing
+        if self.capturing == "failed":
+            raise RuntimeError("the capture is invalid")
         return self.capturing
 
     def record(self, event=None):
@@ -48,9 +48,13 @@ class Array:
         self.data, self.flags = SimpleNamespace(device_id=device), values.flags
 
     def copy(self, order="C"):
-        new = Array(self.cupy, np.zeros_like(self.values, order=order), self.cupy.current.device)
-        target, source = new.values, self.values
-        self.cupy.cuda.get_current_stream().work.append(lambda: np.copyto(target, source))
+        """As CuPy's, it first packs an array from another GPU there, and waits for nothing."""
+        cupy, packed = self.cupy, self
+        if self.data.device_id != cupy.current.device and not self.flags.c_contiguous:
+            with cupy.cuda.Device(self.data.device_id):
+                packed = self.copy()
+        new = Array(cupy, np.zeros_like(self.values, order=order), cupy.current.device)
+        cupy.cuda.get_current_stream().work.append(lambda: np.copyto(new.values, packed.values))
         return new
 
 

@@ -97,7 +97,7 @@ def test_each_loan_waits_for_its_own_stream(gpu):
     assert dies(on_slow)
 
 
-@pytest.mark.parametrize("capturing", [True, RuntimeError("the capture is invalid")])
+@pytest.mark.parametrize("capturing", [True, "failed"])
 def test_nothing_is_recorded_during_a_capture(gpu, capturing):
     stream, (view, before) = busy(gpu.streams[0]), borrow()
     stream.capturing = capturing
@@ -134,12 +134,16 @@ print(threading.active_count())
     assert python(code) == (0, "2\n1\n", "")
 
 
-def test_ids_from_another_gpu_wait_for_the_stream_that_wrote_them(gpu):
-    ids = gpu.asarray(ByDLPack(np.zeros(3, int), device=1))
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("first", [0, 1])
+def test_ids_from_another_gpu_are_copied_between_its_writes(gpu, step, first):
+    ids = gpu.asarray(ByDLPack(np.zeros(3 * step, int)[::step], device=1))
     gpu.streams[1].work.append(lambda: np.copyto(ids.values, PICKED))
     moved = to_device_of(ids, gpu.asarray(ByDLPack(ROWS)))
+    gpu.streams[1].work.append(lambda: ids.values.fill(-1))
     assert (moved.data.device_id, gpu.streams[1].finished) == (0, 0)
-    gpu.streams[0].run()
+    gpu.streams[first].run()
+    gpu.streams[1 - first].run()
     assert_same(moved.values, PICKED)
 
 
@@ -212,6 +216,54 @@ def test_a_pytorch_tensor_on_a_side_stream(cupy, lend):
 
     with torch.cuda.stream(side):
         assert_outlives_the_call(cupy, make, lend)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("owner", ["pytorch", "cupy"])
+def test_a_tensor_from_a_side_stream_used_on_the_default_stream(cupy, owner):
+    rows, torch = from_torch(ROWS, gpu=True), import_module("torch")
+    side, lender = torch.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
+    torch.cuda.synchronize()
+    theirs = cupy.asarray(ROWS)
+    cupy.cuda.Device().synchronize()
+
+    def make(n):
+        with torch.cuda.stream(side), lender:
+            made = rows + n if owner == "pytorch" else torch.from_dlpack(theirs + n)
+        side.synchronize()
+        lender.synchronize()
+        return made
+
+    with cupy.cuda.Stream.null:
+        assert_outlives_the_call(cupy, make)
+
+
+@pytest.mark.gpu
+def test_tensors_of_the_same_stream_do_not_pile_up(cupy):
+    rows, torch = from_torch(ROWS, gpu=True), import_module("torch")
+    with cupy.cuda.Stream.null:
+        indices = cupy.asarray(PICKED)
+        dx.gather(rows + 0, indices, mode="clip")
+        stall(cupy)
+        before = torch.cuda.memory_allocated()
+        gathered = [dx.gather(rows + n, indices, mode="clip") for n in range(20)]
+        assert torch.cuda.memory_allocated() <= before
+        for n, result in enumerate(gathered):
+            assert_same(result.get(), ROWS[PICKED] + n)
+
+
+@pytest.mark.gpu(2)
+@pytest.mark.parametrize("step", [1, 2])
+def test_ids_that_another_gpu_is_still_writing(cupy, step):
+    table = cupy.asarray(ROWS)
+    with cupy.cuda.Device(1), cupy.cuda.Stream(non_blocking=True):
+        ready, late = cupy.asarray(PICKED), cupy.zeros(3 * step, int)[::step]
+        for cycles in (1, 10**9):  # The first round compiles.
+            late.fill(0)
+            stall(cupy, cycles)
+            late[...] = ready
+            result = dx.gather(table, late, mode="clip")
+    assert_same(result.get(), ROWS[PICKED])
 
 
 @pytest.mark.gpu

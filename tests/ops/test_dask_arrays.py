@@ -197,11 +197,13 @@ def test_masked_chunks_that_are_declared_plain_are_refused(name):
     def mask_the_second(block, block_id=None):
         return np.ma.masked_array(block, True) if block_id[0] == 1 else block
 
+    # The gradient of a sum would not read the table.
+    options = {"reduce": "max"} if name == "grad.embedding_bag" else {}
     for key in arrays_of(name):
         x = CALLS[name][key]
         hidden = da.from_array(x, 2).map_blocks(mask_the_second, meta=x[:0])
         with dask.config.set(scheduler="sync"), pytest.raises(TypeError, match="masked array"):
-            dask.compute(build(name, **{key: hidden}))
+            dask.compute(build(name, **{key: hidden}, **options))
 
 
 def test_functions_of_one_name_make_different_tasks():

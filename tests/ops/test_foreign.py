@@ -121,9 +121,9 @@ def test_periods_are_not_read_as_their_ordinals():
     "make", [*COLUMNS.values(), pd.Series], ids=[*COLUMNS, "floats-as-pandas-makes-them"]
 )
 def test_a_null_among_ids_is_named(make):
-    with pytest.raises(TypeError, match=r"ids has a null.* position 1\).*fillna.*fill_null"):
+    with pytest.raises(TypeError, match=r'ids has a null.* position 1\).*fillna.*mode="drop"$'):
         dx.segment_ranges(make([4, None]))
-    with pytest.raises(TypeError, match="lengths has a null"):
+    with pytest.raises(TypeError, match=r"lengths has a null.*fill_null.*to integers$"):
         dx.sequence_mask(make([None, 4]))
 
 

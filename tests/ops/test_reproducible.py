@@ -26,6 +26,20 @@ def hard_numbers(trial, shape, dtype):
     return values.astype(dtype).reshape(shape)
 
 
+def assert_within_bound(result, data, ids, reduce="sum"):
+    """Each segment that has rows is as near to its exact answer as the manual says."""
+    dtype = data.dtype
+    for segment in set(ids.tolist()) & set(range(len(result))):
+        for column in np.ndindex(data.shape[1:]):
+            values = data[ids == segment, *column].tolist()
+            divisor = {"sum": 1, "mean": len(values), "sqrt_n": math.sqrt(len(values))}[reduce]
+            exact = math.fsum(values) / divisor
+            truncation = len(values) * math.ldexp(max(map(abs, values)), -K[dtype.name]) / divisor
+            # The division rounds too, here and in the result.
+            roundings = (1 if reduce == "sum" else 3) * float(np.spacing(dtype.type(abs(exact))))
+            assert abs(float(result[segment, *column]) - exact) <= truncation + roundings
+
+
 @for_all
 def test_the_bits_are_those_of_the_cpu_for_any_order_and_chunking(trial):
     case = draw_labelling(trial, flat=True)
@@ -54,14 +68,7 @@ def test_the_error_is_within_the_stated_bound(trial):
     ids = trial.ids((data.size // 2 + 1,), 0, 4).repeat(2)[: data.size]
     result = trial.run(dx.segment_reduce, data, ids, 4, reduce=reduce, reproducible=True)
     assert result.dtype == dtype
-    for segment in set(ids.tolist()):
-        values = data[ids == segment].tolist()
-        divisor = {"sum": 1, "mean": len(values), "sqrt_n": math.sqrt(len(values))}[reduce]
-        exact = math.fsum(values) / divisor
-        truncation = len(values) * math.ldexp(max(map(abs, values)), -K[dtype.name]) / divisor
-        # The division rounds too, here and in the result.
-        roundings = (1 if reduce == "sum" else 3) * float(np.spacing(dtype.type(abs(exact))))
-        assert abs(float(result[segment]) - exact) <= truncation + roundings
+    assert_within_bound(result, data, ids, reduce)
 
 
 @for_all
@@ -83,6 +90,7 @@ def test_many_rows_give_the_same_bits_every_time(place, dtype):
     data = (rng.normal(size=(50_000, 4)) * 10 ** rng.uniform(-6, 6, (50_000, 1))).astype(dtype)
     ids = rng.integers(0, 7, len(data))
     expected = dx.segment_sum(data, ids, 7, reproducible=True)
+    assert_within_bound(expected, data, ids)
     for rows in (9_000, 20_011):
         order = rng.permutation(len(data))
         shuffled = place.put(data[order], rows), place.put(ids[order], rows)
@@ -105,6 +113,8 @@ def test_bags_have_the_bits_of_gathering_and_then_reducing(trial):
     n, options = case.num_segments, {"reduce": trial.pick(*REDUCERS), "reproducible": True}
     kept = (indices >= 0) & (indices < len(table))
     rows = table[indices[kept]] * weights[kept, None]
+    expected = dx.segment_reduce(rows, case.ids[kept], n, mode="drop", **options)
+    assert_within_bound(expected, rows, case.ids[kept], options["reduce"])
     assert_same(
         trial.run(
             dx.embedding_bag,
@@ -115,7 +125,7 @@ def test_bags_have_the_bits_of_gathering_and_then_reducing(trial):
             weights=weights,
             **options | case.promises,
         ),
-        dx.segment_reduce(rows, case.ids[kept], n, mode="drop", **options),
+        expected,
     )
 
 
@@ -124,7 +134,6 @@ def test_the_gradient_of_a_gather_has_the_bits_of_a_sum(trial):
     n = trial.rows(empty=False)
     indices = trial.ids((trial.rows(),), 0, n)
     g = hard_numbers(trial, (indices.size, 2), "float32")
-    assert_same(
-        trial.run(dx.grad.gather, g, indices, (n, 2), reproducible=True),
-        dx.segment_sum(g[::-1], indices[::-1], n, reproducible=True),
-    )
+    result = trial.run(dx.grad.gather, g, indices, (n, 2), reproducible=True)
+    assert_same(result, dx.segment_sum(g[::-1], indices[::-1], n, reproducible=True))
+    assert_within_bound(result, g, indices)
