@@ -4,8 +4,10 @@ import inspect
 import sys
 import traceback
 import warnings
+from collections.abc import Sequence
 from functools import lru_cache
 from importlib import import_module
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -34,13 +36,13 @@ def adopt(x: Any, name: str) -> Array:
             f"{name} is a lazy {type(x).__name__}, not a Dask array: "
             "pass its .to_dask_array() or its .data"
         )
-    for item in {type(item): item for item in x}.values() if isinstance(x, list | tuple) else ():
+    for item in _one_of_each_type(x) if isinstance(x, list | tuple) else ():
         if is_lazy(item):
             raise TypeError(f"{name} is a list of Dask arrays: join them with dask.array.stack")
         if _is_columnar(item.__class__):
             return _stack([adopt(row, name) for row in x], 0, name)
         adopt(item, name)
-    if _is_a(x, "xarray", "DataArray") and not isinstance(x.dtype, np.dtype):
+    if _is_a(x, "xarray", "DataArray", "Variable") and not isinstance(x.dtype, np.dtype):
         x = x.data
     if _is_columnar(x.__class__):
         return _from_columnar(x, name)
@@ -49,6 +51,16 @@ def adopt(x: Any, name: str) -> Array:
     if hasattr(x, "__cuda_array_interface__"):
         return borrowed(import_module("cupy").asarray(x), x)
     return np.asarray(x)
+
+
+def _one_of_each_type(items: Sequence[Any]) -> list[Any]:
+    """Of the things in nested lists, at any depth."""
+    found = dict(zip(map(type, items), items, strict=True)).values()
+    leaves = [item for item in found if not isinstance(item, list | tuple)]
+    if len(leaves) == len(found):
+        return leaves
+    rows = (item for item in items if isinstance(item, list | tuple)) if leaves else items
+    return leaves + _one_of_each_type([*chain.from_iterable(rows)])
 
 
 def _from_dlpack(x: Any) -> Array:

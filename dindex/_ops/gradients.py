@@ -150,6 +150,7 @@ def embedding_bag(
         table, indices, weights, ids, num_segments, sorted, mode
     )
     g, row_dtype = numbers(g, "g"), check_bags(table, indices, weights, index, reduce, mode)
+    reduction_of(reduce, row_dtype)  # What the bag refuses has no gradient.
     e, dtype = engine(table, indices, index.source, weights, g), _dtype(g, row_dtype)
     _check_g(g, (index.size, *table.shape[1:]), 0)
     require_known(table.shape[0])
@@ -214,6 +215,7 @@ def _plan_segment_reduce(
     data, index, g = operands
     options.choice(reduce, "reduce", get_args(Differentiable))
     options.choice(ties, "ties", ("split", "all"))
+    reduction_of(reduce, data.dtype)  # What the reduction refuses has no gradient.
     e, dtype = engine(data, index.source, g), _dtype(g, data.dtype)
     axes = labelled_axes(index, data, axis)
     _check_g(g, (*data.shape[: axes.start], index.size, *data.shape[axes.stop :]), axes.start)

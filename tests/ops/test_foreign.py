@@ -18,6 +18,7 @@ COLUMNS = {
     "category": lambda v: pd.Series(v, dtype="Int64").astype("category"),
     "pandas-arrow": lambda v: pd.Series(v, dtype="int64[pyarrow]"),
     "DataArray": lambda v: xr.DataArray(pd.Series(v, dtype="Int64")),
+    "Variable": lambda v: xr.DataArray(pd.Series(v, dtype="Int64")).variable,
     "arrow": pa.array,
     "sliced": lambda v: pa.array([None, *v])[1:],
     "chunked": lambda v: pa.chunked_array([v[:1], v[1:]], "int64"),
@@ -27,6 +28,7 @@ COLUMNS = {
     "Table": lambda v: pa.table({"a": v}),
     "lists": lambda v: pa.array([v], pa.list_(pa.int64(), 2)),
     "list-of-Series": lambda v: [pd.Series([n], dtype="Int64") for n in v],
+    "nested-lists": lambda v: [[pd.Series([n], dtype="Int64")] for n in v],
 }
 columns = pytest.mark.parametrize("make", COLUMNS.values(), ids=COLUMNS)
 
@@ -110,6 +112,12 @@ def test_arrow_tensors():
 def test_a_null_that_has_no_nan_is_refused(x):
     with pytest.raises(TypeError, match="x has a null"):
         read(x)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_masked_array_deep_in_a_list_is_refused(step):
+    with pytest.raises(TypeError, match="x is a masked array"):
+        read([[np.ma.masked_array([1, 2], [0, 1])], [[3, 4]]][::step])
 
 
 def test_periods_are_not_read_as_their_ordinals():

@@ -157,3 +157,12 @@ def test_bad_indices_and_ids_are_named(local):
 def test_repeated_rows_add_up(place):
     result = place.run(dx.grad.gather, np.array([1.0, 2, 4]), np.array([2, 0, -1]), (3,))
     assert_same(result, [2, 0, 5])
+
+
+@pytest.mark.parametrize("reduce", ["min", "max"])
+def test_complex_numbers_have_no_extremes(local, reduce):
+    g, data, ids = np.ones((1, 1)), np.array([[1j], [2]]), np.array([0, 0])
+    with pytest.raises(TypeError, match="not defined for complex"):
+        local.run(dx.grad.segment_reduce, g, data, ids, 1, reduce=reduce)
+    with pytest.raises(TypeError, match="not defined for complex"):
+        local.run(dx.grad.embedding_bag, g, data, ids, ids, 1, reduce=reduce)
