@@ -40,7 +40,8 @@ def _left_to_pytorch(lender: Any, stream: Any) -> bool:
     does not pile up its temporaries.
     """
     torch: Any = sys.modules.get("torch")
-    if not isinstance(lender, getattr(torch, "Tensor", ())):
+    tensor: Any = getattr(torch, "Tensor", ())
+    if not isinstance(lender, tensor):
         return False
     current = torch.cuda.current_stream(lender.device)
     # Memory that PyTorch has itself borrowed cannot be resized.
