@@ -41,6 +41,7 @@ def test_workers_that_die(dindex, monkeypatch):
         assert_failed_with(dindex(LINE), "workers died in")
 
 
+@pytest.mark.slow
 def test_workers_that_do_not_come_back(dindex, monkeypatch):
     def lose_workers(client):
         client.cluster.scale(0)
@@ -54,6 +55,7 @@ def test_workers_that_do_not_come_back(dindex, monkeypatch):
     assert_failed_with(dindex(LINE), "no worker stays up")
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_once_is_replaced(dindex, monkeypatch):
     def die_once(mark):
         if not mark.exists():

@@ -83,6 +83,7 @@ def assert_old_output_and_no(children):
     assert_array_equal(zarr.open_array("out.zarr")[...], IDS)
 
 
+@pytest.mark.slow
 def test_progress_bar_and_repeated_ctrl_c_on_a_terminal(start):
     screen, terminal = pty.openpty()
     job, children, pipe = hold_in_the_middle(start, stderr=terminal)
@@ -113,6 +114,7 @@ def test_terminated_while_the_cluster_starts(start):
     assert sorted(os.listdir()) == FILES
 
 
+@pytest.mark.slow
 def test_hang_up_ends_a_worker_that_is_stuck(start):
     job, children, pipe = hold_in_the_middle(start, stderr=subprocess.PIPE)
     with pipe:
@@ -123,6 +125,7 @@ def test_hang_up_ends_a_worker_that_is_stuck(start):
     assert sorted(os.listdir()) == FILES
 
 
+@pytest.mark.slow
 def test_next_job_clears_up_after_a_killed_one(start, run):
     job, children, pipe = hold_in_the_middle(start)
     with pipe:
