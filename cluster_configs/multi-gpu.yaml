@@ -1,7 +1,5 @@
-# One worker per visible GPU, with a memory pool and spilling. Fractions are of a GPU's memory.
+# A dask_cuda.LocalCUDACluster with one worker per visible GPU. Any other key is passed to it.
+# Unless a key says otherwise, CuPy and RMM share one pool, and chunks spill to host memory once
+# they fill 60% of what was free on a GPU. For example:
+#   device_memory_limit: 20 GiB
 type: cuda
-rmm_pool_size: 0.5
-rmm_maximum_pool_size: 0.9
-rmm_allocator_external_lib_list: [cupy]
-# Chunks spill to host memory past this, and from there to disk. The rest is for running tasks.
-device_memory_limit: 0.6

@@ -39,5 +39,7 @@ openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=dindex -keyout "$ke
 join=(--scheduler-file "$scheduler_file" --tls-ca-file "$cert" --tls-cert "$cert" --tls-key "$key")
 
 dask scheduler --protocol tls --dashboard-address 127.0.0.1:8787 "${join[@]}" &
-srun dask cuda worker --dashboard-address 127.0.0.1:0 "${join[@]}" &
+# Spilling frees memory only if CuPy and RMM share one allocator. Running tasks need the other 40%.
+spill=(--rmm-async --set-rmm-allocator-for-libs cupy --device-memory-limit 0.6)
+srun dask cuda worker --dashboard-address 127.0.0.1:0 "${spill[@]}" "${join[@]}" &
 "$@"

@@ -39,6 +39,12 @@ def cuda_cluster_problem() -> str | None:
     return None
 
 
+def ucx_problem() -> str | None:
+    if importlib.util.find_spec("distributed_ucxx"):
+        return None
+    return 'UCX needs distributed-ucxx: pip install ".[ucx13]" or ".[ucx12]"'
+
+
 def _import_problem(module: str, label: str) -> str | None:
     try:
         importlib.import_module(module)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import logging
 import os
 import time
@@ -16,9 +15,11 @@ from dask.utils import parse_timedelta
 from distributed import Client, LocalCluster, Nanny, Scheduler, Security, Worker
 from distributed.core import Server
 
+from dindex._blocks.transport import mend_transfers
 from dindex._cluster.config import check_count, check_keys, check_options, load_config
 from dindex._cluster.exposure import unprotected, uses_ucx
-from dindex._cluster.gpus import cuda_cluster_problem, find_gpus
+from dindex._cluster.gpus import cuda_cluster_problem, find_gpus, ucx_problem
+from dindex._cluster.spilling import spilling_defaults
 
 logger = logging.getLogger("dindex")
 
@@ -78,6 +79,8 @@ def cluster(
         except ValueError as error:
             raise ValueError(f"cluster {os.fspath(config)!r}: {error}") from None
         client = stack.enter_context(Client(set_as_default=set_as_default, **options))
+        if kind == "cuda":
+            client.run(mend_transfers)
         if expected:
             _wait_for_workers(client, expected, patience)
         yield client
@@ -85,12 +88,12 @@ def cluster(
 
 def has_gpu_workers(client: Client) -> bool:
     """Whether dask-cuda started every worker, on this machine or another."""
-
-    def started_by_dask_cuda(dask_worker: Worker) -> bool:
-        return any(type(p).__module__.startswith("dask_cuda") for p in dask_worker.plugins.values())
-
-    answers = client.run(started_by_dask_cuda)
+    answers = client.run(is_gpu_worker)
     return bool(answers) and all(answers.values())
+
+
+def is_gpu_worker(dask_worker: Worker) -> bool:
+    return any(type(p).__module__.startswith("dask_cuda") for p in dask_worker.plugins.values())
 
 
 def _choose_type(options: dict[str, Any]) -> str:
@@ -169,10 +172,12 @@ def _start(kind: str, options: dict[str, Any]) -> LocalCluster:
             "reaches its ports can see its work or run code as you",
             stacklevel=4,
         )
-    if kind == "cuda" and (env := options.get("env")):
-        cls = _with_environment(cls, env)
-        if "CUDA_VISIBLE_DEVICES" in env:
-            options.setdefault("CUDA_VISIBLE_DEVICES", str(env["CUDA_VISIBLE_DEVICES"]))
+    if kind == "cuda":
+        if env := options.get("env"):
+            cls = _with_environment(cls, env)
+            if "CUDA_VISIBLE_DEVICES" in env:
+                options.setdefault("CUDA_VISIBLE_DEVICES", str(env["CUDA_VISIBLE_DEVICES"]))
+        options = spilling_defaults(options) | options
     logger.info("starting a %s", cls.__name__)
     return cls(**options)
 
@@ -180,8 +185,8 @@ def _start(kind: str, options: dict[str, Any]) -> LocalCluster:
 def _cuda_cluster_class(options: dict[str, Any]) -> type[LocalCluster]:
     if problem := cuda_cluster_problem():
         raise RuntimeError(f"a GPU cluster cannot start: {problem}")
-    if uses_ucx(options) and not importlib.util.find_spec("distributed_ucxx"):
-        raise RuntimeError("UCX needs a package: pip install distributed-ucxx-cu13 (or -cu12)")
+    if uses_ucx(options) and (problem := ucx_problem()):
+        raise RuntimeError(problem)
     from dask_cuda import LocalCUDACluster
 
     return LocalCUDACluster

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from pathlib import Path
 
 import click
@@ -10,8 +11,9 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
+from dindex._cli import info
 from dindex._cli.operations import Operation, operation_names
-from dindex._cluster.gpus import find_gpus
+from dindex._cluster.gpus import Gpus, find_gpus
 from tests.cli.files import DATA, IDS, SUMS, save, save_parquet
 
 ARRAYS = {
@@ -134,6 +136,14 @@ def test_info(dindex):
     assert rows["numpy"] == np.__version__
     assert rows["CPU back end"] == "works"
     assert ("works" if find_gpus().visible else "install") in rows["GPU back end"]
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_info_names_nvlink_to_those_with_several_gpus(monkeypatch, gpus):
+    monkeypatch.setattr(info, "find_gpus", lambda: Gpus(gpus, "not real"))
+    monkeypatch.setitem(sys.modules, "distributed_ucxx", None)
+    advice = dict(info.describe()).get("between GPUs", "")
+    assert ("nvlink" in advice and ".[ucx13]" in advice) == (gpus > 1)
 
 
 @pytest.mark.gpu

@@ -136,6 +136,7 @@ def test_env_is_added_to_what_dask_cuda_gives_a_worker(monkeypatch):
             pass
 
     monkeypatch.setattr(start, "_cuda_cluster_class", lambda _: LikeDaskCuda)
+    monkeypatch.setattr(start, "spilling_defaults", lambda _: {})
     started = start._start("cuda", {"env": {"MINE": 1, "CUDA_VISIBLE_DEVICES": "2,3"}})
     env = started.new_worker_spec()[0]["options"]["env"]
     assert env == {"MINE": 1, "CUDA_VISIBLE_DEVICES": "3,2"}
@@ -165,10 +166,9 @@ def test_gpu_configs_say_what_to_install(name):
 GPU_JOB = """
 import os, sys, cupy, dask.array as da, dindex as dx
 from dindex._cluster import has_gpu_workers
-from dindex._cluster.config import load_config
 
 # A small pool, so that other tests can share the card.
-small = {"rmm_pool_size": "256MiB"} if "rmm_pool_size" in load_config(sys.argv[1]) else {}
+small = {"rmm_maximum_pool_size": "512MiB"} if sys.argv[1] == "nvlink" else {}
 env = {"env": {"MINE": 1}} if sys.argv[1] == "gpu" else {}
 with dx.cluster(sys.argv[1], **small, **env) as client:
     assert has_gpu_workers(client)
@@ -183,20 +183,13 @@ with dx.cluster(sys.argv[1], **small, **env) as client:
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("name", "protocol", "pool"),
-    [
-        ("auto", "tcp", False),
-        ("gpu", "tcp", False),
-        ("multi-gpu", "tcp", True),
-        ("nvlink", "ucx", True),
-    ],
+    ("name", "protocol"), [("auto", "tcp"), ("gpu", "tcp"), ("multi-gpu", "tcp"), ("nvlink", "ucx")]
 )
-def test_gpu_config_runs_a_job_and_exits(name, protocol, pool):
-    if pool:
-        pytest.importorskip("distributed_ucxx" if protocol == "ucx" else "rmm")
+def test_gpu_config_runs_a_job_and_exits(name, protocol):
+    pytest.importorskip("distributed_ucxx" if protocol == "ucx" else "rmm")
     # UCX is set up once in a process, so each config gets its own.
     job = subprocess.run(
         [sys.executable, "-c", GPU_JOB, name], capture_output=True, text=True, timeout=90
     )
     assert job.returncode == 0, job.stderr
-    assert f"LocalCUDACluster {protocol} {pool} [6. 9.]" in job.stdout
+    assert f"LocalCUDACluster {protocol} True [6. 9.]" in job.stdout
