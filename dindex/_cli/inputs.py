@@ -10,10 +10,10 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 from dask.array.core import normalize_chunks, slices_from_chunks
-from dask.task_spec import Task
 
 from dindex._cli.failures import naming
 from dindex._cli.layout import Plan, Reader, contiguous_chunks
+from dindex._cli.overlap import file_task
 from dindex._cli.parquet import parquet_files, plan_parquet
 from dindex._cli.stores import plan_zarr
 
@@ -46,7 +46,7 @@ class Input:
         name = f"read-{uuid.uuid4().hex}"
         keys = [(name, *index) for index in np.ndindex(*map(len, chunks))]
         graph = {
-            key: Task(key, _read_chunk, self.spec, read, masked, dtype)
+            key: file_task(key, _read_chunk, self.spec, read, masked, dtype)
             for key, read in zip(keys, self.plan.readers, strict=True)
         }
         return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))

@@ -11,10 +11,10 @@ from typing import Any
 import click
 import dask
 import dask.array as da
-import numpy as np
 from dask.utils import format_bytes
 from distributed import Client, performance_report
 
+from dindex._cli.copies import to_gpu, to_host
 from dindex._cli.destination import Destination
 from dindex._cli.dimensions import check_axis, result_dims
 from dindex._cli.failures import WrongCall, naming
@@ -104,7 +104,7 @@ class Job:
         device = "GPU" if self._can_use_gpus(client) else "CPU"
         call, restore = without_nulls(self.inputs, self.arguments)
         if device == "GPU":
-            call = call | {n: _to_gpu(call[n]) for n in self.files}
+            call = call | {n: to_gpu(call[n]) for n in self.files}
         results = self._call(**call)
         workers = len(client.nthreads())
         where = f"on {workers} {device} worker{'s' * (workers > 1)}"
@@ -112,7 +112,7 @@ class Job:
             return f"{self} passed {where}"
 
         if device == "GPU":
-            results = [_to_host(x) for x in results]
+            results = [to_host(x) for x in results]
         results = [restore(x) for x in results]
         if any(math.isnan(x.size) for x in results):
             show_progress(results := client.persist(results))
@@ -197,15 +197,3 @@ class Job:
 
 def _nbytes(results: list[da.Array]) -> int:
     return sum(int(x.nbytes) for x in results)
-
-
-def _to_gpu(x: da.Array) -> da.Array:
-    import cupy
-
-    return x.map_blocks(cupy.asarray, meta=cupy.empty((0,) * x.ndim, x.dtype))
-
-
-def _to_host(x: da.Array) -> da.Array:
-    import cupy
-
-    return x.map_blocks(cupy.asnumpy, meta=np.empty((0,) * x.ndim, x.dtype))

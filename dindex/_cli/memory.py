@@ -62,4 +62,5 @@ def _wait_for_stall(client: Client, done: threading.Event) -> str | None:
 
 
 def _is_at_work(worker: dict[str, Any]) -> bool:
-    return worker["status"] != "paused" or bool(worker["metrics"]["task_counts"].get("executing"))
+    counts = worker["metrics"]["task_counts"]
+    return worker["status"] != "paused" or any(map(counts.get, ["executing", "long-running"]))

@@ -20,6 +20,7 @@ from dask.task_spec import Task, TaskRef
 from dindex._cli.destination import Destination
 from dindex._cli.failures import naming
 from dindex._cli.layout import ZONE, contiguous_chunks
+from dindex._cli.overlap import run_aside
 
 Slices = tuple[slice, ...]
 Write = Callable[[Slices, np.ndarray], None]
@@ -43,6 +44,9 @@ class _Target:
     write: Write
 
     def __setitem__(self, at: Slices, chunk: np.ndarray) -> None:
+        run_aside(self._write, at, chunk)
+
+    def _write(self, at: Slices, chunk: np.ndarray) -> None:
         with naming(self.destination.label), self.destination.writing():
             self.write(at, chunk)
 

@@ -7,7 +7,6 @@ import logging
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +23,9 @@ from dindex._cli.layout import Plan, Reader, refuse_nulls, working_dtype
 from dindex._graph.budget import chunk_size
 
 logger = logging.getLogger("dindex")
+
+#: The values that are decoded at a time: few enough to stay in the processor's cache.
+BATCH = 1 << 18
 
 
 class _Part(NamedTuple):
@@ -196,21 +198,18 @@ def _zone(path: Path, parts: Sequence[_Part]) -> str | None:
     return "UTC"
 
 
-@contextmanager
-def _opened(part: _Part, int96_unit: str) -> Iterator[pq.ParquetFile]:
+def _scan(
+    part: _Part, int96_unit: str = "ns", batch_size: int = BATCH, groups: list[int] | None = None
+) -> Iterator[pa.Array]:
     try:
         with pq.ParquetFile(
             part.file, coerce_int96_timestamp_unit=int96_unit, page_checksum_verification=True
         ) as reader:
-            yield reader
+            names = [".".join(part.names)]
+            for batch in reader.iter_batches(batch_size, groups, names, use_threads=False):
+                yield columns.select(batch, part.names)
     except (OSError, pa.ArrowException) as error:
         raise ValueError(f"{part} cannot be read ({error})") from error
-
-
-def _scan(part: _Part, int96_unit: str = "ns", batch_size: int = 2**16) -> Iterator[pa.Array]:
-    with _opened(part, int96_unit) as reader:
-        for batch in reader.iter_batches(batch_size, columns=[".".join(part.names)]):
-            yield columns.select(batch, part.names)
 
 
 def _read(
@@ -220,21 +219,33 @@ def _read(
     row_shape: tuple[int, ...],
     masked: bool,
 ) -> np.ndarray:
-    pieces = [np.empty((0, *row_shape), columns.dtype_of(value_type))]
+    shape = sum(part.group_rows[n] for part, n in groups), *row_shape
+    chunk = np.empty(shape, columns.dtype_of(value_type))
+    rest = chunk = np.ma.masked_array(chunk, False) if masked else chunk
+    batch_size = max(BATCH // max(math.prod(row_shape), 1), 1)
     for part, of_part in itertools.groupby(groups, key=lambda group: group[0]):
-        for values in _read_groups(part, [n for _, n in of_part], int96_unit):
+        for values in _read_groups(part, [n for _, n in of_part], int96_unit, batch_size):
             try:
-                pieces.append(columns.to_numpy(values, value_type, row_shape))
+                piece = columns.to_numpy(values, value_type, row_shape)
             except ValueError as error:
                 raise ValueError(f"in {part}, {error}") from error
-            if not masked and np.ma.is_masked(pieces[-1]):
+            if not masked and np.ma.is_masked(piece):
                 raise refuse_nulls(f"in {part}")
-    return (np.ma.concatenate if masked else np.concatenate)(pieces)
+            rest[: len(piece)] = piece
+            rest = rest[len(piece) :]
+    return chunk
 
 
-def _read_groups(part: _Part, groups: list[int], int96_unit: str) -> list[pa.Array]:
+def _read_groups(
+    part: _Part, groups: list[int], int96_unit: str, batch_size: int
+) -> Iterator[pa.Array]:
+    missing = sum(part.group_rows[n] for n in groups)
     if not part.names:
-        return [pa.repeat(pa.scalar(part.key, part.type), sum(part.group_rows[n] for n in groups))]
-    with _opened(part, int96_unit) as reader:
-        table = reader.read_row_groups(groups, [".".join(part.names)], use_threads=False)
-    return columns.select(table, part.names).chunks
+        yield pa.repeat(pa.scalar(part.key, part.type), missing)
+        return
+    for values in _scan(part, int96_unit, batch_size, groups):
+        if (missing := missing - len(values)) < 0:
+            break
+        yield values
+    if missing:
+        raise ValueError(f"{part} is damaged, or has changed: its footer gave another row count")

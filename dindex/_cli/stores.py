@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import json
 import logging
@@ -79,7 +80,9 @@ def _read(path: Path, at: tuple[slice, ...], encoding: Encoding | None, masked: 
     array = _open(path)
     try:
         _refuse_empty_shards(path, array, at)
-        stored = np.asarray(array[at])
+        # Zarr's own loop has one thread, which would copy the chunks of every task in the process.
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as loop:
+            stored = np.asarray(loop.run(array.async_array.getitem(at)))
     except (EOFError, RuntimeError, ValueError) as error:
         raise ValueError(f"a chunk is cut short or damaged ({error})") from error
     return encoding.decode(stored, masked) if encoding else stored

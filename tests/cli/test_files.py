@@ -1,5 +1,6 @@
 """Every form of input and output holds the right values."""
 
+import os
 from pathlib import Path
 
 import dask
@@ -9,8 +10,9 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from dindex._cli import outputs
+from dindex._cli import outputs, parquet
 from dindex._cli.destination import Destination
+from dindex._cli.failures import JobError
 from dindex._cli.inputs import Input
 from dindex._cli.outputs import Result, store
 from tests.cli.files import DATA, IDS, save_parquet
@@ -151,3 +153,29 @@ def test_a_new_output_keeps_the_mode_of_the_old():
         destination.draft.touch(0o644)
         destination.publish()
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_the_draft_of_a_process_that_is_gone_is_removed(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "getpid", lambda: 2**30)
+        Destination(Path("out.npy"), overwrite=False).__enter__().draft.touch()
+    with Destination(Path("out.npy"), overwrite=False):
+        pass
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("rows", [3, 6])
+def test_a_parquet_file_that_changes_its_length_is_refused(rows):
+    save_parquet("a.parquet", n=IDS[:5])
+    planned = Input("a.parquet:n").array()
+    save_parquet("a.parquet", n=IDS[:rows])
+    with pytest.raises(JobError, match="has changed"):
+        planned.compute()
+
+
+def test_parquet_rows_and_nulls_keep_their_places_across_batches(monkeypatch):
+    monkeypatch.setattr(parquet, "BATCH", 3)
+    values = [None if n % 4 == 1 else n for n in range(20)]
+    save_parquet("a.parquet", n=values)
+    found = dask.compute(*Input("a.parquet:n").array_and_nulls())
+    assert np.ma.masked_array(*found).tolist() == values
