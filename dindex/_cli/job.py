@@ -23,7 +23,7 @@ from dindex._cli.layout import Dims
 from dindex._cli.nulls import without_nulls
 from dindex._cli.operations import Operation
 from dindex._cli.outputs import Result, store
-from dindex._cli.session import say, session, show_progress, with_progress
+from dindex._cli.session import job_session, say, show_progress, with_progress
 from dindex._cluster import has_gpu_workers
 from dindex._cluster.gpus import find_gpus
 
@@ -64,7 +64,7 @@ class Job:
             if result:
                 self._rehearse()
                 self._check_size(result)
-            client = stack.enter_context(session(cluster, verbose))
+            client = stack.enter_context(job_session(cluster, verbose))
             with ExitStack() as recording, naming(self), with_progress():
                 if page:
                     recording.enter_context(performance_report(page.draft))

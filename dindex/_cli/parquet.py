@@ -59,10 +59,11 @@ def plan_parquet(path: Path, column: str | None) -> Plan:
     value_type = columns.common_type(types)
     dtype, row_shape = columns.dtype_of(value_type), _row_shape(parts)
     nullable = dtype.kind in "biu" and any(part.has_nulls for part in parts)
-    row_bytes = working_dtype(dtype, nullable).itemsize * math.prod(row_shape)
+    # A narrow column is cut as one of int64 ids is, so that neither has to be rechunked.
+    row_bytes = max(working_dtype(dtype, nullable).itemsize * math.prod(row_shape), 8)
 
     # Neighbouring row groups share a chunk until it is full.
-    most_rows = chunk_size() // max(row_bytes, 1)
+    most_rows = chunk_size() // row_bytes
     batches: list[list[tuple[_Part, int]]] = [[]]
     rows = [0]
     for part in parts:

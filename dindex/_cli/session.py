@@ -17,11 +17,14 @@ import distributed
 from dindex._cli.failures import JobError, WrongCall
 from dindex._cli.memory import watched
 from dindex._cluster import cluster
+from dindex._cluster.gpus import cuda_cluster_problem
 
 logger = logging.getLogger("dindex")
 
 #: A cluster that is starting counts as whole after this many seconds with no new worker.
 QUIET = 5.0
+#: Zarr's codecs take new memory for each chunk, and spend half their time faulting in small pages.
+HUGE_PAGES = {"distributed.nanny.pre-spawn-environ.GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 def say(message: str) -> None:
@@ -29,14 +32,23 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def session(config: str, verbose: bool) -> Iterator[distributed.Client]:
+def job_session(config: str, verbose: bool) -> Iterator[distributed.Client]:
+    """A job's tasks release the GIL, so on the CPU they share a process, and no chunk is sent."""
+    on_cpu = config == "cpu" or (config == "auto" and cuda_cluster_problem())
+    options = {"n_workers": 1} if on_cpu else {}
+    with dask.config.set(HUGE_PAGES), session(config, verbose, **options) as client:
+        yield client
+
+
+@contextmanager
+def session(config: str, verbose: bool, **options: Any) -> Iterator[distributed.Client]:
     """A client with at least one worker. Whatever ends the block, the cluster is closed."""
     with ExitStack() as stack:
         if not verbose:
             stack.enter_context(_logs_hidden())
         stack.enter_context(_own_logs_shown(logging.INFO if verbose else logging.WARNING))
         try:
-            client = stack.enter_context(cluster(config, set_as_default=False))
+            client = stack.enter_context(cluster(config, set_as_default=False, **options))
         except ValueError as error:
             raise WrongCall(str(error)) from error
         except Exception as error:

@@ -13,10 +13,12 @@ from typing import Any
 from dindex._cluster.exposure import uses_ucx
 
 #: The share of a GPU's room that chunks fill before they spill. A running task takes up to 3/8 as
-#: much again, and the rest is for CUDA's context and for chunks on their way in.
+#: much again, and the rest is for chunks on their way in and out.
 RESIDENT = 0.6
 #: The shares at which a pool of RMM's own starts, and past which it does not grow.
 FIRST_POOL, LARGEST_POOL = 0.5, 0.9
+#: What CUDA itself is yet to take, for the worker and for the client.
+CONTEXTS = 1 << 30
 
 
 def spilling_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,8 +54,9 @@ def _least_room(options: Mapping[str, Any]) -> int | None:
     names = utils.cuda_visible_devices(0, given.split(",") if isinstance(given, str) else given)
     gpus = [*map(utils.parse_cuda_visible_device, names.split(","))][: options.get("n_workers")]
     try:
-        room = min(pynvml.nvmlDeviceGetMemoryInfo(utils.get_gpu_handle(gpu)).free for gpu in gpus)
+        free = min(pynvml.nvmlDeviceGetMemoryInfo(utils.get_gpu_handle(gpu)).free for gpu in gpus)
     except pynvml.NVMLError:  # Such as a GPU that shares the host's memory.
         return None
+    room = max(free - CONTEXTS, free // 4)
     largest = utils.parse_device_bytes(options.get("rmm_maximum_pool_size"), gpus[0])
     return min(room, largest or room)

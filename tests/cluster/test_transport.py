@@ -1,5 +1,7 @@
 """CuPy arrays on their way through the host."""
 
+import ml_dtypes
+import numpy as np
 import pytest
 from distributed.protocol import deserialize, serialize
 from numpy.testing import assert_array_equal
@@ -28,6 +30,12 @@ def test_only_messages_are_pinned_and_each_has_its_own_buffer(cupy, context):
     for array, (header, frames) in zip(arrays, messages, strict=True):
         assert is_pinned(cupy, frames[0]) == bool(context)
         assert_array_equal(deserialize(header, frames).get(), array.get(), strict=True)
+
+
+def test_empty_and_bfloat16_arrays_arrive(cupy):
+    for x in np.ones((0, 3), "float32"), np.arange(3).astype(ml_dtypes.bfloat16):
+        message = serialize(cupy.asarray(x), ["dask", "pickle"], "raise", {"recipient": "a worker"})
+        assert_array_equal(deserialize(*message).get(), x, strict=True)
 
 
 def test_pinned_buffers_come_back_and_stay_within_their_room(cupy):
