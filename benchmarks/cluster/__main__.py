@@ -7,7 +7,16 @@ import benchmarks.cluster
 from benchmarks import _options
 from benchmarks._device import Device
 from benchmarks._report import Report
-from benchmarks.cluster import _graphs, _isolation, _moved, _spill, _threads, _workers
+from benchmarks.cluster import (
+    _files,
+    _graphs,
+    _isolation,
+    _link,
+    _moved,
+    _spill,
+    _threads,
+    _workers,
+)
 
 # Each part, and its time limit in seconds.
 _PARTS: dict[str, tuple[_isolation.Part, float]] = {
@@ -18,12 +27,15 @@ _PARTS: dict[str, tuple[_isolation.Part, float]] = {
     "moved": (_moved.bytes_moved, 180),
     "worker": (_workers.one_worker, 90),
     "spill": (_spill.out_of_core, 300),
+    "full-card": (_spill.full_card, 180),
+    "link": (_link.rates, 60),
+    "files": (_files.jobs, 600),
     "tcp": (partial(_workers.two_workers, protocol="tcp"), 90),
     "ucx": (partial(_workers.two_workers, protocol="ucx"), 60),
 }
 _DEFAULTS = {
     Device.CPU: ["threads", "step-20", "step-200", "graphs", "moved", "spill"],
-    Device.GPU: ["worker", "spill", "tcp", "ucx"],
+    Device.GPU: ["worker", "spill", "full-card", "link", "files", "tcp", "ucx"],
 }
 
 

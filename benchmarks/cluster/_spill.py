@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,8 @@ from benchmarks.cluster._race import Track, count_tasks
 _WIDTH = 64
 _ROWS_PER_SEGMENT = 4
 _MIB = 2**20
+#: A worker's CUDA context alone takes about half a GiB.
+_LEAST_ROOM = 3 * 2**30
 
 
 def out_of_core(options: Options, stack: ExitStack) -> Iterator[Row]:
@@ -54,6 +56,27 @@ def out_of_core(options: Options, stack: ExitStack) -> Iterator[Row]:
         yield f"largest task, {name}", partial(memory, chunks)
 
 
+def full_card(options: Options, stack: ExitStack) -> Iterator[Row]:
+    """This process takes the card's memory, but for as much as the table. No option is given."""
+    if options.device is not Device.GPU:
+        yield "skipped", lambda: Outcome("needs a GPU")
+        return
+    cuda = options.device.xp.cuda
+    job = _Job(options.device, 32, options.scaled(2**17) * _ROWS_PER_SEGMENT)
+    ballast = cuda.runtime.malloc(cuda.runtime.memGetInfo()[0] - max(job.nbytes, _LEAST_ROOM))
+    stack.callback(cuda.runtime.free, ballast)
+
+    def run() -> Outcome:
+        with dx.cluster("gpu", silence_logs="error") as client:
+            client.register_plugin(_ReadBack())
+            outcome = _run(client, job)
+        spilled = any(outcome.figures["read_back_bytes"].values())
+        met = spilled and not outcome.figures["restarts"]
+        return replace(outcome, target="spills, no restart", met=met)
+
+    yield "job, 4 GiB", run
+
+
 @dataclass(frozen=True)
 class _Job:
     device: Device
@@ -63,6 +86,10 @@ class _Job:
     @property
     def rows(self) -> int:
         return self.chunks * self.chunk_rows
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows * _WIDTH * 4
 
     @property
     def order(self) -> Permutation:
@@ -110,7 +137,7 @@ def _run(client: Client, job: _Job) -> Outcome:
         read_back = _read_back(client) - before
         _formulas.check(job.device, job.expected, job.rows // _ROWS_PER_SEGMENT, result)
     restarts = len(set(processes.values()) - set(client.run(os.getpid).values()))
-    table_bytes, tasks = job.rows * _WIDTH * 4, count_tasks(job.build())
+    table_bytes, tasks = job.nbytes, count_tasks(job.build())
     table_reads, all_reads = read_back["table"] / table_bytes, read_back.total() / table_bytes
     return Outcome(
         f"{seconds:.1f} s, {tasks:,} tasks, {restarts} restarts; read back, in tables: "
