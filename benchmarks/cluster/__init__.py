@@ -8,7 +8,7 @@ On the CPU, whatever the device:
 On the device:
   worker     gathers and sums on one worker
   spill      a 4 GiB table on workers with 1 GiB: bytes read back, and each task's peak memory
-  full-card  that job on the config gpu as it ships, with most of the card taken (GPU only)
+  full-card  that job and a lookup, on the config gpu as it ships, with most of the card taken
   link       chunks between two workers over TCP, beside a raw socket
   files      dindex run on Parquet and Zarr, beside its files alone; takes 12 GB of disk
   tcp, ucx   two workers, on one card if the device is the GPU

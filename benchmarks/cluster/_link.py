@@ -25,6 +25,7 @@ _REPEATS = 3
 def rates(options: Options, stack: ExitStack) -> Iterator[Row]:
     """Four chunks of 128 MiB go from one worker to the other."""
     client = _clusters.start_pair(stack, options.device, "tcp")
+    client.run(partial(_prepare, options.device))
     size = options.scaled(2**27)
 
     def compare(device: Device) -> Outcome:
@@ -39,6 +40,12 @@ def rates(options: Options, stack: ExitStack) -> Iterator[Row]:
     yield "NumPy chunks", partial(compare, Device.CPU)
     if options.device is Device.GPU:
         yield "CuPy chunks", partial(compare, Device.GPU)
+
+
+def _prepare(device: Device) -> None:
+    """Leave a worker as its first task of dindex would."""
+    device.synchronize()
+    mend_transfers()
 
 
 def _rate(size: int, seconds: Callable[[], float]) -> float:
@@ -60,7 +67,6 @@ def _between_workers(client: Client, device: Device, size: int) -> float:
 
 def _chunk(device: Device, size: int, value: int) -> Array:
     chunk = device.xp.full(size, value, "uint8")
-    mend_transfers()  # as every task of dindex does
     device.synchronize()
     return chunk
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from dask.sizeof import sizeof
 from dask.utils import key_split
-from distributed import Client, WorkerPlugin
+from distributed import Client, WorkerPlugin, wait
 
 import dindex as dx
 from benchmarks._device import Array, Device
@@ -23,8 +23,7 @@ from benchmarks.cluster._race import Track, count_tasks
 _WIDTH = 64
 _ROWS_PER_SEGMENT = 4
 _MIB = 2**20
-#: A worker's CUDA context alone takes about half a GiB.
-_LEAST_ROOM = 3 * 2**30
+_LEFT_FREE = 4 * 2**30
 
 
 def out_of_core(options: Options, stack: ExitStack) -> Iterator[Row]:
@@ -57,24 +56,23 @@ def out_of_core(options: Options, stack: ExitStack) -> Iterator[Row]:
 
 
 def full_card(options: Options, stack: ExitStack) -> Iterator[Row]:
-    """This process takes the card's memory, but for as much as the table. No option is given."""
-    if options.device is not Device.GPU:
-        yield "skipped", lambda: Outcome("needs a GPU")
-        return
-    cuda = options.device.xp.cuda
-    job = _Job(options.device, 32, options.scaled(2**17) * _ROWS_PER_SEGMENT)
-    ballast = cuda.runtime.malloc(cuda.runtime.memGetInfo()[0] - max(job.nbytes, _LEAST_ROOM))
-    stack.callback(cuda.runtime.free, ballast)
+    """This process takes all but 4 GiB of the card. The config ``gpu`` gets no memory option."""
+    device, chunk_rows = options.device, options.scaled(2**17) * _ROWS_PER_SEGMENT
+    if device is Device.GPU:
+        cuda = device.xp.cuda.runtime
+        stack.callback(cuda.free, cuda.malloc(cuda.memGetInfo()[0] - _LEFT_FREE))
+    client = stack.enter_context(dx.cluster(device, silence_logs="error"))
+    client.register_plugin(_ReadBack())
 
-    def run() -> Outcome:
-        with dx.cluster("gpu", silence_logs="error") as client:
-            client.register_plugin(_ReadBack())
-            outcome = _run(client, job)
-        spilled = any(outcome.figures["read_back_bytes"].values())
-        met = spilled and not outcome.figures["restarts"]
-        return replace(outcome, target="spills, no restart", met=met)
+    def run(job: _Job) -> Outcome:
+        outcome = _run(client, job)
+        met = any(outcome.figures["read_back_bytes"].values()) and not outcome.figures["restarts"]
+        return replace(
+            outcome, target="spills, no restart", met=met if device is Device.GPU else None
+        )
 
-    yield "job, 4 GiB", run
+    yield "lookup in 6 GiB", partial(run, _Lookup(device, 48, chunk_rows))
+    yield "job, 3 GiB", partial(run, _Job(device, 24, chunk_rows))
 
 
 @dataclass(frozen=True)
@@ -88,8 +86,8 @@ class _Job:
         return self.chunks * self.chunk_rows
 
     @property
-    def nbytes(self) -> int:
-        return self.rows * _WIDTH * 4
+    def result_rows(self) -> int:
+        return self.rows // _ROWS_PER_SEGMENT
 
     @property
     def order(self) -> Permutation:
@@ -104,11 +102,29 @@ class _Job:
         table = lazy(Table(self.device, _WIDTH), name="table")
         ids = lazy(Composed(Runs(_ROWS_PER_SEGMENT), self.shuffle), name="ids")
         rows = dx.gather(table, lazy(self.order, name="order"))
-        return dx.segment_sum(rows, ids, self.rows // _ROWS_PER_SEGMENT)
+        return dx.segment_sum(rows, ids, self.result_rows)
 
     def expected(self, segments: Array) -> Array:
         row = Composed(Table(self.device, _WIDTH), Composed(self.order, self.shuffle.inverse()))
         return sum(row(segments * _ROWS_PER_SEGMENT + k) for k in range(_ROWS_PER_SEGMENT))
+
+
+class _Lookup(_Job):
+    """The table is persisted first, and one chunk of ids reads from all of it."""
+
+    @property
+    def result_rows(self) -> int:
+        return self.chunk_rows
+
+    def build(self) -> Array:
+        ids = _formulas.chunked(self.device, self.order, self.result_rows, 1, "order")
+        table = Table(self.device, _WIDTH)
+        held = _formulas.chunked(self.device, table, self.rows, self.chunks, "table").persist()
+        wait(held)
+        return dx.gather(held, ids)
+
+    def expected(self, segments: Array) -> Array:
+        return Table(self.device, _WIDTH)(self.order(segments).astype("int64"))
 
 
 class _ReadBack(WorkerPlugin):
@@ -133,18 +149,24 @@ def _read_back(client: Client) -> Counter[str]:
 def _run(client: Client, job: _Job) -> Outcome:
     """Run the job once, compilation included, and check it afterwards: a second run is too dear."""
     processes, before = client.run(os.getpid), _read_back(client)
-    with Track(job.device, client).computed(job.build) as (result, seconds):
+    tasks: list[int] = []
+
+    def build() -> Array:
+        tasks.append(count_tasks(lazy := job.build()))
+        return lazy
+
+    with Track(job.device, client).computed(build) as (result, seconds):
         read_back = _read_back(client) - before
-        _formulas.check(job.device, job.expected, job.rows // _ROWS_PER_SEGMENT, result)
+        _formulas.check(job.device, job.expected, job.result_rows, result)
     restarts = len(set(processes.values()) - set(client.run(os.getpid).values()))
-    table_bytes, tasks = job.nbytes, count_tasks(job.build())
+    table_bytes = job.rows * _WIDTH * 4
     table_reads, all_reads = read_back["table"] / table_bytes, read_back.total() / table_bytes
     return Outcome(
-        f"{seconds:.1f} s, {tasks:,} tasks, {restarts} restarts; read back, in tables: "
+        f"{seconds:.1f} s, {tasks[0]:,} tasks, {restarts} restarts; read back, in tables: "
         f"{table_reads:.2f} of the table, {all_reads:.2f} in all",
         {
             "seconds": seconds,
-            "tasks": tasks,
+            "tasks": tasks[0],
             "restarts": restarts,
             "table_bytes": table_bytes,
             "read_back_bytes": dict(read_back),

@@ -1,8 +1,10 @@
-"""Sending CuPy arrays: those that Dask loses on the way, and large ones from pinned memory.
+"""CuPy arrays between processes: those that Dask loses on the way, and large ones.
 
-A receiver fails on an empty buffer, and a type string says only "two bytes" for bfloat16. And Dask
-copies an array to new host memory, which takes longer than sending it. All three can be put right
-in what is sent, so only a sender has to be taught.
+A receiver fails on an empty buffer, and a type string says only "two bytes" for bfloat16. Both are
+put right in what is sent, so they arrive in a process that was never taught.
+
+Over TCP, each end passes an array through new host memory, which takes longer than the socket does.
+So both ends use pinned buffers, again and again.
 """
 
 import sys
@@ -13,7 +15,6 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import psutil
 
 from dindex._spec.arrays import Array
 
@@ -21,6 +22,8 @@ Serializer = Callable[[Array], tuple[dict[str, Any], list[Any]]]
 
 #: The share of the machine's memory that a process may pin: a quarter, with eight workers.
 PINNED_SHARE = 1 / 32
+#: Ordinary memory does as well for a message that is smaller.
+LEAST_PINNED = 1 << 20
 
 
 def mend_transfers() -> None:
@@ -30,16 +33,18 @@ def mend_transfers() -> None:
 
 @cache
 def _register() -> None:
-    from distributed.protocol import cuda_serialize, dask_serialize
+    from distributed.protocol import cuda_serialize, dask_deserialize, dask_serialize
+    from distributed.system import MEMORY_LIMIT
 
     kind = sys.modules["cupy"].ndarray
     try:
-        original = cuda_serialize.dispatch(kind)
+        dump, load = cuda_serialize.dispatch(kind), dask_deserialize.dispatch(kind)
     except (ImportError, TypeError):  # This process cannot send CuPy arrays at all.
         return
-    pinned = PinnedBuffers(int(PINNED_SHARE * psutil.virtual_memory().total))
-    cuda_serialize.register(kind, partial(_on_gpu, original))
-    dask_serialize.register(kind, partial(_on_host, original, pinned))
+    pinned = PinnedBuffers(int(PINNED_SHARE * MEMORY_LIMIT))
+    cuda_serialize.register(kind, partial(_on_gpu, dump))
+    dask_serialize.register(kind, partial(_on_host, dump, pinned))
+    dask_deserialize.register(kind, partial(_from_host, load, pinned))
 
 
 class PinnedBuffers:
@@ -50,14 +55,16 @@ class PinnedBuffers:
         self._pool, self._lock = self._cuda.PinnedMemoryPool(self._pin), threading.Lock()
         self._sizes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
-    def take(self, size: int) -> np.ndarray | None:
-        """A buffer that comes back when its last view is gone, or None if there is no room."""
-        with self._lock:
-            try:
-                return np.frombuffer(self._pool.malloc(size), np.uint8, size)
-            except (MemoryError, self._cuda.runtime.CUDARuntimeError):
-                self._pool.free_all_blocks()  # Those of other sizes may be what fills the room.
-                return None
+    def take(self, size: int) -> np.ndarray:
+        """A buffer that comes back when its last view is gone, or else ordinary memory."""
+        # The pool rounds a size up to a power of two.
+        if LEAST_PINNED <= size <= self._room // 2:
+            with self._lock:
+                try:
+                    return np.frombuffer(self._pool.malloc(size), np.uint8, size)
+                except (MemoryError, self._cuda.runtime.CUDARuntimeError):
+                    self._pool.free_all_blocks()  # Those of other sizes may be what fills the room.
+        return np.empty(size, np.uint8)
 
     def _pin(self, size: int) -> Any:
         if sum(self._sizes.values()) + size > self._room:
@@ -66,14 +73,29 @@ class PinnedBuffers:
         return self._cuda.PinnedMemoryPointer(memory, 0)
 
 
-def _on_gpu(original: Serializer, x: Array) -> Any:
+def receive_into(take: Callable[[int], np.ndarray]) -> None:
+    """Dask has no setting for where its TCP messages land, only this function."""
+    from distributed.comm import tcp
+
+    tcp.host_array = lambda n: take(n).data
+
+
+def _on_gpu(dump: Serializer, x: Array) -> Any:
     if not x.size:
         raise NotImplementedError  # Dask then pickles it.
-    header, frames = original(x)
+    header, frames = dump(x)
     return header | {"typestr": "bfloat16"} if x.dtype.name == "bfloat16" else header, frames
 
 
-def _on_host(original: Serializer, pinned: PinnedBuffers, x: Array, context: Any = None) -> Any:
+def _on_host(dump: Serializer, pinned: PinnedBuffers, x: Array, context: Any = None) -> Any:
     """Only a message has a ``context``. A chunk that is spilled would keep its buffer for long."""
-    header, frames = _on_gpu(original, x)
+    header, frames = _on_gpu(dump, x)
     return header, [f.get(out=pinned.take(f.size) if context else None).data for f in frames]
+
+
+def _from_host(
+    load: Callable[..., Array], pinned: PinnedBuffers, header: Any, frames: Any
+) -> Array:
+    """Pinning takes a CUDA context, so it waits for the first array that needs one anyway."""
+    receive_into(pinned.take)
+    return load(header, frames)
