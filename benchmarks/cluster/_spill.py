@@ -4,13 +4,13 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from dask.sizeof import sizeof
 from dask.utils import key_split
-from distributed import Client, WorkerPlugin
+from distributed import Client, WorkerPlugin, wait
 
 import dindex as dx
 from benchmarks._device import Array, Device
@@ -23,6 +23,7 @@ from benchmarks.cluster._race import Track, count_tasks
 _WIDTH = 64
 _ROWS_PER_SEGMENT = 4
 _MIB = 2**20
+_LEFT_FREE = 4 * 2**30
 
 
 def out_of_core(options: Options, stack: ExitStack) -> Iterator[Row]:
@@ -54,6 +55,26 @@ def out_of_core(options: Options, stack: ExitStack) -> Iterator[Row]:
         yield f"largest task, {name}", partial(memory, chunks)
 
 
+def full_card(options: Options, stack: ExitStack) -> Iterator[Row]:
+    """This process takes all but 4 GiB of the card. The config ``gpu`` gets no memory option."""
+    device, chunk_rows = options.device, options.scaled(2**17) * _ROWS_PER_SEGMENT
+    if device is Device.GPU:
+        cuda = device.xp.cuda.runtime
+        stack.callback(cuda.free, cuda.malloc(cuda.memGetInfo()[0] - _LEFT_FREE))
+    client = stack.enter_context(dx.cluster(device, silence_logs="error"))
+    client.register_plugin(_ReadBack())
+
+    def run(job: _Job) -> Outcome:
+        outcome = _run(client, job)
+        met = any(outcome.figures["read_back_bytes"].values()) and not outcome.figures["restarts"]
+        return replace(
+            outcome, target="spills, no restart", met=met if device is Device.GPU else None
+        )
+
+    yield "lookup in 6 GiB", partial(run, _Lookup(device, 48, chunk_rows))
+    yield "job, 3 GiB", partial(run, _Job(device, 24, chunk_rows))
+
+
 @dataclass(frozen=True)
 class _Job:
     device: Device
@@ -63,6 +84,10 @@ class _Job:
     @property
     def rows(self) -> int:
         return self.chunks * self.chunk_rows
+
+    @property
+    def result_rows(self) -> int:
+        return self.rows // _ROWS_PER_SEGMENT
 
     @property
     def order(self) -> Permutation:
@@ -77,11 +102,29 @@ class _Job:
         table = lazy(Table(self.device, _WIDTH), name="table")
         ids = lazy(Composed(Runs(_ROWS_PER_SEGMENT), self.shuffle), name="ids")
         rows = dx.gather(table, lazy(self.order, name="order"))
-        return dx.segment_sum(rows, ids, self.rows // _ROWS_PER_SEGMENT)
+        return dx.segment_sum(rows, ids, self.result_rows)
 
     def expected(self, segments: Array) -> Array:
         row = Composed(Table(self.device, _WIDTH), Composed(self.order, self.shuffle.inverse()))
         return sum(row(segments * _ROWS_PER_SEGMENT + k) for k in range(_ROWS_PER_SEGMENT))
+
+
+class _Lookup(_Job):
+    """The table is persisted first, and one chunk of ids reads from all of it."""
+
+    @property
+    def result_rows(self) -> int:
+        return self.chunk_rows
+
+    def build(self) -> Array:
+        ids = _formulas.chunked(self.device, self.order, self.result_rows, 1, "order")
+        table = Table(self.device, _WIDTH)
+        held = _formulas.chunked(self.device, table, self.rows, self.chunks, "table").persist()
+        wait(held)
+        return dx.gather(held, ids)
+
+    def expected(self, segments: Array) -> Array:
+        return Table(self.device, _WIDTH)(self.order(segments).astype("int64"))
 
 
 class _ReadBack(WorkerPlugin):
@@ -106,18 +149,24 @@ def _read_back(client: Client) -> Counter[str]:
 def _run(client: Client, job: _Job) -> Outcome:
     """Run the job once, compilation included, and check it afterwards: a second run is too dear."""
     processes, before = client.run(os.getpid), _read_back(client)
-    with Track(job.device, client).computed(job.build) as (result, seconds):
+    tasks: list[int] = []
+
+    def build() -> Array:
+        tasks.append(count_tasks(lazy := job.build()))
+        return lazy
+
+    with Track(job.device, client).computed(build) as (result, seconds):
         read_back = _read_back(client) - before
-        _formulas.check(job.device, job.expected, job.rows // _ROWS_PER_SEGMENT, result)
+        _formulas.check(job.device, job.expected, job.result_rows, result)
     restarts = len(set(processes.values()) - set(client.run(os.getpid).values()))
-    table_bytes, tasks = job.rows * _WIDTH * 4, count_tasks(job.build())
+    table_bytes = job.rows * _WIDTH * 4
     table_reads, all_reads = read_back["table"] / table_bytes, read_back.total() / table_bytes
     return Outcome(
-        f"{seconds:.1f} s, {tasks:,} tasks, {restarts} restarts; read back, in tables: "
+        f"{seconds:.1f} s, {tasks[0]:,} tasks, {restarts} restarts; read back, in tables: "
         f"{table_reads:.2f} of the table, {all_reads:.2f} in all",
         {
             "seconds": seconds,
-            "tasks": tasks,
+            "tasks": tasks[0],
             "restarts": restarts,
             "table_bytes": table_bytes,
             "read_back_bytes": dict(read_back),
