@@ -131,6 +131,9 @@ class Backend(Protocol):
     def scan(self, values: Array, ids: Array, out: Array) -> None:
         """Running sums of 2-d ``values``, starting again wherever the ids change."""
 
+    def unique(self, labels: Array) -> tuple[Array, Array]:
+        """The distinct ones of 1-d integers, ascending, and each label's int64 place among them."""
+
     def cast(self, x: Array, dtype: DType) -> Array:
         """``x.astype(dtype)``, keeping subnormals."""
 

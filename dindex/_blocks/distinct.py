@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dindex._backends import backend_of
 from dindex._spec.arrays import Array, concrete, join, namespace, native
 from dindex._spec.dtypes import INT32, INT64, UINT64
 
@@ -31,8 +32,8 @@ def factorize(labels: Array) -> tuple[Array, Array]:
         seen[offsets] = True
         distinct = (xp.flatnonzero(seen) + low).astype(values.dtype)
         return (seen.cumsum(dtype=INT64) - 1)[offsets], distinct
-    distinct, inverse = xp.unique(values, return_inverse=True)
-    return inverse.astype(INT64, copy=False), distinct
+    distinct, inverse = backend_of(values).unique(values)
+    return inverse, distinct
 
 
 def group(pieces: Sequence[Array]) -> Grouping:

@@ -24,7 +24,7 @@ class Steering:
         for module in atomic, grouped, grouping, scans:
             self._patch(module, "card", lambda: real._replace(**card))
         for name, value in constants.items():
-            (owner,) = [m for m in (policy, grouping) if name in vars(m)][:1]
+            owner = policy if name in vars(policy) else grouping
             self._patch(owner, name, value)
 
     def assert_planned(self, file, **settings):

@@ -13,11 +13,12 @@ import pytest
 
 import dindex as dx
 from dindex._spec import steps
-from dindex._spec.segments import SegmentIndex
+from dindex._spec.reducers import RANGES
+from dindex._spec.segments import RowSource, SegmentIndex
 
 cupy = pytest.importorskip("cupy")
 
-from dindex._backends.cuda import grouping, launch, nvrtc, status  # noqa: E402
+from dindex._backends.cuda import distinct, fold, grouping, launch, nvrtc, status  # noqa: E402
 from dindex._backends.cuda.policy import Card  # noqa: E402
 
 BF16, FEW, MANY = ml_dtypes.bfloat16, 5000, 1 << 20
@@ -25,6 +26,10 @@ BF16, FEW, MANY = ml_dtypes.bfloat16, 5000, 1 << 20
 
 def x(*shape, dtype="f4"):
     return cupy.ndarray(shape, dtype)
+
+
+def z(*shape):
+    return x(*shape, dtype="c8")
 
 
 def ids(*shape, dtype="i8"):
@@ -53,14 +58,19 @@ CALLS = {
         lambda: reduce("sum", MANY, 1, "c8", size=9),
         lambda: reduce("prod", FEW, 3, "i2", id_dtype="u2"),
         lambda: reduce("min", FEW, 4, "f8", fill_value=0),
+        lambda: reduce("argmax", MANY, 2, "i2", skipna=True),
+        lambda: reduce("mean", MANY, 1, "f8", reproducible=True),
+        lambda: reduce("sum", 1 << 31, 1, size=MANY),
         lambda: reduce("all", MANY, 2, "u8", size=9),
-        lambda: dx.scatter(a := x(900, 3, dtype="c8"), ids(FEW), x(FEW, 3), reduce="sum", out=a),
+        lambda: dx.scatter(a := z(900, 3), ids(FEW), z(FEW, 3), reduce="sum", out=a),
     ],
     "prepare": [lambda: reduce("max", 9, 4)],
     "finish": [lambda: reduce("mean", FEW, 3, "f2", skipna=True)],
     "grouped": [
         lambda: reduce("mean", MANY, 96, BF16),
         lambda: reduce("prod", FEW, 2, "c8"),
+        lambda: reduce("max", 1 << 31, 33),
+        lambda: fold(RANGES, [(SegmentIndex(ids(FEW), 9, True), RowSource(None))]),
         lambda: reduce("var", FEW, 4, skipna=True),
         lambda: reduce("std", FEW, 1, "c16"),
         lambda: reduce("argmin", FEW, 3, "u1"),
@@ -72,8 +82,13 @@ CALLS = {
         lambda: dx.grad.segment_reduce(x(9, 4), x(FEW, 4), ids(FEW), 9, reduce="max"),
         lambda: dx.embedding_bag(x(9, 2, 4, dtype="f2"), ids(9, 7), weights=x(9, 7, 2)),
     ],
+    "share": [
+        lambda: dx.segment_softmax(x(MANY, 6, dtype="f2"), ids(MANY), 9),
+        lambda: dx.grad.segment_reduce(x(9, 1), x(MANY, 1), ids(MANY), 9, reduce="min"),
+    ],
+    "distinct": [lambda: distinct.kernels_for(ids(9)).launcher(1, b"", 0, entry="rank")],
     "group_few": [lambda: reduce("argmax", FEW, 1, id_dtype="i4")],
-    "group_many": [lambda: reduce("argmax", MANY, 1, id_dtype="u8")],
+    "group_many": [lambda: reduce("var", MANY, 1, id_dtype="u8")],
     "borders": [lambda: dx.validate_segment_ids(ids(9, dtype="u8"), 4, sorted=True)],
     "offsets": [lambda: dx.Segments.from_lengths(ids(9, dtype="u1"))],
     "ids": [lambda: grouping.ids_of(SegmentIndex(None, 3, shape=(9,), period=3))],

@@ -24,9 +24,10 @@ pytestmark = pytest.mark.gpu
 CARD = {"processors": 2, "shared_bytes": 48 << 10}
 NEVER = 1 << 40
 NOTHING, WHOLE, LONG = range(3)
-ATOMICS = {"GROUP_FROM_BYTES": NEVER, "WHOLE_FROM_ROWS": NEVER}
+ATOMICS = {"GROUP_FROM_BYTES": NEVER, "WHOLE_FROM_ROWS": NEVER, "FEW_IDS": 0}
 GROUPS = {"GROUP_FROM_BYTES": 0, "SMALL_BYTES": 0}
-DEEP = {"SETTLE_STEPS": 2, "RESIDENT": 1}
+DEEP = {"SETTLE_STEPS": 2, "RESIDENT": 1, "ALONE_STEPS": 1}
+LONG_INTS = {"SHORT_BELOW": 1}
 
 
 class Path(NamedTuple):
@@ -54,9 +55,11 @@ PATHS = {
     "gaps": Path(40_000, {}, "borders", sorted=True),
     "group-few": Path(2500, GROUPS, "group_few"),
     "group-many": Path(4500, GROUPS | {"FEW_IDS": 0, "BLOCK_RUNS": 99}, "group_many"),
-    "deep-tree": Path(700, GROUPS | DEEP, "grouped", {"SETTLE_DEPTH": 1}),
+    "deep-tree": Path(700, GROUPS | DEEP, "grouped", {"SETTLE_STEPS": 2}),
+    "long-ints": Path(700, GROUPS | LONG_INTS, "grouped", {"Int": np.dtype("i8")}),
+    "long-int-atomics": Path(1100, ATOMICS | LONG_INTS, "atomic", {"Int": np.dtype("i8")}),
     "deep-teams": Path(9, GROUPS, "grouped", {"ORDERED": True}),
-    "whole": Path(9, {"GROUP_FROM_BYTES": NEVER}, "atomic", {"KEEPS": WHOLE}),
+    "whole": Path(9, {"GROUP_FROM_BYTES": NEVER, "FEW_IDS": 0}, "atomic", {"KEEPS": WHOLE}),
     "atomics": Path(1100, ATOMICS, "atomic", {"KEEPS": NOTHING}, rows=3001),
     "old-card": Path(1100, ATOMICS, "atomic", {"ADDS_FOUR": False}, {"adds_four": False}, 3001),
     "long": Path(1100, ATOMICS, "atomic", {"KEEPS": LONG, "SIDED": True}),
@@ -64,7 +67,7 @@ PATHS = {
     "passes": Path(1100, ATOMICS | {"BLOCK_SAMPLES": 1}, "atomic", {"ONE_PASS": False},
                    {"cache_bytes": 9000}, 70_001),
 }  # fmt: skip
-GROUPED = ["sorted", "group-few", "deep-tree", "deep-teams"]
+GROUPED = ["sorted", "group-few", "deep-tree", "deep-teams", "long-ints"]
 #: One path through each way of reading rows and writing cells.
 MAIN = ["sorted", "deep-tree", "whole", "atomics", "long"]
 
@@ -126,7 +129,7 @@ def test_sums_and_means(steering, path, width):
 
 
 @on("sorted", "group-few", "whole", "long")
-@pytest.mark.parametrize("width", [33, 200])
+@pytest.mark.parametrize("width", [33, 38, 200])
 def test_wide_and_odd_rows(path, width):
     ids = path.ids(5003)
     values = numbers((ids.size, width))
@@ -257,10 +260,11 @@ def test_states_of_several_cells_in_one_piece_and_in_three(cupy, path, reduce):
         assert_close(finish(reduction, None, fold(reduction, pieces)).get(), expected, 1e-10)
 
 
-@on(*GROUPED)
-def test_softmax_and_the_gradient_of_max(path):
+@on(*GROUPED, "whole", "atomics", "long", "long-int-atomics")
+@pytest.mark.parametrize("width", [4, 35])
+def test_softmax_and_the_gradient_of_max(path, width):
     ids, options = path.ids(4001) - 1, {"sorted": path.sorted, "mode": "drop"}
-    values, g = numbers((ids.size, 4)), numbers((path.size, 4))
+    values, g = numbers((ids.size, width)), numbers((path.size, width))
     assert_close(
         call(dx.segment_softmax, values, ids, path.size, **options),
         oracle.segment_softmax(values, ids, path.size),
@@ -308,7 +312,7 @@ def test_weighted_rows_by_index(path):
     assert_same(bags(mode="drop"), sums(rows, ids, path.size))
 
 
-@on("sorted", "deep-tree")
+@on("sorted", "deep-tree", "whole", "atomics")
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8"])
 def test_reproducible_sums_have_the_bits_of_the_cpu(path, dtype):
     rng, ids, limits = np.random.default_rng(2), path.ids(1500), np.finfo(dtype)
@@ -319,6 +323,33 @@ def test_reproducible_sums_have_the_bits_of_the_cpu(path, dtype):
     for reduce in "sum", "mean":
         on_cpu = dx.segment_reduce(values, ids, path.size, reduce=reduce, reproducible=True)
         assert_same(reduced(path, values, ids, reduce, reproducible=True), on_cpu)
+
+
+@on("sorted", "group-few")
+def test_states_of_columns_that_are_no_neighbours(cupy, path):
+    ids = path.ids(2001)
+    values = numbers((ids.size, 37))
+    values[::7, 36] = np.nan
+    reduction = reduction_of("var", values.dtype, skipna=True)
+    pieces = [
+        (SegmentIndex(cupy.asarray(ids[part]), path.size, path.sorted), cupy.asarray(values[part]))
+        for part in (slice(900), slice(900, None))
+    ]
+    tables = fold(reduction, [(index, RowSource(rows)) for index, rows in pieces])
+    expected = oracle.segment_reduce(values, ids, path.size, reduce="var", skipna=True)
+    assert_close(finish(reduction, None, tables).get(), expected)
+
+
+@pytest.mark.parametrize("dtype", ["i2", "i8", "u8"])
+@pytest.mark.parametrize("distinct", [2, 300, 5000])
+def test_labels_far_apart_are_numbered(dtype, distinct):
+    limits, rng = np.iinfo(dtype), np.random.default_rng(3)
+    vocabulary = rng.integers(limits.min, limits.max, distinct, dtype)
+    labels = np.append(rng.choice(vocabulary, 4001), np.array([limits.max, limits.min], dtype))
+    expected, places = np.unique(labels, return_inverse=True)
+    ids, uniques = call(dx.factorize, labels)
+    assert_same(ids, places)
+    assert_same(uniques, expected)
 
 
 @on("group-many")

@@ -64,10 +64,18 @@ def test_atomic_tiles_can_be_launched(card, counted, contended):
 @pytest.mark.parametrize("state_bytes", [4, 16, 48])
 def test_a_team_lies_within_a_warp_and_spans_cover_the_rows(card, state_bytes):
     for work in WORKS:
-        tiles = policy.grouped_tiles(work, card, state_bytes)
-        assert work.vector % tiles.vector == 0, work
-        assert work.width % (tiles.vector * tiles.lanes) == 0, work
-        assert 32 % (tiles.lanes * tiles.depth) == 32 % tiles.settle_depth == 0, work
+        tiles = policy.grouped_tiles(work, card, state_bytes, not work.by_columns)
+        assert_covers(work.width, tiles.vector, tiles.vectors)
+        if tiles.packed:
+            assert work.vector % tiles.vector == 0, work
+        else:
+            assert (tiles.vector - 1) * tiles.vectors <= work.width, work
+        assert tiles.vectors % tiles.lanes == 32 % (tiles.lanes * tiles.depth) == 0, work
+        reach = 1
+        for stride, depth in tiles.levels:
+            assert stride == reach and 32 % depth == 0, work
+            reach *= depth * policy.SETTLE_STEPS
+        assert reach >= tiles.spans, work
         if tiles.spans:
             assert_covers(work.rows, 1 << tiles.span_bits, tiles.spans)
         else:

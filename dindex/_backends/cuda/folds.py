@@ -4,24 +4,23 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
-from cupy.cuda import alloc
 
 from dindex._backends import Piece
 from dindex._backends.cuda import policy
-from dindex._backends.cuda.atomic import has_atomics, plan_atomic
+from dindex._backends.cuda.atomic import has_atomics
 from dindex._backends.cuda.grouped import Emit, plan_grouped
 from dindex._backends.cuda.grouping import id_checker
-from dindex._backends.cuda.launch import Scratch, at, zero
-from dindex._backends.cuda.moves import cast, checker
+from dindex._backends.cuda.launch import alignment, at, zero
+from dindex._backends.cuda.moves import WORD, cast, checker
 from dindex._backends.cuda.policy import Work
 from dindex._backends.cuda.states import Folding
 from dindex._backends.cuda.status import Reporter, watched
-from dindex._backends.cuda.structs import Source, pointers
-from dindex._spec.address import Axis, of_ids
+from dindex._backends.cuda.structs import Source
+from dindex._backends.cuda.ungrouped import plan_ungrouped
+from dindex._spec.address import of_ids
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import Constant, DType
-from dindex._spec.indexing import Lookup
-from dindex._spec.reducers import BY_OP, Finish, Fold, Reduction
+from dindex._spec.reducers import BY_OP, Fold, Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
 from dindex._spec.steps import run
 from dindex._spec.terms import LONG_CHAIN, Op
@@ -46,7 +45,7 @@ def fold(reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
     if not pieces:
         return tuple(cupy.full((index.size, t.columns), t.start, t.dtype) for t in shapes)
     tables = [
-        cupy.empty((index.size, t.columns), folding.cell if state is reduction.lead else t.dtype)
+        cupy.empty((index.size, t.columns), folding.cell_of(state))
         for state, t in zip(reduction.states, shapes, strict=True)
     ]
     addresses = _addresses(reduction, tables)
@@ -86,6 +85,8 @@ def _plan_spread(
     def spread(index: SegmentIndex, values: Array, g: Array | None, out: Array) -> None:
         if index.drop:
             zero(at(out), out.nbytes)
+        if g is not None and alignment(g) < WORD:
+            g = g.copy()
         step(RowSource(values), index, 0, at(out), at(g), 0, 0)
 
     return spread
@@ -108,54 +109,31 @@ def _plan(
 ) -> Callable[..., None]:
     """The step takes the source, the index, the four of ``Tables``, and the earlier counts."""
     rows, index = operands
-    source, reduction = Source.of(rows), folding.reduction
+    source = Source.of(rows)
     work = Work(
         index.rows, source.width, source.itemsize, index.size, source.vector, source.by_columns
     )
-    plain = reduction.fold is Fold.PLAIN and index.offsets is None and not index.period
-    exclusive = index.longest == 1 and not index.needs_check
-    unsorted = not index.sorted and has_atomics(reduction.lead.op, folding.cell)
-    if plain and (
-        exclusive or (unsorted and policy.prefers_atomics(work, index.prepared is not None))
-    ):
-        fold, sees_all = _plan_atomics(folding, index, source, rows.drop, emit), True
+    if _takes_atomics(folding, work, index, emit):
+        fold, sees_all = plan_ungrouped(folding, index, source, rows.drop, emit), True
     else:
         fold, sees_all = plan_grouped(folding, work, index, source, rows.drop, emit), not index.drop
-    return _checked(fold, index, rows, work.nbytes, sees_all)
+    nbytes = work.nbytes + work.size * folding.reduction.row_bytes(work.width)
+    return _checked(fold, index, rows, nbytes, sees_all)
 
 
-def _plan_atomics(
-    folding: Folding, index: SegmentIndex, source: Source, drop: bool, emit: Emit
-) -> Reporter:
-    size, width, cell = index.size, source.width, folding.cell.itemsize
-    address = of_ids(index.ids, size, index.signed, width * cell, source.strides[0])
-    address = address._replace(
-        columns=Axis(width, cell),
-        lookup=Lookup("raise" if index.needs_check else "fill", None, index.signed),
-    )
-    longest = 1 if index.longest == 1 else max(index.rows, 2)
-    fold = plan_atomic(folding, address, source, longest, drop, emit is not Emit.MORE_STATES)
-    reduction = folding.reduction
-    finished = reduction.reducer.finish is Finish.VALUE and folding.cell == folding.result
-
-    def into_tables(
-        status: int, rows: RowSource, index: Any, counts: int, table: int, *_: int
-    ) -> None:
-        fold(status, index.given_ids.data.ptr, table, counts, *pointers(rows))
-
-    if emit is not Emit.ANSWERS or (finished and not reduction.counts):
-        return into_tables
-    scratch, finish = Scratch(), folding.finisher(size, width)
-    scratch.part(size * width * cell)
-    counts = scratch.part(8 * size * (width if reduction.skipna else 1) * reduction.counts)
-
-    def into_answers(status: int, rows: RowSource, index: Any, _: int, out: int, *__: int) -> None:
-        memory = alloc(scratch.nbytes)
-        table = memory.ptr
-        fold(status, index.given_ids.data.ptr, table, table + counts, *pointers(rows))
-        finish(table + counts, table, 0, 0, out)
-
-    return into_answers
+def _takes_atomics(folding: Folding, work: Work, index: SegmentIndex, emit: Emit) -> bool:
+    reduction, reused = folding.reduction, index.prepared is not None
+    if index.given_ids is None or index.offsets is not None or index.period:
+        return False
+    if reduction.fold is Fold.PLAIN:
+        if index.longest == 1 and not index.needs_check:
+            return True
+        possible = not index.sorted and has_atomics(reduction.lead.op, folding.cell)
+        return possible and policy.prefers_atomics(work, reused)
+    # A second state could not follow a first that later rows still change.
+    possible = reduction.fold is not Fold.MOMENTS and emit is not Emit.MORE_STATES
+    possible = possible and not index.sorted and folding.number.kind != "c"
+    return possible and policy.prefers_two_passes(work, reduction.row_bytes(work.width), reused)
 
 
 def _checked(

@@ -18,7 +18,7 @@ _BROUGHT = 13
 
 
 class Emit(IntEnum):
-    """``EMIT`` of grouped.cu."""
+    """``EMIT`` of cells.cuh."""
 
     ANSWERS = 0
     STATES = 1
@@ -36,7 +36,12 @@ def plan_grouped(
     ``drop`` is the source's own.
     """
     folds = _Folds(folding, work, index, source, emit)
-    scratch, span, check_ids, check_indices = folds.scratch, folds.span, index.needs_check, not drop
+    scratch, alone, check_ids, check_indices = (
+        folds.scratch,
+        folds.alone,
+        index.needs_check,
+        not drop,
+    )
     owners, partials, short, long = folds.owners, folds.partials, folds.short, folds.long
     regroups = index.offsets is None and index.given_ids is not None and not index.period
     grouper = grouping.plan_grouping(index) if regroups and index.prepared is None else None
@@ -59,7 +64,7 @@ def plan_grouped(
         else:
             offsets, order, longest = at(index.offsets), 0, index.longest
         status *= check_indices
-        if long is None or longest <= span:
+        if long is None or longest <= alone:
             return short(*pointers(source), offsets, order, 0, 0, *tables, status)
         memory = memory or alloc(scratch.nbytes)
         base = memory.ptr
@@ -83,43 +88,52 @@ class _Folds:
     def __init__(
         self, folding: Folding, work: Work, index: SegmentIndex, source: Source, emit: Emit
     ) -> None:
-        tiles = policy.grouped_tiles(work, card(), folding.state_bytes)
+        tiles = policy.grouped_tiles(work, card(), folding.state_bytes, source.spaceable)
+        if not source.itemsize and index.sorted:
+            # The ends of a run say all about its positions.
+            tiles = tiles._replace(lanes=1, depth=1, spans=0)
+        vectors, spans, span_bits = tiles.vectors, tiles.spans, tiles.span_bits
         finish, settings = folding.struct()
-        rows, of_rows = source.struct(folding.number, tiles.vector, streamed=emit < Emit.SOFTMAX)
+        rows, of_rows = source.struct(
+            folding.number, tiles.vector, emit < Emit.SOFTMAX, tiles.packed
+        )
         counts = tiles.vector if folding.reduction.skipna else 1
         cells_bytes = -(-folding.state_bytes // 8) * 8 * tiles.vector + 8 * counts
         settings |= of_rows | {
+            "Int": policy.int_for(work.rows, (spans + work.size) * vectors, *source.sizes),
             "Order": grouping.order_dtype(work.rows), "ORDERED": not index.sorted, "EMIT": emit,
-            "LANES": tiles.lanes, "DEPTH": tiles.depth, "ROWS": policy.IN_FLIGHT,
-            "SETTLE_DEPTH": tiles.settle_depth, "SETTLE_STEPS": policy.SETTLE_STEPS,
-            "CELLS_BYTES": cells_bytes, "THREADS": policy.THREADS,
+            "LANES": tiles.lanes, "DEPTH": tiles.depth, "ROWS": tiles.rows,
+            "SETTLE_STEPS": policy.SETTLE_STEPS, "CELLS_BYTES": cells_bytes,
+            "THREADS": policy.GROUPED_THREADS,
         }  # fmt: skip
-        kernels, vectors = Kernels("grouped", settings), work.width // tiles.vector
+        kernels = Kernels("grouped", settings)
         across = structs.divisor(vectors // tiles.lanes) + structs.divisor(vectors) + finish + rows
 
-        def launcher(entry: str, spans: int, threads: int, more: int) -> Launch:
-            sizes = work.size, work.rows, work.width, index.period, tiles.span_bits, spans
-            fixed = structs.numbers(*sizes) + across
-            return kernels.launcher(threads * vectors, fixed, _BROUGHT + more, entry=entry)
+        def launcher(entry: str, threads: int, *own: int, cut: bool = True) -> Launch:
+            cuts = (span_bits, spans) if cut else (work.rows.bit_length(), 0)
+            fixed = structs.numbers(*own, work.size, work.rows, index.period, *cuts) + across
+            count, block = _BROUGHT + (entry == "grouped"), policy.GROUPED_THREADS
+            return kernels.launcher(threads * vectors, fixed, count, entry=entry, threads=block)
 
-        self.span, self.scratch, spans = 1 << tiles.span_bits, Scratch(), tiles.spans
+        self.alone, self.scratch = tiles.alone, Scratch()
         self.owners = self.scratch.part(8 * spans)
         self.partials = self.scratch.part(spans * vectors * cells_bytes)
-        self.short = launcher("grouped", 0, work.size * tiles.depth, 1)
+        self.short = launcher("grouped", work.size * tiles.depth, cut=False)
         self.long: Launch | None = None
         if not spans:
             return
-        fold = launcher("grouped", spans, (spans + work.size) * tiles.depth, 1)
-        settle = launcher("settle", spans, spans * tiles.settle_depth, 1)
-        spread = launcher("spread", spans, spans * tiles.depth, 0) if emit >= Emit.SOFTMAX else None
-        fan, span_bits = tiles.settle_depth * policy.SETTLE_STEPS, tiles.span_bits
+        fold = launcher("grouped", (spans + work.size) * tiles.depth)
+        levels = [
+            (stride, launcher("settle", -(-spans // stride) * depth, stride, depth))
+            for stride, depth in tiles.levels
+        ]
+        spread = launcher("spread", spans * tiles.depth) if emit >= Emit.SOFTMAX else None
 
         def long(longest: int, status: int, *brought: int) -> None:
             fold(*brought, status)
-            stride, most = 1, min(spans, (longest >> span_bits) + 1)
-            while stride == 1 or stride < most:
-                settle(*brought, stride)
-                stride *= fan
+            for stride, settle in levels:
+                if stride <= longest >> span_bits:
+                    settle(*brought)
             if spread:
                 spread(*brought)
 

@@ -47,7 +47,7 @@ def plan_grouping(index: SegmentIndex) -> Grouper:
     if index.sorted:
         borders = _borders(index, True)
         return Grouper(lambda status, ids, offsets, *_: borders(ids, offsets, status))
-    settings = {"Id": index.ids.dtype, "Order": order, "SIGNED": index.signed}
+    settings = {"Id": index.ids.dtype, "Order": order, "SIGNED": index.signed, "STREAMED": False}
     fixed, blocks = structs.numbers(rows, size), min(card().processors, -(-size // 32))
     if rows <= policy.FEW_IDS and (share := -(-size // blocks)) <= BLOCK_SEGMENTS:
         tiles = {"THREADS": BLOCK, "IN_FLIGHT": 2 * IN_FLIGHT, "SLOTS": BLOCK_SEGMENTS}
@@ -61,20 +61,20 @@ def plan_grouping(index: SegmentIndex) -> Grouper:
 
     tiles = {"THREADS": TILE_THREADS, "IN_FLIGHT": IN_FLIGHT, "SLOTS": TILE_THREADS * IN_FLIGHT}
     count, place = (
-        Kernels("group_many", settings | tiles).launcher(
-            -(-rows // IN_FLIGHT), fixed, 3, entry=entry, threads=TILE_THREADS
+        Kernels("group_many", settings | tiles | {"STREAMED": True}).launcher(
+            -(-rows // IN_FLIGHT), fixed, 4, entry=entry, threads=TILE_THREADS
         )
         for entry in ("count", "place")
     )
     scratch, count_bytes = Scratch(), size * order.itemsize
-    _, sums = scratch.part(count_bytes), scratch.part(8 * BLOCK)
-    scan, _ = _plan_offsets(order, size, order.itemsize, UNBOUNDED, cursors=True)
+    _, sums, ranks = map(scratch.part, (count_bytes, 8 * BLOCK, rows * order.itemsize))
+    scan, _ = _plan_offsets(order, size, order.itemsize, UNBOUNDED)
 
     def launch(status: int, ids: int, offsets: int, order: int, counts: int) -> None:
         zero(counts, count_bytes)
-        count(ids, counts, status)
+        count(ids, counts, counts + ranks, status)
         scan(counts, counts + sums, offsets, 0)
-        place(ids, counts, order)
+        place(ids, counts + ranks, offsets, order)
 
     return Grouper(launch, rows * order.itemsize, scratch.nbytes)
 
@@ -159,12 +159,12 @@ def _plan_runs(operands: tuple[Array], are_offsets: bool, most: int) -> Callable
 
 
 def _plan_offsets(
-    dtype: DType, count: int, stride: int, most: int, copy: bool = False, cursors: bool = False
+    dtype: DType, count: int, stride: int, most: int, copy: bool = False
 ) -> tuple[Launch, int]:
     """The launch takes what is given, scratch of the bytes that come with it, out and status."""
     share = max(-(-count // BLOCK), BLOCK * IN_FLIGHT) if count > BLOCK_RUNS else BLOCK_RUNS
     blocks, fixed = max(-(-count // share), 1), structs.numbers(count, share, most, stride)
-    kernels = Kernels("offsets", {"Length": dtype, "CURSORS": cursors, "IN_FLIGHT": IN_FLIGHT})
+    kernels = Kernels("offsets", {"Length": dtype, "IN_FLIGHT": IN_FLIGHT})
 
     def launcher(entry: str, parameters: int) -> Launch:
         return kernels.launcher(blocks * BLOCK, fixed, parameters, entry=entry, threads=BLOCK)

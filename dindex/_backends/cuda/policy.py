@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from dindex._spec.dtypes import DType
+from dindex._spec.dtypes import INT32, INT64, DType
 from dindex._spec.terms import LONG_CHAIN
 
 #: A block of 8 warps: small enough that several share a processor whatever their registers.
@@ -12,6 +12,8 @@ THREADS = 256
 RESIDENT = 2048
 #: Loads that a thread issues before it uses one. Four of 16 bytes cover the latency of HBM3.
 IN_FLIGHT = 4
+#: Numbers below this are held in 32 bits, where two of them can still be added.
+SHORT_BELOW = 1 << 30
 
 #: Rows of this many bytes are read at full speed in any order, so grouping them beats atomics.
 GROUP_FROM_BYTES = 128
@@ -29,6 +31,12 @@ BLOCK_SAMPLES = 1024
 CACHE_SHARE, MAX_PASSES = 0.4, 16
 #: A block of the atomic kernel, and its shared memory for long rows: four leave half of L1.
 ATOMIC_THREADS, LONG_BYTES = 512, 24 << 10
+#: The blocks that its registers must leave room for, and the most values that a thread has in
+#: flight within them.
+ATOMIC_RESIDENT, ATOMIC_VALUES = 3, 8
+APART = 0
+ATOMIC_ROWS = 4
+WIDE_ROWS = 4
 #: Blocks per processor for atomics: enough waves to even out, yet few slots to clear and flush.
 ATOMIC_BLOCKS = 16
 #: With this many rows for each segment, a table for each block costs little to clear and flush.
@@ -37,10 +45,20 @@ WHOLE_FROM_ROWS = 256
 #: The rows that a thread of the grouped kernel folds alone. Fewer make too many partials; more
 #: would leave the last threads running alone, and let a float32 sum drift.
 FEWEST_STEPS, MOST_STEPS = 16, 256
-#: The partials that a thread merges at each level of their tree.
-SETTLE_STEPS = 32
+#: If no segment takes a thread more rows than this, a second launch would cost more than it saves.
+ALONE_STEPS = 64
+#: A block ends only with its longest segment, so it is the smallest that can fill a processor.
+GROUPED_THREADS = 64
+#: The partials that a thread merges at each level of their tree: two batches of loads.
+SETTLE_STEPS = 8
+#: From this width, rows that no wide load fits are still read four columns to a thread.
+SPACED_FROM = 32
+NARROW_ROWS = 8
 #: The partials take at most this share of the data's bytes, or else this many.
 PARTIAL_SHARE, PARTIAL_BYTES = 1 / 16, 1 << 20
+
+#: Work that takes as long as a launch, and ids that take as long as the host's part of a call.
+OVERLAP_FROM_BYTES, REREAD_BYTES = 16 << 20, 128 << 20
 
 #: The ids that every block of a grouping can afford to read: beyond, more launches are quicker.
 FEW_IDS = 1 << 16
@@ -95,19 +113,32 @@ class AtomicTiles(NamedTuple):
     tiles: int
     threads: int
     blocks: int
+    #: The blocks that should fit on a processor.
+    resident: int
     slots: int = 0
     copies: int = 1
     shared_bytes: int = 0
     passes: int = 1
 
+    @property
+    def rows(self) -> int:
+        return _atomic_rows(self.vector)
+
 
 class GroupedTiles(NamedTuple):
     vector: int
+    #: The threads across a row, and whether each takes neighbouring columns.
+    vectors: int
+    packed: bool
     lanes: int
     depth: int
+    rows: int
     span_bits: int
     spans: int
-    settle_depth: int
+    #: The longest segment that a team folds whole, if it is known that none is longer.
+    alone: int
+    #: For each level of the partials' tree: how far apart they lie, and the depth of a team.
+    levels: tuple[tuple[int, int], ...]
 
 
 class ScanTiles(NamedTuple):
@@ -126,6 +157,11 @@ def vector_for(most: int, *multiples: int) -> int:
     return most & -most
 
 
+def int_for(*numbers: int) -> DType:
+    """``Int`` of ints.cuh."""
+    return INT32 if max(map(abs, numbers)) < SHORT_BELOW else INT64
+
+
 def lanes_for(loads: int) -> int:
     """The threads that share a row: a power of two, at most a warp."""
     return min(32, ceil_pow2(loads))
@@ -142,9 +178,9 @@ def floor_pow2(n: int) -> int:
 def checks_first(id_bytes: int, work_bytes: int) -> bool:
     """Whether reading the ids twice costs less than leaving the GPU idle after the work.
 
-    The idle time is some 15 us, in which 64 MiB move; a launch of its own is not worth less.
+    The host then prepares the next call while this one runs.
     """
-    return work_bytes >= max(8 * id_bytes, 64 << 20) and id_bytes <= 128 << 20
+    return work_bytes >= max(8 * id_bytes, OVERLAP_FROM_BYTES) and id_bytes <= REREAD_BYTES
 
 
 def prefers_atomics(work: Work, reused: bool) -> bool:
@@ -154,6 +190,11 @@ def prefers_atomics(work: Work, reused: bool) -> bool:
     if reused:
         return work.row_bytes < REGROUP_FROM_BYTES
     return work.row_bytes < GROUP_FROM_BYTES or work.nbytes <= SMALL_BYTES
+
+
+def prefers_two_passes(work: Work, state_bytes: int, reused: bool) -> bool:
+    """For a fold by unsorted ids whose second state needs the first, of ``state_bytes`` a row."""
+    return not reused and work.rows > FEW_IDS and state_bytes < GROUP_FROM_BYTES
 
 
 def atomic_tiles(
@@ -167,14 +208,16 @@ def atomic_tiles(
         if whole:
             return whole
     tiles = -(-vectors // lanes)
-    blocks = -(-work.rows // (ATOMIC_THREADS // lanes * IN_FLIGHT))
+    blocks = -(-work.rows // (ATOMIC_THREADS // lanes * _atomic_rows(work.vector)))
     blocks = min(blocks, -(-ATOMIC_BLOCKS * card.processors // tiles)) * tiles
     # Wider cells take more work to fill, so their passes cost more and are made larger.
     room = card.cache_bytes * CACHE_SHARE * (1 if cell.itemsize == 4 else 1.75)
     passes = -(-work.size * (work.width * cell.itemsize + 8 * counted) // int(room))
     if passes > min(MAX_PASSES, work.size) or lanes > 4 or work.rows < 4 * work.size:
         passes = 1
-    plain = AtomicTiles(Keeps.NOTHING, cell, work.vector, lanes, tiles, ATOMIC_THREADS, blocks)
+    plain = AtomicTiles(
+        Keeps.NOTHING, cell, work.vector, lanes, tiles, ATOMIC_THREADS, blocks, ATOMIC_RESIDENT
+    )
     if not contended:
         return plain._replace(passes=passes)
     slot_bytes = 8 + lanes * (work.vector * precise.itemsize + 4 * counted)
@@ -185,45 +228,70 @@ def atomic_tiles(
     )
 
 
+def _atomic_rows(vector: int) -> int:
+    return max(min(ATOMIC_ROWS, ATOMIC_VALUES // vector), 1)
+
+
 def _whole_tiles(
     work: Work, card: Card, lanes: int, cell: DType, precise: DType, counted: bool
 ) -> AtomicTiles | None:
     """Each block keeps all segments, for as many columns as fit; spare room holds copies."""
-    threads, room = 1024, card.shared_bytes // 2 - 1024
     lane_bytes = work.size * (work.vector * precise.itemsize + 4 * counted)
+    # The driver takes 1 KiB for each block. Blocks that are fewer are also larger.
+    fit = card.shared_bytes // (lanes * lane_bytes + 1024)
+    resident = min(max(fit, 1), ATOMIC_RESIDENT)
+    threads = min(ATOMIC_THREADS * ATOMIC_RESIDENT // resident, 1024)
+    room = card.shared_bytes // resident - 1024
     fitting = min(lanes, room // lane_bytes)
     # A narrower tile of columns would not fill a 32-byte sector.
     if fitting < lanes and fitting * work.vector * work.itemsize < 32:
         return None
-    lanes, vectors = fitting, work.width // work.vector
-    tiles, copies = -(-vectors // lanes), floor_pow2(min(room // (lanes * lane_bytes), 32 // lanes))
+    vectors = work.width // work.vector
+    tiles = -(-vectors // fitting)
+    lanes = -(-vectors // tiles)
+    copies = floor_pow2(min(room // (lanes * lane_bytes), 32 // lanes))
     rows = max(threads // lanes * IN_FLIGHT, 4 * work.size)
-    blocks = min(-(-work.rows // rows), max(2 * card.processors // tiles, 1))
+    blocks = min(-(-work.rows // rows), max(resident * card.processors // tiles, 1))
     local = precise if work.rows > LONG_CHAIN else cell
     shared = lanes * lane_bytes * copies + 8
     return AtomicTiles(
-        Keeps.WHOLE, local, work.vector, lanes, tiles, threads, blocks * tiles, work.size, copies,
-        shared,
+        Keeps.WHOLE, local, work.vector, lanes, tiles, threads, blocks * tiles, resident, work.size,
+        copies, shared,
     )  # fmt: skip
 
 
-def grouped_tiles(work: Work, card: Card, state_bytes: int) -> GroupedTiles:
-    """For states of ``state_bytes`` for each column."""
+def grouped_tiles(work: Work, card: Card, state_bytes: int, spaceable: bool) -> GroupedTiles:
+    """For states of ``state_bytes`` a column. ``spaceable`` columns need not be neighbours."""
     # Beyond 32 bytes of running states, or four of the larger ones, registers run short.
     vector = min(work.vector, max(32 // state_bytes, 4))
-    vectors, resident = work.width // vector, RESIDENT * card.processors
+    packed = not spaceable or vector >= min(16 // work.itemsize, 4) or work.width < SPACED_FROM
+    vector = vector if packed else min(16 // work.itemsize, 4)
+    vectors, resident = -(-work.width // vector), RESIDENT * card.processors
     loads, average = work.rows * vectors, work.rows // work.size
+    rows = WIDE_ROWS if vector * work.itemsize > 4 else NARROW_ROWS
     # A team goes down the rows too while that fills a cache line, or the card, with useful loads.
     line = 32 if work.by_columns else 128 // max(work.row_bytes, 4)
-    wanted = max(line, FEWEST_STEPS * resident // loads)
-    depth = floor_pow2(min(wanted, average // IN_FLIGHT, 32))
+    filling = min(ceil_pow2(resident // (work.size * vectors)), ALONE_STEPS * resident // loads)
+    depth = floor_pow2(min(max(line, filling), average // IN_FLIGHT, 32))
     lanes = vector_for(32 // depth, vectors) if depth > 1 else 1
     steps = min(max(loads // (4 * resident), FEWEST_STEPS), MOST_STEPS)
     room = max(int(work.nbytes * PARTIAL_SHARE), PARTIAL_BYTES)
     span = ceil_pow2(max(depth * steps, work.rows * work.width * state_bytes // room))
     spans = -(-work.rows // span) if work.rows > span else 0
-    settle_depth = floor_pow2(min(resident // max(spans * vectors, 1), 32))
-    return GroupedTiles(vector, lanes, depth, span.bit_length() - 1, spans, settle_depth)
+    return GroupedTiles(
+        vector, vectors, packed, lanes, depth, rows, span.bit_length() - 1, spans,
+        max(span, depth * ALONE_STEPS), _levels(spans, vectors, resident),
+    )  # fmt: skip
+
+
+def _levels(spans: int, vectors: int, resident: int) -> tuple[tuple[int, int], ...]:
+    """Teams are as deep as fits on the card, as each level costs a launch."""
+    levels, stride = [], 1
+    while stride < spans:
+        depth = floor_pow2(min(resident // (-(-spans // stride) * vectors), 32))
+        levels.append((stride, depth))
+        stride *= depth * SETTLE_STEPS
+    return tuple(levels)
 
 
 def scan_tiles(work: Work, card: Card) -> ScanTiles:

@@ -7,8 +7,8 @@ from dindex._backends.cuda import structs
 from dindex._backends.cuda.launch import Kernels, Launch
 from dindex._spec import dtypes
 from dindex._spec.dtypes import Constant, DType
-from dindex._spec.reducers import Fold, Reduction
-from dindex._spec.terms import DIGIT_BITS, NONFINITE_BIN, Term, digits_kept
+from dindex._spec.reducers import Reduction, State
+from dindex._spec.terms import DIGIT_BITS, NONFINITE_BIN, digits_kept
 
 
 class Folding(NamedTuple):
@@ -35,26 +35,29 @@ class Folding(NamedTuple):
         # Each part of a complex number's digits is padded apart.
         return own + 8 * (self.reduction.reproducible and self.number.kind == "c")
 
-    def term_settings(self) -> structs.Settings:
-        reduction, lead = self.reduction, self.reduction.lead
+    def cell_of(self, state: State) -> DType:
+        return self.cell if state is self.reduction.lead else state.dtype(self.reduction.reads)
+
+    def term_settings(self, state: State) -> structs.Settings:
+        """Those of terms.cuh, and what the state's cell is. The lead state also counts."""
+        reduction = self.reduction
         return {
-            "OP": lead.op,
-            "TERM": lead.term if reduction.fold is Fold.PLAIN else Term.VALUE,
+            "OP": state.op,
+            "TERM": state.term,
+            "FOLD": reduction.fold,
+            "DIGIT_BITS": DIGIT_BITS,
+            "NONFINITE_BIN": NONFINITE_BIN,
             "SKIPNA": reduction.skipna,
-            "COUNTED": reduction.counts,
-            "Cell": self.cell,
+            "COUNTED": reduction.counts and state is reduction.lead,
+            "Cell": self.cell_of(state),
         }
 
     def struct(self) -> structs.Struct:
         """A ``Finish``."""
         reduction, fill = self.reduction, self.fill or dtypes.zero(self.result)
-        return struct.pack("d", reduction.ddof) + structs.padded(
-            fill.bits
-        ), self.term_settings() | {
-            "DIGIT_BITS": DIGIT_BITS,
-            "NONFINITE_BIN": NONFINITE_BIN,
+        fixed = struct.pack("d", reduction.ddof) + structs.padded(fill.bits)
+        return fixed, self.term_settings(reduction.lead) | {
             "KEPT": digits_kept(reduction.reads),
-            "FOLD": reduction.fold,
             "FINISH": reduction.reducer.finish,
             "Number": self.number,
             "Bound": reduction.reads,

@@ -2,10 +2,11 @@
 
 import math
 import struct
+from itertools import chain
 from typing import Any, TypeAlias
 
 from dindex._backends.cuda.launch import at
-from dindex._backends.cuda.policy import THREADS, vector_for
+from dindex._backends.cuda.policy import THREADS, int_for, vector_for
 from dindex._spec import dtypes
 from dindex._spec.address import Address, Axis
 from dindex._spec.arrays import concrete
@@ -38,11 +39,14 @@ def fill_words(fill: Constant | None, word: int) -> Struct:
     return padded(bits * (period // len(bits))), {"BYTES": word, "FILL_WORDS": period // word}
 
 
-def of_address(address: Address) -> Struct:
+def of_address(address: Address, *others: int) -> Struct:
+    """``others`` are further numbers that its ``Int`` must hold."""
     axes = (*address.axes, *(address.coordinates or (Axis(1),)), address.columns)
     packed = b"".join([divisor(axis.length) + numbers(*axis[1:]) for axis in axes])
     mode = _MODES.get(address.lookup.mode, 0)
+    sizes = address.rows, address.points * address.columns.length, *chain(*axes)
     return packed + numbers(address.points), {
+        "Int": int_for(*sizes, *others),
         "Id": address.index_dtype,
         "AXES": len(address.axes),
         "COORDINATES": len(address.coordinates),
@@ -94,18 +98,29 @@ class Source:
             and 0 < abs(self.strides[0]) < abs(self.strides[1])
         )
 
-    def struct(self, number: DType, vector: int, streamed: bool) -> Struct:
+    @property
+    def spaceable(self) -> bool:
+        """Whether a thread could as well take columns that are no neighbours."""
+        return bool(self.itemsize) and self._heads == 1 and not self.by_columns
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The numbers that its ``Int`` must hold."""
+        return self.rows, self.width, *self.strides
+
+    def struct(self, number: DType, vector: int, streamed: bool, packed: bool = True) -> Struct:
         """Its fixed part, which ``pointers`` must follow."""
         value, weight = FLOAT32 if self.dtype is None else self.dtype, self._weights
         product = value if weight is None else dtypes.promoted(value, weight)
-        packed = numbers(self.rows, *self.strides, self._heads) + divisor(self.width // self._heads)
-        return packed, {
+        fixed = numbers(self.rows, self.width, -(-self.width // vector), *self.strides, self._heads)
+        return fixed + divisor(self.width // self._heads), {
             "Value": value,
             "Index": INT64 if self.indices is None else self.indices,
             "Weight": FLOAT32 if weight is None else weight,
             "Product": product,
             "Number": number,
             "VECTOR": vector,
+            "PACKED": packed,
             "VALUED": self.dtype is not None,
             "INDEXED": self.indices is not None,
             "WEIGHTED": weight is not None,

@@ -1,6 +1,6 @@
 // Finding the row that a point names: an `Address` of dindex/_spec/address.py. Offsets are bytes.
-// Settings: Id, AXES, COORDINATES, MODE, SIGNED (a negative index counts from the end).
-#include "types.cuh"
+// Settings: Int, Id, AXES, COORDINATES, MODE, SIGNED (a negative index counts from the end).
+#include "ints.cuh"
 
 enum { EXACT, CLIP, WRAP };
 
@@ -10,7 +10,8 @@ struct Axis {
 };
 
 struct Place {
-  i64 x, other, row;
+  i64 x, other;
+  Int row;
   bool found;
 };
 
@@ -26,20 +27,23 @@ struct Address {
   i64 points;
 
   // It has no branch, so that the indices of several points can be in flight at once.
-  __device__ Place locate(const char* indices, i64 point) const {
+  __device__ Place locate(const char* indices, Int point) const {
     Place place{0, 0, 0, true};
 #pragma unroll
     for (int k = AXES - 1; k >= 0; --k) {
-      const auto [outer, at] = k ? axes[k].length.split(point) : Divisor::Split{0, point};
-      place.x += at * axes[k].x, place.other += at * axes[k].other, place.row += at * axes[k].row;
-      indices += at * axes[k].indices, point = outer;
+      const Axis& axis = axes[k];
+      const auto [outer, at] = k ? axis.length.split<Int>(point) : Divisor::Split<Int>{0, point};
+      place.x += times(at, axis.x), place.other += times(at, axis.other);
+      place.row += at * Int(axis.row), indices += times(at, axis.indices), point = outer;
     }
 #pragma unroll
     for (int k = 0; k < COORDINATES; ++k) {
       const Axis& axis = coordinates[k];
-      const i64 at = resolve(__ldg(reinterpret_cast<const Id*>(indices + axis.indices)), axis.length);
-      place.x += u64(at) * axis.x, place.row += u64(at) * axis.row;
-      place.found &= within(at, axis.length.n);
+      const Id given = __ldg(reinterpret_cast<const Id*>(indices + axis.indices));
+      const i64 index = resolve(given, axis.length);
+      const bool found = within(index, Int(axis.length.n));
+      const Int at = found ? index : 0;
+      place.x += times(at, axis.x), place.row += at * Int(axis.row), place.found &= found;
     }
     return place;
   }

@@ -4,9 +4,11 @@
 // rows from `low` up to `high` are folded, so that a large table can be filled one cache-sized
 // part at a time.
 //
+// A second state is folded once the table of the lead state is full, with PARTS cells for a number.
+//
 // Settings: those of address.cuh, source.cuh, terms.cuh and long_rows.cuh, Cell, Local (the type
-// in shared memory), KEEPS, COUNTED, EXCLUSIVE (no row is named twice), ADDS_FOUR, IN_PLACE,
-// ONE_PASS, LANES, ROWS, THREADS.
+// in shared memory), Lead, KEEPS, COUNTED, EXCLUSIVE (no row is named twice), ADDS_FOUR, IN_PLACE,
+// ONE_PASS, PARTS, LANES, ROWS, THREADS, BLOCKS (that should fit on a processor).
 #include "address.cuh"
 #include "long_rows.cuh"
 #include "source.cuh"
@@ -17,6 +19,7 @@ enum { NOTHING, WHOLE, LONG };
 constexpr int TEAMS = THREADS / LANES, ACROSS = LANES * VECTOR;
 // Reading first spares most atomics of MIN and MAX. Cells only improve, so a stale read is safe.
 constexpr bool PEEKS = OP == MIN || OP == MAX;
+constexpr int STEP = APART ? TEAMS : 1;
 using Cells = Pack<Cell, VECTOR>;
 
 struct Work {
@@ -27,15 +30,17 @@ struct Work {
   const char* indices;
   char* table;
   i64* counts;
+  const Lead* leads;
 
-  __device__ i64 width() const { return address.columns.length.n; }
-  __device__ Cell* cell(i64 offset, i64 column) const {
-    return reinterpret_cast<Cell*>(table + offset + column * address.columns.x);
+  __device__ Int width() const { return address.columns.length.n; }
+  __device__ Cell* cell(i64 offset, Int column) const {
+    return reinterpret_cast<Cell*>(table + offset + times(column, address.columns.x));
   }
   // Without SKIPNA a row has one count, which its first column keeps.
-  __device__ void count(i64 row, i64 column, u64 more) const {
+  __device__ void count(Int row, Int column, u64 more) const {
+    u64* all = reinterpret_cast<u64*>(counts);
     if (COUNTED && more && (SKIPNA || column == 0))
-      atomicAdd(reinterpret_cast<u64*>(counts) + (SKIPNA ? row * width() + column : row), more);
+      atomicAdd(all + (SKIPNA ? times(row, width()) + column : row), more);
   }
 };
 
@@ -73,11 +78,18 @@ __device__ void fold_into_table(T* cells, Pack<T, VECTOR> terms, Pack<T, VECTOR>
   }
 }
 
-// Shared memory keeps subnormals.
+// Shared memory keeps subnormals. Its own atomics are for 32-bit integers, and all others retry.
 template <class T>
 __device__ void fold_locally(T* cell, T value) {
-  if constexpr (OP == ADD && is_float<T>) atomicAdd(cell, value);
-  else fold_atomically(cell, value);
+  if constexpr (OP == ADD && is_float<T>) {
+    atomicAdd(cell, value);
+  } else if constexpr (OP == ADD && (same<T, i64> || same<T, u64>)) {
+    u32* halves = reinterpret_cast<u32*>(cell);
+    const u32 low = value, carry = atomicAdd(halves, low) + low < low;
+    if (const u32 high = u32(u64(value) >> 32) + carry) atomicAdd(halves + 1, high);
+  } else {
+    fold_atomically(cell, value);
+  }
 }
 
 // A block's own slots for a tile of columns.
@@ -85,14 +97,15 @@ struct Slots {
   const Work& work;
   const LongRows& long_rows;
   Local* cells;
-  // For LONG: the row that has each slot, plus 1.
-  u64* owners;
+  // For LONG: the row that has each slot.
+  Key* owners;
   u32* counts;
 
   __device__ Slots(const Work& work, const LongRows& long_rows, u64* memory)
-      : work(work), long_rows(long_rows), owners(memory) {
-    counts = reinterpret_cast<u32*>(owners + (KEEPS == LONG ? work.slots : 0));
-    cells = reinterpret_cast<Local*>(counts + (COUNTED ? (work.slots * LANES + 1) / 2 * 2 : 0));
+      : work(work), long_rows(long_rows), cells(reinterpret_cast<Local*>(memory)) {
+    const int slots = work.slots, bytes = slots * int(work.copies) * ACROSS * sizeof(Local);
+    owners = reinterpret_cast<Key*>(memory + (bytes + 7) / 8);
+    counts = reinterpret_cast<u32*>(owners + (KEEPS == LONG ? slots : 0));
   }
   __device__ void clear() const {
     const int slots = work.slots, all = slots * int(work.copies) * ACROSS;
@@ -103,50 +116,54 @@ struct Slots {
   }
   // A slot's columns are rotated, so that the teams of a warp meet in fewer banks.
   __device__ Local* cell(int slot, int copy, int lane, int v) const {
-    return cells + (slot * int(work.copies) + copy) * ACROSS + u32(v + slot) % VECTOR * LANES + lane;
+    const int rotated = u32(v + slot) % VECTOR;
+    return cells + (slot * int(work.copies) + copy) * ACROSS + rotated * LANES + lane;
   }
-  __device__ void add(int slot, const Update& update, i64 column) const {
+  __device__ void add(int slot, const Update& update, Int column) const {
     const int lane = threadIdx.x % LANES, copy = threadIdx.x / LANES & (work.copies - 1);
 #pragma unroll
-    for (int v = 0; v < VECTOR; ++v) fold_locally(cell(slot, copy, lane, v), Local(update.terms[v]));
+    for (int v = 0; v < VECTOR; ++v) fold_locally<Local>(cell(slot, copy, lane, v), update.terms[v]);
     if (COUNTED && (SKIPNA || column == 0)) atomicAdd(counts + slot * LANES + lane, update.count);
   }
   // Says whether the update was taken: by a slot, or by the side of a long row that has none.
-  __device__ bool add_if_long(const Update& update, i64 column) const {
-    const u64 key = update.place.row + 1;
-    const int slot = __umulhi(hash(key), u32(work.slots));
+  __device__ bool add_if_long(const Update& update, Int column) const {
+    const Key key = update.place.row + 1;
+    const int slot = __umulhi(hash(update.place.row), u32(work.slots));
     // Only a free slot ever changes, so a stale read is safe.
-    u64 owner = *static_cast<volatile u64*>(owners + slot);
+    Key owner = *static_cast<volatile Key*>(owners + slot);
     if (owner != key) {
-      const i64 found = owner && !SIDED ? -1 : long_rows.find(update.place.row);
+      const Int found = owner && !SIDED ? -1 : long_rows.find(update.place.row);
       if (found < 0) return false;
-      if (!owner && !(owner = atomicCAS(owners + slot, 0ull, key))) owner = key;
+      if (!owner && !(owner = atomicCAS(owners + slot, Key(0), key))) owner = key;
       if (owner != key) return SIDED && add_to_side(found, update, column);
     }
     return add(slot, update, column), true;
   }
-  __device__ bool add_to_side(i64 found, const Update& update, i64 column) const {
+  __device__ bool add_to_side(Int found, const Update& update, Int column) const {
 #pragma unroll
-    for (int v = 0; v < VECTOR; ++v)
-      fold_atomically(long_rows.sides() + found * work.width() + column + v, Side(update.terms[v]));
+    for (int v = 0; v < VECTOR; ++v) fold_atomically(side(found, column + v), Side(update.terms[v]));
     return work.count(update.place.row, column, update.count), true;
   }
-  __device__ void flush(i64 tile) const {
+  __device__ Side* side(Int found, Int column) const {
+    return long_rows.sides() + times(found, work.width()) + column;
+  }
+  __device__ void flush(Int tile) const {
     __syncthreads();
     for (int at = threadIdx.x; at < work.slots * ACROSS; at += THREADS) {
       const int slot = at / ACROSS, lane = at % ACROSS / VECTOR, v = at % VECTOR;
-      const i64 row = KEEPS == LONG ? i64(owners[slot]) - 1 : slot, column = tile + at % ACROSS;
+      const Int row = KEEPS == LONG ? Int(owners[slot]) - 1 : slot, column = tile + at % ACROSS;
       if (row < 0 || column >= work.width()) continue;
       if (COUNTED && v == 0) work.count(row, column, counts[slot * LANES + lane]);
       Local total = identity<Local>();
-      for (int copy = 0; copy < work.copies; ++copy) total = fold(total, *cell(slot, copy, lane, v));
+#pragma unroll 1
+      for (int c = 0; c < work.copies; ++c) total = fold(total, *cell(slot, c, lane, v));
       if (!(total != identity<Local>())) continue;
-      const i64 found = KEEPS == LONG ? long_rows.find(row) : 0;
+      const Int found = KEEPS == LONG ? long_rows.find(row) : 0;
       if (SIDED) {
-        fold_atomically(long_rows.sides() + found * work.width() + column, Side(total));
+        fold_atomically(side(found, column), Side(total));
       } else {
-        const i64 offset = KEEPS == LONG ? long_rows.offsets()[found] : row * work.address.coordinates[0].x;
-        Cell* cell = work.cell(offset, column);
+        const i64 evenly = times(row, work.address.coordinates[0].x);
+        Cell* cell = work.cell(KEEPS == LONG ? long_rows.offsets()[found] : evenly, column);
         fold_unless_seen(cell, Cell(total), PEEKS ? *cell : Cell());
       }
     }
@@ -155,40 +172,49 @@ struct Slots {
 
 // The updates of ROWS points. Those of neighbours with one row are joined, which makes ids that
 // happen to be sorted cheaper. Says whether an index or an id was bad.
-__device__ bool read_updates(const Work& work, i64 first, i64 column, Update (&updates)[ROWS]) {
+__device__ bool read_updates(const Work& work, Int first, Int column, Update (&updates)[ROWS]) {
   const Source& source = work.source;
-  i64 rows[ROWS];
+  const Int points = work.address.points, low = work.low, high = work.high, lowest = column / PARTS;
+  Int rows[ROWS];
   Loaded loaded[ROWS];
+  Pack<Lead, VECTOR> leads[ROWS];
   bool bad = false;
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
-    const i64 point = min(first + r, work.address.points - 1);
-    updates[r].place = work.address.locate(work.indices, point), rows[r] = source.row_of(point);
+    const Int point = min(first + r * STEP, points - 1);
+    Place& place = updates[r].place = work.address.locate(work.indices, point);
+    rows[r] = source.row_of(point);
+    // With one pass nearly every row is wanted, so the load need not wait for the id.
+    if (ONE_PASS && !INDEXED) loaded[r] = source.fetch(point, place.other, lowest);
   }
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
     Place& place = updates[r].place;
     bad |= (!place.found && !work.drops_ids) || (!source.has(rows[r]) && !work.drops_indices);
-    const bool exists = first + r < work.address.points && source.has(rows[r]);
-    place.found &= exists && within(place.row - work.low, work.high - work.low);
-    // With one pass nearly every row is wanted, so the load need not wait for the id.
-    if (ONE_PASS ? exists : place.found)
-      loaded[r] = source.fetch(first + r, INDEXED ? rows[r] * source.row_stride : place.other, column);
-    if (PEEKS && KEEPS != WHOLE && place.found)
-      updates[r].seen = load<VECTOR>(work.cell(place.x, column));
+    place.found &= first + r * STEP < points && source.has(rows[r]);
+    place.found &= ONE_PASS || (low <= place.row && place.row < high);
+    if (!place.found) continue;
+    const i64 offset = INDEXED ? times(rows[r], source.row_stride) : place.other;
+    if (!ONE_PASS || INDEXED) loaded[r] = source.fetch(first + r * STEP, offset, lowest);
+    if (PEEKS && KEEPS != WHOLE) updates[r].seen = load<VECTOR>(work.cell(place.x, column));
+    if (TERM == DIGIT || TERM == DERIVED) leads[r] = source.read(work.leads, place.row, lowest);
   }
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
-    Update& update = updates[r];
+    Update &update = updates[r], &last = updates[r ? r - 1 : 0];
     if (!update.place.found) continue;
+    const i64 position = source.first + first + r * STEP;
     update.count = 1;
 #pragma unroll
     for (int v = 0; v < VECTOR; ++v) {
-      update.terms[v] = term<Cell>(loaded[r][v], source.first + first + r);
-      if (is_skipped(loaded[r][v])) update.terms[v] = identity<Cell>(), update.count = 0;
+      const Number x = loaded[r][v];
+      update.terms[v] = term<Cell>(x, position, leads[r][v], column % PARTS);
+      if (is_skipped(x)) update.terms[v] = identity<Cell>(), update.count = 0;
     }
-    if (Update& last = updates[r ? r - 1 : 0]; r && last.place.found && last.place.row == update.place.row)
-      update.terms = fold(last.terms, update.terms), update.count += last.count, last.place.found = false;
+    if (STEP == 1 && r && last.place.found && last.place.row == update.place.row) {
+      update.terms = fold(last.terms, update.terms), update.count += last.count;
+      last.place.found = false;
+    }
   }
   return bad;
 }
@@ -198,8 +224,8 @@ template <class S>
 __device__ void settle_sides(const Work& work, const LongRows& rows, const S* sides) {
   __threadfence();
   __syncthreads();
-  const bool is_last = threadIdx.x == 0 && atomicAdd(&rows.header->blocks_done, 1u) == gridDim.x - 1;
-  if (!__syncthreads_or(is_last)) return;
+  const u32 done = threadIdx.x == 0 ? atomicAdd(&rows.header->blocks_done, 1u) + 1 : 0;
+  if (!__syncthreads_or(done == gridDim.x)) return;
   __threadfence();
   for (i64 at = threadIdx.x; at < rows.slots * work.width(); at += THREADS) {
     const auto [slot, column] = work.address.columns.length.split(at);
@@ -209,7 +235,7 @@ __device__ void settle_sides(const Work& work, const LongRows& rows, const S* si
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 atomic(Work work, LongRows long_rows, Status* status) {
   extern __shared__ u64 memory[];
   const Slots slots(work, long_rows, memory);
@@ -217,11 +243,11 @@ atomic(Work work, LongRows long_rows, Status* status) {
   if (keeps) slots.clear();
 
   const u32 tiles = work.tiles, team = threadIdx.x / LANES;
-  const i64 tile = i64(blockIdx.x % tiles) * ACROSS, column = tile + threadIdx.x % LANES * VECTOR;
-  const i64 end = team < TEAMS && column < work.width() ? work.address.points : 0;
+  const Int tile = Int(blockIdx.x % tiles) * ACROSS, column = tile + threadIdx.x % LANES * VECTOR;
+  const Int end = team < TEAMS && column < work.width() ? work.address.points : 0;
   bool bad = false;
-  for (i64 first = (i64(blockIdx.x / tiles) * TEAMS + team) * ROWS; first < end;
-       first += i64(gridDim.x / tiles) * TEAMS * ROWS) {
+  for (Int first = Int(blockIdx.x / tiles) * TEAMS * ROWS + team * (STEP == 1 ? ROWS : 1); first < end;
+       first += Int(gridDim.x / tiles) * TEAMS * ROWS) {
     Update updates[ROWS];
     bad |= read_updates(work, first, column, updates);
 #pragma unroll

@@ -15,6 +15,7 @@ __device__ void fill_ends(i64 count, i64 size, const Id* ids, i64* offsets) {
 // The segments after `low`, up to `high`, start at `at`. The whole warp must make the call.
 __device__ void fill_gap(i64 low, i64 high, i64 at, i64* offsets) {
   const bool wide = high - low > SHORT_GAP;
+#pragma unroll 1
   for (i64 s = low + 1; !wide && s <= high; ++s) offsets[s] = at;
   for (u32 lanes = __ballot_sync(~0u, wide); lanes; lanes &= lanes - 1) {
     const int lane = __ffs(lanes) - 1;
@@ -24,7 +25,8 @@ __device__ void fill_gap(i64 low, i64 high, i64 at, i64* offsets) {
   }
 }
 
-extern "C" __global__ void borders(i64 count, i64 size, const Id* ids, i64* offsets, Status* status) {
+extern "C" __global__ void borders(i64 count, i64 size, const Id* ids, i64* offsets,
+                                   Status* status) {
   const i64 first = thread_index() * VECTOR;
   Pack<Id, VECTOR> mine;
   if (first + VECTOR <= count) {
@@ -35,25 +37,23 @@ extern "C" __global__ void borders(i64 count, i64 size, const Id* ids, i64* offs
   }
   const Id before = ids[clamp(first - 1, 0, count - 1)];
   bool disorder = false;
+  u32 changes = 0;
 #pragma unroll
-  for (int v = 0; v < VECTOR; ++v) disorder |= mine[v] < (v ? mine[v - 1] : before);
+  for (int v = 0; v < VECTOR; ++v) {
+    const Id last = v ? mine[v - 1] : before;
+    disorder |= mine[v] < last, changes |= (mine[v] != last) << v;
+  }
   // If the ids are in order, the two ends speak for the range of them all.
-  const bool outside = !within(as_index(mine[0]), size) || !within(as_index(mine[VECTOR - 1]), size);
-  report(status, disorder || (outside && !DROP));
+  const bool inside = within(as_index(mine[0]), size) && within(as_index(mine[VECTOR - 1]), size);
+  report(status, disorder || !(inside || DROP));
   if (!OFFSETS) return;
 
   fill_ends(count, size, ids, offsets);
   // Ids in no order would fill the same gaps again and again.
-  if (__any_sync(~0u, disorder) || !__any_sync(~0u, before != mine[VECTOR - 1])) return;
-  i64 low = clamp(as_index(before), -1, size);
-  const bool is_near = clamp(as_index(mine[VECTOR - 1]), -1, size) - low <= SHORT_GAP * VECTOR;
-  const bool all_near = !__any_sync(~0u, !is_near);
-#pragma unroll
-  for (int v = 0; v < VECTOR; ++v) {
-    if (all_near && mine[v] == (v ? mine[v - 1] : before)) continue;
-    const i64 high = clamp(as_index(mine[v]), -1, size);
-    if (all_near) for (i64 s = low + 1; s <= high; ++s) offsets[s] = first + v;
-    else fill_gap(low, high, first + v, offsets);
-    low = high;
+  if (__any_sync(~0u, disorder)) return;
+  for (; __any_sync(~0u, changes); changes &= changes - 1) {
+    const i64 at = changes ? first + __ffs(changes) - 1 : 0;
+    const i64 low = clamp(as_index(ids[max(at - 1, 0ll)]), -1, size);
+    fill_gap(low, clamp(as_index(ids[at]), -1, size), at, offsets);
   }
 }

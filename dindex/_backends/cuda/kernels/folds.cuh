@@ -2,14 +2,11 @@
 //
 // A new fold is empty. It can `add` a number and `merge` another fold, given how many numbers each
 // has had. It can `load` and `store` its cell of the states' tables, and give its `answer`.
-// Settings: those of terms.cuh and digits.cuh, FOLD, FINISH, KEPT (digits), Number, Cell (of the
-// first state), Bound (whose extremes an empty segment has), Result, COUNTED, FILLED.
-#include "digits.cuh"
+// Settings: those of terms.cuh, FINISH, KEPT (digits), Number, Cell (of the first state), Bound
+// (whose extremes an empty segment has), Result, COUNTED, FILLED.
 #include "terms.cuh"
 
-enum { PLAIN, MOMENTS, BEST_AT, EXPS, DIGITS, TIES };
 enum { AS_IT_IS, MEAN, SQRT_N, VAR, STD, AS_POSITION, TRUTH, LOGSUMEXP };
-constexpr i64 NOWHERE = ~0ull >> 1;
 
 struct Tables {
   i64* counts;
@@ -67,7 +64,7 @@ struct Moments {
   __device__ void merge(const Moments& other, i64 count, i64 others) {
     if (!others) return;
     if (!count) return void(*this = other);
-    const T mean = centre + (drift + other.about(centre, others).drift) / f64(count + others);
+    const T mean = centre + (drift + other.about(centre, others).drift) * (1.0 / (count + others));
     const Moments a = about(mean, count), b = other.about(mean, others);
     *this = {mean, a.drift + b.drift, a.spread + b.spread};
   }
@@ -81,20 +78,15 @@ struct Moments {
   }
   __device__ f64 answer(i64 count, f64 ddof) const {
     // An infinity among the numbers leaves no finite mean, which makes the drift NaN.
-    const Moments centred = about(centre + drift / f64(count), count);
-    const f64 squares = centred.spread - dot(centred.drift, centred.drift / f64(count));
-    const f64 variance = count <= ddof ? not_a_number() : squares < 0 ? 0 : squares / (count - ddof);
+    const f64 each = 1.0 / count, free = count - ddof;
+    const Moments centred = about(centre + drift * each, count);
+    const f64 squares = centred.spread - dot(centred.drift, centred.drift * each);
+    const f64 variance = free <= 0 ? not_a_number() : squares < 0 ? 0 : squares / free;
     return FINISH == STD ? sqrt(variance) : variance;
   }
 };
 
-// NaN is the best of all. Two NaNs tie, and so do +0 and -0.
-template <class T>
-__device__ bool ties(T a, T b) {
-  return a == b || (a != a && b != b);
-}
-
-// The best number, and either its first position or how often it occurs.
+// The best number, which NaN always is, and either its first position or how often it occurs.
 template <class N, class T>
 struct Best {
   T best = empty<T>();
@@ -122,8 +114,7 @@ struct Exps {
 
   __device__ void add(N x, i64, i64) { merge({x, 1}, 0, 0); }
   __device__ void merge(const Exps& other, i64, i64) {
-    // The same infinity twice is no gap.
-    const T factor = exp(best == other.best ? T(0) : -fabs(best - other.best));
+    const T factor = exp_of_gap(best, other.best);
     exps = other.best > best ? exps * factor + other.exps : exps + other.exps * factor;
     best = fold(best, other.best);
   }

@@ -1,5 +1,5 @@
-// The ids of a counting sort, which makes offsets and an order. Rows with a bad id are left out,
-// and the order within a segment is not fixed. Settings: Id, SIGNED.
+// Flat ids. A counting sort leaves out the rows with a bad one, and does not fix the order within
+// a segment. Settings: Id, SIGNED, STREAMED (they are read once).
 #include "types.cuh"
 
 struct Ids {
@@ -8,7 +8,8 @@ struct Ids {
 
   // -1 for a bad id, and past the end.
   __device__ i64 operator()(i64 at, bool& bad) const {
-    i64 id = as_index(__ldg(ids + min(at, count - 1)));
+    const Id* at_id = ids + min(at, count - 1);
+    i64 id = as_index(STREAMED ? load_once<1>(at_id)[0] : __ldg(at_id));
     if (SIGNED && id < 0) id += size;
     bad |= !within(id, size);
     return at < count && within(id, size) ? id : -1;

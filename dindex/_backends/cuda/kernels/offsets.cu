@@ -1,13 +1,13 @@
 // Checked int64 offsets, from lengths or from other offsets. Each block takes `share` runs.
-// Settings: Length, CURSORS (the lengths are overwritten by their offsets too), IN_FLIGHT.
+// Settings: Length, IN_FLIGHT.
 #include "block.cuh"
 
 struct Given {
   i64 runs, share, most, stride;
-  char* values;
+  const char* values;
 
-  __device__ Length& operator[](i64 at) const {
-    return *reinterpret_cast<Length*>(values + at * stride);
+  __device__ Length operator[](i64 at) const {
+    return *reinterpret_cast<const Length*>(values + at * stride);
   }
   __device__ i64 begin() const { return blockIdx.x * share; }
   __device__ i64 end() const { return min(begin() + share, runs); }
@@ -50,7 +50,6 @@ extern "C" __global__ void offsets(Given lengths, const u64* sums, i64* out, Sta
     for (int k = 0; k < IN_FLIGHT; ++k) {
       if (first + k >= lengths.end()) break;
       out[first + k] = offset;
-      if (CURSORS) lengths[first + k] = offset;
       // As unsigned, a negative length is longer than any that is allowed.
       offset += mine[k], longest = max(longest, mine[k]), overflow |= i64(offset) < 0;
     }

@@ -12,13 +12,29 @@ __device__ T identity() {
 }
 
 // NaN always wins, and -0 is less than +0, as fmin and fmax have it.
+template <class T>
+__device__ T extreme(T a, T b) {
+  return a != a || b != b ? a + b : OP == MIN ? fmin(a, b) : fmax(a, b);
+}
+
+// One instruction, on the cards that have it.
+__device__ inline f32 extreme(f32 a, f32 b) {
+#if __CUDA_ARCH__ >= 800
+  if (OP == MIN) asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  else asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return extreme<f32>(a, b);
+#endif
+}
+
 // U is always T. Naming it apart makes the form for packs, below, the better match for them.
 template <class T, class U>
 __device__ T fold(T a, U b) {
   if constexpr (OP == ADD) return a + b;
   else if constexpr (OP == MUL) return a * b;
   else if constexpr (!is_float<T>) return OP == MIN ? min(a, b) : max(a, b);
-  else return a != a || b != b ? a + b : OP == MIN ? fmin(a, b) : fmax(a, b);
+  else return extreme(a, b);
 }
 
 template <class T, class U, int N>
@@ -63,7 +79,7 @@ __device__ void fold_atomically(T* cell, T value) {
     if (same<T, f32> && is_tiny(value)) fold_by_swapping(cell, value);
     else atomicAdd(cell, value);
   } else if constexpr (OP == ADD) {
-    atomicAdd(bits, Bits(value));
+    if (value) atomicAdd(bits, Bits(value));
   } else if constexpr (OP == MUL) {
     fold_by_swapping(cell, value);
   } else if constexpr (!is_float<T>) {

@@ -1,12 +1,17 @@
 // All that comes before atomic.cu, in one launch: clearing tables, and looking for long rows.
-// Settings: those of address.cuh and long_rows.cuh, GAP, MANY.
+// Settings: those of address.cuh and long_rows.cuh, GAP, MANY, IN_FLIGHT.
 #include "address.cuh"
 #include "long_rows.cuh"
 
-// `words` of 4 bytes, in a pattern of 16.
-__device__ void clear(u32* table, i64 words, Constant<uint4> pattern, i64 thread, i64 threads) {
-  for (i64 at = thread; at < words / 4; at += threads) reinterpret_cast<uint4*>(table)[at] = pattern[0];
-  if (thread < words % 4) table[words / 4 * 4 + thread] = pattern.bytes[thread / 2] >> thread % 2 * 32;
+// One block's stretch of `words` of 4 bytes, in a pattern of 16.
+__device__ void clear(u32* table, i64 words, Constant<uint4> pattern, i64 block) {
+  const int thread = threadIdx.x;
+#pragma unroll
+  for (int k = 0; k < IN_FLIGHT; ++k)
+    if (const i64 at = (block * IN_FLIGHT + k) * blockDim.x + thread; at < words / 4)
+      reinterpret_cast<uint4*>(table)[at] = pattern[0];
+  if (block == 0 && thread < words % 4)
+    table[words / 4 * 4 + thread] = pattern.bytes[thread / 2] >> thread % 2 * 32;
 }
 
 // One point in every GAP. A row is taken for long at every MANY-th hit of its counter, which
@@ -14,9 +19,9 @@ __device__ void clear(u32* table, i64 words, Constant<uint4> pattern, i64 thread
 __device__ void sample(const Address& address, const char* indices, LongRows rows, i64 threads) {
   for (i64 at = thread_index(); at < address.points / GAP; at += threads) {
     const Place place = address.locate(indices, at * GAP + hash(at) % GAP);
-    if (!place.found || __ldcg(rows.keys() + (hash(place.row) & (rows.slots - 1))) == place.row + 1)
-      continue;
-    if (atomicAdd(rows.hits() + (hash(place.row) & (rows.counters - 1)), 1u) % MANY == MANY - 1)
+    const u32 mixed = hash(place.row);
+    if (!place.found || __ldcg(rows.keys() + (mixed & (rows.slots - 1))) == place.row + 1) continue;
+    if (atomicAdd(rows.hits() + (mixed & (rows.counters - 1)), 1u) % MANY == MANY - 1)
       rows.insert(place.row, place.x, address.columns.length.n);
   }
 }
@@ -26,10 +31,8 @@ extern "C" __global__ void prepare(Address address, i64 samplers, i64 table_word
                                    Constant<uint4> start, LongRows rows, const char* indices,
                                    u32* table, u32* counts) {
   if (blockIdx.x >= samplers) {
-    const i64 thread = thread_index() - samplers * blockDim.x;
-    const i64 threads = thread_count() - samplers * blockDim.x;
-    clear(table, table_words, start, thread, threads);
-    return clear(counts, count_words, {}, thread, threads);
+    clear(table, table_words, start, blockIdx.x - samplers);
+    return clear(counts, count_words, {}, blockIdx.x - samplers);
   }
   if (samplers == 1) {
     u32* words = reinterpret_cast<u32*>(rows.header);

@@ -8,17 +8,17 @@ using Unit = Word<BYTES>;
 extern "C" __global__ void pull(Address address, Constant<Unit, FILL_WORDS> fill, const char* x,
                                 const char* indices, char* out, Status* status) {
   const Axis& columns = address.columns;
-  const i64 total = address.points * columns.length.n;
-  const i64 first = i64(blockIdx.x) * blockDim.x * IN_FLIGHT + threadIdx.x;
+  const Int total = address.points * columns.length.n, threads = blockDim.x;
+  const Int first = Int(blockIdx.x) * threads * IN_FLIGHT + threadIdx.x;
   Place places[IN_FLIGHT];
   Unit words[IN_FLIGHT];
   bool bad = false;
 #pragma unroll
   for (int k = 0; k < IN_FLIGHT; ++k) {
-    const i64 at = min(first + k * blockDim.x, total - 1);
-    const auto [point, column] = WIDE ? columns.length.split(at) : Divisor::Split{at, 0};
+    const Int at = min(first + k * threads, total - 1);
+    const auto [point, column] = WIDE ? columns.length.split<Int>(at) : Divisor::Split<Int>{at, 0};
     places[k] = address.locate(indices, point);
-    places[k].x += column * columns.x, places[k].other += column * columns.other;
+    places[k].x += times(column, columns.x), places[k].other += times(column, columns.other);
     words[k] = fill[column];
     bad |= !places[k].found;
   }
@@ -27,7 +27,7 @@ extern "C" __global__ void pull(Address address, Constant<Unit, FILL_WORDS> fill
     if (places[k].found) words[k] = __ldg(reinterpret_cast<const Unit*>(x + places[k].x));
 #pragma unroll
   for (int k = 0; k < IN_FLIGHT; ++k)
-    if (first + k * blockDim.x < total)
+    if (first + k * threads < total)
       __stcs(reinterpret_cast<Unit*>(out + places[k].other), words[k]);
   report(status, bad);
 }

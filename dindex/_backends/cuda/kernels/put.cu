@@ -11,12 +11,12 @@ struct Claims {
   Point* slots;
   const char* indices;
 
-  __device__ i64 home(i64 row) const { return HASHED ? hash(row) & last_slot : row; }
+  __device__ i64 home(Int row) const { return HASHED ? hash(row) & last_slot : row; }
   __device__ i64 next(i64 slot) const { return (slot + 1) & last_slot; }
-  __device__ bool is_for(Point held, i64 row) const {
+  __device__ bool is_for(Point held, Int row) const {
     return !HASHED || address.locate(indices, held - 1).row == row;
   }
-  __device__ i64 winner(i64 point, i64 row) const {
+  __device__ i64 winner(i64 point, Int row) const {
     for (i64 slot = home(row);; slot = next(slot))
       if (const Point held = slots[slot]; !held || held == point + 1 || is_for(held, row))
         return i64(held) - 1;

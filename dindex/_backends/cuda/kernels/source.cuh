@@ -1,7 +1,10 @@
 // Where reductions get their numbers, VECTOR columns of one row at a time: a `RowSource`.
-// Settings: Value, Index, Weight, Product (in which those multiply), Number (what is folded),
-// VECTOR, and the flags VALUED (values are read at all), INDEXED, WEIGHTED, STREAMED (read once).
-#include "types.cuh"
+//
+// Those columns are neighbours if one load can take them: they are PACKED. Otherwise they lie
+// `gap` apart, so that a row of any width still costs a thread one address for several numbers.
+// Settings: Int, Value, Index, Weight, Product (in which those multiply), Number (what is folded),
+// VECTOR, and the flags PACKED, VALUED (values are read), INDEXED, WEIGHTED, STREAMED (read once).
+#include "ints.cuh"
 
 // A template, so that only the branch that is taken must compile for these types.
 template <class V, class W>
@@ -18,25 +21,60 @@ struct Loaded {
 };
 
 struct Source {
-  i64 rows, row_stride, column_stride, heads;
+  i64 rows, width, gap, row_stride, column_stride, heads;
   Divisor head_columns;
   const char* values;
   const Index* indices;
   const Weight* weights;
   i64 first;
 
-  // The row of `values` for an entry. It may be out of range.
-  __device__ i64 row_of(i64 entry) const {
-    return INDEXED ? as_index(__ldg(indices + entry)) : entry;
+  // The row of `values` for an entry, or -1 if its index is out of range.
+  __device__ Int row_of(Int entry) const {
+    if (!INDEXED) return entry;
+    const i64 index = as_index(load_once<1>(indices + entry)[0]);
+    return within(index, Int(rows)) ? index : -1;
   }
-  __device__ bool has(i64 row) const { return !INDEXED || within(row, rows); }
+  __device__ static bool has(Int row) { return !INDEXED || row >= 0; }
+
+  // Of the columns that start at `lowest`, only the last can lie past the end of the row.
+  __device__ bool has_column(Int lowest, int v) const {
+    return PACKED || v < VECTOR - 1 || lowest + v * Int(gap) < Int(width);
+  }
+  __device__ Int column(Int lowest, int v) const {
+    return PACKED ? lowest + v : has_column(lowest, v) ? lowest + v * Int(gap) : lowest;
+  }
 
   // `offset` is that of the entry's row.
-  __device__ Loaded fetch(i64 entry, i64 offset, i64 column) const {
+  __device__ Loaded fetch(Int entry, i64 offset, Int lowest) const {
+    constexpr int TOGETHER = PACKED ? VECTOR : 1;
     Loaded loaded{};
-    const auto* from = reinterpret_cast<const Value*>(values + offset + column * column_stride);
-    if (VALUED) loaded.values = STREAMED ? load_once<VECTOR>(from) : load<VECTOR>(from);
-    if (WEIGHTED) loaded.weight = weights[entry * heads + head_columns.split(column).quotient];
+#pragma unroll
+    for (int v = 0; VALUED && v < VECTOR; v += TOGETHER) {
+      const char* at = values + offset + times(column(lowest, v), column_stride);
+      const auto* from = reinterpret_cast<const Value*>(at);
+      const auto got = STREAMED ? load_once<TOGETHER>(from) : load<TOGETHER>(from);
+#pragma unroll
+      for (int k = 0; k < TOGETHER; ++k) loaded.values[v + k] = got[k];
+    }
+    if (WEIGHTED)
+      loaded.weight = weights[times(entry, heads) + head_columns.split<Int>(lowest).quotient];
     return loaded;
+  }
+
+  // The same columns of a row of another array.
+  template <class T>
+  __device__ Pack<T, VECTOR> read(const T* table, Int row, Int lowest) const {
+    if (PACKED) return load<VECTOR>(table + times(row, width) + lowest);
+    Pack<T, VECTOR> pack;
+#pragma unroll
+    for (int v = 0; v < VECTOR; ++v) pack[v] = table[times(row, width) + column(lowest, v)];
+    return pack;
+  }
+  template <class T>
+  __device__ void write(T* table, Int row, Int lowest, Pack<T, VECTOR> pack) const {
+    if (PACKED) return store(table + times(row, width) + lowest, pack);
+#pragma unroll
+    for (int v = 0; v < VECTOR; ++v)
+      if (has_column(lowest, v)) table[times(row, width) + column(lowest, v)] = pack[v];
   }
 };

@@ -132,10 +132,14 @@ struct Constant {
 // Divides by multiplying, as a 64-bit division takes some 100 instructions.
 struct Divisor {
   u64 n, inverse;  // (2^64 - 1) / n, which makes a quotient at most 1 too small
-  struct Split { i64 quotient, rest; };
-  __device__ Split split(u64 x) const {
-    const u64 guess = __umul64hi(x, inverse), rest = x - guess * n;
-    return rest < n ? Split{i64(guess), i64(rest)} : Split{i64(guess + 1), i64(rest - n)};
+  template <class T> struct Split { T quotient, rest; };
+  // T must hold both x and n.
+  template <class T = i64>
+  __device__ Split<T> split(u64 x) const {
+    using U = Word<sizeof(T)>;
+    const U guess = sizeof(T) == 4 ? __umulhi(x, inverse >> 32) : __umul64hi(x, inverse);
+    const U rest = U(x) - guess * U(n), short_by = rest >= U(n);
+    return {T(guess + short_by), T(rest - short_by * U(n))};
   }
 };
 
@@ -150,9 +154,14 @@ __device__ inline bool within(i64 id, i64 size) { return u64(id) < u64(size); }
 __device__ inline i64 clamp(i64 x, i64 low, i64 high) { return min(max(x, low), high); }
 
 // Spreads numbers evenly over 32 bits, even those with a period.
-__device__ inline u32 hash(u64 x) {
-  x *= 0x9e3779b97f4a7c15ull;
+__device__ inline u32 hash(i64 number) {
+  const u64 x = number * 0x9e3779b97f4a7c15ull;
   return (x ^ x >> 32) * 0xd6e8feb86659fd93ull >> 32;
+}
+__device__ inline u32 hash(i32 number) {
+  u32 x = number * 0x9e3779b1u;
+  x = (x ^ x >> 16) * 0x85ebca6bu;
+  return x ^ x >> 16;
 }
 
 __device__ inline i64 thread_index() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }

@@ -1,0 +1,61 @@
+// The folds of VECTOR columns of one segment, and what they give back to the segment's rows.
+// Settings: those of source.cuh and folds.cuh, EMIT.
+#include "folds.cuh"
+#include "source.cuh"
+
+// What a segment's folds are for. The last three give each of its rows a value.
+enum { ANSWERS, STATES, MORE_STATES, SOFTMAX, GRADIENT, SPLIT_GRADIENT };
+constexpr bool SPREADS = EMIT >= SOFTMAX;
+using Results = Pack<Result, VECTOR>;
+
+struct Cells {
+  Fold folds[VECTOR];
+  Int counts[SKIPNA ? VECTOR : 1] = {};
+
+  __device__ Int count(int v) const { return COUNTED ? counts[SKIPNA ? v : 0] : 0; }
+  __device__ void add(const Loaded& row, i64 position) {
+#pragma unroll
+    for (int v = 0; v < VECTOR; ++v) {
+      if (is_skipped(row[v])) continue;
+      folds[v].add(row[v], position, count(v));
+      if (COUNTED && (SKIPNA || v == VECTOR - 1)) ++counts[SKIPNA ? v : 0];
+    }
+  }
+  __device__ void merge(const Cells& other) {
+#pragma unroll
+    for (int v = 0; v < VECTOR; ++v) {
+      folds[v].merge(other.folds[v], count(v), other.count(v));
+      if (SKIPNA || v == VECTOR - 1) counts[SKIPNA ? v : 0] = count(v) + other.count(v);
+    }
+  }
+};
+
+// What each of a segment's best rows gets of its gradient.
+template <class C>
+__device__ Results slopes_of(const C& cells, const Source& source, const Result* g, Int segment,
+                             Int lowest) {
+  Results slopes = {};
+  if constexpr (EMIT >= GRADIENT) {
+    slopes = source.read(g, segment, lowest);
+#pragma unroll
+    for (int v = 0; v < VECTOR; ++v)
+      if (const i64 count = cells.folds[v].mark; EMIT == SPLIT_GRADIENT && count > 1)
+        slopes[v] = as<Result>(as<Doubled<Result>>(slopes[v]) / f64(count));
+  }
+  return slopes;
+}
+
+template <class C>
+__device__ Results shares_of(const C& cells, const Results& slopes, const Loaded& row) {
+  Results shares;
+#pragma unroll
+  for (int v = 0; v < VECTOR; ++v) {
+    const auto& fold = cells.folds[v];
+    // The last term makes NaN of a whole segment whose best is infinite.
+    if constexpr (EMIT == SOFTMAX)
+      shares[v] = as<Result>(exp(row[v] - fold.best) / fold.exps + (fold.best - fold.best));
+    else if constexpr (SPREADS)
+      shares[v] = ties(row[v], fold.best) ? slopes[v] : as<Result>(0.0f);
+  }
+  return shares;
+}
