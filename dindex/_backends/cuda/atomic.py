@@ -93,7 +93,6 @@ def plan_atomic(
         "ADDS_FOUR": adds_four and vector == 4, "IN_PLACE": target.in_place,
         "ONE_PASS": tiles.passes == 1, "PARTS": width // source.width, "LANES": tiles.lanes,
         "ROWS": tiles.rows, "THREADS": tiles.threads, "BLOCKS": tiles.resident,
-        "APART": policy.APART,
     }  # fmt: skip
     kernels, passes = Kernels("atomic", settings), []
     for k in range(tiles.passes):

@@ -29,16 +29,11 @@ BLOCK_SAMPLES = 1024
 #: The part of the L2 cache that a table can count on while rows stream through, and the most
 #: passes over the ids that are worth making to stay within it.
 CACHE_SHARE, MAX_PASSES = 0.4, 16
-#: A block of the atomic kernel, and its shared memory for long rows: four leave half of L1.
+#: A block of the atomic kernel, and its shared memory for long rows, which leaves most of L1.
 ATOMIC_THREADS, LONG_BYTES = 512, 24 << 10
-#: The blocks that its registers must leave room for, and the most values that a thread has in
-#: flight within them.
-ATOMIC_RESIDENT, ATOMIC_VALUES = 3, 8
-APART = 0
-ATOMIC_ROWS = 4
-WIDE_ROWS = 4
-#: Blocks per processor for atomics: enough waves to even out, yet few slots to clear and flush.
-ATOMIC_BLOCKS = 16
+#: Its blocks on a processor. They stay to the end, so that few slots are cleared and flushed.
+ATOMIC_RESIDENT = 3
+ATOMIC_BLOCKS = 3
 #: With this many rows for each segment, a table for each block costs little to clear and flush.
 WHOLE_FROM_ROWS = 256
 
@@ -52,8 +47,8 @@ GROUPED_THREADS = 64
 #: The partials that a thread merges at each level of their tree: two batches of loads.
 SETTLE_STEPS = 8
 #: From this width, rows that no wide load fits are still read four columns to a thread.
-SPACED_FROM = 32
-NARROW_ROWS = 8
+SPACED_FROM = 64
+DEPTH_DIV = 4
 #: The partials take at most this share of the data's bytes, or else this many.
 PARTIAL_SHARE, PARTIAL_BYTES = 1 / 16, 1 << 20
 
@@ -229,7 +224,8 @@ def atomic_tiles(
 
 
 def _atomic_rows(vector: int) -> int:
-    return max(min(ATOMIC_ROWS, ATOMIC_VALUES // vector), 1)
+    """The points that a thread has in flight. More would spill, which can double the time."""
+    return 2 if vector == 1 else 1
 
 
 def _whole_tiles(
@@ -264,15 +260,16 @@ def grouped_tiles(work: Work, card: Card, state_bytes: int, spaceable: bool) -> 
     """For states of ``state_bytes`` a column. ``spaceable`` columns need not be neighbours."""
     # Beyond 32 bytes of running states, or four of the larger ones, registers run short.
     vector = min(work.vector, max(32 // state_bytes, 4))
-    packed = not spaceable or vector >= min(16 // work.itemsize, 4) or work.width < SPACED_FROM
+    spaceable = spaceable and work.width >= SPACED_FROM and state_bytes <= 4
+    packed = not spaceable or vector >= min(16 // work.itemsize, 4)
     vector = vector if packed else min(16 // work.itemsize, 4)
     vectors, resident = -(-work.width // vector), RESIDENT * card.processors
     loads, average = work.rows * vectors, work.rows // work.size
-    rows = WIDE_ROWS if vector * work.itemsize > 4 else NARROW_ROWS
+    rows = IN_FLIGHT // 2 if not packed else IN_FLIGHT * (1 + (vector * work.itemsize <= 4))
     # A team goes down the rows too while that fills a cache line, or the card, with useful loads.
     line = 32 if work.by_columns else 128 // max(work.row_bytes, 4)
     filling = min(ceil_pow2(resident // (work.size * vectors)), ALONE_STEPS * resident // loads)
-    depth = floor_pow2(min(max(line, filling), average // IN_FLIGHT, 32))
+    depth = floor_pow2(min(max(line, filling), average // DEPTH_DIV, 32))
     lanes = vector_for(32 // depth, vectors) if depth > 1 else 1
     steps = min(max(loads // (4 * resident), FEWEST_STEPS), MOST_STEPS)
     room = max(int(work.nbytes * PARTIAL_SHARE), PARTIAL_BYTES)

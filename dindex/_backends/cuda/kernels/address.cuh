@@ -27,6 +27,7 @@ struct Address {
   i64 points;
 
   // It has no branch, so that the indices of several points can be in flight at once.
+  template <bool READ_ONCE = false>
   __device__ Place locate(const char* indices, Int point) const {
     Place place{0, 0, 0, true};
 #pragma unroll
@@ -39,8 +40,8 @@ struct Address {
 #pragma unroll
     for (int k = 0; k < COORDINATES; ++k) {
       const Axis& axis = coordinates[k];
-      const Id given = __ldg(reinterpret_cast<const Id*>(indices + axis.indices));
-      const i64 index = resolve(given, axis.length);
+      const Id* given = reinterpret_cast<const Id*>(indices + axis.indices);
+      const i64 index = resolve(READ_ONCE ? load_once<1>(given)[0] : __ldg(given), axis.length);
       const bool found = within(index, Int(axis.length.n));
       const Int at = found ? index : 0;
       place.x += times(at, axis.x), place.row += at * Int(axis.row), place.found &= found;

@@ -19,7 +19,6 @@ enum { NOTHING, WHOLE, LONG };
 constexpr int TEAMS = THREADS / LANES, ACROSS = LANES * VECTOR;
 // Reading first spares most atomics of MIN and MAX. Cells only improve, so a stale read is safe.
 constexpr bool PEEKS = OP == MIN || OP == MAX;
-constexpr int STEP = APART ? TEAMS : 1;
 using Cells = Pack<Cell, VECTOR>;
 
 struct Work {
@@ -122,7 +121,8 @@ struct Slots {
   __device__ void add(int slot, const Update& update, Int column) const {
     const int lane = threadIdx.x % LANES, copy = threadIdx.x / LANES & (work.copies - 1);
 #pragma unroll
-    for (int v = 0; v < VECTOR; ++v) fold_locally<Local>(cell(slot, copy, lane, v), update.terms[v]);
+    for (int v = 0; v < VECTOR; ++v)
+      fold_locally<Local>(cell(slot, copy, lane, v), update.terms[v]);
     if (COUNTED && (SKIPNA || column == 0)) atomicAdd(counts + slot * LANES + lane, update.count);
   }
   // Says whether the update was taken: by a slot, or by the side of a long row that has none.
@@ -141,7 +141,8 @@ struct Slots {
   }
   __device__ bool add_to_side(Int found, const Update& update, Int column) const {
 #pragma unroll
-    for (int v = 0; v < VECTOR; ++v) fold_atomically(side(found, column + v), Side(update.terms[v]));
+    for (int v = 0; v < VECTOR; ++v)
+      fold_atomically(side(found, column + v), Side(update.terms[v]));
     return work.count(update.place.row, column, update.count), true;
   }
   __device__ Side* side(Int found, Int column) const {
@@ -181,8 +182,8 @@ __device__ bool read_updates(const Work& work, Int first, Int column, Update (&u
   bool bad = false;
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
-    const Int point = min(first + r * STEP, points - 1);
-    Place& place = updates[r].place = work.address.locate(work.indices, point);
+    const Int point = min(first + r, points - 1);
+    Place& place = updates[r].place = work.address.locate<true>(work.indices, point);
     rows[r] = source.row_of(point);
     // With one pass nearly every row is wanted, so the load need not wait for the id.
     if (ONE_PASS && !INDEXED) loaded[r] = source.fetch(point, place.other, lowest);
@@ -191,11 +192,11 @@ __device__ bool read_updates(const Work& work, Int first, Int column, Update (&u
   for (int r = 0; r < ROWS; ++r) {
     Place& place = updates[r].place;
     bad |= (!place.found && !work.drops_ids) || (!source.has(rows[r]) && !work.drops_indices);
-    place.found &= first + r * STEP < points && source.has(rows[r]);
+    place.found &= first + r < points && source.has(rows[r]);
     place.found &= ONE_PASS || (low <= place.row && place.row < high);
     if (!place.found) continue;
     const i64 offset = INDEXED ? times(rows[r], source.row_stride) : place.other;
-    if (!ONE_PASS || INDEXED) loaded[r] = source.fetch(first + r * STEP, offset, lowest);
+    if (!ONE_PASS || INDEXED) loaded[r] = source.fetch(first + r, offset, lowest);
     if (PEEKS && KEEPS != WHOLE) updates[r].seen = load<VECTOR>(work.cell(place.x, column));
     if (TERM == DIGIT || TERM == DERIVED) leads[r] = source.read(work.leads, place.row, lowest);
   }
@@ -203,7 +204,7 @@ __device__ bool read_updates(const Work& work, Int first, Int column, Update (&u
   for (int r = 0; r < ROWS; ++r) {
     Update &update = updates[r], &last = updates[r ? r - 1 : 0];
     if (!update.place.found) continue;
-    const i64 position = source.first + first + r * STEP;
+    const i64 position = source.first + first + r;
     update.count = 1;
 #pragma unroll
     for (int v = 0; v < VECTOR; ++v) {
@@ -211,7 +212,7 @@ __device__ bool read_updates(const Work& work, Int first, Int column, Update (&u
       update.terms[v] = term<Cell>(x, position, leads[r][v], column % PARTS);
       if (is_skipped(x)) update.terms[v] = identity<Cell>(), update.count = 0;
     }
-    if (STEP == 1 && r && last.place.found && last.place.row == update.place.row) {
+    if (r && last.place.found && last.place.row == update.place.row) {
       update.terms = fold(last.terms, update.terms), update.count += last.count;
       last.place.found = false;
     }
@@ -246,7 +247,7 @@ atomic(Work work, LongRows long_rows, Status* status) {
   const Int tile = Int(blockIdx.x % tiles) * ACROSS, column = tile + threadIdx.x % LANES * VECTOR;
   const Int end = team < TEAMS && column < work.width() ? work.address.points : 0;
   bool bad = false;
-  for (Int first = Int(blockIdx.x / tiles) * TEAMS * ROWS + team * (STEP == 1 ? ROWS : 1); first < end;
+  for (Int first = (Int(blockIdx.x / tiles) * TEAMS + team) * ROWS; first < end;
        first += Int(gridDim.x / tiles) * TEAMS * ROWS) {
     Update updates[ROWS];
     bad |= read_updates(work, first, column, updates);

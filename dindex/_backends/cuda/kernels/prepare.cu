@@ -10,8 +10,9 @@ __device__ void clear(u32* table, i64 words, Constant<uint4> pattern, i64 block)
   for (int k = 0; k < IN_FLIGHT; ++k)
     if (const i64 at = (block * IN_FLIGHT + k) * blockDim.x + thread; at < words / 4)
       reinterpret_cast<uint4*>(table)[at] = pattern[0];
+  // No cell is longer than 16 bytes, so a table with a tail has cells of at most 8.
   if (block == 0 && thread < words % 4)
-    table[words / 4 * 4 + thread] = pattern.bytes[thread / 2] >> thread % 2 * 32;
+    table[words / 4 * 4 + thread] = pattern.bytes[0] >> thread % 2 * 32;
 }
 
 // One point in every GAP. A row is taken for long at every MANY-th hit of its counter, which
