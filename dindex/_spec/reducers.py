@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -250,15 +250,7 @@ class Reduction(NamedTuple):
 
     def table(self, state: State, width: int) -> Table:
         """For rows of ``width`` values."""
-        dtype = state.dtype(self.reads)
-        if state is BIN or state is DIGITS:
-            # The parts of a complex number are cut into digits apart.
-            parts = 2 if self.reads.kind == "c" else 1
-            width *= parts * (digits_kept(self.reads) if state is DIGITS else 1)
-        elif state.term in (Term.ONE, Term.POSITION) and not self.skipna:
-            width = 1
-        bounded_by = self.reads if state.term is Term.VALUE else dtype
-        return Table(dtype, width, 0 if state.op is None else state.op.identity(bounded_by))
+        return _table(state, self.reads, self.skipna, width)
 
     def row_bytes(self, width: int) -> int:
         """The size of one segment's states."""
@@ -268,6 +260,19 @@ class Reduction(NamedTuple):
 
 #: A segment starts at the least of its positions, and its length is its count.
 RANGES = Reduction("first_position", INT64, counted=True)
+
+
+@lru_cache(1024)
+def _table(state: State, reads: DType, skipna: bool, width: int) -> Table:
+    dtype = state.dtype(reads)
+    if state is BIN or state is DIGITS:
+        # The parts of a complex number are cut into digits apart.
+        parts = 2 if reads.kind == "c" else 1
+        width *= parts * (digits_kept(reads) if state is DIGITS else 1)
+    elif state.term in (Term.ONE, Term.POSITION) and not skipna:
+        width = 1
+    bounded_by = reads if state.term is Term.VALUE else dtype
+    return Table(dtype, width, 0 if state.op is None else state.op.identity(bounded_by))
 
 
 @cache

@@ -19,8 +19,9 @@ Result = TypeVar("Result")
 #: Takes the operands one by one.
 Step: TypeAlias = Callable[..., Array]
 
-#: A model has tens of forms. Batches of ever new sizes would have no end of them.
-MOST_STEPS = 2048
+#: A model has tens of forms. Batches of ever new sizes would have no end of them, and each that
+#: is kept slows the garbage collector.
+MOST_STEPS = 512
 
 _steps: dict[Hashable, tuple[Callable[..., Any], int | None]] = {}
 

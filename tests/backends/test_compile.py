@@ -144,7 +144,7 @@ def compiled(request, monkeypatch):
         (launch.runtime, "getDevice", lambda: 0),
         (launch.runtime, "setDevice", lambda _: None),
         (launch.runtime, "memsetAsync", lambda *_: None),
-        (status, "_status", lambda: flags),
+        (status, "_status", lambda: SimpleNamespace(report=flags)),
         (status, "get_current_stream", lambda: idle),
         (cupy.cuda, "Device", lambda _: nullcontext()),
         (steps, "_steps", {}),

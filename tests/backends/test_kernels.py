@@ -433,6 +433,14 @@ def test_pull(cupy, dtype, shape, view):
     assert_same(call(dx.gather, x, ids, 1, mode="wrap"), whole[view][:, ids % 50])
 
 
+@pytest.mark.parametrize(("dtype", "width"), [("i1", 3), ("f4", 1), ("f4", 6)])
+def test_pull_of_many_small_words(steering, dtype, width):
+    steering.pretend(CARD)
+    x, ids = numbers((50, width), dtype), numbers(70_001, "i8", range(50))
+    assert_same(call(dx.gather, x, ids), x[ids])
+    steering.assert_planned("pull", IN_FLIGHT=8)
+
+
 @pytest.mark.parametrize(("dtype", "width"), [("i1", 3), ("f4", 1), ("f4", 12), ("c16", 2)])
 def test_ragged(dtype, width):
     lengths = numbers(300, "i8", range(10))
@@ -513,6 +521,7 @@ def test_the_verdict_is_the_same_when_ids_are_checked_first(cupy, steering, earl
         lambda: dx.segment_softmax(x, bad, 4, sorted=sorted),
         lambda: dx.embedding_bag(x, bad, good, 4, sorted=sorted),
         lambda: dx.embedding_bag(x, good, bad, 4, sorted=sorted),
+        lambda: dx.embedding_bag(x, bad, dx.Segments.from_ids(good, sorted=sorted)),
     ):
         with pytest.raises(dx.IndexRangeError):
             wrong()

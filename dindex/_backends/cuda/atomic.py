@@ -59,7 +59,8 @@ def plan_update(address: Address, op: Op) -> Move | None:
     def update(status: int, x: Any, indices: Any, updates: Any) -> None:
         fold(status, indices.data.ptr, x.data.ptr, 0, 0, updates.data.ptr, 0, 0, 0)
 
-    return guarded(update, address, 3 * address.points * columns.length * dtype.itemsize)
+    row_bytes = max(columns.length * dtype.itemsize, policy.SECTOR)
+    return guarded(update, address, 3 * address.points * row_bytes)
 
 
 def plan_atomic(

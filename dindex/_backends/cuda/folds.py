@@ -114,9 +114,14 @@ def _plan(
         index.rows, source.width, source.itemsize, index.size, source.vector, source.by_columns
     )
     if _takes_atomics(folding, work, index, emit):
-        fold, sees_all = plan_ungrouped(folding, index, source, rows.drop, emit), True
+        fold = plan_ungrouped(folding, index, source, rows.drop, emit)
+        sees_all, early = True, folding.reduction.fold is not Fold.PLAIN
     else:
-        fold, sees_all = plan_grouped(folding, work, index, source, rows.drop, emit), not index.drop
+        fold = plan_grouped(folding, work, index, source, rows.drop, emit)
+        sees_all, early = not index.drop, index.prepared is None
+    if early and rows.indices is None:
+        # Its first kernels check the ids, and it says when they have.
+        return watched(fold, index.needs_check)
     nbytes = work.nbytes + work.size * folding.reduction.row_bytes(work.width)
     return _checked(fold, index, rows, nbytes, sees_all)
 

@@ -9,7 +9,7 @@ from dindex._backends.cuda import grouping, policy, structs
 from dindex._backends.cuda.launch import Kernels, Launch, Scratch, at, card
 from dindex._backends.cuda.policy import Work
 from dindex._backends.cuda.states import Folding
-from dindex._backends.cuda.status import Reporter
+from dindex._backends.cuda.status import Reporter, reported
 from dindex._backends.cuda.structs import Source, pointers
 from dindex._spec.segments import RowSource, SegmentIndex
 
@@ -36,12 +36,8 @@ def plan_grouped(
     ``drop`` is the source's own.
     """
     folds = _Folds(folding, work, index, source, emit)
-    scratch, alone, check_ids, check_indices = (
-        folds.scratch,
-        folds.alone,
-        index.needs_check,
-        not drop,
-    )
+    scratch, alone = folds.scratch, folds.alone
+    check_ids, check_indices = index.needs_check, source.indices is not None and not drop
     owners, partials, short, long = folds.owners, folds.partials, folds.short, folds.long
     regroups = index.offsets is None and index.given_ids is not None and not index.period
     grouper = grouping.plan_grouping(index) if regroups and index.prepared is None else None
@@ -58,6 +54,8 @@ def plan_grouped(
             offsets, order, spare = (memory.ptr + part for part in own)
             grouper.launch(status * check_ids, at(index.given_ids), offsets, order, spare)
             longest = index.longest
+            if status and not check_indices:
+                reported()
         elif regroups:
             groups = grouping.groups_of(index)
             offsets, order, longest = at(groups.offsets), at(groups.order), groups.longest
@@ -104,7 +102,7 @@ class _Folds:
             "Order": grouping.order_dtype(work.rows), "ORDERED": not index.sorted, "EMIT": emit,
             "LANES": tiles.lanes, "DEPTH": tiles.depth, "ROWS": tiles.rows,
             "SETTLE_STEPS": policy.SETTLE_STEPS, "CELLS_BYTES": cells_bytes,
-            "THREADS": policy.GROUPED_THREADS,
+            "THREADS": policy.GROUPED_THREADS, "SETTLE_THREADS": policy.THREADS,
         }  # fmt: skip
         kernels = Kernels("grouped", settings)
         across = structs.divisor(vectors // tiles.lanes) + structs.divisor(vectors) + finish + rows
@@ -112,7 +110,8 @@ class _Folds:
         def launcher(entry: str, threads: int, *own: int, cut: bool = True) -> Launch:
             cuts = (span_bits, spans) if cut else (work.rows.bit_length(), 0)
             fixed = structs.numbers(*own, work.size, work.rows, index.period, *cuts) + across
-            count, block = _BROUGHT + (entry == "grouped"), policy.GROUPED_THREADS
+            count = _BROUGHT + (entry == "grouped")
+            block = policy.THREADS if entry == "settle" else policy.GROUPED_THREADS
             return kernels.launcher(threads * vectors, fixed, count, entry=entry, threads=block)
 
         self.alone, self.scratch = tiles.alone, Scratch()

@@ -9,7 +9,7 @@ from cupy.cuda import alloc, get_current_stream
 from dindex._backends.cuda import policy, structs
 from dindex._backends.cuda.launch import Kernels, Launch, Scratch, alignment, at, card, zero
 from dindex._backends.cuda.moves import checker
-from dindex._backends.cuda.policy import IN_FLIGHT
+from dindex._backends.cuda.policy import IN_FLIGHT, SECTOR
 from dindex._backends.cuda.status import measuring, watched
 from dindex._spec.address import of_ids
 from dindex._spec.arrays import Array, concrete
@@ -26,8 +26,6 @@ BLOCK_RUNS = 16 * BLOCK
 BLOCK_SEGMENTS = 8192
 #: A block that counts a tile of ids. With a slot for each, most find theirs free.
 TILE_THREADS = 512
-#: The ids in a thread's load when their order is checked: a whole sector.
-SECTOR = 32
 
 
 class Grouper(NamedTuple):
@@ -90,7 +88,8 @@ def groups_of(index: SegmentIndex) -> Groups:
     grouper.launch(0, at(index.ids), at(offsets), at(order), scratch.ptr)
     if not _can_keep():
         return Groups(offsets, order)
-    index.prepared.groups = Groups(offsets, order, runs(offsets, True, UNBOUNDED).longest)
+    # Not by `runs`: a checked step that is under way must keep the status to itself.
+    index.prepared.groups = Groups(offsets, order, int(cupy.diff(offsets).max()))
     return index.prepared.groups
 
 

@@ -10,7 +10,7 @@ from cupy.cuda import alloc
 
 from dindex._backends import Move
 from dindex._backends.cuda import policy, structs
-from dindex._backends.cuda.launch import Kernels, Launch, alignment, at, zero
+from dindex._backends.cuda.launch import Kernels, Launch, alignment, at, card, zero
 from dindex._backends.cuda.policy import IN_FLIGHT
 from dindex._backends.cuda.status import Reporter, watched
 from dindex._spec import dtypes
@@ -51,13 +51,23 @@ def plan_pull(address: Address) -> Move:
     address, word = address.in_words(WORD)
     (fixed, settings), total = structs.of_address(address), address.points * address.columns.length
     fill, of_fill = structs.fill_words(address.lookup.fill, word)
-    settings |= of_fill | {"IN_FLIGHT": IN_FLIGHT, "WIDE": address.columns.length > 1}
-    launch = Kernels("pull", settings).launcher(-(-total // IN_FLIGHT), fixed + fill, 4)
+    words, wide = policy.pulled_words(word, total, card()), address.columns.length > 1
+    settings |= of_fill | {"IN_FLIGHT": words, "WIDE": wide, "PACKED": _is_packed(address, word)}
+    launch = Kernels("pull", settings).launcher(-(-total // words), fixed + fill, 4)
 
     def pull(status: int, x: Any, indices: Any, out: Any) -> None:
         launch(x.data.ptr, indices.data.ptr, out.data.ptr, status)
 
     return guarded(pull, address, 2 * total * word)
+
+
+def _is_packed(address: Address, word: int) -> bool:
+    """Whether the other array's words follow one another."""
+    for axis in (address.columns, *reversed(address.axes)):
+        if axis.length > 1 and axis.other != word:
+            return False
+        word *= axis.length
+    return True
 
 
 def plan_put(address: Address) -> Move:

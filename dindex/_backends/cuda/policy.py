@@ -15,10 +15,10 @@ IN_FLIGHT = 4
 #: Numbers below this are held in 32 bits, where two of them can still be added.
 SHORT_BELOW = 1 << 30
 
+#: The least that memory moves.
+SECTOR = 32
 #: Rows of this many bytes are read at full speed in any order, so grouping them beats atomics.
 GROUP_FROM_BYTES = 128
-#: With the groups at hand, it is enough that a row fills a sector of memory.
-REGROUP_FROM_BYTES = 32
 #: Up to this much data, atomics are done before the launches of a grouping would be.
 SMALL_BYTES = 32 << 20
 
@@ -48,12 +48,12 @@ GROUPED_THREADS = 64
 SETTLE_STEPS = 8
 #: From this width, rows that no wide load fits are still read four columns to a thread.
 SPACED_FROM = 64
-DEPTH_DIV = 4
+PULL = 8
 #: The partials take at most this share of the data's bytes, or else this many.
 PARTIAL_SHARE, PARTIAL_BYTES = 1 / 16, 1 << 20
 
-#: Work that takes as long as a launch, and ids that take as long as the host's part of a call.
-OVERLAP_FROM_BYTES, REREAD_BYTES = 16 << 20, 128 << 20
+#: As much as the card moves during the host's part of a call.
+CALL_BYTES = 48 << 20
 
 #: The ids that every block of a grouping can afford to read: beyond, more launches are quicker.
 FEW_IDS = 1 << 16
@@ -170,12 +170,17 @@ def floor_pow2(n: int) -> int:
     return 1 << max(n, 1).bit_length() - 1
 
 
+def pulled_words(word: int, total: int, card: Card) -> int:
+    """The words that a thread of a gather has in flight. Small ones take more to cover latency."""
+    return PULL if word <= 8 and total >= PULL * RESIDENT * card.processors else IN_FLIGHT
+
+
 def checks_first(id_bytes: int, work_bytes: int) -> bool:
     """Whether reading the ids twice costs less than leaving the GPU idle after the work.
 
     The host then prepares the next call while this one runs.
     """
-    return work_bytes >= max(8 * id_bytes, OVERLAP_FROM_BYTES) and id_bytes <= REREAD_BYTES
+    return work_bytes >= max(2 * id_bytes, CALL_BYTES) and id_bytes <= CALL_BYTES
 
 
 def prefers_atomics(work: Work, reused: bool) -> bool:
@@ -183,7 +188,8 @@ def prefers_atomics(work: Work, reused: bool) -> bool:
     if work.by_columns or work.rows < work.size:
         return True
     if reused:
-        return work.row_bytes < REGROUP_FROM_BYTES
+        # With the groups at hand, it is enough that a row wastes no read.
+        return work.row_bytes < SECTOR
     return work.row_bytes < GROUP_FROM_BYTES or work.nbytes <= SMALL_BYTES
 
 
@@ -239,8 +245,8 @@ def _whole_tiles(
     threads = min(ATOMIC_THREADS * ATOMIC_RESIDENT // resident, 1024)
     room = card.shared_bytes // resident - 1024
     fitting = min(lanes, room // lane_bytes)
-    # A narrower tile of columns would not fill a 32-byte sector.
-    if fitting < lanes and fitting * work.vector * work.itemsize < 32:
+    # A narrower tile of columns would not fill a sector.
+    if fitting < lanes and fitting * work.vector * work.itemsize < SECTOR:
         return None
     vectors = work.width // work.vector
     tiles = -(-vectors // fitting)
@@ -269,7 +275,7 @@ def grouped_tiles(work: Work, card: Card, state_bytes: int, spaceable: bool) -> 
     # A team goes down the rows too while that fills a cache line, or the card, with useful loads.
     line = 32 if work.by_columns else 128 // max(work.row_bytes, 4)
     filling = min(ceil_pow2(resident // (work.size * vectors)), ALONE_STEPS * resident // loads)
-    depth = floor_pow2(min(max(line, filling), average // DEPTH_DIV, 32))
+    depth = floor_pow2(min(max(line, filling), average // max(rows, IN_FLIGHT), 32))
     lanes = vector_for(32 // depth, vectors) if depth > 1 else 1
     steps = min(max(loads // (4 * resident), FEWEST_STEPS), MOST_STEPS)
     room = max(int(work.nbytes * PARTIAL_SHARE), PARTIAL_BYTES)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import cupy
 import numpy as np
-from cupy.cuda import get_current_stream
+from cupy.cuda import get_current_stream, runtime
 
 from dindex._spec.errors import Rejected
 
@@ -17,7 +17,7 @@ Reporter: TypeAlias = Callable[..., None]
 _WORDS, _LENGTHS = 3, 64
 
 
-class _Status(threading.local):
+class _Report:
     """A ``Status`` of types.cuh. It is pinned host memory, so reading it takes no copy."""
 
     def __init__(self) -> None:
@@ -26,7 +26,14 @@ class _Status(threading.local):
         self.address = int(self._memory.ptr)
         self.words = view[: 8 * _WORDS].cast("q")
         self.lengths = view[8 * _WORDS : 8 * _WORDS + _LENGTHS]
+        #: One for each device, and the one that this call has recorded.
         self.events: dict[int, Any] = {}
+        self.awaited: Any = None
+
+
+class _Status(threading.local):
+    def __init__(self) -> None:
+        self.report = _Report()
 
 
 _status = cache(_Status)
@@ -35,31 +42,39 @@ _status = cache(_Status)
 def watched(work: Reporter, needed: bool, first: Reporter | None = None) -> Callable[..., None]:
     """A step that does ``work`` and, if a check is ``needed``, raises ``Rejected`` when it fails.
 
-    If the check has a kernel of its own to run ``first``, only that is waited for. The call then
-    returns while the work still runs, and the next one is prepared meanwhile.
+    The check may have a kernel of its own to run ``first``.
     """
-    status, device = _status(), cupy.cuda.runtime.getDevice()
+    status = _status()
 
     def unchecked(*operands: Any) -> None:
         work(0, *operands)
 
     def checked(*operands: Any) -> None:
-        words = status.words
-        words[0] = 0
+        report = status.report
+        report.words[0], report.awaited = 0, None
         if first is None:
-            work(status.address, *operands)
-            get_current_stream().synchronize()
+            work(report.address, *operands)
         else:
-            if (event := status.events.get(device)) is None:
-                event = status.events[device] = cupy.cuda.Event(disable_timing=True)
-            first(status.address, *operands)
-            event.record()
+            first(report.address, *operands)
+            reported()
             work(0, *operands)
-            event.synchronize()
-        if words[0]:
+        (report.awaited or get_current_stream()).synchronize()
+        if report.words[0]:
             raise Rejected
 
     return checked if needed else unchecked
+
+
+def reported() -> None:
+    """Say that no later kernel of a checked step reports, so only the earlier ones are waited for.
+
+    The call then returns while its work still runs, and the next one is prepared meanwhile.
+    """
+    report, device = _status().report, runtime.getDevice()
+    if (event := report.events.get(device)) is None:
+        event = report.events[device] = cupy.cuda.Event(disable_timing=True)
+    event.record()
+    report.awaited = event
 
 
 def measuring(work: Reporter) -> Callable[..., tuple[int, int, int]]:
@@ -67,7 +82,7 @@ def measuring(work: Reporter) -> Callable[..., tuple[int, int, int]]:
     status, step, nothing = _status(), watched(work, True), bytes(_LENGTHS)
 
     def measure(*operands: Any) -> tuple[int, int, int]:
-        words, lengths = status.words, status.lengths
+        words, lengths = status.report.words, status.report.lengths
         lengths[:] = nothing
         step(*operands)
         return words[1], words[2], 1 << lengths.tobytes().rfind(1)

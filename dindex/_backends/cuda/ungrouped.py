@@ -9,7 +9,7 @@ from dindex._backends.cuda.atomic import Target, plan_atomic
 from dindex._backends.cuda.grouped import Emit
 from dindex._backends.cuda.launch import Kernels, Launch, Scratch
 from dindex._backends.cuda.states import Folding
-from dindex._backends.cuda.status import Reporter
+from dindex._backends.cuda.status import Reporter, reported
 from dindex._backends.cuda.structs import Source, pointers
 from dindex._spec.address import Axis, of_ids
 from dindex._spec.indexing import Lookup
@@ -31,6 +31,8 @@ def plan_ungrouped(
         ids, brought = index.given_ids.data.ptr, pointers(rows)
         lead(status, ids, table, counts, 0, *brought)
         for second in seconds:
+            if status:
+                reported()
             second(0, ids, other, 0, table, *brought)
 
     plain = reduction.fold is Fold.PLAIN and not reduction.counts

@@ -24,8 +24,9 @@ template <class T>
 __device__ i32 bin_of(T value) {
   const Parts<T> parts = value;
   if (parts.exponent == parts.ALL_ONES) return NONFINITE_BIN;
-  const i32 leading = same<T, f32> ? 31 - __clz(parts.significand) : 63 - __clzll(parts.significand);
-  return parts.significand ? u32(parts.lowest + leading) / DIGIT_BITS : 0;
+  const auto bits = parts.significand;
+  const i32 leading = same<T, f32> ? 31 - __clz(bits) : 63 - __clzll(bits);
+  return bits ? u32(parts.lowest + leading) / DIGIT_BITS : 0;
 }
 
 // The signed digit of a value that lies `below` places under bin `top`.

@@ -24,11 +24,13 @@ extern "C" __global__ void dot(i64 pairs, Divisor heads, i64 width, Table first,
 
   Sum sum = 0;
 #pragma unroll IN_FLIGHT
-  for (i64 column = threadIdx.x % LANES * VECTOR; found && column < width; column += LANES * VECTOR) {
+  for (i64 column = threadIdx.x % LANES * VECTOR; found && column < width;
+       column += LANES * VECTOR) {
     const auto x = first.at(a, row, head, column);
     const auto y = second.at(b, other, head, column);
 #pragma unroll
-    for (int v = 0; v < VECTOR; ++v) sum = sum + Sum(Product(as<Product>(x[v]) * as<Product>(y[v])));
+    for (int v = 0; v < VECTOR; ++v)
+      sum = sum + Sum(Product(as<Product>(x[v]) * as<Product>(y[v])));
   }
 #pragma unroll
   for (int gap = LANES / 2; gap; gap /= 2) sum = sum + from_lane(sum, threadIdx.x % 32 ^ gap);

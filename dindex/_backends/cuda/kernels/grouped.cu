@@ -5,7 +5,7 @@
 // into a partial, and `settle` merges those in a tree. So no team's work depends on the skew.
 //
 // Settings: those of cells.cuh, Order, ORDERED, LANES, DEPTH, SETTLE_STEPS, ROWS (in flight),
-// CELLS_BYTES, THREADS.
+// CELLS_BYTES, THREADS, SETTLE_THREADS.
 #include "cells.cuh"
 
 static_assert(sizeof(Cells) <= CELLS_BYTES);
@@ -181,7 +181,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) grouped(Work work, Status*
 
 // One level of the tree: partials that lie `stride` spans apart merge into the first of them.
 // There is an item for every multiple of the stride, and it stands for the partial at or before it.
-extern "C" __global__ void __launch_bounds__(THREADS) settle(i64 stride, i64 depth, Work work) {
+extern "C" __global__ void __launch_bounds__(SETTLE_THREADS)
+settle(i64 stride, i64 depth, Work work) {
   const Role role = role_in(work.vectors, 1, depth);
   const i64 multiple = role.item * stride, reach = stride * depth * SETTLE_STEPS;
   const Int owner = multiple < work.spans ? work.owners[multiple] : -1;

@@ -1,6 +1,6 @@
 // Every gather, blind to dtype: each thread moves a few words of the result.
 // Settings: those of address.cuh, BYTES (of a word), FILL_WORDS (before the fill repeats),
-// IN_FLIGHT, WIDE (a point has several words).
+// IN_FLIGHT, WIDE (a point has several words), PACKED (the result's words follow one another).
 #include "address.cuh"
 
 using Unit = Word<BYTES>;
@@ -27,7 +27,7 @@ extern "C" __global__ void pull(Address address, Constant<Unit, FILL_WORDS> fill
     if (places[k].found) words[k] = __ldg(reinterpret_cast<const Unit*>(x + places[k].x));
 #pragma unroll
   for (int k = 0; k < IN_FLIGHT; ++k)
-    if (first + k * threads < total)
-      __stcs(reinterpret_cast<Unit*>(out + places[k].other), words[k]);
+    if (const Int at = first + k * threads; at < total)
+      __stcs(PACKED ? (Unit*)out + at : (Unit*)(out + places[k].other), words[k]);
   report(status, bad);
 }

@@ -27,7 +27,8 @@ struct Work {
     for (int r = 0; r < ROWS; ++r) {
       rows.ids[r] = ids[min(first + r, end - 1)];
       const char* from = values + (first + r) * row_stride + column * column_stride;
-      if (first + r < end && column < width) loaded[r] = load<VECTOR>(reinterpret_cast<const Value*>(from));
+      if (first + r < end && column < width)
+        loaded[r] = load<VECTOR>(reinterpret_cast<const Value*>(from));
     }
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
@@ -96,7 +97,8 @@ scan(Work work, Cell* out, Id* carry_ids, Sum* carries) {
     const Sums tail = join_teams(tail_of(rows, before), own != before, carry);
     const Sums incoming = from_lane(tail, lane - LANES);
     if (!CARRIES_ONLY && active)
-      write(rows, before, team ? incoming : carry, out + first * work.width + column, work.width, end - first);
+      write(rows, before, team ? incoming : carry, out + first * work.width + column, work.width,
+            end - first);
     carry = from_lane(tail, 32 - LANES + lane % LANES), last = from_lane(own, 31);
   }
 
