@@ -11,7 +11,7 @@ class Steering:
 
     def pretend(self, card, **constants):
         """Plan for ``card``, with other constants of the policy, and note what is planned."""
-        from dindex._backends.cuda import atomic, grouped, grouping, launch, moves, policy, scans
+        from dindex._backends.cuda import atomic, grouped, grouping, launch, policy, scans
 
         init, real = launch.Kernels.__init__, launch.card()
 
@@ -21,7 +21,7 @@ class Steering:
 
         self._patch(steps, "_steps", {})
         self._patch(launch.Kernels, "__init__", noting)
-        for module in atomic, grouped, grouping, moves, scans:
+        for module in atomic, grouped, grouping, scans:
             self._patch(module, "card", lambda: real._replace(**card))
         for name, value in constants.items():
             owner = policy if name in vars(policy) else grouping

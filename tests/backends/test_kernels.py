@@ -433,14 +433,6 @@ def test_pull(cupy, dtype, shape, view):
     assert_same(call(dx.gather, x, ids, 1, mode="wrap"), whole[view][:, ids % 50])
 
 
-@pytest.mark.parametrize(("dtype", "width"), [("i1", 3), ("f4", 1), ("f4", 6)])
-def test_pull_of_many_small_words(steering, dtype, width):
-    steering.pretend(CARD)
-    x, ids = numbers((50, width), dtype), numbers(70_001, "i8", range(50))
-    assert_same(call(dx.gather, x, ids), x[ids])
-    steering.assert_planned("pull", IN_FLIGHT=8)
-
-
 @pytest.mark.parametrize(("dtype", "width"), [("i1", 3), ("f4", 1), ("f4", 12), ("c16", 2)])
 def test_ragged(dtype, width):
     lengths = numbers(300, "i8", range(10))

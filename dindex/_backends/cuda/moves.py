@@ -10,7 +10,7 @@ from cupy.cuda import alloc
 
 from dindex._backends import Move
 from dindex._backends.cuda import policy, structs
-from dindex._backends.cuda.launch import Kernels, Launch, alignment, at, card, zero
+from dindex._backends.cuda.launch import Kernels, Launch, alignment, at, zero
 from dindex._backends.cuda.policy import IN_FLIGHT
 from dindex._backends.cuda.status import Reporter, watched
 from dindex._spec import dtypes
@@ -51,9 +51,9 @@ def plan_pull(address: Address) -> Move:
     address, word = address.in_words(WORD)
     (fixed, settings), total = structs.of_address(address), address.points * address.columns.length
     fill, of_fill = structs.fill_words(address.lookup.fill, word)
-    words, wide = policy.pulled_words(word, total, card()), address.columns.length > 1
-    settings |= of_fill | {"IN_FLIGHT": words, "WIDE": wide, "PACKED": _is_packed(address, word)}
-    launch = Kernels("pull", settings).launcher(-(-total // words), fixed + fill, 4)
+    wide, packed = address.columns.length > 1, _is_packed(address, word)
+    settings |= of_fill | {"IN_FLIGHT": IN_FLIGHT, "WIDE": wide, "PACKED": packed}
+    launch = Kernels("pull", settings).launcher(-(-total // IN_FLIGHT), fixed + fill, 4)
 
     def pull(status: int, x: Any, indices: Any, out: Any) -> None:
         launch(x.data.ptr, indices.data.ptr, out.data.ptr, status)

@@ -29,11 +29,10 @@ BLOCK_SAMPLES = 1024
 #: The part of the L2 cache that a table can count on while rows stream through, and the most
 #: passes over the ids that are worth making to stay within it.
 CACHE_SHARE, MAX_PASSES = 0.4, 16
-#: A block of the atomic kernel, and its shared memory for long rows, which leaves most of L1.
-ATOMIC_THREADS, LONG_BYTES = 512, 24 << 10
+#: A block of the atomic kernel, and its shared memory for long rows, which any card has.
+ATOMIC_THREADS, LONG_BYTES = 512, 44 << 10
 #: Its blocks on a processor. They stay to the end, so that few slots are cleared and flushed.
 ATOMIC_RESIDENT = 3
-ATOMIC_BLOCKS = 3
 #: With this many rows for each segment, a table for each block costs little to clear and flush.
 WHOLE_FROM_ROWS = 256
 
@@ -48,7 +47,6 @@ GROUPED_THREADS = 64
 SETTLE_STEPS = 8
 #: From this width, rows that no wide load fits are still read four columns to a thread.
 SPACED_FROM = 64
-PULL = 8
 #: The partials take at most this share of the data's bytes, or else this many.
 PARTIAL_SHARE, PARTIAL_BYTES = 1 / 16, 1 << 20
 
@@ -170,11 +168,6 @@ def floor_pow2(n: int) -> int:
     return 1 << max(n, 1).bit_length() - 1
 
 
-def pulled_words(word: int, total: int, card: Card) -> int:
-    """The words that a thread of a gather has in flight. Small ones take more to cover latency."""
-    return PULL if word <= 8 and total >= PULL * RESIDENT * card.processors else IN_FLIGHT
-
-
 def checks_first(id_bytes: int, work_bytes: int) -> bool:
     """Whether reading the ids twice costs less than leaving the GPU idle after the work.
 
@@ -210,7 +203,7 @@ def atomic_tiles(
             return whole
     tiles = -(-vectors // lanes)
     blocks = -(-work.rows // (ATOMIC_THREADS // lanes * _atomic_rows(work.vector)))
-    blocks = min(blocks, -(-ATOMIC_BLOCKS * card.processors // tiles)) * tiles
+    blocks = min(blocks, -(-ATOMIC_RESIDENT * card.processors // tiles)) * tiles
     # Wider cells take more work to fill, so their passes cost more and are made larger.
     room = card.cache_bytes * CACHE_SHARE * (1 if cell.itemsize == 4 else 1.75)
     passes = -(-work.size * (work.width * cell.itemsize + 8 * counted) // int(room))

@@ -39,7 +39,7 @@ struct Work {
   __device__ void count(Int row, Int column, u64 more) const {
     u64* all = reinterpret_cast<u64*>(counts);
     if (COUNTED && more && (SKIPNA || column == 0))
-      atomicAdd(all + (SKIPNA ? times(row, width()) + column : row), more);
+      add_and_forget(all + (SKIPNA ? times(row, width()) + column : row), more);
   }
 };
 
@@ -69,7 +69,7 @@ __device__ void fold_into_table(T* cells, Pack<T, VECTOR> terms, Pack<T, VECTOR>
 #pragma unroll
     for (int v = 0; v < VECTOR; ++v) safe &= !is_tiny(terms[v]) && !(IN_PLACE && terms[v] == 0);
     using Four = If<ADDS_FOUR, float4, T>;
-    if (safe) return void(atomicAdd(reinterpret_cast<Four*>(cells), bit_cast<Four>(terms)));
+    if (safe) return add_and_forget(reinterpret_cast<Four*>(cells), bit_cast<Four>(terms));
   }
   if constexpr (!EXCLUSIVE) {
 #pragma unroll
@@ -80,7 +80,9 @@ __device__ void fold_into_table(T* cells, Pack<T, VECTOR> terms, Pack<T, VECTOR>
 // Shared memory keeps subnormals. Its own atomics are for 32-bit integers, and all others retry.
 template <class T>
 __device__ void fold_locally(T* cell, T value) {
-  if constexpr (OP == ADD && is_float<T>) {
+  if constexpr (is_complex<T>) {
+    fold_locally(&cell->re, value.re), fold_locally(&cell->im, value.im);
+  } else if constexpr (OP == ADD && is_float<T>) {
     atomicAdd(cell, value);
   } else if constexpr (OP == ADD && (same<T, i64> || same<T, u64>)) {
     u32* halves = reinterpret_cast<u32*>(cell);

@@ -55,6 +55,21 @@ __device__ Pack<T, N> identities() {
 // An atomic float32 addition flushes subnormals, which only matters beside a value this small.
 __device__ inline bool is_tiny(f32 value) { return value != 0 && fabsf(value) < 0x1p-100f; }
 
+// In a kernel with a fence, atomicAdd fetches the old value even if it is not used, which takes a
+// third longer.
+template <class T>
+__device__ void add_and_forget(T* cell, T x) {
+  const auto at = __cvta_generic_to_global(cell);
+  if constexpr (same<T, float4>)
+    asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};"
+                 ::"l"(at), "f"(x.x), "f"(x.y), "f"(x.z), "f"(x.w) : "memory");
+  else if constexpr (same<T, f32>)
+    asm volatile("red.global.add.f32 [%0], %1;" ::"l"(at), "f"(x) : "memory");
+  else if constexpr (same<T, f64>)
+    asm volatile("red.global.add.f64 [%0], %1;" ::"l"(at), "d"(x) : "memory");
+  else asm volatile("red.global.add.u64 [%0], %1;" ::"l"(at), "l"(x) : "memory");
+}
+
 template <class T>
 __device__ void fold_by_swapping(T* cell, T value) {
   using Bits = Word<sizeof(T)>;
@@ -66,7 +81,7 @@ __device__ void fold_by_swapping(T* cell, T value) {
   }
 }
 
-// Complex numbers can only be added so.
+// Complex numbers can only be added so. Floats that are added must be in global memory.
 template <class T>
 __device__ void fold_atomically(T* cell, T value) {
   using Bits = Word<sizeof(T)>;
@@ -77,7 +92,7 @@ __device__ void fold_atomically(T* cell, T value) {
   } else if constexpr (OP == ADD && is_float<T>) {
     if (value == 0) return;
     if (same<T, f32> && is_tiny(value)) fold_by_swapping(cell, value);
-    else atomicAdd(cell, value);
+    else add_and_forget(cell, value);
   } else if constexpr (OP == ADD) {
     if (value) atomicAdd(bits, Bits(value));
   } else if constexpr (OP == MUL) {
