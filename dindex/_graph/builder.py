@@ -13,10 +13,10 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.tokenize import tokenize
 
 from dindex._blocks.context import as_declared, run
+from dindex._graph.sizes import Chunks
 from dindex._spec.arrays import Array, meta_of, namespace
 from dindex._spec.dtypes import DType
 
-Chunks: TypeAlias = tuple[tuple[Any, ...], ...]
 #: The block numbers on the axes after the first.
 Column: TypeAlias = tuple[int, ...]
 #: A task's argument: a plain value, another task's result, or a ``call`` to make in passing.

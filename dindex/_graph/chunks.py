@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dindex._graph.budget import chunk_size
-from dindex._graph.builder import Chunks, Graph, Node, call, many
-from dindex._spec.arrays import Array, meta_of, namespace, on_gpu, require_known, split, to_gpu
+from dindex._graph.builder import Graph, Node, call, many
+from dindex._graph.sizes import Chunks, grid, require_few, split
+from dindex._spec.arrays import Array, meta_of, namespace, on_gpu, require_known, to_gpu
 from dindex._spec.dtypes import INT32
 
 
@@ -32,17 +33,13 @@ def width_of(x: Array) -> int:
     return math.prod(map(max, guessed(x)[1:]) if isinstance(x, da.Array) else x.shape[1:])
 
 
-def grid(shape: Sequence[int], limit: int) -> Chunks:
-    """Blocks of at most ``limit`` values, each an unbroken run of the flat array."""
-    if not math.prod(shape):
-        return tuple((n,) for n in shape)
-    return tuple(split(n, limit // math.prod(shape[k + 1 :])) for k, n in enumerate(shape))
-
-
 def at_most(x: Array, rows: int) -> tuple[int, ...]:
     """The chunks of the first axis, cut where they are longer than ``rows``."""
     sizes = x.chunks[0] if isinstance(x, da.Array) else x.shape[:1]
-    return sizes if unknown(x) else tuple(part for n in sizes for part in split(n, rows))
+    if unknown(x) or max(sizes) <= rows:
+        return sizes
+    split(sum(sizes), rows)  # Refuses too many before they are listed.
+    return tuple(part for n in sizes for part in split(n, rows))
 
 
 def chunked(x: Array, *chunks: tuple[int, ...] | None) -> da.Array:
@@ -52,6 +49,7 @@ def chunked(x: Array, *chunks: tuple[int, ...] | None) -> da.Array:
     for axis, sizes in changes.items():
         require_known(x.shape[axis], sum(sizes))
     new = tuple(changes.get(axis, c) for axis, c in enumerate(old))
+    require_few(new, math.prod(map(len, old)))
     if not isinstance(x, da.Array):
         return _from_concrete(x, new)
     if changes and x.size == 0:

@@ -11,9 +11,10 @@ import numpy as np
 from dindex._blocks import rows as block_rows
 from dindex._graph.align import aligned
 from dindex._graph.budget import chunk_size
-from dindex._graph.builder import Chunks, Graph, Node, after, call, many
-from dindex._graph.chunks import Edges, chunked, unknown, whole_rows
-from dindex._spec.arrays import Array, on_gpu, split
+from dindex._graph.builder import Graph, Node, after, call, many
+from dindex._graph.chunks import Edges, at_most, chunked, unknown, whole_rows
+from dindex._graph.sizes import Chunks, require_few, split
+from dindex._spec.arrays import Array, on_gpu
 from dindex._spec.dtypes import INT64, DType
 from dindex._spec.indexing import BlockInfo
 
@@ -29,7 +30,9 @@ def rowwise(function: Callable[..., Array], dtype: DType, *args: Any, ndim: int 
 def widen(function: Callable[..., Array], dtype: DType, width: int, *args: Any) -> da.Array:
     values = chunk_size() // dtype.itemsize
     columns = split(width, values)
-    args = _align(args, most_rows=max(values // max(columns[0], 1), 1))
+    most_rows, like = max(values // max(columns[0], 1), 1), next(filter(_has_rows, args))
+    require_few((at_most(like, most_rows), columns), getattr(like, "npartitions", 0))
+    args = _align(args, most_rows=most_rows)
     return _map(function, dtype, args, (next(filter(_has_rows, args)).chunks[0], columns))
 
 
@@ -69,14 +72,15 @@ def _map(
 ) -> da.Array:
     name = function.__name__.strip("_").replace("_", "-")
     graph, like = Graph(name, function, args, dtype, chunks), next(filter(_has_rows, args))
+    require_few(chunks, max(x.npartitions for x in filter(_has_rows, args)))
+    starts = [0, *accumulate(chunks[1])] if len(chunks) > 1 else []
     firsts = Edges(graph, like) if any(arg is BlockInfo.FIRST for arg in args) else None
 
     def argument(arg: Any, k: int, column: tuple[int, ...]) -> Node:
         if isinstance(arg, da.Array):
             return graph.block(arg, *(k, *column, *(0,) * arg.ndim)[: arg.ndim])
         if arg is BlockInfo.COLUMNS:
-            start = sum(chunks[1][: column[0]])
-            return range(start, start + chunks[1][column[0]])
+            return range(starts[column[0]], starts[column[0] + 1])
         return firsts.at(k) if firsts and arg is BlockInfo.FIRST else arg
 
     def block(k: int, *column: int) -> Node:

@@ -26,6 +26,7 @@ from dindex._graph.chunks import (
 )
 from dindex._graph.exchange import Exchange, ShuffleInput
 from dindex._graph.rows import from_rows, to_rows
+from dindex._graph.sizes import require_few
 from dindex._spec.arrays import Array, join
 from dindex._spec.dtypes import Constant
 from dindex._spec.indexing import Lookup
@@ -61,6 +62,9 @@ def pull(
     budget: Budget,
 ) -> da.Array:
     """The rows of ``table`` that the flat ids ``given`` name, in chunks of these ``sizes``."""
+    require_few(
+        (sizes, *table.chunks[1:]), max(table.npartitions, getattr(given, "npartitions", 0))
+    )
     table, ids = together(table, chunked(narrowed(given), sizes))
     plan = _Pull(Graph("gather", table, ids, lookup), table, ids, lookup, budget)
     everything = [range(table.numblocks[0])] * len(sizes)

@@ -17,7 +17,8 @@ from dindex._graph.builder import Column, Graph, Node, call, columns_of
 from dindex._graph.checks import rules
 from dindex._graph.chunks import Edges, as_table, at_most, chunked, narrowed, together, width_of
 from dindex._graph.push import OWNER_SHARE, Push, Source, sparse_row_bytes
-from dindex._spec.arrays import Array, Shape, split
+from dindex._graph.sizes import require_few, split
+from dindex._spec.arrays import Array, Shape
 from dindex._spec.dtypes import INT64, Constant
 from dindex._spec.indexing import Lookup
 from dindex._spec.reducers import RANGES, Reduction
@@ -55,6 +56,10 @@ def reduce(
         given = as_table(given)
     budget = budget_for(given)
     sizes = chunks or _result_chunks(reduction, index.size, width_of(given), budget)
+    if chunks and len(chunks) == 1:
+        sizes = split(index.size, *chunks)
+    if isinstance(given, da.Array):
+        require_few((sizes, *given.chunks[1:]), given.npartitions)
     if source.indices is None:
         most_rows = _most_rows(reduction, index.size, given, budget)
         data, ids = aligned(given, narrowed(index.ids), most_rows=most_rows)

@@ -10,7 +10,8 @@ import numpy as np
 from dindex._blocks import rows as block_rows
 from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Graph, Node, call
-from dindex._graph.chunks import chunked, grid, guessed, unknown
+from dindex._graph.chunks import chunked, guessed, unknown
+from dindex._graph.sizes import grid, require_few
 from dindex._spec.arrays import Array, require_known
 
 
@@ -73,6 +74,7 @@ def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
     block_bytes = math.prod(max(*c, 1) for c in guessed(x)) * max(x.itemsize, 1)
     cuts = iter(grid([shape[k] for k in stretched], chunk_size() // block_bytes))
     chunks = tuple(next(cuts) if k in stretched else c for k, c in enumerate(x.chunks))
+    require_few(chunks, x.npartitions)
     graph.decide(chunks)
 
     def block(*index: int) -> Node:

@@ -14,7 +14,8 @@ from dindex._graph.builder import Graph, Node, call, columns_of
 from dindex._graph.chunks import chunked
 from dindex._graph.maps import rowwise
 from dindex._graph.reductions import ranges
-from dindex._spec.arrays import Array, require_known, split
+from dindex._graph.sizes import split
+from dindex._spec.arrays import Array, require_known
 from dindex._spec.dtypes import INT64, DType
 from dindex._spec.segments import SegmentIndex
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dindex._spec import dtypes
-from dindex._spec.arrays import require_concrete, split
+from dindex._spec.arrays import require_concrete
 from dindex._spec.dtypes import Constant, DType
 from dindex._spec.errors import UNBOUNDED
 from dindex._spec.steps import Exact
@@ -46,7 +46,7 @@ def axis_of(axis: Any, ndim: int, name: str = "axis") -> int:
 
 
 def chunks_of(chunks: Any, length: int) -> tuple[int, ...] | None:
-    """The chunks of an axis, from one size or from all; ``None`` leaves them to dindex."""
+    """The sizes of an axis's chunks, or one that repeats; ``None`` leaves them to dindex."""
     if chunks is None or (isinstance(chunks, str) and chunks == "auto"):
         return None
     if isinstance(chunks, tuple | list):
@@ -57,7 +57,7 @@ def chunks_of(chunks: Any, length: int) -> tuple[int, ...] | None:
     step = integer(chunks, "chunks")
     if step < 1 and step != -1 and length:
         raise ValueError(f"chunks must be 1 or more, or -1 for a single chunk; got {step}")
-    return split(length, length if step == -1 else step)
+    return (length if step == -1 else step,)
 
 
 def fill_for(fill: Exact | None, dtype: DType, name: str = "fill_value") -> Constant | None:

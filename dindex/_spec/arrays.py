@@ -183,9 +183,3 @@ def require_plain(holder: object, name: str) -> None:
 def require_concrete(value: object, name: str) -> None:
     if is_lazy(value):
         raise TypeError(f"{name} is needed to build the graph, so it cannot be lazy: compute it")
-
-
-def split(length: int, step: int) -> tuple[int, ...]:
-    """Chunks of ``step``, and a shorter last one."""
-    whole, rest = divmod(length, max(step, 1))
-    return (max(step, 1),) * whole + ((rest,) if rest or not whole else ())
