@@ -45,7 +45,12 @@ def as_declared(block: Array, dtype: DType) -> Array:
     """
     require_plain(block, "a chunk of a Dask array")
     actual = getattr(block, "dtype", dtype)
-    if actual == dtype or not {actual.kind, dtype.kind} <= {*"biufc"} or actual.name == dtype.name:
+    if actual == dtype:
+        return block
+    if np.can_cast(actual, dtype, "equiv"):
+        # Only the byte order differs, which NumPy makes native whenever it joins arrays.
+        return block if on_gpu(block) else np.asarray(block, dtype)
+    if not {actual.kind, dtype.kind} <= {*"biufc"}:
         return block
     with working_on(block):
         if dtype.kind in "fc":

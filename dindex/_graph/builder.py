@@ -87,7 +87,8 @@ class Graph:
         """The array whose block at each index is ``block(*index)``, on the device of ``like``."""
         name = f"{self._label(step)}-{self._token}"
         for index in np.ndindex(*map(len, chunks)):
-            self._put((name, *index), block(*index))
+            node = block(*index)
+            self._put((name, *index), node if dtype.isnative else call(as_declared, node, dtype))
         graph = HighLevelGraph.from_collections(
             name, dict(self._tasks), list(self._inputs.values())
         )

@@ -54,12 +54,12 @@ def chunked(x: Array, *chunks: tuple[int, ...] | None) -> da.Array:
         return _from_concrete(x, new)
     if changes and x.size == 0:
         return _rechunk_empty(x, new)
-    if any(_merges(old[k], c) for k, c in changes.items()):
-        # Dask would force the values of merged chunks into the dtype of the first.
-        graph, given = Graph("check-dtype", x, old), x
-        x = graph.array("", old, x, x.dtype, lambda *at: graph.block(given, *at))
+    merges = any(_merges(old[k], c) for k, c in changes.items())
+    # Dask would force the values of merged chunks into the dtype of the first.
+    x = _as_declared(x) if merges else x
     # Peer-to-peer rechunking would take CuPy chunks through the host.
-    return x.rechunk(changes, method="tasks") if changes else x
+    x = x.rechunk(changes, method="tasks") if changes else x
+    return _as_declared(x) if merges and not x.dtype.isnative else x
 
 
 def whole_rows(x: Any) -> Any:
@@ -126,6 +126,11 @@ def _alike(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
 
 def _merges(old: tuple[int, ...], new: tuple[int, ...]) -> bool:
     return not set(accumulate(old)) <= set(accumulate(new))
+
+
+def _as_declared(x: da.Array) -> da.Array:
+    graph = Graph("check-dtype", x, x.chunks)
+    return graph.array("", x.chunks, x, x.dtype, lambda *at: graph.block(x, *at))
 
 
 def _from_concrete(x: Array, chunks: Chunks) -> da.Array:
