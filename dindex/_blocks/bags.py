@@ -1,32 +1,19 @@
 """The entries of bags, one by one: on their way to a chunk of the table, or to a gradient."""
 
-from collections.abc import Sequence
-
-from dindex._blocks.checks import as_int64, bag_rows
-from dindex._blocks.distinct import KeyedRows, pack
+from dindex._blocks.checks import as_int64
+from dindex._blocks.reading import Numbering, renumbered
 from dindex._blocks.rows import per_row
 from dindex._spec.arrays import Array, namespace
 from dindex._spec.dtypes import DType
-from dindex._spec.segments import RowSource
+from dindex._spec.indexing import Lookup
 
 #: The stretch of each of its head axes that a block of the table has.
 Heads = tuple[range, ...]
 
 
-def entries(
-    pieces: Sequence[tuple[int, Array, Array, *tuple[Array, ...]]], rows: int, drop: bool
-) -> KeyedRows:
-    """Blocks of indices, ids and maybe weights, each after its first position, by index."""
-    parcels = []
-    for first, index, ids, *weights in pieces:
-        at = bag_rows(index, rows, drop, first)
-        parcels.append(tuple(x[at < rows] for x in (at, as_int64(ids), *weights)))
-    return pack(parcels)
-
-
-def source_of(chunk: Array, low: int, entries: KeyedRows, heads: Heads) -> RowSource:
-    indices, _, *weights = entries
-    return RowSource(chunk, 0, indices - low, of_heads(weights[0], heads) if weights else None)
+def within(indices: Array, lookup: Lookup, first: int, numbers: Numbering, low: int) -> Array:
+    """Indices into the group that starts at row ``low``. Those of other groups are out of range."""
+    return renumbered(indices, lookup, first, numbers) - low
 
 
 def of_heads(weights: Array, heads: Heads) -> Array:

@@ -30,15 +30,16 @@ def factorize(labels: Array) -> tuple[Array, Array]:
         offsets, seen = values.astype(INT64) - low, xp.zeros(high - low + 1, bool)
         seen[offsets] = True
         distinct = (xp.flatnonzero(seen) + low).astype(values.dtype)
-        return (seen.cumsum(dtype=INT64) - 1)[offsets], distinct
+        ranks = seen.cumsum(dtype=INT64)
+        ranks -= 1
+        return ranks[offsets], distinct
     distinct, inverse = xp.unique(values, return_inverse=True)
     return inverse.astype(INT64, copy=False), distinct
 
 
 def group(pieces: Sequence[Array]) -> Grouping:
     inverse, distinct = factorize(join(pieces))
-    inverse = inverse.astype(INT32) if distinct.size < 2**31 else inverse
-    return distinct, inverse, tuple(accumulate(map(len, pieces), initial=0))
+    return distinct, narrow(inverse, distinct.size), tuple(accumulate(map(len, pieces), initial=0))
 
 
 def places(grouping: Grouping, piece: int) -> Array:
@@ -47,16 +48,23 @@ def places(grouping: Grouping, piece: int) -> Array:
     return inverse[edges[piece] : edges[piece + 1]]
 
 
+def narrow(keys: Array, size: int) -> Array:
+    """Keys up to ``size`` in 32 bits, if they fit."""
+    return keys.astype(INT32) if size < 2**31 else keys
+
+
+def positions(keys: Array, bounds: Sequence[Any]) -> list[int]:
+    """Where each bound would stand in the ascending ``keys``. A GPU is waited for once."""
+    if not keys.size:
+        return [0] * len(bounds)
+    xp = namespace(keys)
+    return xp.searchsorted(keys, xp.asarray(np.array(bounds, keys.dtype))).tolist()
+
+
 def between(keys: Array, low: Any, high: Any) -> slice:
     """Where the ascending ``keys`` run from ``low`` up to ``high``. ``None`` is no bound."""
-
-    def place(bound: Any, default: int) -> int:
-        if bound is None or not keys.size:
-            return default
-        xp = namespace(keys)
-        return int(xp.searchsorted(keys, xp.asarray(np.array([bound], keys.dtype)))[0])
-
-    return slice(place(low, 0), place(high, keys.size))
+    start, stop = positions(keys, [0 if bound is None else bound for bound in (low, high)])
+    return slice(0 if low is None else start, keys.size if high is None else stop)
 
 
 def cut(parcel: KeyedRows, low: Any, high: Any) -> KeyedRows:
@@ -69,11 +77,8 @@ def cut_keys(grouping: Grouping, low: Any, high: Any) -> Array:
     return cut(grouping[:1], low, high)[0]
 
 
-def pack(parcels: Sequence[KeyedRows]) -> KeyedRows:
-    """The rows of all ``parcels``, which need not be in order, as one parcel."""
-    keys, *others = map(join, zip(*parcels, strict=True))
-    order = concrete(keys).argsort()
-    return tuple(x[order] for x in (keys, *others))
+def keys_of(keyed: Grouping | KeyedRows) -> Array:
+    return keyed[0]
 
 
 def union(parcels: Sequence[KeyedRows]) -> KeyedRows:

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import TypeAlias
 
 import numpy as np
 
 from dindex._backends import Backend, Piece, backend_of
 from dindex._blocks.checks import as_int64, flat, raise_bad_id, validate, validate_piece
-from dindex._blocks.distinct import Grouping, KeyedRows, between, group, places
+from dindex._blocks.distinct import Grouping, KeyedRows, between, group, narrow, places
 from dindex._blocks.index import placed
 from dindex._blocks.reading import plan_gather, take_rows
 from dindex._blocks.rows import matrix, rounded
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, contiguous, namespace, native, to_device_of
+from dindex._spec.arrays import Array, contiguous, join, namespace, native, to_device_of
 from dindex._spec.dtypes import BOOL, INT64
 from dindex._spec.errors import Rejected
 from dindex._spec.indexing import Layout, own_row
@@ -74,7 +75,8 @@ def group_segments(pieces: Sequence[tuple[SegmentIndex, int]]) -> Grouping:
     for index, first in pieces:
         validate(index, first)
     size = pieces[0][0].size
-    distinct, inverse, edges = group([as_int64(index.ids).clip(-1, size) for index, _ in pieces])
+    keys = [narrow(as_int64(index.ids).clip(-1, size), size) for index, _ in pieces]
+    distinct, inverse, edges = group(keys)
     kept = between(distinct, 0, size)
     return distinct[kept], inverse - kept.start if kept.start else inverse, edges
 
@@ -97,23 +99,29 @@ def _picks(backend: Backend, reduction: Reduction, pieces: Sequence[Piece]) -> t
     by_position = Reduction(
         name, reduction.reads if skipna else INT64, skipna, 0, False, reduction.counted
     )
-    bare = [(index, own if skipna else RowSource(None, own.first)) for index, own in pieces]
+    # The pieces ascend, so positions among their joined rows are in the same order.
+    starts = list(accumulate((len(source.rows) for _, source in pieces[:-1]), initial=0))
+    bare = [
+        (index, RowSource(source.values if skipna else None, start))
+        for (index, source), start in zip(pieces, starts, strict=True)
+    ]
     *count, position = backend.fold(by_position, bare)
-    (values, first), *later = [(source.rows, source.first) for _, source in pieces]
-    rows = position - first if first else position
+    values = join([source.rows for _, source in pieces])
     if skipna:
-        out = run(_plan_pick, (values, rows, None))
+        out = run(_plan_pick, (values, position, None))
     else:
-        out = take_rows(values, rows[:, 0], dtypes.zero(values.dtype))
-    out, xp = rounded(out, reduction.reads), namespace(position)
-    for values, first in later:
-        segments, columns = xp.nonzero((position >= first) & (position < first + len(values)))
-        rows = position[segments, columns] - first
-        if skipna:
-            out[segments, columns] = values[rows, columns]
-        else:
-            out[segments] = take_rows(values, rows)
-    return *count, position, out
+        out = take_rows(values, position[:, 0], dtypes.zero(values.dtype))
+    shifts = [source.first - start for (_, source), start in zip(pieces, starts, strict=True)]
+    if any(shifts):
+        _shift(position, starts, shifts, len(values))
+    return *count, position, rounded(out, reduction.reads)
+
+
+def _shift(position: Array, starts: list[int], shifts: list[int], rows: int) -> None:
+    """Add each piece's shift to the positions in it. That of an empty segment is in none."""
+    xp = namespace(position)
+    piece = xp.searchsorted(xp.asarray([*starts, rows]), position.ravel(), "right")
+    position[...] += xp.asarray([0, *shifts, 0])[piece].reshape(position.shape)
 
 
 def _plan_pick(operands: tuple[Array, Array, None]) -> Step:

@@ -44,6 +44,8 @@ def merge_dense(reduction: Reduction, partials: Sequence[Partial]) -> Partial:
 
 
 def merge_sparse(reduction: Reduction, parts: Sequence[KeyedRows]) -> KeyedRows:
+    if len(parts) == 1:
+        return parts[0]
     grouping = group([part[0] for part in parts])
     placed = [(places(grouping, k), part[1:]) for k, part in enumerate(parts)]
     return grouping[0], *merge(reduction, grouping[0].size, placed)

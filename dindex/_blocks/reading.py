@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import accumulate
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dindex._backends import backend_of
 from dindex._blocks.checks import located, raise_bad_index, resolve
-from dindex._blocks.distinct import Grouping, between, group, places
+from dindex._blocks.distinct import Grouping, group, narrow, places, positions
 from dindex._spec.address import address
 from dindex._spec.arrays import Array, namespace, native, to_device_of
 from dindex._spec.dtypes import Constant
@@ -16,6 +18,9 @@ from dindex._spec.errors import IndexRangeError, Rejected
 from dindex._spec.indexing import Layout, Lookup, along
 from dindex._spec.segments import IdBounds
 from dindex._spec.steps import Step, prepared_by, run
+
+#: The edges of a table's chunks, and what to add to the rows of each to number them anew.
+Numbering: TypeAlias = tuple[Array, Array]
 
 
 def plan_gather(
@@ -61,7 +66,7 @@ def take(x: Array, ids: Array, axis: int, lookup: Lookup, bounds: IdBounds | Non
     return run(_plan_take, (x, ids, None), axis, lookup)
 
 
-def _plan_take(operands: tuple[Array, Array, None], axis: int, lookup: Lookup) -> Step:
+def _plan_take(operands: tuple[Array, Array, Array | None], axis: int, lookup: Lookup) -> Step:
     return plan_gather(operands, along(operands[0].shape, operands[1].shape, axis), lookup)
 
 
@@ -85,44 +90,43 @@ def take_block(x: Array, ids: Array, lookup: Lookup, first: int) -> Array:
         raise_bad_index(ids, along(x.shape, ids.shape, 0), lookup, first)
 
 
-def numbering(edges: NDArray[np.int64], order: NDArray[np.int64]) -> tuple[Array, Array]:
-    """Chunks' edges, and what to add to their rows to number them as if they stood in ``order``."""
+def numbering(edges: NDArray[np.int64], order: NDArray[np.int64]) -> Numbering:
+    """For numbering rows as if their chunks stood in ``order``."""
     lengths, shifts = np.diff(edges)[order], np.zeros_like(edges)
     shifts[order] = lengths.cumsum() - lengths - edges[order]
     return edges, shifts
 
 
-def ask(
-    pieces: Sequence[tuple[Array, int]], lookup: Lookup, numbers: tuple[Array, Array]
-) -> Grouping:
-    """The distinct rows that a batch of ids wants, by their ``numbering``."""
+def renumbered(ids: Array, lookup: Lookup, first: int, numbers: Numbering) -> Array:
+    """``resolve``, by a ``numbering``."""
     (edges, shifts), size = numbers, int(numbers[0][-1])
-    wanted = []
-    for ids, first in pieces:
-        rows = resolve(ids, size, lookup, first)
-        if shifts.any():
-            chunk = namespace(rows).searchsorted(to_device_of(edges, rows), rows, "right") - 1
-            rows = rows + to_device_of(shifts, rows)[chunk]
-        wanted.append(rows.astype(np.int32) if size < 2**31 else rows)
-    return group(wanted)
+    rows = resolve(ids, size, lookup, first)
+    if shifts.any():
+        chunk = namespace(rows).searchsorted(to_device_of(edges[1:], rows), rows, "right")
+        rows = rows + to_device_of(shifts, rows)[chunk]
+    return narrow(rows, size)
+
+
+def ask(pieces: Sequence[tuple[Array, int]], lookup: Lookup, numbers: Numbering) -> Grouping:
+    """The distinct rows that a batch of ids wants."""
+    return group([renumbered(ids, lookup, first, numbers) for ids, first in pieces])
 
 
 def serve(chunks: Sequence[Array], low: int, rows: Array) -> Array:
-    """Ascending ``rows`` of ``chunks``, which stand end to end from row ``low`` on."""
-    like = chunks[0]
-    out = namespace(like).empty((rows.size, *like.shape[1:]), like.dtype)
-    for chunk in chunks:
-        part = between(rows, low, low + len(chunk))
-        if part.stop > part.start:
-            out[part] = take_rows(chunk, rows[part] - low)
-        low += len(chunk)
+    """Those of the ascending ``rows`` that are in ``chunks``, end to end from row ``low`` on."""
+    like, edges = chunks[0], list(accumulate(map(len, chunks), initial=low))
+    cuts = positions(rows, edges)
+    out = namespace(like).empty((cuts[-1] - cuts[0], *like.shape[1:]), like.dtype)
+    for chunk, edge, start, stop in zip(chunks, edges, cuts, cuts[1:], strict=False):
+        if start < stop:
+            own, part = rows[start:stop] - edge, out[start - cuts[0] : stop - cuts[0]]
+            if chunk.dtype == out.dtype:
+                run(_plan_take, (chunk, own, part), 0, Lookup("clip"))
+            else:
+                part[...] = take_rows(chunk, own)
     return out
 
 
-def unpermute(rows: Array, grouping: Grouping, piece: int, fill: Constant | None = None) -> Array:
+def unpermute(rows: Array, grouping: Grouping, piece: int) -> Array:
     """One piece's share of ``rows``, which answer the distinct values of ``grouping``."""
-    return take_rows(rows, places(grouping, piece), fill)
-
-
-def split_replies(rows: Array, grouping: Grouping) -> tuple[Array, ...]:
-    return tuple(unpermute(rows, grouping, piece) for piece in range(len(grouping[2]) - 1))
+    return take_rows(rows, places(grouping, piece))

@@ -43,6 +43,22 @@ def rowwise(function: Callable[..., Array], dtype: DType, *args: Any, ndim: int 
     return function(*[0 if arg is BlockInfo.FIRST else arg for arg in args])
 
 
+def in_slabs(
+    function: Callable[..., Array], step: int, cut: list[int], shifted: list[int], *args: Any
+) -> Array:
+    """``function(*args)`` by ``step`` rows at a time.
+
+    The arguments numbered in ``cut`` have those rows. Those in ``shifted`` count them.
+    """
+    rows, out = len(args[cut[0]]), None
+    for start in range(0, rows if rows > step else 0, step):
+        own = [x[start : start + step] if k in cut else x for k, x in enumerate(args)]
+        part = function(*(x + start if k in shifted else x for k, x in enumerate(own)))
+        out = namespace(part).empty((rows, *part.shape[1:]), part.dtype) if out is None else out
+        out[start : start + step] = part
+    return function(*args) if out is None else out
+
+
 def with_rows(x: Array, count: int, fault: str, actual: int | None = None) -> Array:
     """``actual`` is the length of the whole array that ``x`` is a block of."""
     actual = len(x) if actual is None else actual

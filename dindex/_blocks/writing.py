@@ -7,15 +7,23 @@ import numpy as np
 
 from dindex._backends import Move, backend_of
 from dindex._blocks.checks import located, raise_bad_index
+from dindex._blocks.distinct import KeyedRows, between
 from dindex._blocks.finishing import updated
 from dindex._blocks.folding import fold
-from dindex._blocks.reading import plan_gather
-from dindex._blocks.rows import broadcast, copy_into, from_rows, rounded, to_rows
+from dindex._blocks.reading import plan_gather, take_rows
+from dindex._blocks.rows import (
+    broadcast,
+    copy_into,
+    from_rows,
+    require_same_columns,
+    rounded,
+    to_rows,
+)
 from dindex._spec import dtypes
 from dindex._spec.address import Address, address
-from dindex._spec.arrays import Array, namespace, native, to_device_of
+from dindex._spec.arrays import Array, concrete, namespace, native, to_device_of
 from dindex._spec.errors import Rejected
-from dindex._spec.indexing import Layout, Lookup
+from dindex._spec.indexing import Layout, Lookup, along
 from dindex._spec.reducers import BY_OP, Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
 from dindex._spec.steps import Step, prepared_by, run
@@ -113,3 +121,40 @@ def _fold_named_rows(
     backend.plan_put(address(layout, lookup._replace(mode="fill"), x, indices, new))(
         x, indices, new
     )
+
+
+# Across chunks, each chunk of the table takes the updates that name it.
+
+
+def by_chunk(rows: Array, edges: Array) -> tuple[Array, Array, list[int]]:
+    """Resolved ``rows`` on the host, sorted by chunk and otherwise in their order.
+
+    Gives their numbers within their chunks, their old positions, and where each chunk's begin.
+    """
+    # NumPy sorts 16 bits by radix.
+    chunk = np.searchsorted(concrete(edges[1:]), concrete(rows), "right")
+    order = np.argsort(chunk.astype(np.min_scalar_type(len(edges))), kind="stable")
+    cuts = np.bincount(chunk, minlength=len(edges)).cumsum()[:-1].tolist()
+    return (rows - edges[chunk])[order], order, [0, *cuts]
+
+
+def scatter_block(reduction: Reduction, x: Array, rows: Array, updates: Array) -> Array:
+    """``x`` with ``updates`` for some of its ``rows``."""
+    return run(_plan_block, (x, rows, updates, None), reduction)
+
+
+def _plan_block(operands: _Operands, reduction: Reduction) -> Step:
+    layout = along(operands[0].shape, operands[1].shape, 0)
+    return plan_scatter(operands, layout, Lookup("fill", signed=False), reduction, False)
+
+
+def update_block(reduction: Reduction, x: Array, low: int, sparse: KeyedRows) -> Array:
+    """``x``, whose rows count from ``low``, with its part of a sparse partial result folded in."""
+    keys, *tables = sparse
+    require_same_columns(x, tables[0])
+    own, x = between(keys, low, low + len(x)), to_device_of(x, tables[0])
+    if own.start == own.stop:
+        return x
+    rows = keys[own] - low
+    new = updated(reduction, take_rows(x, rows), tuple(table[own] for table in tables))
+    return scatter_block(Reduction("last", x.dtype), x, rows, new)

@@ -5,10 +5,11 @@ from typing import Any
 
 import dask.array as da
 
-from dindex._graph.budget import budget_for, chunk_size
+from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Graph, Node, call, many
 from dindex._graph.chunks import Edges, as_table, at_most, chunked, guessed, together, unknown
 from dindex._graph.pull import pull
+from dindex._graph.snapshot import snapshot
 from dindex._spec.arrays import Array, namespace
 from dindex._spec.dtypes import INT64
 from dindex._spec.indexing import Lookup
@@ -60,7 +61,7 @@ def _follow(x: Array, lead: da.Array) -> da.Array:
     positions = graph.array(
         "", lead.chunks[:1], None, INT64, lambda k: call(_positions, edges.all, k, own.at(-1))
     )
-    return pull(x, positions, lead.chunks[0], Lookup(), None, budget_for(x))
+    return pull(x, positions, lead.chunks[0], Lookup(), None, snapshot(x))
 
 
 def _require_same_rows(block: Array, others: list[Array], k: int) -> Array:

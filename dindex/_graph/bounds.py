@@ -1,5 +1,6 @@
 """Which chunks some ids can name, where that is known before any task runs."""
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
@@ -7,27 +8,30 @@ import dask.array as da
 import numpy as np
 
 from dindex._blocks.checks import resolve
-from dindex._graph.chunks import Edges, unknown
-from dindex._spec.arrays import Array, concrete
+from dindex._graph.chunks import edges_of, unknown
+from dindex._spec.arrays import Array, Shape, concrete
 from dindex._spec.indexing import Lookup
 from dindex._spec.segments import IdBounds
 
 #: With this many ids for each chunk between the least and the greatest, all are taken to be named.
 CROWDED = 64
+#: How a segment id names its row of a result.
+SEGMENTS = Lookup(signed=False)
 
 
 def touched(
-    given: Array, ids: da.Array, bounds: IdBounds | None, target: Edges, lookup: Lookup
+    given: Array, ids: da.Array, bounds: IdBounds | None, target: da.Array | Shape, lookup: Lookup
 ) -> list[Sequence[int]]:
     """For each chunk of ``ids``, the ascending numbers of the target's chunks that it may name.
 
     Each names at least one, so that some task still sees its bad ids. ``given`` is ``ids`` as the
     caller had them: concrete ids are simply read.
     """
-    count, edges = len(target.sizes), target.known
-    is_read = not isinstance(given, da.Array)
-    if count == 1 or edges is None or unknown(ids) or not (is_read or bounds):
+    sizes = target.chunks[0] if isinstance(target, da.Array) else target
+    count, is_read = len(sizes), not isinstance(given, da.Array)
+    if count == 1 or math.isnan(sum(sizes)) or unknown(ids) or not (is_read or bounds):
         return [range(count)] * ids.numblocks[0]
+    edges = edges_of(sizes)
 
     def chunk_of(rows: Sequence[int]) -> list[int]:
         return (np.searchsorted(edges, rows, "right") - 1).clip(0, count - 1).tolist()
@@ -50,18 +54,3 @@ def touched(
                 range(low, high + 1) if crowded else sorted({*chunk_of(concrete(rows).tolist())})
             )
     return found
-
-
-def union(sets: Sequence[Sequence[int]]) -> Sequence[int]:
-    return (
-        sets[0]
-        if all(s == sets[0] for s in sets)
-        else sorted({k for s in {*map(tuple, sets)} for k in s})
-    )
-
-
-def renumbered(sets: Sequence[Sequence[int]], bundles: list[list[int]]) -> list[Sequence[int]]:
-    """Sets of chunks as sets of the bundles that hold them."""
-    holder = {k: b for b, members in enumerate(bundles) for k in members}
-    everything = range(len(bundles))
-    return [everything if len(s) == len(holder) else sorted({holder[k] for k in s}) for s in sets]

@@ -1,6 +1,5 @@
 """Collecting tasks under deterministic keys, and turning them into Dask arrays."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -13,6 +12,8 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.tokenize import tokenize
 
 from dindex._blocks.context import as_declared, run
+from dindex._graph.notices import announce
+from dindex._graph.plans.base import Plan
 from dindex._graph.sizes import Chunks
 from dindex._spec.arrays import Array, meta_of, namespace
 from dindex._spec.dtypes import DType
@@ -22,12 +23,24 @@ Column: TypeAlias = tuple[int, ...]
 #: A task's argument: a plain value, another task's result, or a ``call`` to make in passing.
 Node: TypeAlias = Any
 
-logger = logging.getLogger("dindex")
+#: The scheduler never moves a task of this name to an idle worker. It is the only way to say so
+#: that lasts, as Dask drops annotations when it optimizes an array's graph.
+UNMOVED = "split-stage"
 
 
 def call(function: Callable[..., Any], *args: Node) -> Task:
     """A step that runs inside whichever task uses it."""
     return Task(None, run, function, *args)
+
+
+def is_known(node: Node) -> bool:
+    """Whether it is a plain value."""
+    return not isinstance(node, Task | TaskRef)
+
+
+def settled(function: Callable[..., Any], *args: Node) -> Node:
+    """``call``, or at once its value if all arguments are known."""
+    return function(*args) if all(map(is_known, args)) else call(function, *args)
 
 
 def many(nodes: Iterable[Node]) -> List:
@@ -48,23 +61,18 @@ def columns_of(x: da.Array) -> list[Column]:
 
 
 class Graph:
-    """The tasks of one operation. ``identity`` is all that their answers depend on."""
+    """The tasks of one operation. ``identity`` and ``plan`` are all that they depend on."""
 
-    def __init__(self, name: str, *identity: Any) -> None:
+    def __init__(self, name: str, *identity: Any, plan: Plan | None = None) -> None:
         if dask.config.get("array.query-planning", None):
             raise NotImplementedError("dindex cannot run with Dask's array.query-planning set")
-        self.name = name
-        self._token = tokenize(name, *identity)
+        if plan is not None:
+            announce(name, plan)
+        self.name, self._pinned = name, plan is not None and plan.pinned
+        self._token = tokenize(name, _identity(identity), repr(plan))
         self._tasks: dict[Any, Any] = {}
         self._inputs: dict[str, Any] = {}
         self._counts: Counter[str] = Counter()
-
-    def decide(self, *plan: Any) -> None:
-        """Make the keys of later tasks depend on ``plan``: one key must never mean two tasks."""
-        self._token = tokenize(self._token, repr(plan))
-
-    def log(self, plan: str, reason: str) -> None:
-        logger.info("%s: %s, as %s", self.name, plan, reason)
 
     def block(self, x: da.Array, *index: int) -> Node:
         self._inputs[x.name] = x
@@ -72,9 +80,17 @@ class Graph:
 
     def add(self, step: str, node: Task, shared: Any = None) -> TaskRef:
         """Make a ``call`` a task. Graphs that give the same ``shared`` facts share that task."""
+        if shared is not None:
+            return self._put((f"{step}-{tokenize(shared)}", 0), node)
         self._counts[step] += 1
-        key = f"{self._label(step)}-{self._token}", self._counts[step] - 1
-        return self._put(key if shared is None else (f"{step}-{tokenize(shared)}", 0), node)
+        if self._pinned:
+            # Under one name, the steps are too many to be taken for the roots of a graph.
+            return self._put((self._name("steps"), step, self._counts[step] - 1), node)
+        return self._put((self._name(step), self._counts[step] - 1), node)
+
+    def part(self, node: Task) -> TaskRef:
+        """A task that takes a little of a large input, and so must run where that is."""
+        return self.add("part", node)
 
     def array(
         self,
@@ -85,7 +101,7 @@ class Graph:
         block: Callable[..., Node],
     ) -> da.Array:
         """The array whose block at each index is ``block(*index)``, on the device of ``like``."""
-        name = f"{self._label(step)}-{self._token}"
+        name = self._name(step)
         for index in np.ndindex(*map(len, chunks)):
             node = block(*index)
             self._put((name, *index), node if dtype.isnative else call(as_declared, node, dtype))
@@ -95,11 +111,21 @@ class Graph:
         meta = namespace(meta_of(like)).empty((0,) * len(chunks), dtype)
         return da.Array(graph, name, chunks, meta=meta)
 
-    def _label(self, step: str) -> str:
-        # The scheduler knows tasks of this name to be too quick to move to another worker.
-        return step if step == "split-stage" else f"{self.name}-{step}".rstrip("-")
+    def _name(self, step: str) -> str:
+        label = f"{self.name}-{step}".rstrip("-")
+        if self._pinned or step == "part":
+            # The scheduler reads a name up to its first word that is not all letters.
+            return f"{UNMOVED}-{label.replace('-', '_')}_{self._token}"
+        return f"{label}-{self._token}"
 
     def _put(self, key: Any, node: Node) -> TaskRef:
         is_call = isinstance(node, Task)
         self._tasks[key] = Task(key, node.func, *node.args) if is_call else DataNode(key, node)
         return TaskRef(key)
+
+
+def _identity(value: Any) -> Any:
+    """``compute_chunk_sizes`` changes an array's chunks, but not its name."""
+    if isinstance(value, da.Array):
+        return value.name, str(value.shape)
+    return [*map(_identity, value)] if type(value) in (list, tuple) else value

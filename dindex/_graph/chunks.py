@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Graph, Node, call, many
 from dindex._graph.sizes import Chunks, grid, require_few, split
-from dindex._spec.arrays import Array, meta_of, namespace, on_gpu, require_known, to_gpu
+from dindex._spec.arrays import Array, meta_of, namespace, on_gpu, require_known, to_gpu, to_host
 from dindex._spec.dtypes import INT32
 
 
@@ -67,11 +67,15 @@ def whole_rows(x: Any) -> Any:
     return chunked(x, None, *((n,) for n in x.shape[1:])) if isinstance(x, da.Array) else x
 
 
-def as_table(x: Array) -> da.Array:
-    """``x`` as a Dask array in which one row of a block stays within ``array.chunk-size``."""
+def as_table(x: Array, limit: int = 2**63) -> da.Array:
+    """``x`` as a Dask array in which one row of a block stays within ``array.chunk-size``.
+
+    So does a whole block of a concrete array, and within ``limit`` too unless it is one row.
+    """
     values = max(chunk_size() // (x.itemsize or 1), 1)
     if not isinstance(x, da.Array):
-        return chunked(x, *grid(x.shape, values))
+        fitting = max(limit // (x.itemsize or 1), width_of(x), 1)
+        return chunked(x, *grid(x.shape, min(values, fitting)))
     too_wide = width_of(x) > values and not math.isnan(sum(x.shape[1:]))
     return chunked(x, None, *grid(x.shape[1:], values)) if too_wide else x
 
@@ -93,26 +97,22 @@ class Edges:
     """Where chunks begin on the first axis. Tasks find that out if the sizes are unknown."""
 
     def __init__(self, graph: Graph, x: da.Array | tuple[int, ...], order: Any = None) -> None:
-        sizes = guessed(x)[0] if isinstance(x, da.Array) else x
+        sizes = x.chunks[0] if isinstance(x, da.Array) else x
         order = range(len(sizes)) if order is None else order
-        #: For planning only, as they may be guesses.
-        self.sizes = [sizes[k] for k in order]
         self.known: NDArray[np.int64] | None = None
         self.all: Node
-        # compute_chunk_sizes changes an array's chunks, but not its name.
-        graph.decide(isinstance(x, da.Array) and unknown(x))
         if isinstance(x, da.Array) and unknown(x):
             blocks = {k: graph.block(x, k, *(0,) * (x.ndim - 1)) for k in order}
             lengths = [graph.add("count-rows", call(len, blocks[k]), (x.name, k)) for k in order]
-            self.all = graph.add("find-edges", call(_edges, many(lengths)), (x.name, order))
+            self.all = graph.add("find-edges", call(edges_of, many(lengths)), (x.name, order))
         else:
-            self.all = self.known = _edges(self.sizes)
+            self.all = self.known = edges_of([sizes[k] for k in order])
 
     def at(self, k: int) -> Node:
         return call(_item, self.all, k) if self.known is None else _item(self.known, k)
 
 
-def _edges(sizes: Sequence[int]) -> NDArray[np.int64]:
+def edges_of(sizes: Sequence[int]) -> NDArray[np.int64]:
     return np.array([0, *accumulate(sizes)], np.int64)
 
 
@@ -136,10 +136,8 @@ def _as_declared(x: da.Array) -> da.Array:
 def _from_concrete(x: Array, chunks: Chunks) -> da.Array:
     # A copy, so that later writes change no answer; in C order, as Dask's token ignores strides.
     x = x.copy(order="C")
-    graph = Graph(
-        "array", namespace(x).asnumpy(x) if on_gpu(x) else x, on_gpu(x), str(x.dtype), chunks
-    )
-    edges = [_edges(c) for c in chunks]
+    graph = Graph("array", to_host(x), on_gpu(x), str(x.dtype), chunks)
+    edges = [edges_of(c) for c in chunks]
 
     def block(*index: int) -> Array:
         return x[(*(slice(e[k], e[k + 1]) for e, k in zip(edges, index, strict=True)), ...)]

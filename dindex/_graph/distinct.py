@@ -6,12 +6,14 @@ from functools import partial
 
 import dask.array as da
 
-from dindex._blocks import distinct
-from dindex._graph.budget import budget_for, bundle, homes
+from dindex._blocks import distinct, reading
 from dindex._graph.builder import Graph, Node, call, many
-from dindex._graph.chunks import Edges, at_most, chunked, guessed
-from dindex._graph.exchange import Exchange, ShuffleInput
-from dindex._graph.pull import ID_BYTES, unpermuted
+from dindex._graph.chunks import Edges, at_most, chunked
+from dindex._graph.exchange import Exchange
+from dindex._graph.plans.base import ID_BYTES
+from dindex._graph.plans.distinct import plan_distinct
+from dindex._graph.pull import collected
+from dindex._graph.snapshot import snapshot
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import INT64
 
@@ -19,32 +21,27 @@ from dindex._spec.dtypes import INT64
 SAMPLES = 256
 
 
-def factorize(labels: Array) -> tuple[da.Array, da.Array]:
-    budget = budget_for(labels)
-    labels = chunked(labels, at_most(labels, budget.limit // ID_BYTES))
-    sizes = [n * ID_BYTES for n in guessed(labels)[0]]
-    batches = bundle(sizes, budget.limit, budget.threads, homes(labels))
-    count = min(max(math.ceil(sum(sizes) / budget.limit), 1), len(batches))
-    graph = Graph("factorize", labels, batches, count, len(batches) > 1 and budget[:3])
-    graph.log(f"routing {len(batches)} batches to {count} owners", "all labels may be distinct")
-    asks = []
-    for batch in batches:
-        node = graph.add("group", call(distinct.group, many(graph.block(labels, k) for k in batch)))
-        asks.append(ShuffleInput(node, sum(sizes[k] for k in batch), range(count)))
-    samples = many(graph.add("sample", call(distinct.sample, ask.node, SAMPLES)) for ask in asks)
+def factorize(given: Array) -> tuple[da.Array, da.Array]:
+    cluster = snapshot(given)
+    labels = chunked(given, at_most(given, cluster.budget.limit // ID_BYTES))
+    plan = plan_distinct(cluster.rows(labels, given), labels.itemsize, cluster.budget)
+    graph, count = Graph("factorize", labels, plan=plan), plan.owners
+    asks = [
+        graph.add("group", call(distinct.group, many(graph.block(labels, k) for k in batch)))
+        for batch in plan.batches
+    ]
+    samples = many(graph.add("sample", call(distinct.sample, ask, SAMPLES)) for ask in asks)
     splitters = graph.add("choose-ranges", call(distinct.splitters, samples, count))
 
     def bound(owner: int) -> Node:
         return call(operator.getitem, splitters, owner) if 0 < owner < count else None
 
-    exchange, dtype = Exchange(graph, budget, count, bound), labels.dtype.newbyteorder("=")
-    parcels = [
-        a._replace(node=graph.add("keys", call(operator.getitem, a.node, slice(1)))) for a in asks
-    ]
-    parts = list(exchange.deliver(parcels, partial(call, distinct.union)))
+    exchange, dtype = Exchange(graph, bound, plan.sweeps), labels.dtype.newbyteorder("=")
+    parcels = [graph.add("keys", call(operator.getitem, ask, slice(1))) for ask in asks]
+    parts = list(exchange.deliver(plan.route, parcels, partial(call, distinct.union)))
 
     def owned(owner: int) -> Node:
-        return call(operator.getitem, call(distinct.union, many(p.node for p in parts[owner])), 0)
+        return call(distinct.keys_of, call(distinct.union, many(parts[owner])))
 
     uniques = graph.array("uniques", ((math.nan,) * count,), labels, dtype, owned)
     firsts = Edges(graph, uniques)
@@ -52,5 +49,9 @@ def factorize(labels: Array) -> tuple[da.Array, da.Array]:
     def rank(owner: int, keys: Node) -> Node:
         return call(distinct.rank, graph.block(uniques, owner), firsts.at(owner), keys)
 
-    block = unpermuted(graph, batches, asks, exchange.fetch(asks, [rank], sweep=False), [()])
-    return graph.array("ids", labels.chunks, labels, INT64, block), uniques
+    replies = exchange.fetch(plan.route, asks, [rank], INT64.itemsize)
+    blocks = collected(graph, plan.batches, asks, replies, [()])
+    ids = graph.array(
+        "ids", labels.chunks, labels, INT64, lambda *at: call(reading.take_rows, *blocks[at])
+    )
+    return ids, uniques

@@ -6,12 +6,14 @@ import dask.array as da
 
 from dindex._blocks import dots
 from dindex._graph.align import aligned
-from dindex._graph.budget import budget_for
 from dindex._graph.builder import Graph, Node, call
 from dindex._graph.chunks import Edges, chunked, narrowed, together
+from dindex._graph.groups import joined_table
 from dindex._graph.maps import rowwise
-from dindex._graph.pull import ID_BYTES, joined_table, take
+from dindex._graph.plans.base import ID_BYTES
+from dindex._graph.pull import take
 from dindex._graph.rows import from_rows, to_rows
+from dindex._graph.snapshot import budget_for
 from dindex._spec.arrays import Array, require_known
 from dindex._spec.dtypes import DType
 from dindex._spec.indexing import Lookup, own_row
@@ -44,7 +46,6 @@ def _beside_tables(
     whole = [(n,) for n in a.shape[1:]]
     a, b, i, j = together(chunked(a, None, *whole), chunked(b, None, *whole), i, j)
     graph = Graph("gather-dot", a, i, b, j, drop)
-    graph.log("joining the tables", "they fit in a task")
     firsts, column = Edges(graph, i), (0,) * len(whole)
     first, second = (joined_table(graph, x, range(x.numblocks[0]), column) for x in (a, b))
 

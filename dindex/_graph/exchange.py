@@ -1,170 +1,144 @@
-"""Routing ascending keys, and what travels with them, to the owners of ranges of keys.
+"""The tasks that send ascending keys, and what travels with them, along a ``Route``."""
 
-One stage costs a task for each pair of a load and an owner. Where that is too many, a stage cuts
-the owners into a few spans and pools the loads' parts for each span, which is then routed alone.
-"""
-
-import math
-import operator
-from bisect import bisect, bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
-from typing import NamedTuple
+from functools import cache
+from typing import TypeAlias
 
-from dindex._blocks import distinct, reading
-from dindex._graph.bounds import union
-from dindex._graph.budget import Budget, bundle
-from dindex._graph.builder import Graph, Node, after, call, many
+from dindex._blocks import distinct, pooling, reading
+from dindex._graph.builder import Graph, Node, after, call, is_known, many, settled
+from dindex._graph.plans.route import Leg, Route
 from dindex._spec.arrays import join
 
-
-class ShuffleInput(NamedTuple):
-    node: Node
-    #: The expected size of the rows that it holds or asks for.
-    nbytes: int
-    #: The owners that it may have keys for, ascending.
-    owners: Sequence[int]
+#: Given an owner and ascending keys, makes the rows for those of them that it owns.
+Server: TypeAlias = Callable[[int, Node], Node]
 
 
 class Exchange:
-    """Owner ``k`` of ``count`` has the keys from ``bound(k)`` up to ``bound(k + 1)``."""
+    """Owner ``k`` has the keys from ``bound(k)`` up to ``bound(k + 1)``.
 
-    def __init__(
-        self, graph: Graph, budget: Budget, count: int, bound: Callable[[int], Node]
-    ) -> None:
-        self._graph, self._budget, self._owners, self._bound = graph, budget, range(count), bound
+    Dask makes a part when it is needed, and would read a spilled whole back for each. So if it
+    ``sweeps``, no part is used until all are made.
+    """
 
-    def is_staged(self, loads: Sequence[ShuffleInput], owners: range | None = None) -> bool:
-        count, fan_out = len(owners or self._owners), self._budget.fan_out
-        return sum(len(load.owners) for load in loads) > fan_out * (len(loads) + count)
+    def __init__(self, graph: Graph, bound: Callable[[int], Node], sweeps: bool) -> None:
+        self._graph, self._bound, self._sweeps = graph, bound, sweeps
 
     def deliver(
-        self,
-        parcels: list[ShuffleInput],
-        combine: Callable[[Node], Node],
-        owners: range | None = None,
-    ) -> Iterator[list[ShuffleInput]]:
+        self, route: Route, parcels: Sequence[Node], combine: Callable[[Node], Node]
+    ) -> Iterator[list[Node]]:
         """The parts of ``parcels`` for each owner in turn. ``combine`` makes one parcel of many."""
-        whole = owners or self._owners
-        if len(whole) == 1:
-            yield parcels
+        if len(route) == 1 and not route[0].pools:
+            yield list(parcels)
             return
-        for span, shares in self._stage(parcels, whole, distinct.cut, self._may_spill(parcels)):
-            # An owner that nothing is meant for gets an empty part, which has the rows' shape.
-            parts = [part for _, part in shares] or [
-                ShuffleInput(self._cut(distinct.cut, parcels[0].node, span), 0, span[:1])
-            ]
-            if len(span) == 1:
-                yield parts
+        parts, checked = self._cut_parcels(route, parcels), self._checker(route, parcels)
+        for leg in route:
+            if not leg.loads:
+                # An owner that nothing is meant for gets an empty part, which has the rows' shape.
+                empty = self._cut(distinct.cut, parcels[0], leg)
+                yield from ([empty] for _ in leg.span)
+            elif not leg.pools:
+                yield [parts[k][leg.span] for k in leg.loads]
             else:
-                teams = [[parts[k] for k in team] for team in self.teams(parts, parcels)]
-                yield from self.deliver([self._pool(combine, t) for t in teams], combine, span)
+                pools = []
+                for pool in leg.pools:
+                    pooled = combine(many(parts[k][leg.span] for k in pool))
+                    check = checked(pool, leg.most) if leg.most else None
+                    pools.append(self._graph.add("pool", after(check, pooled)))
+                yield from self.deliver(leg.onward, pools, combine)
 
     def fetch(
         self,
-        asks: list[ShuffleInput],
-        servers: Sequence[Callable[[int, Node], Node]],
-        sweep: bool,
-        owners: range | None = None,
+        route: Route,
+        asks: Sequence[Node],
+        servers: Sequence[Server],
+        row_bytes: int,
+        cuts_keys: bool = True,
     ) -> list[list[Node]]:
-        """For each grouping in ``asks`` and each server: the rows for its distinct keys.
-
-        A server is given an owner and some of its keys. In a ``sweep`` one task serves many asks.
-        """
-        add, spills = self._graph.add, sweep or self._may_spill(asks)
+        """For each grouping in ``asks`` and each server: the rows for its distinct keys."""
         replies: list[list[list[Node]]] = [[[] for _ in servers] for _ in asks]
-        for span, shares in self._stage(asks, owners or self._owners, distinct.cut_keys):
-            parts = [part for _, part in shares]
-            if sweep or len(span) > 1:
-                teams = self.teams(parts, asks)
-            elif self._budget.workers > 1:
-                # Few reads, as the scheduler would move an owner's rows to shorten its queue.
-                teams = bundle([asks[k].nbytes for k, _ in shares], self._budget.limit)
+        for leg in route:
+            # Cutting keys that are known takes no task.
+            keys = {
+                k: self._cut(distinct.cut_keys, asks[k], leg)
+                if leg.pools or is_known(asks[k]) or (cuts_keys and len(route) > 1)
+                else call(distinct.keys_of, asks[k])
+                for k in leg.loads
+            }
+            if leg.pools:
+                answers = self._through_pools(leg, keys, servers, row_bytes, cuts_keys)
             else:
-                teams = [[k] for k in range(len(parts))]
-            members = [[parts[k] for k in team] for team in teams]
-            if len(span) == 1:
-                answers = [[_serve(serve, span[0], m) for serve in servers] for m in members]
-            else:
-                pools = [self._pool(lambda keys: call(distinct.group, keys), m) for m in members]
-                fetched = self.fetch(pools, servers, sweep, span) if pools else []
-                answers = [
-                    [_split_replies(rows, pool, len(team)) for rows in columns]
-                    for columns, pool, team in zip(fetched, pools, teams, strict=True)
-                ]
-            for team, columns in zip(teams, answers, strict=True):
-                for column, answer in enumerate(columns):
-                    node = add("read" if len(span) == 1 else "deal", answer)
-                    handed = [node]
-                    if len(team) > 1:
-                        picks = (call(operator.getitem, node, j) for j in range(len(team)))
-                        handed = self._at_once([add("split-stage", pick) for pick in picks], spills)
-                    for k, part in zip(team, handed, strict=True):
-                        replies[shares[k][0]][column].append(part)
+                answers = [self._read(serve, leg.span[0], keys) for serve in servers]
+            for column, answer in enumerate(answers):
+                for k, rows in answer.items():
+                    replies[k][column].append(rows)
         return [[call(join, many(parts)) for parts in columns] for columns in replies]
 
-    def teams(
-        self, parts: list[ShuffleInput], wholes: Sequence[ShuffleInput] = ()
-    ) -> list[list[int]]:
-        """Parts to pool. They are taken from far apart, so that sorted keys spread evenly too."""
-        limit = max([self._budget.limit, *(load.nbytes for load in wholes)])
-        count = min(max(math.ceil(sum(part.nbytes for part in parts) / limit), 1), len(parts))
-        return [list(range(k, len(parts), count)) for k in range(count)]
+    def _read(self, serve: Server, owner: int, keys: dict[int, Node]) -> dict[int, Node]:
+        rows = {k: self._graph.add("read", serve(owner, own)) for k, own in keys.items()}
+        return self._all_made(rows)
 
-    def _stage(
+    def _through_pools(
         self,
-        loads: list[ShuffleInput],
-        owners: range,
-        cut: Callable[..., object],
-        spills: bool = False,
-    ) -> Iterator[tuple[range, list[tuple[int, ShuffleInput]]]]:
-        """Spans of owners, each with the number and the part of every load that reaches it."""
-        count = len(owners)
-        if self.is_staged(loads, owners):
-            count = math.ceil(count ** (1 / math.ceil(math.log(count, self._budget.fan_out))))
-        edges = [owners.start + len(owners) * k // count for k in range(count + 1)]
-        spans = [range(*ends) for ends in pairwise(edges)]
-        shares: list[list[tuple[int, ShuffleInput]]] = [[] for _ in spans]
-        for k, (node, nbytes, reached) in enumerate(loads):
-            within, rest = {}, reached
-            while rest:
-                s = bisect(edges, rest[0]) - 1
-                n = bisect_left(rest, edges[s + 1])
-                within[s], rest = rest[:n], rest[n:]
-            parts = self._at_once([self._cut(cut, node, spans[s]) for s in within], spills)
-            for (s, own), part in zip(within.items(), parts, strict=True):
-                shares[s].append((k, ShuffleInput(part, nbytes * len(own) // len(reached), own)))
-        return zip(spans, shares, strict=True)
+        leg: Leg,
+        keys: dict[int, Node],
+        servers: Sequence[Server],
+        row_bytes: int,
+        cuts_keys: bool,
+    ) -> list[dict[int, Node]]:
+        """Each pool asks for the distinct keys of its loads, and deals the rows out to them."""
+        graph = self._graph
+        asks = [
+            graph.add("pool", call(pooling.ask, many(keys[k] for k in pool), row_bytes, leg.most))
+            for pool in leg.pools
+        ]
+        fetched = self.fetch(leg.onward, asks, servers, row_bytes, cuts_keys)
+        answers: list[dict[int, Node]] = [{} for _ in servers]
+        for pool, ask, columns in zip(leg.pools, asks, fetched, strict=True):
+            for answer, replies in zip(answers, columns, strict=True):
+                rows = graph.add("collect", replies)
+                dealt = {
+                    k: graph.part(call(reading.unpermute, rows, ask, piece))
+                    for piece, k in enumerate(pool)
+                }
+                answer |= self._all_made(dealt)
+        return answers
 
-    def _cut(self, cut: Callable[..., object], node: Node, span: range) -> Node:
-        part = call(cut, node, self._bound(span.start), self._bound(span.stop))
-        return self._graph.add("split-stage", part)
+    def _cut_parcels(self, route: Route, parcels: Sequence[Node]) -> list[dict[range, Node]]:
+        parts: list[dict[range, Node]] = [{} for _ in parcels]
+        for leg in route:
+            for k in leg.loads:
+                parts[k][leg.span] = self._cut(distinct.cut, parcels[k], leg)
+        for own in parts:
+            if self._sweeps and len(own) > 1:
+                done = self._graph.part(call(len, many(own.values())))
+                own |= {span: after(done, part) for span, part in own.items()}
+        return parts
 
-    def _may_spill(self, loads: list[ShuffleInput]) -> bool:
-        spills = self._budget.may_spill(sum(load.nbytes for load in loads))
-        self._graph.decide(spills)
-        return spills
+    def _all_made(self, replies: dict[int, Node]) -> dict[int, Node]:
+        """Replies repeat their source's rows, so no one task may take them all to wait for them."""
+        if not self._sweeps or len(replies) < 2:
+            return replies
+        made = many(self._graph.part(call(len, rows)) for rows in replies.values())
+        done = self._graph.part(call(len, made))
+        return {k: after(done, rows) for k, rows in replies.items()}
 
-    def _at_once(self, parts: list[Node], spills: bool) -> list[Node]:
-        """Dask makes a part when it is needed, and would read a spilled whole back each time."""
-        if not spills or len(parts) == 1:
-            return parts
-        done = self._graph.add("split-stage", call(len, many(parts)))
-        return [after(done, part) for part in parts]
+    def _checker(
+        self, route: Route, parcels: Sequence[Node]
+    ) -> Callable[[tuple[int, ...], int], Node]:
+        """Makes the task that sees, before any part is sent, that some parcels can be pooled."""
+        spans = [leg.span for leg in route if leg.most]
 
-    def _pool(self, combine: Callable[[Node], Node], team: list[ShuffleInput]) -> ShuffleInput:
-        nodes, sizes, owners = zip(*team, strict=True)
-        return ShuffleInput(
-            self._graph.add("pool", combine(many(nodes))), sum(sizes), union(owners)
-        )
+        @cache
+        def sizes(k: int) -> Node:
+            bounds = many(many(map(self._bound, (s.start, s.stop))) for s in spans)
+            return self._graph.part(call(pooling.part_bytes, parcels[k], bounds))
 
+        @cache
+        def check(pool: tuple[int, ...], most: int) -> Node:
+            return self._graph.add("check-pool", call(pooling.check, many(map(sizes, pool)), most))
 
-def _serve(server: Callable[[int, Node], Node], owner: int, team: list[ShuffleInput]) -> Node:
-    answers = [server(owner, part.node) for part in team]
-    return answers[0] if len(team) == 1 else call(tuple, many(answers))
+        return check
 
-
-def _split_replies(rows: Node, pool: ShuffleInput, members: int) -> Node:
-    if members == 1:
-        return call(reading.unpermute, rows, pool.node, 0)
-    return call(reading.split_replies, rows, pool.node)
+    def _cut(self, cut: Callable[..., object], whole: Node, leg: Leg) -> Node:
+        part = settled(cut, whole, self._bound(leg.span.start), self._bound(leg.span.stop))
+        return part if is_known(part) else self._graph.part(part)

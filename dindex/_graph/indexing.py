@@ -7,8 +7,8 @@ from dindex._blocks.checks import locate, resolve
 from dindex._blocks.rows import rounded
 from dindex._graph.maps import rowwise
 from dindex._graph.pull import take
-from dindex._graph.reductions import scatter
 from dindex._graph.rows import broadcast, from_rows, to_rows
+from dindex._graph.scatters import scatter
 from dindex._spec.arrays import Array, is_lazy, require_known
 from dindex._spec.dtypes import INT64
 from dindex._spec.errors import IndexRangeError
@@ -36,7 +36,8 @@ def plan_scatter(
         rows, located = _rows(indices, layout, lookup)
         updates, dtype = _update_rows(updates, layout), x.dtype.newbyteorder("=")
         if updates.dtype != dtype:
-            updates = rowwise(rounded, dtype, updates, dtype)
+            lazy = is_lazy(updates)
+            updates = rowwise(rounded, dtype, updates, dtype) if lazy else rounded(updates, dtype)
         result = scatter(reduction, to_rows(x, layout.keyed), rows, updates, located, layout.bounds)
         return from_rows(result, layout.keyed_shape, layout.keyed)
 

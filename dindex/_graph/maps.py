@@ -12,28 +12,39 @@ from dindex._blocks import rows as block_rows
 from dindex._graph.align import aligned
 from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Graph, Node, after, call, many
-from dindex._graph.chunks import Edges, at_most, chunked, unknown, whole_rows
+from dindex._graph.chunks import Edges, at_most, chunked, guessed, unknown, whole_rows, width_of
+from dindex._graph.plans.base import Budget
 from dindex._graph.sizes import Chunks, require_few, split
+from dindex._graph.snapshot import budget_for
 from dindex._spec.arrays import Array, on_gpu
 from dindex._spec.dtypes import INT64, DType
 from dindex._spec.indexing import BlockInfo
+
+#: Twice what the hungriest formula, a product's gradient, holds for each value.
+TEMPORARY_BYTES = 256
 
 
 def rowwise(function: Callable[..., Array], dtype: DType, *args: Any, ndim: int = 0) -> da.Array:
     if ndim:
         args = tuple(whole_rows(x) for x in args)
-    args = _align(args)
+    arrays = list(filter(_has_rows, args))
+    budget, widest = budget_for(arrays[0]), max(arrays, key=lambda x: x.ndim)
+    width = 1 if ndim == 1 else width_of(widest)
+    held = width * dtype.itemsize + sum(width_of(x) * x.itemsize for x in arrays)
+    args = _align(args, budget.rows_within(held * 5 // 4))
     widest = max(filter(_has_rows, args), key=lambda x: x.ndim)
-    return _map(function, dtype, args, widest.chunks[: ndim or None])
+    return _map(function, dtype, args, widest.chunks[: ndim or None], _slab(budget))
 
 
 def widen(function: Callable[..., Array], dtype: DType, width: int, *args: Any) -> da.Array:
     values = chunk_size() // dtype.itemsize
     columns = split(width, values)
-    most_rows, like = max(values // max(columns[0], 1), 1), next(filter(_has_rows, args))
+    budget = budget_for(like := next(filter(_has_rows, args)))
+    most_rows = max(min(values, budget.limit // dtype.itemsize) // max(columns[0], 1), 1)
     require_few((at_most(like, most_rows), columns), getattr(like, "npartitions", 0))
     args = _align(args, most_rows=most_rows)
-    return _map(function, dtype, args, (next(filter(_has_rows, args)).chunks[0], columns))
+    chunks = next(filter(_has_rows, args)).chunks[0], columns
+    return _map(function, dtype, args, chunks, _slab(budget))
 
 
 def compress(rows: Array, mask: Array, count: Callable[[int], int] | None = None) -> da.Array:
@@ -54,6 +65,11 @@ def greatest(given: Array) -> da.Array:
     return graph.array("", (), None, INT64, lambda: call(np.array, call(max, parts)))
 
 
+def _slab(budget: Budget) -> int:
+    """The values that a formula is given at a time, so that its temporaries stay small."""
+    return max(budget.limit // TEMPORARY_BYTES, 1024)
+
+
 def _has_rows(x: Any) -> bool:
     return (isinstance(x, da.Array | np.ndarray) or on_gpu(x)) and x.ndim > 0
 
@@ -68,13 +84,23 @@ def _align(args: tuple[Any, ...], most_rows: int | None = None) -> tuple[Any, ..
 
 
 def _map(
-    function: Callable[..., Array], dtype: DType, args: tuple[Any, ...], chunks: Chunks
+    function: Callable[..., Array],
+    dtype: DType,
+    args: tuple[Any, ...],
+    chunks: Chunks,
+    slab: int = 0,
 ) -> da.Array:
     name = function.__name__.strip("_").replace("_", "-")
-    graph, like = Graph(name, function, args, dtype, chunks), next(filter(_has_rows, args))
+    like = next(filter(_has_rows, args))
+    width = max(width_of(x) for x in filter(_has_rows, args))
+    width = max(width, *(c[0] for c in chunks[1:2] if like.ndim == 1), 1)
+    step = max(slab // width, 1) if slab and slab < max(guessed(like)[0]) * width else 0
+    graph = Graph(name, function, args, dtype, chunks, step)
+    cut = [k for k, arg in enumerate(args) if _has_rows(arg)]
+    shifted = [k for k, arg in enumerate(args) if arg is BlockInfo.FIRST]
     require_few(chunks, max(x.npartitions for x in filter(_has_rows, args)))
     starts = [0, *accumulate(chunks[1])] if len(chunks) > 1 else []
-    firsts = Edges(graph, like) if any(arg is BlockInfo.FIRST for arg in args) else None
+    firsts = Edges(graph, like) if shifted else None
 
     def argument(arg: Any, k: int, column: tuple[int, ...]) -> Node:
         if isinstance(arg, da.Array):
@@ -87,6 +113,9 @@ def _map(
         nodes = [argument(arg, k, column) for arg in args]
         paired = [node for node, arg in zip(nodes, args, strict=True) if _has_hidden_columns(arg)]
         check = call(block_rows.require_same_columns, *paired) if len(paired) > 1 else None
-        return call(function, after(check, nodes[0]), *nodes[1:])
+        nodes[0] = after(check, nodes[0])
+        if step:
+            return call(block_rows.in_slabs, function, step, cut, shifted, *nodes)
+        return call(function, *nodes)
 
     return graph.array("", chunks, like, dtype, block)

@@ -69,13 +69,12 @@ def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
     if not stretched:
         return x
     x = chunked(x, *((1,) if k in stretched else None for k in range(x.ndim)))
-    graph = Graph("broadcast", x, shape)
     # The blocks are views, but some steps copy them, so they should be of an ordinary size.
     block_bytes = math.prod(max(*c, 1) for c in guessed(x)) * max(x.itemsize, 1)
     cuts = iter(grid([shape[k] for k in stretched], chunk_size() // block_bytes))
     chunks = tuple(next(cuts) if k in stretched else c for k, c in enumerate(x.chunks))
     require_few(chunks, x.npartitions)
-    graph.decide(chunks)
+    graph = Graph("broadcast", x, chunks)
 
     def block(*index: int) -> Node:
         source = graph.block(x, *(0 if k in stretched else i for k, i in enumerate(index)))

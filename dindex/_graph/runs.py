@@ -11,18 +11,21 @@ from dindex._blocks.distinct import between
 from dindex._graph.align import aligned
 from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Graph, Node, call, columns_of
-from dindex._graph.chunks import chunked
+from dindex._graph.chunks import chunked, width_of
 from dindex._graph.maps import rowwise
 from dindex._graph.reductions import ranges
 from dindex._graph.sizes import split
+from dindex._graph.snapshot import budget_for
 from dindex._spec.arrays import Array, require_known
-from dindex._spec.dtypes import INT64, DType
+from dindex._spec.dtypes import INT64, DType, widened
 from dindex._spec.segments import SegmentIndex
 
 
 def running_sums(x: Array, segments: Array | None, dtype: DType) -> da.Array:
     """Each chunk sums its last run; a chain of small tasks carries those sums on."""
-    x, *ids = aligned(x) if segments is None else aligned(x, segments)
+    held = width_of(x) * (x.itemsize + 3 * widened(dtype).itemsize) + 2 * INT64.itemsize
+    given = [x] if segments is None else [x, segments]
+    x, *ids = aligned(*given, most_rows=budget_for(x).rows_within(held))
     graph, carries = Graph("segment-cumsum", x, ids, dtype), {}
 
     def inputs(k: int, *column: int) -> tuple[Node, Node, DType]:
@@ -44,7 +47,7 @@ def run_ids(offsets: Array, rows: int) -> da.Array:
     if isinstance(offsets, da.Array):
         started = ranges(SegmentIndex(offsets, rows, sorted=True, drop=True))[1]
         return rowwise(operator.sub, INT64, running_sums(started, None, INT64), 1)
-    sizes = split(rows, chunk_size() // INT64.itemsize)
+    sizes = split(rows, min(chunk_size(), budget_for(offsets).limit // 2) // INT64.itemsize)
     starts = list(accumulate(sizes, initial=0))[:-1]
     lows = [between(offsets, start + 1, None).start for start in starts]
     cut = chunked(offsets[lows[0] :], tuple(np.diff([*lows, offsets.size]).tolist()))

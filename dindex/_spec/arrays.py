@@ -127,6 +127,10 @@ def to_gpu(x: Array) -> Array:
     return cupy.full(x.shape, x.ravel()[0], x.dtype) if x.size == 1 else cupy.asarray(x)
 
 
+def to_host(x: Array) -> Array:
+    return sys.modules["cupy"].asnumpy(x) if on_gpu(x) else x
+
+
 def contiguous(x: Array) -> Array:
     """``x`` in C order. ``ascontiguousarray`` would add an axis to a scalar."""
     return x if concrete(x).flags.c_contiguous else x.copy(order="C")

@@ -22,7 +22,7 @@ CALLS = {
     "mask": lambda: dx.sequence_mask(IDS, HUGE),
     "pad": lambda: dx.pad(X, [1, 1], HUGE),
     "gather": lambda: dx.gather(WIDE, da.zeros(10**11, dtype=int, chunks=-1)),
-    "scatter": lambda: dx.scatter(da.zeros(HUGE, chunks=-1), IDS, X),
+    "scatter": lambda: dx.scatter(X, da.zeros(HUGE, dtype=int, chunks=-1), 1.0),
     "gradient": lambda: dx.grad.gather(X, IDS, (HUGE,)),
     "runs": lambda: dx.segment_sum(da.ones(HUGE, chunks=-1), dx.Segments.from_lengths([HUGE])),
 }

@@ -1,13 +1,14 @@
 """Every plan, forced on small inputs, gives the plain answer."""
 
 import logging
+from itertools import cycle, islice
 
 import dask
 import numpy as np
 import pytest
 
 import dindex as dx
-from dindex._graph.budget import Budget
+from dindex._graph.plans.base import Budget, Rows
 from tests import oracle
 from tests.asserts import assert_same, raises_at
 
@@ -23,20 +24,26 @@ IDS = {
 }
 
 ROOMY, TIGHT = 2**30, 1000
+
+
+def budget(limit, fan_out=32, workers=2, memory=ROOMY):
+    return Budget(limit, fan_out, workers, max(workers, 2), memory, ROOMY)
+
+
 # The budget that forces each plan, and words of the log that say that it was taken.
 PULLS = {
-    "joined": (Budget(ROOMY, 32, 1, 2, ROOMY), "joining"),
-    "direct": (Budget(TIGHT, 32, 1, 2, ROOMY), "routing"),
-    "teams": (Budget(TIGHT, 32, 3, 3, ROOMY), "routing"),
-    "sweep": (Budget(TIGHT, 32, 2, 2, 8 * TIGHT), "sweeping"),
-    "staged": (Budget(TIGHT // 2, 2, 1, 2, ROOMY), "in stages"),
-    "staged sweep": (Budget(TIGHT // 2, 2, 2, 2, 8 * TIGHT), "in stages"),
+    "joined": (budget(ROOMY, workers=1), "joining"),
+    "direct": (budget(TIGHT, workers=1), "routing"),
+    "cut keys": (budget(TIGHT, workers=3), "routing"),
+    "sweep": (budget(TIGHT, memory=8 * TIGHT), "sweeping"),
+    "staged": (budget(TIGHT // 2, 2, workers=1), "in stages"),
+    "staged sweep": (budget(TIGHT // 2, 2, memory=8 * TIGHT), "in stages"),
 }
 PUSHES = {
-    "dense": (Budget(ROOMY, 32, 1, 2, ROOMY), "dense partial"),
-    "routed": (Budget(TIGHT, 32, 2, 2, ROOMY), "routing"),
-    "routed at once": (Budget(TIGHT, 32, 2, 2, 8 * TIGHT), "routing"),
-    "staged": (Budget(TIGHT, 2, 2, 2, ROOMY), "in stages"),
+    "dense": (budget(ROOMY, workers=1), "dense partial"),
+    "routed": (budget(TIGHT), "routing"),
+    "routed at once": (budget(TIGHT, memory=8 * TIGHT), "routing"),
+    "staged": (budget(TIGHT, 2), "in stages"),
 }
 
 
@@ -45,13 +52,12 @@ def force(monkeypatch, caplog):
     """Plan for a made-up cluster, on which the chunks are dealt out in turn."""
 
     def apply(budget, words):
-        def homes(x):
-            return [f"worker {k % budget.workers}" for k in range(x.numblocks[0])]
+        def placed(arrays):
+            homes = cycle(f"worker {k}" for k in range(budget.workers))
+            return {x.name: Rows(x.chunks[0], tuple(islice(homes, x.numblocks[0]))) for x in arrays}
 
-        for module in ("pull", "reductions", "distinct"):
-            monkeypatch.setattr(f"dindex._graph.{module}.budget_for", lambda _: budget)
-        for module in ("pull", "reductions", "distinct", "bags"):
-            monkeypatch.setattr(f"dindex._graph.{module}.homes", homes)
+        monkeypatch.setattr("dindex._graph.snapshot.budget_for", lambda _: budget)
+        monkeypatch.setattr("dindex._graph.snapshot._placed", placed)
         expected.append(words)
 
     expected = []
@@ -96,7 +102,7 @@ def test_ranges(lazy, force, plan):
 
 @pytest.mark.parametrize("plan", ["routed", "staged"])
 def test_bags_of_a_sharded_table(lazy, force, plan):
-    force(PUSHES[plan][0], "reducing where the rows are")
+    force(PUSHES[plan][0], "pulling each batch")
     weights = RNG.integers(1, 4, ROWS).astype("float32")
     for ids in IDS["half are one id"], IDS["sorted"]:
         result = lazy.call(
@@ -105,7 +111,7 @@ def test_bags_of_a_sharded_table(lazy, force, plan):
         assert_same(result, oracle.embedding_bag(DATA, EVEN, ids, ids.max() + 1, weights=weights))
 
 
-@pytest.mark.parametrize("plan", ["teams", "staged"])
+@pytest.mark.parametrize("plan", ["cut keys", "staged"])
 def test_factorize(lazy, force, plan):
     force(PULLS[plan][0], "owners")
     labels = IDS["half are one id"] * 10**12

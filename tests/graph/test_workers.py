@@ -10,7 +10,7 @@ import pytest
 from distributed import Client, LocalCluster, wait
 
 import dindex as dx
-from dindex._graph.budget import budget_for
+from dindex._graph.snapshot import budget_for
 from tests.asserts import assert_same, raises_at
 
 RNG = np.random.default_rng(0)

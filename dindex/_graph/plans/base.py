@@ -1,0 +1,160 @@
+"""What all plans are made from, and what they all say."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+#: Work this small is not worth a second task, nor is moving it worth avoiding.
+SMALL = 1 << 22
+#: Making an id distinct holds up to three times this, which counts in place of a smaller row.
+ID_BYTES = 32
+#: It takes as long as copying this much.
+SORT_BYTES = 128
+
+# Rough rates, which only rank plans. TCP's is Dask's own guess, for a network that is shared.
+TASK_SECONDS = 1e-3
+HOST_RATE, GPU_RATE, TCP_RATE, UCX_RATE = 4e9, 5e11, 1e8, 2e10
+
+#: The scheduler takes many tasks that need fewer than this many others for a graph's roots, and
+#: deals them out with no regard for where their inputs are.
+FEW_INPUTS = 5
+
+#: The numbers of some items, in bundles.
+Bundles: TypeAlias = tuple[tuple[int, ...], ...]
+#: For each of some items, the ascending numbers of the chunks or owners that it may have keys for.
+Reach: TypeAlias = Sequence[Sequence[int]]
+
+
+class Rows(NamedTuple):
+    """The chunks of an array's first axis."""
+
+    #: Guesses, where Dask does not know them.
+    sizes: tuple[int, ...]
+    #: "" where that is not known. It is only a hint.
+    homes: tuple[str, ...]
+
+    @classmethod
+    def nowhere(cls, sizes: Sequence[int]) -> "Rows":
+        return cls(tuple(sizes), ("",) * len(sizes))
+
+    @property
+    def total(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def is_placed(self) -> bool:
+        return any(self.homes)
+
+
+class Cost(NamedTuple):
+    """An estimate, for ids that are spread evenly."""
+
+    #: The bytes that pass between workers, and those that are copied within one.
+    moved: float = 0
+    copied: float = 0
+    tasks: float = 0
+
+    def plus(self, other: "Cost") -> "Cost":
+        return Cost(*map(sum, zip(self, other, strict=True)))
+
+
+class Budget(NamedTuple):
+    """The settings, and the cluster at one moment."""
+
+    #: The bytes that a task's inputs should stay within. With all that it makes, it holds thrice.
+    limit: int
+    #: The most parts that one stage of routing cuts its rows into.
+    fan_out: int
+    workers: int
+    threads: int
+    #: The memory of all workers together, and of the smallest.
+    memory: int
+    least_memory: int
+    gpu: bool = False
+    ucx: bool = False
+
+    @property
+    def remote(self) -> float:
+        """The share of rows that change worker in an even exchange."""
+        return 1 - 1 / self.workers
+
+    def seconds(self, cost: Cost) -> float:
+        link, memory = UCX_RATE if self.ucx else TCP_RATE, GPU_RATE if self.gpu else HOST_RATE
+        return cost.moved / link + cost.copied / memory + cost.tasks * TASK_SECONDS
+
+    def rows_within(self, held: int) -> int:
+        """The rows that a task can take, if it holds so many bytes for each at its peak."""
+        return max(5 * self.limit // (2 * max(held, 1)), 1)
+
+    def may_spill(self, nbytes: float) -> bool:
+        """Workers spill when about half full, and a job holds its rows in several forms."""
+        return nbytes > self.memory // 8
+
+    def pins(self, placed: bool, batches: int) -> bool:
+        """Whether the scheduler would do worse than to leave each task beside its inputs."""
+        return self.workers > 1 and (placed or batches < FEW_INPUTS)
+
+    def beside(self, nbytes: int) -> "Budget":
+        """What is left for a task that also holds ``nbytes``."""
+        return self._replace(limit=max(self.limit - nbytes // 3, self.limit // 2, 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Its ``repr`` is part of every key, so it must show all that the tasks depend on."""
+
+    #: For the log: what is done, and why.
+    summary: str = field(repr=False)
+    cost: Cost = field(repr=False)
+    budget: Budget = field(repr=False)
+    #: Whether the scheduler is kept from taking tasks away from their inputs.
+    pinned: bool
+
+
+def bundle(
+    sizes: Sequence[int], limit: int, at_least: int = 1, homes: Sequence[Hashable] | None = None
+) -> Bundles:
+    """Even bundles of at most ``limit`` bytes, each from one home.
+
+    There are about ``at_least``, unless they would then be too small to be worth it.
+    """
+    by_home, everything = defaultdict(list), max(sum(sizes), 1)
+    for k in range(len(sizes)):
+        by_home[homes[k] if homes else ""].append(k)
+    bundles: list[list[int]] = []
+    for items in by_home.values():
+        total = sum(sizes[k] for k in items)
+        share = round(at_least * total / everything)
+        count = max(math.ceil(total / max(limit, 1)), min(share, total // SMALL), 1)
+        held = None
+        for k in items:
+            if held is None or 0 < total <= held * count or (held and held + sizes[k] > limit):
+                bundles.append([])
+                held = 0
+            bundles[-1].append(k)
+            held += sizes[k]
+    return tuple(map(tuple, bundles))
+
+
+def grouped(table: Rows, chunks: Sequence[int], row_bytes: int, limit: int) -> Bundles:
+    """Some ``chunks`` of a table, in groups that each have one home."""
+    sizes, homes = [table.sizes[k] * row_bytes for k in chunks], [table.homes[k] for k in chunks]
+    return tuple(tuple(chunks[k] for k in group) for group in bundle(sizes, limit, homes=homes))
+
+
+def union(sets: Reach) -> Sequence[int]:
+    if all(s == sets[0] for s in sets):
+        return sets[0]
+    return tuple(sorted({k for s in {*map(tuple, sets)} for k in s}))
+
+
+def reach_of(chunks: Reach, batches: Bundles, owners: Bundles) -> Reach:
+    """From the ``chunks`` that each item may name, the owners that each batch may."""
+    owner_of = {k: owner for owner, members in enumerate(owners) for k in members}
+    named = (union([chunks[k] for k in batch]) for batch in batches)
+    return [
+        range(len(owners)) if len(s) == len(owner_of) else tuple(sorted({owner_of[k] for k in s}))
+        for s in named
+    ]
