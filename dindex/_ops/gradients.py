@@ -13,7 +13,7 @@ from dindex._blocks.checks import bag_rows
 from dindex._blocks.context import working_on
 from dindex._blocks.rows import rounded
 from dindex._blocks.spreading import divide
-from dindex._ops import layout, options
+from dindex._ops import dimensions, layout, options
 from dindex._ops.bags import BagReducer, bag_operands, check_bags, entries
 from dindex._ops.gathers import READ_MODES, ReadMode
 from dindex._ops.index import Ids, SegmentMode, labelled_axes, segment_index
@@ -67,6 +67,7 @@ def gather(
     >>> dx.grad.gather([1.0, 2.0, 4.0], [2, 0, 2], (3,))
     array([2., 0., 5.])
     """
+    dimensions.gathered(g, indices, axis, batch_dims)
     operands = numbers(g, "g"), integers(indices, "indices")
     sizes = x_shape if hasattr(x_shape, "__len__") else (x_shape,)
     return run(_plan_gather, operands, axis, batch_dims, mode, reproducible, *sizes)
@@ -106,6 +107,7 @@ def segment_reduce(
     >>> dx.grad.segment_reduce([6.0, 5.0], [2.0, 1.0, 2.0, 0.0], [0, 0, 0, 1], reduce="max")
     array([3., 0., 3., 5.])
     """
+    dimensions.along(data, ids, axis)
     g, data = numbers(g, "g"), numbers(data, "data")
     operands = data, segment_index(ids, num_segments, sorted, mode), g
     return run(_plan_segment_reduce, operands, reduce, axis, ties)
@@ -148,6 +150,7 @@ def embedding_bag(
         table, indices, weights, ids, num_segments, sorted, mode
     )
     g, row_dtype = numbers(g, "g"), check_bags(table, indices, weights, index, reduce, mode)
+    reduction_of(reduce, row_dtype)  # What the bag refuses has no gradient.
     e, dtype = engine(table, indices, index.source, weights, g), _dtype(g, row_dtype)
     _check_g(g, (index.size, *table.shape[1:]), 0)
     require_known(table.shape[0])
@@ -212,6 +215,7 @@ def _plan_segment_reduce(
     data, index, g = operands
     options.choice(reduce, "reduce", get_args(Differentiable))
     options.choice(ties, "ties", ("split", "all"))
+    reduction_of(reduce, data.dtype)  # What the reduction refuses has no gradient.
     e, dtype = engine(data, index.source, g), _dtype(g, data.dtype)
     axes = labelled_axes(index, data, axis)
     _check_g(g, (*data.shape[: axes.start], index.size, *data.shape[axes.stop :]), axes.start)

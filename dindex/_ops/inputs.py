@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dindex import _blocks
-from dindex._ops.foreign import adopt
+from dindex._ops.foreign import adopt, has_null
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, is_lazy, meta_of, on_gpu
 from dindex._spec.engine import Engine
@@ -54,6 +54,10 @@ def integers(x: ArrayLike, name: str) -> Array:
         return converted
     if isinstance(x, list | tuple | range) and not converted.size:
         return converted.astype(dtypes.INT64)
+    if type(converted) is np.ndarray and converted.dtype.kind == "f" and np.isnan(converted).any():
+        why = f"integers cannot hold (it is NaN at position {np.isnan(converted).argmax()})"
+        skip = '. To skip their rows, fill with -1 and pass mode="drop"' if name == "ids" else ""
+        raise has_null(name, why, f", and cast any floats to integers{skip}")
     raise TypeError(f"{name} must be integers, not {converted.dtype}")
 
 
