@@ -7,6 +7,7 @@ On the CPU, whatever the device:
   moved      bytes moved between four workers
 On the device:
   worker     gathers and sums on one worker
+  units      jobs on a 4 GiB table in units of x + 1; also units-ucx and units-tcp, on two workers
   spill      a 4 GiB table on workers with 1 GiB: bytes read back, and each task's peak memory
   full-card  that job and a lookup, on the config gpu as it ships, with most of the card taken
   link       chunks between two workers over TCP, beside a raw socket

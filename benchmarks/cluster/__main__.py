@@ -15,6 +15,7 @@ from benchmarks.cluster import (
     _moved,
     _spill,
     _threads,
+    _units,
     _workers,
 )
 
@@ -26,6 +27,9 @@ _PARTS: dict[str, tuple[_isolation.Part, float]] = {
     "graphs": (_graphs.sizes, 600),
     "moved": (_moved.bytes_moved, 180),
     "worker": (_workers.one_worker, 90),
+    "units": (_units.jobs, 120),
+    "units-ucx": (partial(_units.jobs, protocol="ucx"), 120),
+    "units-tcp": (partial(_units.jobs, protocol="tcp"), 180),
     "spill": (_spill.out_of_core, 300),
     "full-card": (_spill.full_card, 180),
     "link": (_link.rates, 60),
@@ -35,7 +39,7 @@ _PARTS: dict[str, tuple[_isolation.Part, float]] = {
 }
 _DEFAULTS = {
     Device.CPU: ["threads", "step-20", "step-200", "graphs", "moved", "spill"],
-    Device.GPU: ["worker", "spill", "full-card", "link", "files", "tcp", "ucx"],
+    Device.GPU: [*_PARTS][[*_PARTS].index("worker") :],
 }
 
 

@@ -1,5 +1,6 @@
 """Starts the local clusters, on loopback."""
 
+import importlib.util
 import logging
 import os
 import subprocess
@@ -13,7 +14,7 @@ from distributed import Client, LocalCluster
 from benchmarks._device import Device
 
 _HOST = "127.0.0.1"
-_RMM_POOL = "8GiB"
+_RMM_POOL = "20GiB"
 
 
 def start(stack: ExitStack, device: Device, **options: Any) -> Client:
@@ -37,6 +38,17 @@ def start(stack: ExitStack, device: Device, **options: Any) -> Client:
     return client
 
 
+def pool(device: Device) -> dict[str, Any]:
+    """Return the options that give a GPU worker one pool for all its arrays."""
+    options = {"rmm_pool_size": _RMM_POOL, "rmm_allocator_external_lib_list": ["cupy"]}
+    return options if device is Device.GPU else {}
+
+
+def has_ucx(device: Device) -> bool:
+    """Return whether workers on this device can talk by UCX."""
+    return device is Device.GPU and importlib.util.find_spec("distributed_ucxx") is not None
+
+
 def start_pair(stack: ExitStack, device: Device, protocol: str) -> Client:
     """Start two workers on one device. A LocalCUDACluster refuses that, so one joins by itself."""
     options: dict[str, Any] = {"protocol": protocol}
@@ -46,7 +58,7 @@ def start_pair(stack: ExitStack, device: Device, protocol: str) -> Client:
     if protocol == "ucx":
         os.environ["UCX_NET_DEVICES"] = "lo"
         # Without a pool, UCX maps each new buffer into the other process.
-        options |= {"rmm_pool_size": _RMM_POOL, "rmm_allocator_external_lib_list": ["cupy"]}
+        options |= pool(device)
         flags += ["--rmm-pool-size", _RMM_POOL, "--set-rmm-allocator-for-libs", "cupy"]
     client = start(stack, device, **options)
     command = ["cuda", "worker"] if device is Device.GPU else ["worker"]

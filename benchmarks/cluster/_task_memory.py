@@ -18,6 +18,11 @@ from benchmarks._device import Array, Device
 
 def largest(device: Device, lazy: Array) -> tuple[int, str]:
     """Return the largest task's peak in bytes, and that task's name."""
+    return largest_of(device, lambda: lazy.persist(scheduler="synchronous"))
+
+
+def largest_of(device: Device, run: Callable[[], object]) -> tuple[int, str]:
+    """The same for whatever ``run`` computes, which must be on the synchronous scheduler."""
     peaks: list[tuple[int, str]] = []
     with (_watch_gpu if device is Device.GPU else _watch_host)() as growth:
 
@@ -31,7 +36,7 @@ def largest(device: Device, lazy: Array) -> tuple[int, str]:
             peaks.append((inputs + growth(), name))
 
         with Callback(pretask=before, posttask=after):
-            lazy.persist(scheduler="synchronous")
+            run()
     return max(peaks)
 
 

@@ -104,11 +104,12 @@ def _sum(options: Options, chunks: int, target: float) -> Outcome:
         partial(dx.segment_sum, lazy_x, lazy_ids, groups),
         {
             "flox": partial(_rivals.flox_sum, lazy_x, lazy_ids, groups),
+            "flox, NumPy ids": partial(_rivals.flox_sum, lazy_x, ids, groups),
             "da.bincount": partial(da.bincount, lazy_ids, lazy_x, groups),
             "NumPy": partial(np.bincount, ids, x, groups),
         },
         _checker(_formulas.sums(Device.CPU, x, ids, groups)),
-        {"flox": target, "da.bincount": _LEVEL},
+        {"flox": target, "flox, NumPy ids": target, "da.bincount": _LEVEL},
     )
 
 

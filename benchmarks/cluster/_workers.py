@@ -1,6 +1,5 @@
 """Jobs on one worker, and on two that share a device, with persisted inputs in 16 chunks."""
 
-import importlib.util
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -37,9 +36,7 @@ def one_worker(options: Options, stack: ExitStack) -> Iterator[Row]:
 def two_workers(options: Options, stack: ExitStack, protocol: str) -> Iterator[Row]:
     """The table is 2^21 x 64 float32. Host arrays among the tasks' results are counted."""
     device = options.device
-    if protocol == "ucx" and not (
-        device is Device.GPU and importlib.util.find_spec("distributed_ucxx")
-    ):
+    if protocol == "ucx" and not _clusters.has_ucx(device):
         yield "skipped", lambda: Outcome("needs a GPU and distributed-ucxx")
         return
     client = _clusters.start_pair(stack, device, protocol)

@@ -1,0 +1,102 @@
+"""No task holds more than three times ``max-task-bytes``, for every op of the registry."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+
+import dindex as dx
+from benchmarks._device import Device
+from benchmarks.cluster import _task_memory
+from dindex._ops.registry import OPS
+from tests.ops.calls import NAMED_FORMS, results
+
+pytestmark = pytest.mark.slow
+
+LIMIT = 2**19
+#: The share of the limit that a chunk of the table takes, and the number of its chunks.
+FILL, CHUNKS = 0.9, 4
+
+
+def even(rng, size, count):
+    return rng.integers(0, size, count)
+
+
+def zipf(rng, size, count):
+    """Row k is named in proportion to 1 / (k + 1), as in a table that is sorted by frequency."""
+    return (size ** rng.random(count)).astype(int) - 1
+
+
+def crowded(rng, size, count):
+    """Every chunk of ids names many rows, and all of them in the first chunks."""
+    return rng.integers(0, size // CHUNKS // 2, count)
+
+
+def cases(dtype, width, draw, chunks=CHUNKS):
+    """For each op, the arguments of some calls. Arrays are made lazy by ``largest_task``."""
+    rng = np.random.default_rng(0)
+    n = int(FILL * LIMIT) // max(width * np.dtype(dtype).itemsize, 8) // 8 * 8 * chunks
+    x = rng.integers(1, 3, (n, width)).astype(dtype)
+    ids, other = draw(rng, n, n), draw(rng, n, n)
+    points, lines = np.stack([ids, ids % width], 1), draw(rng, n, x.shape)
+    lengths, short = np.bincount(ids // 8, minlength=n // 8), ids[: n // 8] % 9
+    segments = {"data": x, "ids": ids, "num_segments": n}
+    few = segments | {"ids": ids % 50, "num_segments": 50}
+    bags = {"table": x, "indices": ids, "ids": other, "num_segments": n, "weights": x[:, 0]}
+    padded = x.reshape(-1, 8, width)
+
+    def each(arguments, reducers):
+        return [arguments | {"reduce": reduce} for reduce in reducers.split()]
+
+    return n, {
+        "gather": [{"x": x, "indices": ids}, {"x": x[:50], "indices": ids % 50}],
+        "gather_nd": [{"x": x, "indices": points}],
+        "take_along_axis": [
+            {"x": x, "indices": lines, "axis": 0},
+            {"x": x, "indices": lines % width},
+        ],
+        "scatter": each({"x": x, "indices": ids, "updates": x}, "set sum mean"),
+        "scatter_nd": [{"x": x, "indices": points, "updates": x[:, 0], "reduce": "max"}],
+        "scatter_along_axis": [{"x": x, "indices": lines, "updates": x, "axis": 0}],
+        "sequence_mask": [{"lengths": ids, "maxlen": width, "dtype": dtype}],
+        "one_hot": [{"indices": ids % width, "depth": width, "dtype": dtype}],
+        "one_hot_to_index": [{"x": x, "mode": mode} for mode in ("fill", "argmax")],
+        "validate_segment_ids": [{"ids": np.sort(ids), "num_segments": n, "sorted": True}],
+        "segment_ranges": [{"ids": ids, "num_segments": n}],
+        "segment_reduce": [
+            *each(segments, "var logsumexp argmax first"),
+            *each(few, "var mean last"),
+            *each(segments | {"skipna": True}, "last"),
+            *each(segments | {"reproducible": True}, "sum"),
+        ],
+        **{name: [segments] for name in NAMED_FORMS},
+        "segment_softmax": [segments, few],
+        "segment_cumsum": [{"data": x, "ids": np.sort(ids)}],
+        "embedding_bag": [bags, bags | {"ids": other % 50, "num_segments": 50}],
+        "gather_dot": [{"a": x, "i": ids, "b": x, "j": other}],
+        "factorize": [{"labels": ids * 10**9}, {"labels": ids.astype("int32")}],
+        "pad": [{"values": x, "lengths": lengths, "maxlen": 8}],
+        "unpad": [{"padded": padded, "lengths": short}],
+        "reverse_sequence": [{"x": padded, "lengths": short}],
+        "grad.gather": [{"g": x, "indices": ids, "x_shape": x.shape}],
+        "grad.segment_reduce": each({"g": x, **segments}, "mean max prod"),
+        "grad.embedding_bag": each({"g": x, **bags}, "mean max"),
+    }
+
+
+def largest_task(name, arguments, chunks=CHUNKS):
+    """Its peak in units of the limit, and its name."""
+
+    def lazy(x):
+        rows = min(-(-len(x) // chunks), int(FILL * LIMIT) // x[0].nbytes)
+        return da.from_array(x.copy(), (rows, *x.shape[1:])).persist()
+
+    def run():
+        dask.persist(*results(OPS[name].function(**given)))
+
+    with dask.config.set({"dindex.max-task-bytes": LIMIT, "scheduler": "synchronous"}):
+        given = {k: lazy(x) if isinstance(x, np.ndarray) else x for k, x in arguments.items()}
+        peak, task = _task_memory.largest_of(Device.CPU, run)
+        if peak > 3 * LIMIT:  # Compiling takes memory of its own.
+            peak, task = _task_memory.largest_of(Device.CPU, run)
+    return peak / LIMIT, task
