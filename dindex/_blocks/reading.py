@@ -127,6 +127,11 @@ def serve(chunks: Sequence[Array], low: int, rows: Array) -> Array:
     return out
 
 
+def answered(grouping: Grouping, rows: Array) -> Grouping:
+    """``grouping`` with each distinct value replaced by its row."""
+    return rows, *grouping[1:]
+
+
 def unpermute(rows: Array, grouping: Grouping, piece: int) -> Array:
     """One piece's share of ``rows``, which answer the distinct values of ``grouping``."""
     return take_rows(rows, places(grouping, piece))

@@ -15,7 +15,6 @@ from dindex._graph.builder import (
     Column,
     Graph,
     Node,
-    after,
     call,
     columns_of,
     is_known,
@@ -117,11 +116,15 @@ def collected(
     blocks = {}
     for batch, ask, fetched in zip(batches, asks, replies, strict=True):
         for column, rows in zip(columns, fetched, strict=True):
-            if len(batch) > 1:
-                # Its replies may come evenly from all workers. The ask tips it towards home.
-                rows = graph.add("collect", rows if is_known(ask) else after(ask, rows))
+            own = ask
+            if len(batch) > 1 and is_known(ask):
+                rows = graph.add("collect", rows)
+            elif len(batch) > 1:
+                # With one input, a block's task cannot be drawn to another worker.
+                own = graph.add("collect", call(reading.answered, ask, rows))
+                rows = call(distinct.keys_of, own)
             for piece, k in enumerate(batch):
-                blocks[k, *column] = Fetched(rows, settled(distinct.places, ask, piece))
+                blocks[k, *column] = Fetched(rows, settled(distinct.places, own, piece))
     return blocks
 
 
