@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dindex._backends import backend_of
+from dindex._blocks.checks import any_true
 from dindex._spec.arrays import Array, concrete, join, namespace, native
 from dindex._spec.dtypes import INT32, INT64, UINT64
 
@@ -20,7 +22,7 @@ def factorize(labels: Array) -> tuple[Array, Array]:
     xp, values = namespace(labels), native(labels)
     if values.size == 0:
         return xp.zeros(0, INT64), values.copy()
-    if (values[1:] >= values[:-1]).all():
+    if not any_true(values[1:] < values[:-1]):
         new = xp.ones(values.size, bool)
         new[1:] = values[1:] != values[:-1]
         return new.cumsum(dtype=INT64) - 1, values[new]
@@ -33,8 +35,8 @@ def factorize(labels: Array) -> tuple[Array, Array]:
         ranks = seen.cumsum(dtype=INT64)
         ranks -= 1
         return ranks[offsets], distinct
-    distinct, inverse = xp.unique(values, return_inverse=True)
-    return inverse.astype(INT64, copy=False), distinct
+    distinct, inverse = backend_of(values).unique(values)
+    return inverse, distinct
 
 
 def group(pieces: Sequence[Array]) -> Grouping:

@@ -9,7 +9,7 @@ from cupy.cuda import alloc, get_current_stream
 from dindex._backends.cuda import policy, structs
 from dindex._backends.cuda.launch import Kernels, Launch, Scratch, alignment, at, card, zero
 from dindex._backends.cuda.moves import checker
-from dindex._backends.cuda.policy import IN_FLIGHT
+from dindex._backends.cuda.policy import IN_FLIGHT, SECTOR
 from dindex._backends.cuda.status import measuring, watched
 from dindex._spec.address import of_ids
 from dindex._spec.arrays import Array, concrete
@@ -26,8 +26,6 @@ BLOCK_RUNS = 16 * BLOCK
 BLOCK_SEGMENTS = 8192
 #: A block that counts a tile of ids. With a slot for each, most find theirs free.
 TILE_THREADS = 512
-#: The ids in a thread's load when their order is checked: a whole sector.
-SECTOR = 32
 
 
 class Grouper(NamedTuple):
@@ -47,7 +45,7 @@ def plan_grouping(index: SegmentIndex) -> Grouper:
     if index.sorted:
         borders = _borders(index, True)
         return Grouper(lambda status, ids, offsets, *_: borders(ids, offsets, status))
-    settings = {"Id": index.ids.dtype, "Order": order, "SIGNED": index.signed}
+    settings = {"Id": index.ids.dtype, "Order": order, "SIGNED": index.signed, "STREAMED": False}
     fixed, blocks = structs.numbers(rows, size), min(card().processors, -(-size // 32))
     if rows <= policy.FEW_IDS and (share := -(-size // blocks)) <= BLOCK_SEGMENTS:
         tiles = {"THREADS": BLOCK, "IN_FLIGHT": 2 * IN_FLIGHT, "SLOTS": BLOCK_SEGMENTS}
@@ -61,20 +59,20 @@ def plan_grouping(index: SegmentIndex) -> Grouper:
 
     tiles = {"THREADS": TILE_THREADS, "IN_FLIGHT": IN_FLIGHT, "SLOTS": TILE_THREADS * IN_FLIGHT}
     count, place = (
-        Kernels("group_many", settings | tiles).launcher(
-            -(-rows // IN_FLIGHT), fixed, 3, entry=entry, threads=TILE_THREADS
+        Kernels("group_many", settings | tiles | {"STREAMED": True}).launcher(
+            -(-rows // IN_FLIGHT), fixed, 4, entry=entry, threads=TILE_THREADS
         )
         for entry in ("count", "place")
     )
     scratch, count_bytes = Scratch(), size * order.itemsize
-    _, sums = scratch.part(count_bytes), scratch.part(8 * BLOCK)
-    scan, _ = _plan_offsets(order, size, order.itemsize, UNBOUNDED, cursors=True)
+    _, sums, ranks = map(scratch.part, (count_bytes, 8 * BLOCK, rows * order.itemsize))
+    scan, _ = _plan_offsets(order, size, order.itemsize, UNBOUNDED)
 
     def launch(status: int, ids: int, offsets: int, order: int, counts: int) -> None:
         zero(counts, count_bytes)
-        count(ids, counts, status)
+        count(ids, counts, counts + ranks, status)
         scan(counts, counts + sums, offsets, 0)
-        place(ids, counts, order)
+        place(ids, counts + ranks, offsets, order)
 
     return Grouper(launch, rows * order.itemsize, scratch.nbytes)
 
@@ -90,7 +88,8 @@ def groups_of(index: SegmentIndex) -> Groups:
     grouper.launch(0, at(index.ids), at(offsets), at(order), scratch.ptr)
     if not _can_keep():
         return Groups(offsets, order)
-    index.prepared.groups = Groups(offsets, order, runs(offsets, True, UNBOUNDED).longest)
+    # Not by `runs`: a checked step that is under way must keep the status to itself.
+    index.prepared.groups = Groups(offsets, order, int(cupy.diff(offsets).max()))
     return index.prepared.groups
 
 
@@ -159,12 +158,12 @@ def _plan_runs(operands: tuple[Array], are_offsets: bool, most: int) -> Callable
 
 
 def _plan_offsets(
-    dtype: DType, count: int, stride: int, most: int, copy: bool = False, cursors: bool = False
+    dtype: DType, count: int, stride: int, most: int, copy: bool = False
 ) -> tuple[Launch, int]:
     """The launch takes what is given, scratch of the bytes that come with it, out and status."""
     share = max(-(-count // BLOCK), BLOCK * IN_FLIGHT) if count > BLOCK_RUNS else BLOCK_RUNS
     blocks, fixed = max(-(-count // share), 1), structs.numbers(count, share, most, stride)
-    kernels = Kernels("offsets", {"Length": dtype, "CURSORS": cursors, "IN_FLIGHT": IN_FLIGHT})
+    kernels = Kernels("offsets", {"Length": dtype, "IN_FLIGHT": IN_FLIGHT})
 
     def launcher(entry: str, parameters: int) -> Launch:
         return kernels.launcher(blocks * BLOCK, fixed, parameters, entry=entry, threads=BLOCK)
