@@ -30,8 +30,13 @@ def as_int64(ids: Array) -> Array:
     return ids.astype(INT64, copy=False)
 
 
+def any_true(mask: Array) -> bool:
+    """CuPy compiles a kernel for ``any``, which takes seconds, but has one ready for ``max``."""
+    return bool(mask.size and mask.max())
+
+
 def first_true(mask: Array) -> int | None:
-    return int(mask.argmax()) if mask.any() else None
+    return int(mask.argmax()) if any_true(mask) else None
 
 
 def validate(index: SegmentIndex, first: int = 0) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 from dindex._blocks import rows as block_rows
 from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Graph, Node, call
-from dindex._graph.chunks import chunked, grid, guessed, unknown
+from dindex._graph.chunks import chunked, guessed, unknown
+from dindex._graph.sizes import grid, require_few
 from dindex._spec.arrays import Array, require_known
 
 
@@ -68,12 +69,12 @@ def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
     if not stretched:
         return x
     x = chunked(x, *((1,) if k in stretched else None for k in range(x.ndim)))
-    graph = Graph("broadcast", x, shape)
     # The blocks are views, but some steps copy them, so they should be of an ordinary size.
     block_bytes = math.prod(max(*c, 1) for c in guessed(x)) * max(x.itemsize, 1)
     cuts = iter(grid([shape[k] for k in stretched], chunk_size() // block_bytes))
     chunks = tuple(next(cuts) if k in stretched else c for k, c in enumerate(x.chunks))
-    graph.decide(chunks)
+    require_few(chunks, x.npartitions)
+    graph = Graph("broadcast", x, chunks)
 
     def block(*index: int) -> Node:
         source = graph.block(x, *(0 if k in stretched else i for k, i in enumerate(index)))

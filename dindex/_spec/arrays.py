@@ -132,6 +132,10 @@ def to_gpu(x: Array) -> Array:
     return cupy.full(x.shape, x.ravel()[0], x.dtype) if x.size == 1 else cupy.asarray(x)
 
 
+def to_host(x: Array) -> Array:
+    return sys.modules["cupy"].asnumpy(x) if on_gpu(x) else x
+
+
 def contiguous(x: Array) -> Array:
     """``x`` in C order. ``ascontiguousarray`` would add an axis to a scalar."""
     return x if concrete(x).flags.c_contiguous else x.copy(order="C")
@@ -188,9 +192,3 @@ def require_plain(holder: object, name: str) -> None:
 def require_concrete(value: object, name: str) -> None:
     if is_lazy(value):
         raise TypeError(f"{name} is needed to build the graph, so it cannot be lazy: compute it")
-
-
-def split(length: int, step: int) -> tuple[int, ...]:
-    """Chunks of ``step``, and a shorter last one."""
-    whole, rest = divmod(length, max(step, 1))
-    return (max(step, 1),) * whole + ((rest,) if rest or not whole else ())
