@@ -26,6 +26,8 @@ logger = logging.getLogger("dindex")
 
 #: The values that are decoded at a time: few enough to stay in the processor's cache.
 BATCH = 1 << 18
+#: The bytes that are read at a time. Arrow would load all of a chunk first, on threads of its own.
+BUFFER = 1 << 20
 
 
 class _Part(NamedTuple):
@@ -204,7 +206,11 @@ def _scan(
 ) -> Iterator[pa.Array]:
     try:
         with pq.ParquetFile(
-            part.file, coerce_int96_timestamp_unit=int96_unit, page_checksum_verification=True
+            part.file,
+            buffer_size=BUFFER,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit=int96_unit,
+            page_checksum_verification=True,
         ) as reader:
             names = [".".join(part.names)]
             for batch in reader.iter_batches(batch_size, groups, names, use_threads=False):
