@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import zarr
 
 from benchmarks._device import Array
+from dindex._cli.outputs import COMPRESSOR
 
 _PARTS = 32
 _WIDTH = 64
@@ -28,7 +29,7 @@ class FileJob(Protocol):
     output: Path
 
     def read_and_write(self) -> None:
-        """Decode every input, and write an output of the same size and layout as the job's."""
+        """Decode every input, and write an output of the same size, layout and codec as the job's."""
 
     def check(self) -> None:
         """Raise if the job's output is wrong."""
@@ -50,7 +51,8 @@ class ParquetMean:
 
     def read_and_write(self) -> None:
         list(self._pool.map(_read_log, self._files))
-        zarr.create_array(self.output, data=self._result, chunks=self._result.shape)
+        shape = self._result.shape
+        zarr.create_array(self.output, data=self._result, chunks=shape, compressors=COMPRESSOR)
 
     def check(self) -> None:
         np.testing.assert_allclose(zarr.open_array(self.output)[::_SAMPLE], self._means, 1e-5)
@@ -92,7 +94,8 @@ def _read_log(file: Path) -> None:
 
 
 def _create_table(path: Path, rows: int, chunk: int) -> None:
-    zarr.create_array(path, shape=(rows, _WIDTH), chunks=(chunk, _WIDTH), dtype="float32")
+    shape, chunks = (rows, _WIDTH), (chunk, _WIDTH)
+    zarr.create_array(path, shape=shape, chunks=chunks, dtype="float32", compressors=COMPRESSOR)
 
 
 def _write_table(table: Path, ids: Path, part: slice) -> None:

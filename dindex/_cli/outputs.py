@@ -16,6 +16,7 @@ import numpy as np
 import zarr
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
+from zarr.codecs import ZstdCodec
 
 from dindex._cli.destination import Destination
 from dindex._cli.failures import naming
@@ -28,6 +29,8 @@ Write = Callable[[Slices, np.ndarray], None]
 #: A client of a network file system writes back whole pages, and so may undo what another wrote
 #: to the same page. No two tasks write within one block of this size, that of a huge page.
 BLOCK = 1 << 21
+#: Zarr's default level takes half as long again on floats, and makes them no smaller.
+COMPRESSOR = ZstdCodec(level=1)
 
 
 class Result(NamedTuple):
@@ -72,6 +75,7 @@ def _create_zarr(result: Result, path: Path) -> tuple[da.Array, Write]:
         shape=x.shape,
         dtype=x.dtype,
         chunks=chunks,
+        compressors=COMPRESSOR,
         dimension_names=result.dims,
         attributes={ZONE: result.zone} if result.zone else None,
     )
