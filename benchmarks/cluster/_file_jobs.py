@@ -29,7 +29,7 @@ class FileJob(Protocol):
     output: Path
 
     def read_and_write(self) -> None:
-        """Decode every input, and write an output of the same size, layout and codec as the job's."""
+        """Decode every input, and write an output with the job's size, layout and codec."""
 
     def check(self) -> None:
         """Raise if the job's output is wrong."""
