@@ -164,6 +164,32 @@ def test_rows_are_counted_without_values_or_columns():
     equal(cpu.fold(mean, [(index, RowSource(numbers((120, 0))))])[0], counts)
 
 
+def test_a_reused_index_sees_that_the_indices_have_changed(monkeypatch):
+    monkeypatch.setattr(cpu.bags, "_CACHED_BYTES", 0)
+    (index, ids), table, weights = index_of("prepared"), numbers((20, 9)), numbers(120)
+    indices, summed = numbers(120, "i8", range(20)), Reduction("sum", table.dtype)
+    first = np.flatnonzero(ids == 0)[0]
+    for value in 3, 3, 4:
+        indices[first] = value
+        expected = by_cell(ORACLES["sum"], table[indices] * weights[:, None], ids, 8)
+        close(reduce(summed, index, RowSource(table, 0, indices, weights)), expected)
+        assert index.prepared.indices[0][first] == value
+    indices[first] = 20
+    with pytest.raises(Rejected):
+        reduce(summed, index, RowSource(table, 0, indices, weights))
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_unique(dtype):
+    limits, rng = np.iinfo(dtype), np.random.default_rng(3)
+    vocabulary = rng.integers(limits.min, limits.max, 700, dtype)
+    labels = np.append(rng.choice(vocabulary, 4001), np.array([limits.max, limits.min], dtype))
+    for view in np.s_[:], np.s_[::-3], np.s_[:1]:
+        expected = np.unique(labels[view], return_inverse=True)
+        for pair in zip(cpu.unique(labels[view]), expected, strict=True):
+            equal(*pair)
+
+
 @pytest.mark.parametrize("width", [1, 2, 3, 7, 8, 17, 33, 64, 65, 131, 300])
 def test_bags_of_each_width(width):
     table, indices = numbers((20, 2 * width)), numbers(120, "u2", range(22))

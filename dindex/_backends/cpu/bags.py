@@ -36,7 +36,7 @@ from dindex._backends.cpu.sweep import WIDE
 from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import FLOAT32, FLOAT64, INT64, DType
 from dindex._spec.errors import Rejected
-from dindex._spec.segments import RowSource, SegmentIndex
+from dindex._spec.segments import Prepared, RowSource, SegmentIndex
 
 #: Columns are added in two tiles at a time, which overlap unless they just fill the width. LLVM
 #: keeps only powers of two in registers, two of the largest fill those, and each pair is a loop.
@@ -45,12 +45,16 @@ _TILE_BYTES = (16, 64, 128, 256)
 _WINDOW = 1024
 #: The offset of an entry that names no row.
 _NOWHERE = -(2**62)
+#: More indices than this outgrow the second cache, and to read them out of order doubles the time.
+_CACHED_BYTES = 1 << 20
 
 
 class _Bags(NamedTuple):
     groups: Grouped
     indices: Memory
     index_kind: int
+    #: Whether the indices already stand in the order of the groups.
+    ordered: bool
     drop: bool
     values: Memory
     rows: int
@@ -85,8 +89,11 @@ def add_bags(index: SegmentIndex, source: RowSource, out: Array, counts: Array |
         check_range(as_ids(indices, len(values), False))
     heads = 1 if weights is None else weights.size // index.rows
     width = values.shape[1] // heads
+    ordered = _kept_in_order(indices, index.prepared)
+    indices = indices if ordered is None else ordered
+    kind = 0 if indices is None else kind_of(indices.dtype)
     bags = _Bags(
-        groups, indices, 0 if indices is None else kind_of(indices.dtype), drop,
+        groups, indices, kind, ordered is not None, drop,
         values, len(values), concrete(values).strides[0], weights, heads, width,
     )  # fmt: skip
     sums = FLOAT64 if width < WIDE else out.dtype
@@ -95,6 +102,17 @@ def add_bags(index: SegmentIndex, source: RowSource, out: Array, counts: Array |
     window, scratch = np.empty(_WINDOW + AHEAD, INT64), np.empty((2, heads * width))
     if not _adder(out.dtype, sums, tiles[-1], right)(bags, window, scratch, out, counts):
         raise Rejected
+
+
+def _kept_in_order(indices: Array | None, prepared: Prepared | None) -> Array | None:
+    """A graph's layers all bring the same indices, which are quicker to compare than to order."""
+    order = prepared.groups.order if prepared and prepared.groups else None
+    if prepared is None or order is None or indices is None or indices.nbytes <= _CACHED_BYTES:
+        return None
+    kept, given = prepared.indices, concrete(indices)
+    if kept is None or not np.array_equal(concrete(kept[0]), given):
+        kept = prepared.indices = given.copy(), given.take(concrete(order))
+    return kept[1]
 
 
 @cache
@@ -140,7 +158,7 @@ def _find_rows(bags: _Bags, first: int, rows: Pointer) -> bool:
     """
     count, ok = min(_WINDOW + AHEAD, bags.groups.entries - first), True
     for k in range(count):
-        rows[k] = row_at(bags.groups, first + k)
+        rows[k] = first + k if bags.ordered else row_at(bags.groups, first + k)
     if bags.indices:
         for k in range(count):
             rows[k] = entry(bags.indices, bags.index_kind, rows[k])
