@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dindex._backends import backend_of
 from dindex._blocks.checks import flat, located, validate
-from dindex._spec.arrays import Array, device_of, namespace, to_device_of
+from dindex._spec.arrays import Array, device_of, namespace, native, on_gpu, to_device_of
 from dindex._spec.indexing import Layout, Lookup
 from dindex._spec.segments import Prepared, SegmentIndex
 
@@ -21,12 +21,14 @@ def placed(index: SegmentIndex, data: Array) -> SegmentIndex:
     variants, key = index.prepared.variants, (device, index.sorted)
     if key not in variants:
         validate(index)
-        moved = _with_source(index, to_device_of(source, data))
-        if device is not None:
-            # Its next use may be on another stream.
-            namespace(data).cuda.get_current_stream().synchronize()
-        variants[key] = replace(moved, checked=True, prepared=Prepared())
+        variants[key] = _kept(index, to_device_of(source, data))
     return variants[key]
+
+
+def reusable(index: SegmentIndex) -> SegmentIndex:
+    """``index``, checked, with ids of its own."""
+    validate(index)
+    return _kept(index, native(index.ids).copy())
 
 
 def by_ids(index: SegmentIndex, rows: Array) -> SegmentIndex:
@@ -42,6 +44,13 @@ def rows_named(indices: Array, layout: Layout, lookup: Lookup, data: Array) -> S
     if layout.is_plain and lookup.mode in ("raise", "fill"):
         return SegmentIndex(flat(indices), size, drop=lookup.mode == "fill", signed=lookup.signed)
     return SegmentIndex(located(to_device_of(indices, data), layout, lookup), size, drop=True)
+
+
+def _kept(index: SegmentIndex, source: Array) -> SegmentIndex:
+    if on_gpu(source):
+        # Its next use may be on another stream.
+        namespace(source).cuda.get_current_stream().synchronize()
+    return replace(_with_source(index, source), checked=True, prepared=Prepared())
 
 
 def _with_source(index: SegmentIndex, source: Array) -> SegmentIndex:

@@ -8,13 +8,14 @@ from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 from dindex._blocks.context import working_on
+from dindex._blocks.index import reusable
 from dindex._blocks.lengths import check_total
 from dindex._blocks.rows import greatest
 from dindex._ops import options
 from dindex._ops.inputs import ArrayLike, engine, integers, vector
-from dindex._spec.arrays import Array, is_lazy, native
+from dindex._spec.arrays import Array, is_lazy
 from dindex._spec.dimensions import Dims, dims_of
-from dindex._spec.segments import Prepared, SegmentIndex
+from dindex._spec.segments import SegmentIndex
 from dindex._spec.steps import run
 
 #: Integers, as an ``ArrayLike``, or ``Segments``.
@@ -61,8 +62,7 @@ class Segments:
         with working_on(index.ids):
             if is_lazy(index.ids):
                 return cls(engine(index.ids).checked(index), dims)
-            own = replace(index, given_ids=native(index.ids).copy(), prepared=Prepared())
-            return cls(engine(own.ids).checked(own), dims)
+            return cls(reusable(index), dims)
 
     @classmethod
     def from_lengths(cls, lengths: ArrayLike) -> Segments:

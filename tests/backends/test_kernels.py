@@ -483,11 +483,12 @@ def test_find_the_first_largest(depth):
 
 
 @pytest.mark.parametrize(
-    ("source", "target"), [("f4", "f8"), ("f8", "f4"), ("c8", "c16"), ("c16", "c8"), ("i4", "f4")]
+    "types", ["f4 f8", "f8 f4", "c8 c16", "c16 c8", "f4 c16", "f8 c8", "f4 c8", "i4 f4"]
 )
-def test_cast_keeps_subnormals(cupy, source, target):
+def test_cast_keeps_subnormals(cupy, types):
     from dindex._backends.cuda import cast
 
+    source, target = types.split()
     whole = numbers((30, 20), source, [1e-42, -3e-45, -0.0, 0.1, 7])
     for view in np.s_[:], np.s_[::2, ::-3], np.s_[:0]:
         assert_same(

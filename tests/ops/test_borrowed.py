@@ -173,6 +173,18 @@ def stall(cupy, cycles=2 * 10**9):
     cupy.RawKernel(SPIN, "spin")((1,), (1,), (np.int64(cycles),))
 
 
+@pytest.mark.gpu
+def test_new_segments_serve_another_stream_at_once(cupy):
+    data = cupy.ones((1000, 64), "f4")
+    for shift in 0, 3:  # The first round compiles.
+        ids = cupy.arange(1000) % 10 + shift
+        stall(cupy, 2 * 10**8)
+        segments = dx.Segments.from_ids(ids, 10, mode="drop")
+        with cupy.cuda.Stream(non_blocking=True):
+            sums = dx.segment_sum(data, segments).get()
+        assert sums[:, 0].tolist() == [0] * shift + [100] * (10 - shift)
+
+
 def assert_outlives_the_call(cupy, make, lend=lambda x: x):
     """``make`` gives a finished array of a value added to ``ROWS``, in memory that it reuses."""
     stream, indices = cupy.cuda.get_current_stream(), cupy.asarray(PICKED)

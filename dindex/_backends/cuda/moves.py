@@ -135,6 +135,10 @@ def cast(x: Array, dtype: DType) -> Array:
     if x.dtype.kind == dtype.kind == "c":
         parts = contiguous(x).reshape(-1).view(dtypes.real(x.dtype))
         return cast(parts, dtypes.real(dtype)).view(dtype).reshape(x.shape)
+    if dtype.kind == "c" and x.dtype.kind == "f":
+        out = cupy.zeros(x.shape, dtype)
+        out.real = cast(x, dtypes.real(dtype))
+        return out
     if not x.size or {x.dtype, dtype} != {FLOAT32, FLOAT64}:
         return x.astype(dtype)
     x, out = contiguous(x), cupy.empty(x.shape, dtype)
