@@ -27,7 +27,7 @@ LEAST_PINNED = 1 << 20
 
 
 def mend_transfers() -> None:
-    if sys.modules.get("distributed") and sys.modules.get("cupy"):
+    if sys.modules.get("distributed") and hasattr(sys.modules.get("cupy"), "ndarray"):
         _register()
 
 

@@ -77,7 +77,8 @@ class Array(Protocol):
 
 def on_gpu(x: object) -> bool:
     cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(x, cupy.ndarray)
+    # Another thread of a worker may be half-way through importing it.
+    return cupy is not None and isinstance(x, getattr(cupy, "ndarray", ()))
 
 
 def namespace(x: Array | None) -> Any:
