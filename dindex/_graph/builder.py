@@ -23,8 +23,8 @@ Column: TypeAlias = tuple[int, ...]
 #: A task's argument: a plain value, another task's result, or a ``call`` to make in passing.
 Node: TypeAlias = Any
 
-#: The scheduler never moves a task of this name to an idle worker. It is the only way to say so
-#: that lasts, as Dask drops annotations when it optimizes an array's graph.
+#: The scheduler never moves a task of this name to an idle worker, and ``placement`` knows it too.
+#: Only a name lasts, as Dask drops annotations when it optimizes an array's graph.
 UNMOVED = "split-stage"
 
 

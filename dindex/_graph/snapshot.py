@@ -55,6 +55,8 @@ def budget_for(data: Array) -> Budget:
     workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"] if client else {}
     threads = {address: worker["nthreads"] for address, worker in workers.items()}
     room = {address: w["memory_limit"] for address, w in workers.items() if w["memory_limit"]}
+    if len(workers) > 1:
+        _add_placement(client, tuple(workers))
     on_device = _device_room(client, tuple(workers)) if gpu and workers else {}
     room = on_device or room
     # Every thread may hold three times the limit, and a worker also keeps results.
@@ -104,6 +106,14 @@ def _client() -> Any:
     except ValueError:
         return None
     return client if client.status == "running" and not client.asynchronous else None
+
+
+@lru_cache(maxsize=1)
+def _add_placement(client: Any, workers: tuple[str, ...]) -> None:
+    """Other ``workers`` may mean that the scheduler has been replaced."""
+    from dindex._graph.placement import StayBesideInputs
+
+    client.register_plugin(StayBesideInputs())
 
 
 @lru_cache(maxsize=1)

@@ -2,12 +2,14 @@
 
 import os
 import signal
+import time
+from functools import partial
 
 import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, wait
+from distributed import Client, LocalCluster, fire_and_forget, futures_of, wait
 
 import dindex as dx
 from dindex._graph.snapshot import budget_for
@@ -62,6 +64,35 @@ def test_a_gather_moves_little_more_than_its_output(four):
         assert_same(result.compute(), TABLE[IDS])
 
 
+def homes(client, x):
+    holders = client.who_has(futures_of(x))
+    return [sorted(holders[key]) for key in sorted(holders)]
+
+
+@pytest.mark.parametrize("waits", [True, False], ids=["waiting", "running ahead"])
+@pytest.mark.parametrize("lazy_batch", [True, False], ids=["lazy", "concrete"])
+def test_a_batch_moves_at_most_thrice_its_bytes_and_the_table_stays(four, lazy_batch, waits):
+    expected, batches = TABLE.copy(), IDS[:1500].reshape(3, -1)
+    given = partial(da.from_array, chunks=-1) if lazy_batch else np.asarray
+    with four.as_current():
+        table = persisted(four, TABLE)
+        first_homes, before, reads = homes(four, table), bytes_sent(four), []
+        for ids in batches:
+            # A backlog tempts the scheduler to take the chunks elsewhere.
+            fire_and_forget(four.submit(time.sleep, 0.2, workers=first_homes[0], pure=False))
+            reads.append((four.persist(dx.gather(table, given(ids))), expected[ids]))
+            table = four.persist(dx.scatter(table, given(ids), given(TABLE[ids]), reduce="sum"))
+            np.add.at(expected, ids, TABLE[ids])
+            if waits:
+                wait(table)
+        wait([table, *(rows for rows, _ in reads)])
+        batch_bytes = batches.nbytes + TABLE[batches].nbytes
+        assert bytes_sent(four) - before <= 3 * batch_bytes
+        assert homes(four, table) == first_homes
+        for result, wanted in [*reads, (table, expected)]:
+            assert_same(result.compute(), wanted)
+
+
 def test_a_bad_id_deep_in_a_job_reaches_the_client_and_the_next_job_runs(four):
     table, bad = da.from_array(TABLE[:, 0], 10_000), IDS.copy()
     bad[76_543] = 2**40
@@ -81,16 +112,21 @@ def test_a_worker_killed_in_mid_job_changes_no_answer(tmp_path):
         return block
 
     table, ids = da.from_array(TABLE[:, :4], (10_000, 4)), da.from_array(IDS, 10_000)
-    with dask.config.set({"dindex.max-task-bytes": "600 kB"}):
-        rows = dx.gather(table, ids).map_blocks(die_once, meta=TABLE[:0])
-        sums = dx.segment_sum(rows, ids, len(TABLE))
-    with start(n_workers=2) as cluster, Client(cluster, set_as_default=False) as client:
-        result = sums.compute(scheduler=client)
+    with start(n_workers=2) as cluster, Client(cluster) as client:
+        # Persisted chunks pin the tasks to the worker that dies.
+        table, ids = client.persist([table, ids])
+        wait([table, ids])
+        with dask.config.set({"dindex.max-task-bytes": "600 kB"}):
+            rows = dx.gather(table, ids).map_blocks(die_once, meta=TABLE[:0])
+            result = dx.segment_sum(rows, ids, len(TABLE)).compute()
     assert (tmp_path / "died").exists()
     repeats = np.bincount(IDS, minlength=len(TABLE)).astype("float32")
     assert_same(result, TABLE[:, :4] * repeats[:, None])
 
 
-def test_the_limit_is_an_eighth_of_the_smallest_worker():
-    with start(n_workers=1, processes=False, memory_limit="4 GiB") as cluster, Client(cluster):
-        assert budget_for(TABLE).limit == 2**29
+def test_a_new_client_sees_its_workers_and_an_eighth_of_their_memory_is_the_limit(monkeypatch):
+    with start(n_workers=2, processes=False, memory_limit="4 GiB") as cluster, Client(cluster):
+        # What some versions answer just after a client has started.
+        monkeypatch.setattr(Client, "scheduler_info", lambda *_, **__: {"workers": {}})
+        budget = budget_for(TABLE)
+    assert (budget.workers, budget.limit) == (2, 2**29)
