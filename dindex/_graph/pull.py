@@ -103,7 +103,7 @@ def fetch(
     servers = [partial(serve, column) for column in columns]
     exchange = Exchange(graph, groups.start, plan.sweeps)
     replies = exchange.fetch(plan.route, asks, servers, plan.row_bytes, plan.cuts_keys)
-    return collected(graph, plan.batches, asks, replies, columns)
+    return collected(graph, plan.batches, asks, replies, columns, plan.tight)
 
 
 def collected(
@@ -112,14 +112,16 @@ def collected(
     asks: Sequence[Node],
     replies: list[list[Node]],
     columns: list[Column],
+    tight: bool = False,
 ) -> dict[tuple[int, ...], Fetched]:
     blocks = {}
     for batch, ask, fetched in zip(batches, asks, replies, strict=True):
+        apart = tight or len(batch) > 1
         for column, rows in zip(columns, fetched, strict=True):
             own = ask
-            if len(batch) > 1 and is_known(ask):
+            if apart and is_known(ask):
                 rows = graph.add("collect", rows)
-            elif len(batch) > 1:
+            elif apart:
                 # With one input, a block's task cannot be drawn to another worker.
                 own = graph.add("collect", call(reading.answered, ask, rows))
                 rows = call(distinct.keys_of, own)

@@ -11,11 +11,8 @@ from benchmarks.cluster import _task_memory
 from dindex._ops.registry import OPS
 from tests.ops.calls import NAMED_FORMS, results
 
-pytestmark = pytest.mark.slow
-
 LIMIT = 2**19
-#: The share of the limit that a chunk of the table takes, and the number of its chunks.
-FILL, CHUNKS = 0.9, 4
+ONE_STAGE = 10**6
 
 
 def even(rng, size, count):
@@ -29,13 +26,13 @@ def zipf(rng, size, count):
 
 def crowded(rng, size, count):
     """Every chunk of ids names many rows, and all of them in the first chunks."""
-    return rng.integers(0, size // CHUNKS // 2, count)
+    return rng.integers(0, size // 8, count)
 
 
-def cases(dtype, width, draw, chunks=CHUNKS):
+def cases(dtype, width, draw, chunks):
     """For each op, the arguments of some calls. Arrays are made lazy by ``largest_task``."""
     rng = np.random.default_rng(0)
-    n = int(FILL * LIMIT) // max(width * np.dtype(dtype).itemsize, 8) // 8 * 8 * chunks
+    n = LIMIT // max(width * np.dtype(dtype).itemsize, 8) // 8 * 8 * chunks
     x = rng.integers(1, 3, (n, width)).astype(dtype)
     ids, other = draw(rng, n, n), draw(rng, n, n)
     points, lines = np.stack([ids, ids % width], 1), draw(rng, n, x.shape)
@@ -48,7 +45,7 @@ def cases(dtype, width, draw, chunks=CHUNKS):
     def each(arguments, reducers):
         return [arguments | {"reduce": reduce} for reduce in reducers.split()]
 
-    return n, {
+    return {
         "gather": [{"x": x, "indices": ids}, {"x": x[:50], "indices": ids % 50}],
         "gather_nd": [{"x": x, "indices": points}],
         "take_along_axis": [
@@ -84,11 +81,11 @@ def cases(dtype, width, draw, chunks=CHUNKS):
     }
 
 
-def largest_task(name, arguments, chunks=CHUNKS):
+def largest_task(name, arguments, chunks):
     """Its peak in units of the limit, and its name."""
 
     def lazy(x):
-        rows = min(-(-len(x) // chunks), int(FILL * LIMIT) // x[0].nbytes)
+        rows = min(-(-len(x) // chunks), LIMIT // x[0].nbytes)
         return da.from_array(x.copy(), (rows, *x.shape[1:])).persist()
 
     def run():
@@ -100,3 +97,29 @@ def largest_task(name, arguments, chunks=CHUNKS):
         if peak > 3 * LIMIT:  # Compiling takes memory of its own.
             peak, task = _task_memory.largest_of(Device.CPU, run)
     return peak / LIMIT, task
+
+
+def test_every_op_has_a_case():
+    assert cases("float32", 1024, even, 1).keys() == OPS.keys()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize(
+    ("dtype", "width", "draw", "chunks", "fan_out"),
+    [
+        ("uint8", 8, even, 2, None),
+        ("float16", 16, crowded, 3, ONE_STAGE),
+        ("float32", 16, zipf, 6, 3),
+        ("float64", 32, even, 3, None),
+    ],
+)
+def test_a_task_holds_at_most_thrice_the_limit(
+    monkeypatch, name, dtype, width, draw, chunks, fan_out
+):
+    # The loops' scratch has a fixed size, which only so small a limit would notice.
+    monkeypatch.setattr("dindex._backends.cpu.blocks.BLOCK_VALUES", 2**12)
+    with dask.config.set({"dindex.max-fan-out": fan_out}):
+        for k, arguments in enumerate(cases(dtype, width, draw, chunks)[name]):
+            peak, task = largest_task(name, arguments, chunks)
+            assert peak <= 3, f"call {k}: {task}"

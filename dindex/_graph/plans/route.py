@@ -99,6 +99,7 @@ def _leg(span: range, parts: dict[int, Load], loads: Sequence[Load], budget: Bud
         Load(sum(parts[k].nbytes for k in pool), union([parts[k].owners for k in pool]))
         for pool in pools
     ]
-    most = max(budget.least_memory // 2, 3 * limit)
+    # A pool's task holds its rows twice, and its worker has other things to keep.
+    most = max(budget.least_memory // 4, 2 * limit)
     at_risk = any(sum(loads[k].nbytes for k in pool) > most for pool in pools)
     return Leg(span, numbers, pools, plan_route(pooled, span, budget), most if at_risk else None)
