@@ -14,7 +14,7 @@ from dindex._backends.cpu.segments import as_ids
 from dindex._backends.cpu.sums import CHAIN
 from dindex._backends.cpu.sweep import WIDE, Targets, form_of, sweeper
 from dindex._spec.arrays import Array, concrete
-from dindex._spec.dtypes import FLOAT32, Constant
+from dindex._spec.dtypes import FLOAT32, FLOAT64, Constant
 from dindex._spec.errors import Rejected
 from dindex._spec.reducers import Finish, Fold, Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
@@ -63,10 +63,12 @@ def _plan_one_call(reduction: Reduction, index: SegmentIndex, source: RowSource)
         return None
     assert lead.op is not None
     stride, width = concrete(values).strides[0], values.shape[1]
-    if lead.op is Op.ADD and dtype == FLOAT32 and (width < WIDE or index.rows >= CHAIN):
+    drifts = lead.op is Op.ADD and dtype == FLOAT32
+    if drifts and width >= WIDE and index.rows >= CHAIN:
         return None
+    held = FLOAT64 if drifts and width < WIDE else dtype
     ids = as_ids(index.ids, index.size, index.drop, index.signed)
-    run = sweeper(cells.BY_OP[lead.op], dtype, dtype, dtype, form=form_of(ids, width))
+    run = sweeper(cells.BY_OP[lead.op], dtype, held, held, form=form_of(ids, width))
     start, rules, rest = lead.op.identity(dtype), ids[1:], Targets(None)[1:]
 
     def reduce(index: SegmentIndex, source: RowSource, out: Array) -> None:
@@ -75,4 +77,9 @@ def _plan_one_call(reduction: Reduction, index: SegmentIndex, source: RowSource)
         if not run(((index.given_ids, *rules), source.values, stride, width, 0), (out, *rest)):
             raise Rejected
 
-    return reduce
+    @np.errstate(over="ignore")
+    def reduce_in_float64(index: SegmentIndex, source: RowSource, out: Array) -> None:
+        reduce(index, source, precise := np.empty(out.shape))
+        out[...] = precise
+
+    return reduce if held == dtype else reduce_in_float64
