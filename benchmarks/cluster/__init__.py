@@ -2,6 +2,7 @@
 
 On the CPU, whatever the device:
   threads    gathers and sums on two threads, in 20 and in 200 chunks
+  chunks     a small scatter beside Dask's assignment, and first and last in 1,000 chunks
   step-20    a graph network's step as embedding_bag, with its peak memory; also step-200
   graphs     task counts and build times for a 256 GiB table, and for ten times that
   moved      bytes moved between four workers

@@ -22,6 +22,7 @@ from benchmarks.cluster import (
 # Each part, and its time limit in seconds.
 _PARTS: dict[str, tuple[_isolation.Part, float]] = {
     "threads": (_threads.gathers_and_sums, 300),
+    "chunks": (_threads.many_chunks, 180),
     "step-20": (partial(_threads.graph_step, chunks=20), 180),
     "step-200": (partial(_threads.graph_step, chunks=200), 180),
     "graphs": (_graphs.sizes, 600),
@@ -38,7 +39,7 @@ _PARTS: dict[str, tuple[_isolation.Part, float]] = {
     "ucx": (partial(_workers.two_workers, protocol="ucx"), 60),
 }
 _DEFAULTS = {
-    Device.CPU: ["threads", "step-20", "step-200", "graphs", "moved", "spill"],
+    Device.CPU: ["threads", "chunks", "step-20", "step-200", "graphs", "moved", "spill"],
     Device.GPU: [*_PARTS][[*_PARTS].index("worker") :],
 }
 

@@ -1,4 +1,4 @@
-"""Jobs on two threads of one process, with the same data in 20 and in 200 chunks."""
+"""Jobs on two threads of one process, with the same data in few and in many chunks."""
 
 import dataclasses
 import importlib.util
@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from typing import Literal
 
 import dask.array as da
 import numpy as np
@@ -29,6 +30,13 @@ def gathers_and_sums(options: Options, stack: ExitStack) -> Iterator[Row]:
     yield "gather, 200 chunks", partial(_gather, options, 200, 10)
     yield "sum, 20 chunks", partial(_sum, options, 20, 2)
     yield "sum, 200 chunks", partial(_sum, options, 200, 4)
+
+
+def many_chunks(options: Options, stack: ExitStack) -> Iterator[Row]:
+    """Jobs whose cost could grow as chunks times segments."""
+    yield "100 rows into 100 chunks", partial(_assignment, options)
+    for reduce in "first", "last":
+        yield f"{reduce}, 1,000 chunks", partial(_pick, options, reduce)
 
 
 def graph_step(options: Options, stack: ExitStack, chunks: int) -> Iterator[Row]:
@@ -111,6 +119,39 @@ def _sum(options: Options, chunks: int, target: float) -> Outcome:
         _checker(_formulas.sums(Device.CPU, x, ids, groups)),
         {"flox": target, "flox, NumPy ids": target, "da.bincount": _LEVEL},
     )
+
+
+def _assignment(options: Options) -> Outcome:
+    rows = options.scaled(2_000_000)
+    x, lazy_x = _both(Table(Device.CPU, 32), rows, 100, "table")
+    ids = np.random.default_rng(0).permutation(rows)[:100]
+
+    def assigned(table: Array) -> Array:
+        table = table.copy()
+        table[ids] = -x[ids]
+        return table
+
+    return Track(peers=options.peers).race(
+        partial(dx.scatter, lazy_x, ids, -x[ids]),
+        {"Dask": partial(assigned, lazy_x)},
+        _checker(Answer(assigned(x))),
+        {"Dask": _LEVEL},
+    )
+
+
+def _pick(options: Options, reduce: Literal["first", "last"]) -> Outcome:
+    """10M rows of 4 values in 1M groups, beside their sum."""
+    rows, groups, track = options.scaled(10_000_000), options.scaled(1_000_000), Track()
+    x, lazy_x = _both(Table(Device.CPU, 4), rows, 1000, "values")
+    ids, lazy_ids = _both(Uniform(groups), rows, 1000, "groups")
+    picked, way = np.zeros((groups, 4), x.dtype), -1 if reduce == "first" else 1
+    picked[ids[::way]] = x[::way]
+    picks = partial(dx.segment_reduce, lazy_x, lazy_ids, groups, reduce=reduce, fill_value=0)
+    sums = partial(dx.segment_sum, lazy_x, lazy_ids, groups)
+    seconds = track.seconds(picks, _checker(Answer(picked)))
+    unit = track.seconds(sums, _checker(_formulas.sums(Device.CPU, x, ids, groups)))
+    text = f"{seconds:.3f} s = {seconds / unit:.1f} sums of {unit:.3f} s"
+    return Outcome(text, {"seconds": seconds, "sum_seconds": unit}, "3 sums", seconds <= 3 * unit)
 
 
 def _peak_resident_bytes(track: Track, build: Build) -> int:

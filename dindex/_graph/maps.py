@@ -30,8 +30,10 @@ def rowwise(function: Callable[..., Array], dtype: DType, *args: Any, ndim: int 
     arrays = list(filter(_has_rows, args))
     budget, widest = budget_for(arrays[0]), max(arrays, key=lambda x: x.ndim)
     width = 1 if ndim == 1 else width_of(widest)
-    held = width * dtype.itemsize + sum(width_of(x) * x.itemsize for x in arrays)
-    args = _align(args, budget.rows_within(held * 5 // 4))
+    made = width * dtype.itemsize
+    held = made + sum(width_of(x) * x.itemsize for x in arrays)
+    # A block of the result must itself be fit for the next step's input.
+    args = _align(args, budget.rows_within(max(held * 5 // 4, made * 5 // 2)))
     widest = max(filter(_has_rows, args), key=lambda x: x.ndim)
     return _map(function, dtype, args, widest.chunks[: ndim or None], _slab(budget))
 

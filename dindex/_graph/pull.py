@@ -34,7 +34,7 @@ from dindex._graph.chunks import (
 from dindex._graph.exchange import Exchange
 from dindex._graph.groups import Groups, joined_table
 from dindex._graph.plans.base import ID_BYTES, SMALL, Bundles
-from dindex._graph.plans.pull import JoinedPull, Pull, RoutedPull, plan_pull
+from dindex._graph.plans.pull import ASK_BYTES, JoinedPull, Pull, RoutedPull, plan_pull
 from dindex._graph.rows import from_rows, to_rows
 from dindex._graph.sizes import require_few
 from dindex._graph.snapshot import Snapshot, snapshot
@@ -103,7 +103,7 @@ def fetch(
     servers = [partial(serve, column) for column in columns]
     exchange = Exchange(graph, groups.start, plan.sweeps)
     replies = exchange.fetch(plan.route, asks, servers, plan.row_bytes, plan.cuts_keys)
-    return collected(graph, plan.batches, asks, replies, columns, plan.tight)
+    return collected(graph, plan.batches, asks, replies, columns)
 
 
 def collected(
@@ -112,11 +112,10 @@ def collected(
     asks: Sequence[Node],
     replies: list[list[Node]],
     columns: list[Column],
-    tight: bool = False,
 ) -> dict[tuple[int, ...], Fetched]:
     blocks = {}
     for batch, ask, fetched in zip(batches, asks, replies, strict=True):
-        apart = tight or len(batch) > 1
+        apart = len(batch) > 1
         for column, rows in zip(columns, fetched, strict=True):
             own = ask
             if apart and is_known(ask):
@@ -133,7 +132,11 @@ def collected(
 def _result_chunks(table: da.Array, ids: Array, inner: int, limit: int) -> tuple[int, ...]:
     """Those of the ids, cut where that is too large; if it can be, between runs of ``inner``."""
     row_bytes, longest = max(width_of(table) * table.itemsize, 1), max(guessed(table)[0])
-    fitting = max(limit, longest * row_bytes) // max(row_bytes, ID_BYTES)
+    if longest * row_bytes > limit:
+        fitting = longest * row_bytes // max(row_bytes, ID_BYTES)
+    else:
+        # One task may hold the replies, their join and the result, beside what it asked.
+        fitting = limit // max(row_bytes + ASK_BYTES, ID_BYTES)
     if isinstance(ids, da.Array) and max(ids.chunks[0]) <= min(longest, fitting):
         return ids.chunks[0]
     rows = min(chunk_size() // row_bytes, fitting)

@@ -32,6 +32,7 @@ JOBS = {
     "bag": lambda x, ids: [dx.embedding_bag(x, ids, ids, len(x) // 2)],
     "scatter": lambda x, ids: [dx.scatter(x, ids, x, reduce="sum")],
     "factorize": lambda x, ids: dx.factorize(ids),
+    "softmax": lambda x, ids: [dx.segment_softmax(x, ids, len(x) // 2)],
 }
 
 
@@ -45,6 +46,12 @@ def test_tasks_grow_as_n_log_n(job):
     with dask.config.set({"dindex.max-fan-out": 4}):
         small, large = (len(tasks(*JOBS[job](*inputs(n, 2**22)))) for n in (64, 256))
     assert large <= 8 * small
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_ten_times_the_small_chunks_take_at_most_fifteen_times_the_tasks(job):
+    small, large = (len(tasks(*JOBS[job](*inputs(n, 10_000)))) for n in (100, 1000))
+    assert large <= 15 * small
 
 
 def test_a_gather_from_256_gib():
@@ -106,7 +113,6 @@ def test_tasks_are_named_after_their_op_and_step():
 
 HEAVY = JOBS | {
     "var": lambda x, ids: [dx.segment_reduce(x, ids, len(x) // 2, reduce="var")],
-    "softmax": lambda x, ids: [dx.segment_softmax(x, ids, len(x) // 2)],
     "skewed sum": lambda x, ids: [dx.segment_sum(x, ids % 4096, len(x) // 2)],
     "scatter one value": lambda x, ids: [dx.scatter(x, ids.rechunk(-1), 0.0)],
     "narrow gather": lambda x, ids: [

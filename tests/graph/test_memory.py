@@ -5,7 +5,6 @@ import dask.array as da
 import numpy as np
 import pytest
 
-import dindex as dx
 from benchmarks._device import Device
 from benchmarks.cluster import _task_memory
 from dindex._ops.registry import OPS
@@ -46,7 +45,11 @@ def cases(dtype, width, draw, chunks):
         return [arguments | {"reduce": reduce} for reduce in reducers.split()]
 
     return {
-        "gather": [{"x": x, "indices": ids}, {"x": x[:50], "indices": ids % 50}],
+        "gather": [
+            {"x": x, "indices": ids},
+            {"x": x, "indices": rng.permutation(n)},
+            {"x": x[:50], "indices": ids % 50},
+        ],
         "gather_nd": [{"x": x, "indices": points}],
         "take_along_axis": [
             {"x": x, "indices": lines, "axis": 0},

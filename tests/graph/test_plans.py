@@ -4,10 +4,13 @@ import logging
 from itertools import cycle, islice
 
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 
 import dindex as dx
+from dindex._graph import notices
+from dindex._graph.budget import FAN_OUT
 from dindex._graph.plans.base import Budget, Rows
 from tests import oracle
 from tests.asserts import assert_same, raises_at
@@ -119,6 +122,47 @@ def test_factorize(lazy, force, plan):
         lazy.call(dx.factorize, lazy.put(labels, 10)), oracle.factorize(labels), strict=True
     ):
         assert_same(actual, expected)
+
+
+def large_gather():
+    """Of 4 GiB by as many rows, in 16 chunks each: gives the number of its tasks."""
+    x, ids = (
+        da.empty((2**24, 64), dtype="f4", chunks=(2**20, 64)),
+        da.zeros(2**24, dtype="i8", chunks=2**20),
+    )
+    return len(dx.gather(x, ids).dask) - len(x.dask) - len(ids.dask)
+
+
+@pytest.mark.parametrize("gpu", [False, True])
+def test_a_gather_of_16_chunks_on_two_large_workers_takes_at_most_64_tasks(force, gpu):
+    force(Budget(2**32, FAN_OUT, 2, 2, 2**36, 2**35, gpu, ucx=gpu), "routing")
+    assert large_gather() <= 64
+
+
+@pytest.mark.parametrize(("gpu", "ucx", "count"), [(1, 0, 1), (1, 1, 0), (0, 0, 0)])
+def test_moving_much_between_gpus_over_tcp_warns_once(force, recwarn, gpu, ucx, count):
+    force(Budget(2**32, FAN_OUT, 2, 2, 2**36, 2**35, gpu, ucx), "routing")
+    notices._warned.cache_clear()
+    for _ in range(2):
+        large_gather()
+    assert ["nvlink" in str(w.message) for w in recwarn] == [True] * count
+
+
+@pytest.mark.parametrize("op", ["gather", "sum"])
+def test_ids_that_crowd_a_stage_are_refused_with_a_way_out(force, op):
+    x = np.arange(4000.0).repeat(8).reshape(-1, 8)
+    ids = np.random.default_rng(0).integers(3200, len(x), len(x))
+
+    def run(fan_out):
+        force(Budget(2**14, fan_out, 1, 1, ROOMY, 2**16), "routing")
+        lazy = da.from_array(x, (200, 8)), da.from_array(ids, 200)
+        result = dx.gather(*lazy) if op == "gather" else dx.segment_sum(*lazy, len(x))
+        return result.compute(scheduler="synchronous")
+
+    with pytest.raises(MemoryError, match=r"crowd.*max-fan-out"):
+        run(6)
+    np.add.at(sums := np.zeros_like(x), ids, x)
+    assert_same(run(1000), x[ids] if op == "gather" else sums)
 
 
 def test_a_tree_merges_many_dense_partial_results(lazy, caplog):

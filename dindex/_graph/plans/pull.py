@@ -61,8 +61,6 @@ class RoutedPull(Plan):
     cuts_keys: bool
     #: Whether a group serves all batches in one go, so that it is read back once if it spills.
     sweeps: bool
-    #: Whether a batch of one chunk has no room for its replies, their join and its result at once.
-    tight: bool
 
 
 def plan_pull(job: Pull, budget: Budget, named: Callable[[], Reach]) -> JoinedPull | RoutedPull:
@@ -124,7 +122,6 @@ def plan_routed(job: Pull, budget: Budget, reach: Reach) -> RoutedPull:
         row_bytes=job.row_bytes,
         cuts_keys=(copies - 1) * ASK_BYTES > job.row_bytes // 4,
         sweeps=sweeps,
-        tight=max(job.ids.sizes) * (job.row_bytes + ASK_BYTES) > budget.limit,
         pinned=not (staged or sweeps) and budget.pins(job.table.is_placed, len(batches)),
         cost=_cost(job, budget, batches, len(groups)),
         budget=budget,
