@@ -125,7 +125,10 @@ class Graph:
 
 
 def _identity(value: Any) -> Any:
-    """``compute_chunk_sizes`` changes an array's chunks, but not its name."""
     if isinstance(value, da.Array):
+        # compute_chunk_sizes changes an array's chunks, but not its name.
         return value.name, str(value.shape)
+    if isinstance(value, np.ndarray):
+        # Dask's token ignores strides, and takes some dtypes for others.
+        return np.asarray(value, order="C"), str(value.dtype)
     return [*map(_identity, value)] if type(value) in (list, tuple) else value

@@ -134,9 +134,9 @@ def _as_declared(x: da.Array) -> da.Array:
 
 
 def _from_concrete(x: Array, chunks: Chunks) -> da.Array:
-    # A copy, so that later writes change no answer; in C order, as Dask's token ignores strides.
+    # A copy, so that later writes change no answer.
     x = x.copy(order="C")
-    graph = Graph("array", to_host(x), on_gpu(x), str(x.dtype), chunks)
+    graph = Graph("array", to_host(x), on_gpu(x), chunks)
     edges = [edges_of(c) for c in chunks]
 
     def block(*index: int) -> Array:

@@ -163,7 +163,8 @@ def _asks(
     graph: Graph, batches: Bundles, ids: da.Array, given: Array, lookup: Lookup, numbering: Node
 ) -> Iterator[Node]:
     firsts = Edges(graph, ids)
-    at_hand = not isinstance(given, da.Array) and given.size <= FEW_IDS and is_known(numbering)
+    at_hand = not isinstance(given, da.Array) and given.size <= FEW_IDS
+    at_hand = at_hand and is_known(numbering) and is_known(firsts.all)
     for batch in batches:
         ask: Node = None
         # A bad id is left for its task to find, as errors wait for compute.

@@ -77,7 +77,7 @@ def _direct(
         return None
     once = len(updates) != len(ids)
     rows, updates = narrowed(rows), updates.copy() if once else updates[order]
-    graph = Graph("scatter", reduction, x, rows, cuts, updates, str(updates.dtype), plan=plan)
+    graph = Graph("scatter", reduction, x, rows, cuts, updates, plan=plan)
 
     def block(k: int, *column: int) -> Node:
         own = slice(cuts[k], cuts[k + 1])

@@ -129,6 +129,13 @@ def test_a_square_array_and_its_transpose_are_different_inputs(lazy):
     assert_same(to_numpy(columns), [[2, 4]])
 
 
+def test_updates_and_their_transpose_are_different_inputs(lazy):
+    x, updates = lazy.put(np.zeros((4, 2, 2)), 2), np.arange(8.0).reshape(2, 2, 2)
+    both = updates, updates.transpose(0, 2, 1)
+    written = da.compute(*(dx.scatter(x, [0, 3], given) for given in both))
+    assert_same(np.stack([to_numpy(x)[[0, 3]] for x in written]), np.stack(both))
+
+
 def test_under_xarray():
     xr = pytest.importorskip("xarray")
     data = xr.DataArray(da.from_array(X, 2), dims=("row", "feature"))

@@ -84,6 +84,13 @@ def test_lengths_that_turn_out_to_differ_are_an_error(lazy, ids):
         lazy.call(dx.segment_sum, hide_sizes(lazy.put(X, 4)), hide_sizes(lazy.put(ids, 4)), 4)
 
 
+def test_concrete_indices_in_filtered_bags_of_a_sharded_table(lazy):
+    table, ids = np.arange(400.0).reshape(100, 4), lazy.put(np.array([0, -1, 0, 1]), 2)
+    with dask.config.set({"dindex.max-task-bytes": 300}):
+        bags = dx.embedding_bag(lazy.put(table, (10, 4)), np.array([1, 50, 99]), ids[ids >= 0], 2)
+    assert_same(lazy.get(bags), np.stack([table[1] + table[50], table[99]]))
+
+
 def test_unknown_columns(lazy):
     data = hide_sizes(lazy.put(X, (2, 1)), axis=1)
     assert_answers(lazy, "segment_sum", {"data": data, "ids": IDS}, may_ask=True)
