@@ -108,14 +108,17 @@ def _sum(options: Options, chunks: int, target: float) -> Outcome:
     rows, groups = options.scaled(20_000_000), options.scaled(1_000_000)
     x, lazy_x = _both(Table(Device.CPU, 1), rows, chunks, "values")
     ids, lazy_ids = _both(Uniform(groups), rows, chunks, "groups")
+    rivals: dict[str, Build] = {
+        "flox": partial(_rivals.flox_sum, lazy_x, lazy_ids, groups),
+        "flox, NumPy ids": partial(_rivals.flox_sum, lazy_x, ids, groups),
+        "da.bincount": partial(da.bincount, lazy_ids, lazy_x, groups),
+        "NumPy": partial(np.bincount, ids, x, groups),
+    }
+    if chunks > 20:
+        del rivals["flox, NumPy ids"]  # flox's slower form by far: this would take minutes
     return Track(peers=options.peers).race(
         partial(dx.segment_sum, lazy_x, lazy_ids, groups),
-        {
-            "flox": partial(_rivals.flox_sum, lazy_x, lazy_ids, groups),
-            "flox, NumPy ids": partial(_rivals.flox_sum, lazy_x, ids, groups),
-            "da.bincount": partial(da.bincount, lazy_ids, lazy_x, groups),
-            "NumPy": partial(np.bincount, ids, x, groups),
-        },
+        rivals,
         _checker(_formulas.sums(Device.CPU, x, ids, groups)),
         {"flox": target, "flox, NumPy ids": target, "da.bincount": _LEVEL},
     )

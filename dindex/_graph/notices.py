@@ -12,7 +12,7 @@ from dindex._graph.plans.base import Plan
 #: What may pass between GPUs over TCP without a word.
 QUIET_BYTES = 1 << 30
 #: The bytes a second that CuPy chunks were measured to move over TCP, and over UCX, on one host.
-MEASURED_TCP, MEASURED_UCX = 6.5e8, 2.5e10
+MEASURED_TCP, MEASURED_UCX = 1.6e9, 2.5e10
 
 logger = logging.getLogger("dindex")
 

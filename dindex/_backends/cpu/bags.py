@@ -17,6 +17,7 @@ from dindex._backends.cpu.memory import (
     Pointer,
     entry,
     kind_of,
+    opaque,
     prefetch,
     unlikely,
     view,
@@ -180,7 +181,9 @@ def _add_chain(
         right = head * bags.width + min(column + tile, bags.width - other)
         lefts, rights = bags.values + left * itemsize, bags.values + right * itemsize
         (a, b), count = zeros, stop - start
-        for k in range(stop - start):
+        after = 0
+        while after < stop - start:
+            k, after = after, opaque(after + 1)
             row, ahead = rows[k], rows[k + AHEAD]
             lanes.prefetch(a, lefts + ahead, dtype)
             lanes.prefetch(b, rights + ahead, dtype)

@@ -158,3 +158,13 @@ def prefetch_row(start: Memory, size: int) -> None:
         prefetch(start + at)
         at += LINE_BYTES
     prefetch(start + last)
+
+
+@intrinsic
+def opaque(typing: Any, value: Any) -> Any:
+    """``value``. A loop that counts with it is not unrolled, which would make short ones slower."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.asm(ir.FunctionType(_INT64, [_INT64]), "", "=r,0", args, False)
+
+    return types.int64(types.int64), generate
