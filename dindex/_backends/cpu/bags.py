@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dindex._backends.cpu import lanes
-from dindex._backends.cpu.blocks import is_packed
+from dindex._backends.cpu.blocks import WIDE, is_packed
 from dindex._backends.cpu.jit import Memory, loop, step
 from dindex._backends.cpu.memory import (
     AHEAD,
@@ -33,7 +33,6 @@ from dindex._backends.cpu.segments import (
     run_of,
 )
 from dindex._backends.cpu.sums import CHAIN
-from dindex._backends.cpu.sweep import WIDE
 from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import FLOAT32, FLOAT64, INT64, DType
 from dindex._spec.errors import Rejected

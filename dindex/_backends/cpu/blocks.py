@@ -4,6 +4,7 @@ Rows that already are so make a single block, with no copy. NumPy converts any o
 time, which spares a loop for each dtype and layout, and keeps the copy in the cache.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,12 +16,24 @@ from dindex._backends.cpu.segments import Ids, as_ids, check, groups_of, ids_bet
 from dindex._spec import dtypes
 from dindex._spec.address import Address, Axis
 from dindex._spec.arrays import Array, concrete
-from dindex._spec.dtypes import INT64, DType
+from dindex._spec.dtypes import FLOAT32, FLOAT64, INT64, DType
 from dindex._spec.indexing import Lookup
 from dindex._spec.segments import RowSource, SegmentIndex
 
 #: A few arrays of this many values fit the second cache, and take far longer than their calls.
 BLOCK_VALUES = 1 << 16
+#: A narrower row is less than a vector of float32, and its cells share a cache line.
+WIDE = 8
+
+
+class Entries(NamedTuple):
+    """A bag's indices and weights, for a loop that reads wide rows where they are."""
+
+    indices: Ids = Ids(None, 0, 0, 0, 0, False)
+    weights: Memory = None
+    heads: int = 1
+    #: Room for one weighted row.
+    product: Memory = None
 
 
 class Block(NamedTuple):
@@ -31,6 +44,7 @@ class Block(NamedTuple):
     width: int
     #: The position of its first row.
     first: int
+    entries: Entries = Entries()
 
 
 def block_rows(width: int) -> int:
@@ -65,11 +79,14 @@ def blocks(
     """
     values, first, indices, weights, drop = source
     given = index.given_ids
-    if index.sorted or (drop and indices is not None):
-        check(index)
     width = 1 if values is None or dtype is None else values.shape[1]
     as_it_is = values is None or dtype is None or is_packed(values, dtype)
-    whole = as_it_is and given is not None and indices is None and weights is None and not small
+    in_loop = as_it_is and indices is not None and width >= WIDE and dtype in (FLOAT32, FLOAT64)
+    in_loop = in_loop and (weights is None or weights.dtype == dtype)
+    if index.sorted or (drop and indices is not None and not in_loop):
+        check(index)
+    as_it_is = in_loop or (as_it_is and indices is None and weights is None)
+    whole = as_it_is and given is not None and not small
     offsets = groups_of(index).offsets if given is None else given
     for span in [slice(0, index.rows)] if whole else spans(index.rows, width):
         if given is None:
@@ -79,6 +96,10 @@ def blocks(
         rows = None if values is None else values[span]
         if values is not None and indices is not None:
             named = indices.reshape(-1)[span]
+            if in_loop:
+                entries = _entries(values, named, None if weights is None else weights[span], drop)
+                yield block_of(ids, values, first + span.start)._replace(entries=entries)
+                continue
             rows = gathered(values, named, drop)
             ids = _without(ids, (named < 0) | (named >= len(values))) if drop else ids
         if rows is None or dtype is None:
@@ -86,6 +107,14 @@ def blocks(
         else:
             rows = rows if weights is None else _weighted(rows, weights[span])
             yield block_of(ids, packed(rows, dtype), first + span.start)
+
+
+def _entries(values: Array, indices: Array, weights: Array | None, drop: bool) -> Entries:
+    named = as_ids(indices, len(values), drop)
+    if weights is None:
+        return Entries(named)
+    heads = math.prod(weights.shape[1:])
+    return Entries(named, weights, heads, np.empty(values.shape[1], values.dtype))
 
 
 def gathered(values: Array, indices: Array, drop: bool) -> Array:

@@ -7,12 +7,12 @@ from typing import TypeAlias
 import numpy as np
 
 from dindex._backends.cpu import bags, cells, variances
-from dindex._backends.cpu.blocks import is_packed
+from dindex._backends.cpu.blocks import WIDE, Entries, is_packed
 from dindex._backends.cpu.finishing import finish
 from dindex._backends.cpu.folds import fold_into, is_sum, width_of
 from dindex._backends.cpu.segments import as_ids
 from dindex._backends.cpu.sums import CHAIN
-from dindex._backends.cpu.sweep import WIDE, Targets, form_of, sweeper
+from dindex._backends.cpu.sweep import Targets, form_of, sweeper
 from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import FLOAT32, FLOAT64, Constant
 from dindex._spec.errors import Rejected
@@ -70,11 +70,12 @@ def _plan_one_call(reduction: Reduction, index: SegmentIndex, source: RowSource)
     ids = as_ids(index.ids, index.size, index.drop, index.signed)
     run = sweeper(cells.BY_OP[lead.op], dtype, held, held, form=form_of(ids, width))
     start, rules, rest = lead.op.identity(dtype), ids[1:], Targets(None)[1:]
+    layout = stride, width, 0, Entries()
 
     def reduce(index: SegmentIndex, source: RowSource, out: Array) -> None:
         concrete(out).fill(start)
         # The loop takes any tuples of the right length, and plain ones are made much sooner.
-        if not run(((index.given_ids, *rules), source.values, stride, width, 0), (out, *rest)):
+        if not run(((index.given_ids, *rules), source.values, *layout), (out, *rest)):
             raise Rejected
 
     @np.errstate(over="ignore")

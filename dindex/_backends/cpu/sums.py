@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from dindex._backends.cpu import cells
-from dindex._backends.cpu.blocks import Block
+from dindex._backends.cpu.blocks import WIDE, Block
 from dindex._backends.cpu.memory import BYTE
-from dindex._backends.cpu.sweep import WIDE, Spills, Targets, sweep, sweeper
+from dindex._backends.cpu.sweep import Spills, Targets, sweep, sweeper
 from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import FLOAT32, INT64
 from dindex._spec.errors import Rejected

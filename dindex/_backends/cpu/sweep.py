@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from dindex._backends.cpu import cells
-from dindex._backends.cpu.blocks import Block
+from dindex._backends.cpu.blocks import WIDE, Block
 from dindex._backends.cpu.cells import Cell
 from dindex._backends.cpu.jit import Memory, loop, step
 from dindex._backends.cpu.memory import (
@@ -17,14 +17,13 @@ from dindex._backends.cpu.memory import (
     prefetch_row,
     unlikely,
     view,
+    within,
 )
 from dindex._backends.cpu.segments import Ids, segment_of
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import FLOAT32, FLOAT64, INT64, DType
 from dindex._spec.errors import Rejected
 
-#: A narrower row is less than a vector of float32, and its cells share a cache line.
-WIDE = 8
 #: A table of up to this many bytes stays in the second cache, and is not worth prefetching.
 _CACHED_BYTES = 1 << 18
 
@@ -100,17 +99,31 @@ def _compiled(
     spills = cell is cells.add and a_type == FLOAT32 and not kind
     # With single values, the processor runs far enough ahead by itself.
     prefetches = columns != 1
+    takes_entries, itemsize = not kind and reads in (FLOAT32, FLOAT64), reads.itemsize
 
     def sweep(block: Block, to: Targets) -> bool:
         ids, width = block.ids, columns if kind else block.width
         ids = Ids(ids.memory, kind if kind else ids.kind, ids.rows, ids.size, ids.wrap, ids.drop)
         a, b, c = view(to.a, a_type), view(to.b, b_type), view(to.c, b_type)
         far = ids.rows - AHEAD if ids.size * width * a_size > _CACHED_BYTES else 0
+        named = block.entries.indices
         for i in range(ids.rows):
             values = view(block.values + i * block.stride, reads)
             segment = segment_of(ids, i)
             if unlikely(segment < 0) and not ids.drop:
                 return False
+            if takes_entries and named.memory:
+                row = segment_of(named, i)
+                if unlikely(row < 0):
+                    if not named.drop:
+                        return False
+                    segment = -1
+                ahead = entry(named.memory, named.kind, min(i + AHEAD, ids.rows - 1))
+                if within(ahead, named.size):
+                    prefetch_row(block.values + ahead * block.stride, width * itemsize)
+                values = view(block.values + row * block.stride, reads)
+                if block.entries.weights and segment >= 0:
+                    values = _weighted(block, i, values, reads)
             if prefetches and i < far:
                 _prefetch(
                     to, entry(ids.memory, ids.kind, i + AHEAD), width * a_size, width * b_size
@@ -147,6 +160,17 @@ def _prefetch(to: Targets, segment: int, a_bytes: int, b_bytes: int) -> None:
         prefetch_row(to.b + segment * b_bytes, b_bytes)
     if to.c:
         prefetch_row(to.c + segment * b_bytes, b_bytes)
+
+
+@step
+def _weighted(block: Block, i: int, values: Pointer, dtype: DType) -> Pointer:
+    heads, product = block.entries.heads, view(block.entries.product, dtype)
+    width = block.width // heads
+    for head in range(heads):
+        weight = view(block.entries.weights, dtype)[i * heads + head]
+        for j in range(head * width, (head + 1) * width):
+            product[j] = values[j] * weight
+    return product
 
 
 @step

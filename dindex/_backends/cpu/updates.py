@@ -7,12 +7,12 @@ import numpy as np
 
 from dindex._backends import Move
 from dindex._backends.cpu import cells
+from dindex._backends.cpu.blocks import WIDE
 from dindex._backends.cpu.cells import Cell
 from dindex._backends.cpu.jit import Memory, loop, step
 from dindex._backends.cpu.memory import BYTE, view
 from dindex._backends.cpu.moves import rows_named
 from dindex._backends.cpu.points import Point, Row, Visit, plan_walk, row_of
-from dindex._backends.cpu.sweep import WIDE
 from dindex._spec.address import Address
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import FLOAT32, FLOAT64, INT64, DType

@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dindex._backends.cpu import cells
-from dindex._backends.cpu.blocks import is_packed
+from dindex._backends.cpu.blocks import WIDE, is_packed
 from dindex._backends.cpu.finishing import variance
 from dindex._backends.cpu.jit import Memory, loop, step
 from dindex._backends.cpu.memory import AHEAD, prefetch_row, view
 from dindex._backends.cpu.segments import Grouped, as_grouped, row_at, run_of
-from dindex._backends.cpu.sweep import WIDE
 from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import FLOAT32, FLOAT64, Constant, DType
 from dindex._spec.reducers import Finish, Fold, Reduction
