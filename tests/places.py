@@ -59,6 +59,11 @@ def peak_bytes(xp, call):
             call()
         xp.cuda.Device().synchronize()
         return pool.total_bytes()
+    # Other threads, and the growth of Python's own tables, are traced too. They only ever add.
+    return min(_traced_peak(call) for _ in range(3))
+
+
+def _traced_peak(call):
     tracemalloc.start()
     try:
         call()

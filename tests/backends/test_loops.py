@@ -1,7 +1,6 @@
 """The CPU back end against plain NumPy, through the protocol and at each border between paths."""
 
 import math
-import tracemalloc
 
 import ml_dtypes
 import numpy as np
@@ -16,6 +15,7 @@ from dindex._spec.indexing import Layout, Lookup, Ragged, along
 from dindex._spec.reducers import NOWHERE, Reduction
 from dindex._spec.segments import Prepared, RowSource, SegmentIndex
 from dindex._spec.terms import Op
+from tests.places import peak_bytes
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:dindex")
 
@@ -287,13 +287,7 @@ def test_no_temporary_has_the_size_of_the_data(work):
         else:
             reduce(Reduction(work, values.dtype, True), index, RowSource(values[:, ::-1]))
 
-    run()
-    tracemalloc.start()
-    try:
-        run()
-        assert tracemalloc.get_traced_memory()[1] < values.nbytes / 8
-    finally:
-        tracemalloc.stop()
+    assert peak_bytes(np, run) < values.nbytes / 8
 
 
 def pull(x, indices, lookup=Lookup(), axis=0):  # noqa: B008

@@ -1,6 +1,5 @@
 """Arrays of other libraries are read through DLPack, and give NumPy or CuPy results."""
 
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from tests.ops.calls import (
     expected_of,
     function,
 )
+from tests.places import peak_bytes
 
 
 class Foreign:
@@ -77,14 +77,7 @@ def test_pytorch_views_that_negate_or_conjugate(eager):
 @pytest.mark.parametrize("make", [lambda x, gpu: Foreign(x), from_torch, from_jax])
 def test_a_table_is_not_copied(make):
     table = make(np.ones((2**16, 16), "float32"), gpu=False)
-    dx.gather(table, INDICES)  # compiles, which takes memory of its own
-    tracemalloc.start()
-    try:
-        dx.gather(table, INDICES)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak < 2**18
+    assert peak_bytes(np, lambda: dx.gather(table, INDICES)) < 2**18
 
 
 @pytest.mark.gpu
