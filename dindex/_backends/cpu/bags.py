@@ -47,6 +47,8 @@ _WINDOW = 1024
 _NOWHERE = -(2**62)
 #: More indices than this outgrow the second cache, and to read them out of order doubles the time.
 _CACHED_BYTES = 1 << 20
+#: The end of a run is a wrong guess of the processor's, as dear as sweeping so many narrow rows.
+_SHORT_RUN = 16
 
 
 class _Bags(NamedTuple):
@@ -75,7 +77,8 @@ def suits(index: SegmentIndex, source: RowSource, dtype: DType) -> bool:
     if index.given_ids is None:
         return True
     if is_grouped(index):
-        return index.size < index.rows
+        is_narrow = indices is None and values.shape[1] < WIDE
+        return index.size * (_SHORT_RUN if is_narrow else 1) < index.rows
     # A sort pays if it saves a copy of wide rows, or serves the next call too.
     return indices is not None and (values.shape[1] >= WIDE or index.prepared is not None)
 
@@ -87,6 +90,10 @@ def add_bags(index: SegmentIndex, source: RowSource, out: Array, counts: Array |
     groups = as_grouped(index)
     if indices is not None and not drop and groups.offsets[-1] - groups.offsets[0] != index.rows:
         check_range(as_ids(indices, len(values), False))
+    stride = concrete(values).strides[0]
+    if indices is None and weights is None and groups.order is None and values.shape[1] == 1:
+        _run_adder(out.dtype)(groups, values, stride, out, counts)
+        return
     heads = 1 if weights is None else weights.size // index.rows
     width = values.shape[1] // heads
     ordered = _kept_in_order(indices, index.prepared)
@@ -94,7 +101,7 @@ def add_bags(index: SegmentIndex, source: RowSource, out: Array, counts: Array |
     kind = 0 if indices is None else kind_of(indices.dtype)
     bags = _Bags(
         groups, indices, kind, ordered is not None, drop,
-        values, len(values), concrete(values).strides[0], weights, heads, width,
+        values, len(values), stride, weights, heads, width,
     )  # fmt: skip
     sums = FLOAT64 if width < WIDE else out.dtype
     tiles = [1, *(size // sums.itemsize for size in _TILE_BYTES if size < width * sums.itemsize)]
@@ -113,6 +120,23 @@ def _kept_in_order(indices: Array | None, prepared: Prepared | None) -> Array | 
     if kept is None or not np.array_equal(concrete(kept[0]), given):
         kept = prepared.indices = given.copy(), given.take(concrete(order))
     return kept[1]
+
+
+@cache
+def _run_adder(dtype: DType) -> Callable[..., None]:
+    def add_runs(groups: Grouped, values: Memory, stride: int, out: Memory, counts: Memory) -> None:
+        """Single values that stand in order need no window and no tiles."""
+        for segment in range(groups.size):
+            low, high = run_of(groups, segment)
+            total, k = 0.0, low
+            while k < high:
+                total += view(values + k * stride, dtype)[0]
+                k = opaque(k + 1)
+            view(out, dtype)[segment] = total
+            if counts:
+                view(counts, INT64)[segment] = k - low
+
+    return loop(add_runs)
 
 
 @cache

@@ -9,7 +9,7 @@ import numpy as np
 from dindex._backends.cpu.jit import Memory, loop, step
 from dindex._backends.cpu.memory import entry, integer, kind_of, unlikely, view, within
 from dindex._spec.arrays import Array, concrete
-from dindex._spec.dtypes import INT32, INT64, UINT64
+from dindex._spec.dtypes import INT32, INT64
 from dindex._spec.errors import UNBOUNDED, Rejected
 from dindex._spec.segments import Groups, Runs, SegmentIndex
 
@@ -74,10 +74,7 @@ def check(index: SegmentIndex) -> None:
     if ids is None or not index.needs_check:
         return
     if index.sorted:
-        # Read as int64 with the top bit flipped, even the largest uint64 ids keep their order.
-        flip = ids.dtype == UINT64
-        kind = 8 if flip else kind_of(ids.dtype)
-        if not _order_checker()(ids, kind, ids.size, -(2**63) * flip):
+        if not _order_checker(ids.dtype)(ids, ids.size):
             raise Rejected
         if ids.size > 2:
             ids = ids.reshape(-1)[:: ids.size - 1].copy()
@@ -128,7 +125,7 @@ def groups_of(index: SegmentIndex) -> Groups:
     ids = as_ids(index.ids, index.size, index.drop, index.signed)
     if is_grouped(index):
         groups = Groups(np.zeros(index.size + 1, INT64))
-        _border_finder()(ids, groups.offsets)
+        _border_finder(ids.kind)(ids, groups.offsets)
     else:
         groups = _sort(ids)
     if prepared is not None:
@@ -166,15 +163,12 @@ def _range_checker() -> Callable[..., bool]:
 
 
 @cache
-def _order_checker() -> Callable[..., bool]:
-    def in_order(ids: Memory, kind: int, rows: int, flip: int) -> bool:
-        before = -UNBOUNDED - 1
-        for i in range(rows):
-            own = entry(ids, kind, i) ^ flip
-            if own < before:
-                return False
-            before = own
-        return True
+def _order_checker(dtype: np.dtype) -> Callable[..., bool]:
+    def in_order(memory: Memory, rows: int) -> bool:
+        ids, ascending = view(memory, dtype), True
+        for i in range(1, rows):
+            ascending &= ids[i - 1] <= ids[i]
+        return ascending
 
     return loop(in_order)
 
@@ -195,11 +189,11 @@ def _expander() -> Callable[..., None]:
 
 
 @cache
-def _border_finder() -> Callable[..., None]:
+def _border_finder(kind: int) -> Callable[..., None]:
     def find_borders(ids: Ids, out: Memory) -> None:
         offsets = view(out, INT64)
         for i in range(ids.rows):
-            segment = entry(ids.memory, ids.kind, i)
+            segment = entry(ids.memory, kind, i)
             if segment < ids.size:
                 offsets[max(segment, -1) + 1] = i + 1
         for segment in range(ids.size):
