@@ -1,6 +1,7 @@
 """PyTorch, in eager mode, on the same memory through DLPack."""
 
 import math
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,6 +17,8 @@ from benchmarks._peers import Form
 _share = torch.from_dlpack
 _bag = partial(torch.nn.functional.embedding_bag, mode="sum", include_last_offset=True)
 
+# NumPy asks for huge pages by itself. Without them, a large result takes several times as long.
+os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
 torch.set_num_threads(1)
 warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
 

@@ -114,13 +114,14 @@ def _sum(options: Options, chunks: int, target: float) -> Outcome:
         "da.bincount": partial(da.bincount, lazy_ids, lazy_x, groups),
         "NumPy": partial(np.bincount, ids, x, groups),
     }
-    if chunks > 20:
-        del rivals["flox, NumPy ids"]  # flox's slower form by far: this would take minutes
+    targets = {"flox": target, "flox, NumPy ids": target, "da.bincount": _LEVEL}
+    if chunks > 20:  # This is flox's slower form by far, and would take minutes.
+        del rivals["flox, NumPy ids"], targets["flox, NumPy ids"]
     return Track(peers=options.peers).race(
         partial(dx.segment_sum, lazy_x, lazy_ids, groups),
         rivals,
         _checker(_formulas.sums(Device.CPU, x, ids, groups)),
-        {"flox": target, "flox, NumPy ids": target, "da.bincount": _LEVEL},
+        targets,
     )
 
 
