@@ -1,6 +1,5 @@
 """Arrays of other libraries are read through DLPack, and give NumPy or CuPy results."""
 
-
 import numpy as np
 import pytest
 
