@@ -7,7 +7,7 @@ from typing import Any
 
 import dask.array as da
 
-from dindex._spec.dimensions import Dims, chosen, require_dims
+from dindex._spec.dimensions import Dims, chosen
 
 _LIKE_INPUT = {
     "grad.embedding_bag": "table",
@@ -21,11 +21,15 @@ _LIKE_INPUT = {
 }
 
 
-def check_axis(dims: Mapping[str, Dims], call: Mapping[str, Any]) -> None:
-    """Refuse ids whose dimensions are other axes of the data than those that they would label."""
-    data, axis = dims.get("data", ()), call.get("axis", 0)
-    if data and -len(data) <= axis < len(data):
-        require_dims(data, dims.get("ids", ()), axis, "--axis ")
+class _Named(da.Array):
+    dims: Dims
+
+
+def named(x: da.Array, dims: Dims) -> da.Array:
+    """``x`` with names that an op checks as it does those of a ``DataArray``."""
+    result = _Named(x.dask, x.name, x.chunks, x.dtype)
+    result.dims = tuple(dims)
+    return result
 
 
 def result_dims(
@@ -34,7 +38,7 @@ def result_dims(
     """Names that xarray accepts: none twice in an array, and each with one length in a group."""
     dims = {name: chosen(given) or (None,) * call[name].ndim for name, given in dims.items()}
     lengths: dict[str, int] = {}
-    named = []
+    found = []
     for number, x in enumerate(results):
         wanted, names = _inherited(operation, dims, call, number), []
         for axis, length in enumerate(x.shape):
@@ -43,8 +47,8 @@ def result_dims(
             while name in names or lengths.setdefault(name, length) != length:
                 name += "_"
             names.append(name)
-        named.append(tuple(names))
-    return named
+        found.append(tuple(names))
+    return found
 
 
 def _inherited(name: str, dims: Mapping[str, Dims], call: Mapping[str, Any], number: int) -> Dims:

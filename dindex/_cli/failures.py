@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ def naming(subject: object) -> Iterator[None]:
     except (JobError, click.ClickException):
         raise
     except Exception as error:
-        raise JobError(f"{subject}: {_cause(error)}") from error
+        raise JobError(f"{subject}: {_with_flag(_cause(error))}") from error
 
 
 @contextmanager
@@ -38,6 +39,11 @@ def one_line_errors(verbose: bool) -> Iterator[None]:
         if verbose:
             traceback.print_exc()
         raise click.ClickException(_cause(error)) from error
+
+
+def _with_flag(message: str) -> str:
+    """An op's closing advice to pass an axis, as the command spells it."""
+    return re.sub(r"(?<=pass )(\w+)=(?=\d+$)", lambda m: f"--{m[1].replace('_', '-')} ", message)
 
 
 def _cause(error: BaseException) -> str:

@@ -16,14 +16,14 @@ from distributed import Client, performance_report
 
 from dindex._cli.copies import to_gpu, to_host
 from dindex._cli.destination import Destination
-from dindex._cli.dimensions import check_axis, result_dims
+from dindex._cli.dimensions import named, result_dims
 from dindex._cli.failures import WrongCall, naming
 from dindex._cli.inputs import Input, paths_of
 from dindex._cli.layout import Dims
 from dindex._cli.nulls import without_nulls
 from dindex._cli.operations import Operation
 from dindex._cli.outputs import Result, store
-from dindex._cli.session import job_session, say, show_progress, with_progress
+from dindex._cli.session import job_session, say, show_progress, unlogged, with_progress
 from dindex._cluster import has_gpu_workers
 from dindex._cluster.gpus import find_gpus
 
@@ -54,8 +54,6 @@ class Job:
         self._check_call(output, report)
         self.inputs = {name: Input(spec, self.raw) for name, spec in self.files.items()}
         self.arguments |= {name: source.array() for name, source in self.inputs.items()}
-        with naming(self):
-            check_axis(self._dims(), self.arguments)
         self._protect_inputs(output, report)
         # Drafts are entered first so that they are removed last, when no worker writes any more.
         with ExitStack() as stack:
@@ -100,6 +98,9 @@ class Job:
     def _compute(self, client: Client, destination: Destination | None) -> str:
         if destination and self._lacks_size():
             self._find_size()
+            if not self._trials:
+                with unlogged():
+                    self._rehearse()
             self._check_size(destination)
         device = "GPU" if self._can_use_gpus(client) else "CPU"
         call, restore = without_nulls(self.inputs, self.arguments)
@@ -164,9 +165,9 @@ class Job:
 
     def _result_bytes(self, **overrides: Any) -> int:
         """Found from a graph in which each array is one chunk, which is quick at any size."""
-        for name in self.files:
+        for name, dims in self._dims().items():
             x = self.arguments[name]
-            overrides[name] = da.empty(x.shape, dtype=x.dtype, chunks=-1)
+            overrides[name] = named(da.empty(x.shape, dtype=x.dtype, chunks=-1), dims)
         if "chunks" in self.arguments:
             overrides["chunks"] = None
         with naming(self), dask.config.set(_NO_LIMITS):

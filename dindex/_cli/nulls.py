@@ -22,7 +22,7 @@ def without_nulls(inputs: Mapping[str, Input], call: Arguments) -> tuple[Argumen
     """The call that skips the nulls that the options allow. Any other stays an error."""
     nullable = {name for name, source in inputs.items() if source.plan.nullable}
     if call.get("mode") in ("drop", "fill"):
-        for name in nullable & {"ids", "indices"}:
+        for name in nullable & {"ids", "indices", "i", "j"}:
             call = _without_null_ids(inputs[name], name, call)
     if call.get("skipna") and "data" in nullable and call["data"].size:
         return _without_null_data(inputs["data"], call)

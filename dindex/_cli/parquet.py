@@ -52,7 +52,7 @@ class _Part(NamedTuple):
 def plan_parquet(path: Path, column: str | None) -> Plan:
     parts, note = _find_column(path, column), None
     int96_unit = "ns"
-    if not all(_fits_nanoseconds(part) for part in parts if part.is_int96):
+    if any(part.is_int96 for part in parts) and not all(map(_fits_nanoseconds, parts)):
         int96_unit, note = "us", "read in microseconds, as nanoseconds cannot hold all its dates"
     types = {
         part.label: pa.timestamp(int96_unit) if part.is_int96 else columns.value_type(part.type)
@@ -172,8 +172,10 @@ def _integer_key(text: str | None, label: Path) -> int | None:
 
 def _fits_nanoseconds(part: _Part) -> bool:
     """INT96 has no statistics, and in nanoseconds a date beyond 1677 to 2262 wraps around."""
+    if not pa.types.is_timestamp(columns.value_type(part.type)):
+        return True
     for values in _scan(part, int96_unit="ms"):
-        ticks = columns.flat(values).cast(pa.int64())
+        ticks = columns.flat(values).cast(pa.timestamp("ms"), safe=False).cast(pa.int64())
         if (pc.max(pc.abs(ticks)).as_py() or 0) >= 2**63 // 10**6:
             return False
     return True

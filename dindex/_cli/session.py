@@ -97,6 +97,15 @@ def show_progress(work: Any) -> None:
 
 
 @contextmanager
+def unlogged() -> Iterator[None]:
+    """For a call whose plan will not run."""
+    with ExitStack() as stack:
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.WARNING)
+        yield
+
+
+@contextmanager
 def _logs_hidden() -> Iterator[None]:
     """Send what goes to descriptor 2 nowhere, while ``sys.stderr`` still reaches the terminal.
 

@@ -127,6 +127,7 @@ def bag_operands(
 ) -> tuple[Array, Array, Array | None, SegmentIndex]:
     dimensions.paired(indices, ids, ("indices", "ids"))
     dimensions.paired(weights, indices, ("weights", "indices"))
+    dimensions.paired(weights, ids, ("weights", "ids"))
     table, indices = numbers(table, "table", 1), integers(indices, "indices")
     weights = None if weights is None else numbers(weights, "weights")
     if ids is not None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dindex._spec.arrays import require_concrete
+from dindex._spec.arrays import require_concrete, require_plain
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -97,6 +97,8 @@ def zero(dtype: DType) -> Constant:
 def scalar(value: Any, dtype: DType, name: str) -> Constant:
     """``value`` as ``dtype``. Floats round; any other change is refused."""
     require_concrete(value, name)
+    if isinstance(value, np.ndarray):
+        require_plain(value, name)
     if dtype.kind in "SUV" and type(value) is int and value == 0:
         return zero(dtype)
     if np.ndim(value) and not (dtype.names and isinstance(value, tuple)):

@@ -31,6 +31,12 @@ def test_a_null_index_is_not_the_last_row(quick):
     assert "nulls" in quick("gather x.npy a.parquet:at --mode clip -o b.npy", status=1).err
 
 
+def test_a_pair_with_a_null_index_gives_zero(quick):
+    save_parquet("a.parquet", i=[0, None, 1], j=[1, 0, None])
+    save(x=[[1, 2], [3, 4]])
+    assert result(quick, "gather-dot x.npy a.parquet:i x.npy a.parquet:j --mode drop") == [11, 0, 0]
+
+
 def test_sorted_ids_may_have_nulls_anywhere(quick):
     save_parquet("a.parquet", up=[None, 0, None, 1] + [None] * 16, down=[1, None, 0, 0] * 5)
     save(n=np.arange(20))

@@ -107,6 +107,13 @@ def test_int96_dates(read, expected):
     assert_array_equal(read("log:x"), expected, strict=True)
 
 
+def test_int96_dates_beside_others_that_nanoseconds_cannot_hold(read):
+    expected = dates("2020-01-01", "9999-01-01")
+    write(expected[:1], use_deprecated_int96_timestamps=True)
+    pq.write_table(pa.table({"x": expected[1:]}), "log/1.parquet")
+    assert_array_equal(read("log:x"), expected, strict=True)
+
+
 def test_a_page_whose_checksum_fails(read):
     write([0x1122334455], write_page_checksum=True, compression="none", write_statistics=False)
     file = Path("log/0.parquet")

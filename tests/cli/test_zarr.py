@@ -105,6 +105,7 @@ def test_what_zarr_cannot_read_names_its_cause(read, change, cause):
 @pytest.fixture
 def square(quick):
     variables = {"data": (("y", "x"), np.eye(2)), "ids": ("x", [1, 1]), "rows": ("y", [1, 0])}
+    variables |= {"grid": (("y", "x"), [[0, 1], [0, 0]]), "turned": (("x", "y"), [[0, 1], [0, 0]])}
     xr.Dataset(variables).to_zarr("a.zarr", consolidated=False)
     save(plain=[1, 0])
 
@@ -130,6 +131,23 @@ def test_xarray_opens_a_group_of_results(quick, square):
     written = xr.open_zarr("out.zarr", consolidated=False)
     assert written.sizes == {"x": 2, "segment": 1}
     assert written["ids"].values.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("reverse-sequence a.zarr/data a.zarr/ids", "pass --batch-axis 1"),
+        ("scatter a.zarr/data a.zarr/ids a.zarr/data", "pass --axis 1"),
+        ("grad.gather a.zarr/data a.zarr/ids --x-shape 2,2", "pass --axis 1"),
+        ("grad.segment-reduce a.zarr/data a.zarr/data a.zarr/ids --reduce sum", "pass --axis 1"),
+        ("unpad a.zarr/data a.zarr/ids", "transpose"),
+        ("take-along-axis a.zarr/data a.zarr/turned", "transpose"),
+        ("embedding-bag plain.npy a.zarr/grid a.zarr/turned", "transpose"),
+        ("embedding-bag plain.npy a.zarr/turned --weights a.zarr/data", "transpose"),
+    ],
+)
+def test_every_op_checks_the_names_of_its_inputs(quick, square, line, advice):
+    assert advice in quick(f"{line} -o a.npy", status=1).err
 
 
 def test_ids_along_another_dimension_are_refused(quick, square):

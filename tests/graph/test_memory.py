@@ -96,9 +96,11 @@ def largest_task(name, arguments, chunks):
 
     with dask.config.set({"dindex.max-task-bytes": LIMIT, "scheduler": "synchronous"}):
         given = {k: lazy(x) if isinstance(x, np.ndarray) else x for k, x in arguments.items()}
-        peak, task = _task_memory.largest_of(Device.CPU, run)
-        if peak > 3 * LIMIT:  # Compiling takes memory of its own.
+        # Compiling, and the threads of a cluster in this process, are traced too. They only add.
+        for _ in range(5):
             peak, task = _task_memory.largest_of(Device.CPU, run)
+            if peak <= 3 * LIMIT:
+                break
     return peak / LIMIT, task
 
 

@@ -54,6 +54,11 @@ def test_sequences():
     assert_right("reverse_sequence", {"x": SQUARE, "lengths": IDS, "batch_axis": 1, "seq_axis": 0})
 
 
+def test_weights_are_held_to_the_ids_if_the_indices_have_no_names():
+    with pytest.raises(ValueError, match="transpose"):
+        dx.embedding_bag(**BAGS | {"indices": GRID.values, "weights": SQUARE.T})
+
+
 def test_gradients():
     g = SQUARE.rename(x="segment")
     with pytest.raises(ValueError, match=r"pass axis=1$"):

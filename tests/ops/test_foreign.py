@@ -149,3 +149,10 @@ def test_arrow_bools_and_dates_as_any_input():
     assert_array_equal(dx.scatter(stamps, [2, 0], stamps[:2]), days[[1, 1, 0]], strict=True)
     table = pa.record_batch({"a": stamps, "b": stamps})
     assert_array_equal(dx.take_along_axis(table, [[1]]), days[:, None], strict=True)
+
+
+def test_a_masked_fill_value_is_refused():
+    with pytest.raises(TypeError, match="fill_value is a masked array"):
+        dx.gather([1.0], [9], mode="fill", fill_value=np.ma.masked)
+    with pytest.raises(TypeError, match="fill_value is a masked array"):
+        dx.segment_mean([1.0], [1], fill_value=np.ma.masked)
