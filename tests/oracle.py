@@ -378,6 +378,15 @@ def grad_segment_reduce(g, data, ids, num_segments, *, reduce, ties="split"):
     return out
 
 
+def grad_segment_softmax(g, result, ids, num_segments):
+    out = np.zeros_like(result)
+    for segment in range(num_segments):
+        rows = members(ids, segment)
+        for row in rows:
+            out[row] = sum(g[k] * result[k] * ((k == row) - result[row]) for k in rows)
+    return out
+
+
 def grad_embedding_bag(
     g, table, indices, ids=None, num_segments=None, *, reduce="sum", weights=None
 ):

@@ -3,12 +3,12 @@
 from dindex._backends import backend_of
 from dindex._blocks import finishing
 from dindex._blocks.checks import raise_bad_id
-from dindex._blocks.folding import fold, readable, states
+from dindex._blocks.folding import fold, group_segments, readable, states
 from dindex._blocks.index import placed
 from dindex._blocks.lengths import ranges_of_runs
 from dindex._blocks.rows import is_aligned, written
 from dindex._spec.arrays import Array, Shape, namespace
-from dindex._spec.dtypes import Constant
+from dindex._spec.dtypes import INT64, Constant
 from dindex._spec.errors import Rejected
 from dindex._spec.reducers import RANGES, Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
@@ -55,6 +55,14 @@ def reduce(
     chunks: Shape | None = None,
 ) -> Array:
     return run(plan_reduce, (source, index, None), reduction, fill, chunks)
+
+
+def reduce_present(
+    source: RowSource, ids: Array, size: int, reduction: Reduction
+) -> tuple[Array, Array]:
+    present, places, _ = group_segments([(SegmentIndex(ids, size, drop=True), 0)])
+    index = SegmentIndex(places, len(present), drop=True)
+    return present.astype(INT64), reduce(source, index, reduction)
 
 
 def ranges(index: SegmentIndex) -> tuple[Array, Array]:

@@ -88,7 +88,7 @@ def divide(g: Array, counts: Array, root: bool, dtype: DType) -> Array:
 
 
 def only_where(g: Array, hits: Array, dtype: DType) -> Array:
-    return choose(~hits, np.zeros((), dtype), rounded(g, dtype))
+    return choose(per_row(~hits, g), np.zeros((), dtype), rounded(g, dtype))
 
 
 def zero_dropped(rows: Array, ids: Array, size: int) -> Array:

@@ -5,8 +5,10 @@ import math
 from dindex._blocks import lengths, spreading
 from dindex._graph import reductions
 from dindex._graph.checks import checked_ids
+from dindex._graph.chunks import chunked, together
+from dindex._graph.distinct import factorize
 from dindex._graph.index import by_ids
-from dindex._graph.maps import greatest, rowwise
+from dindex._graph.maps import compress, greatest, rowwise
 from dindex._graph.pull import take
 from dindex._graph.runs import running_sums
 from dindex._spec import dtypes
@@ -34,6 +36,20 @@ def plan_reduce(
     _: object, reduction: Reduction, fill: Constant | None, chunks: Shape | None
 ) -> Step:
     return lambda source, index, out: reduce(source, index, reduction, fill, chunks)
+
+
+def reduce_present(
+    source: RowSource, ids: Array, size: int, reduction: Reduction
+) -> tuple[Array, Array]:
+    """A graph needs a size, so there is a segment for as many ids as could be distinct."""
+    # One more for each side on which an id can be out of range.
+    most = size + 2 if math.isnan(ids.size) else min(ids.size, size + 2)
+    index = SegmentIndex(factorize(ids)[0], most, checked=True)
+    values = reduce(source, index, reduction)
+    own = reduce(RowSource(ids), index, Reduction("max", INT64), chunks=chunked(values).chunks[0])
+    own = together(chunked(own), chunked(values))[0]
+    kept = rowwise(_in_range, BOOL, own, size)
+    return compress(own, kept), compress(values, kept)
 
 
 def ranges(index: SegmentIndex) -> tuple[Array, Array]:
@@ -71,6 +87,10 @@ def plan_extreme_gradient(_: object, op: Op, split: bool, dtype: DType) -> Step:
         return rowwise(spreading.only_where, dtype, _spread(g, index), hits, dtype)
 
     return step
+
+
+def _in_range(ids: Array, size: int) -> Array:
+    return (ids >= 0) & (ids < size)
 
 
 def _spread(table: Array, index: SegmentIndex) -> Array:

@@ -156,10 +156,13 @@ _REPRODUCIBLE = Option(
 )
 _CHUNKS = Option("chunks", "value", "The chunks of the result along its axis of segments.", None)
 _LABELLED = (_ID_AXIS, _SORTED, _DROP_MODE)
+_SKIPNA = Option("skipna", "flag", "Leave out NaN, which otherwise spreads to its segment.", False)
+_DDOF = Option("ddof", "integer", "For var and std: the divisor is the count less this.", 0)
+_SPARSE = Option("sparse", "flag", "Give the rows that were read, and the gradient of each.", False)
 _VALUES = (
     _EMPTY,
     Option("dtype", "dtype", "The dtype that the data is read as, and that the result has.", None),
-    Option("skipna", "flag", "Leave out NaN, which otherwise spreads to its segment.", False),
+    _SKIPNA,
 )
 _NAMED_FORM = (_DATA, _IDS, _COUNT, *_LABELLED, *_VALUES, _REPRODUCIBLE, _CHUNKS, _OUT)
 _BAGS = (
@@ -265,7 +268,7 @@ _OPS = (
             _REDUCE,
             *_LABELLED,
             *_VALUES,
-            Option("ddof", "integer", "For var and std: the divisor is the count less this.", 0),
+            _DDOF,
             _REPRODUCIBLE,
             _CHUNKS,
             _OUT,
@@ -343,6 +346,7 @@ _OPS = (
             _BATCH_DIMS,
             _READ_MODE,
             _REPRODUCIBLE,
+            _SPARSE,
         ),
     ),
     Op(
@@ -361,8 +365,24 @@ _OPS = (
                 "Whether rows that tie for a minimum or maximum share g, or each take all of it.",
                 "split",
             ),
+            _DDOF,
+            _SKIPNA,
         ),
     ),
-    Op("grad.embedding_bag", gradients.embedding_bag, (_G, *_BAGS)),
+    Op(
+        "grad.segment_softmax",
+        gradients.segment_softmax,
+        (_G, Input("result", "The softmax's result."), _IDS, _COUNT, *_LABELLED),
+    ),
+    Op(
+        "grad.embedding_bag",
+        gradients.embedding_bag,
+        (
+            _G,
+            *_BAGS,
+            _SPARSE,
+            Option("wrt", get_args(gradients.BagInput), "The input to differentiate by.", "table"),
+        ),
+    ),
 )
 OPS = {op.name: op for op in _OPS}

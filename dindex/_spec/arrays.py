@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias, cast
@@ -162,7 +161,8 @@ def join(pieces: Sequence[Array]) -> Array:
 
 
 def require_known(*sizes: float) -> None:
-    if math.isnan(sum(sizes)):
+    # Unlike isnan, this does not fix the value of a size that torch.compile keeps symbolic.
+    if (total := sum(sizes)) != total:
         raise ValueError(
             "this call needs chunk sizes that Dask does not know: "
             "call compute_chunk_sizes() on the array first"

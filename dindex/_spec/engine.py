@@ -88,6 +88,14 @@ class Engine(Protocol):
         chunks: Shape | None = None,
     ) -> Array: ...
 
+    def reduce_present(
+        self, source: RowSource, ids: Array, size: int, reduction: Reduction
+    ) -> tuple[Array, Array]:
+        """The int64 ``ids`` that occur, ascending, and the reduction of each.
+
+        A row whose id is -1 or ``size`` is dropped.
+        """
+
     def rows_named(
         self, indices: Array, layout: Layout, lookup: Lookup, data: Array
     ) -> SegmentIndex:

@@ -57,6 +57,7 @@ CALLS = {
     "reverse_sequence": ("x lengths", "", {}),
     "grad.gather": ("x rows", "--x-shape 7,3", {"x_shape": (7, 3)}),
     "grad.segment_reduce": ("g x ids", "--reduce max", {"reduce": "max"}),
+    "grad.segment_softmax": ("x x ids", "", {}),
     "grad.embedding_bag": ("g x rows ids", "--num-segments 4", {}),
 }
 

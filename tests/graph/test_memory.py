@@ -78,9 +78,20 @@ def cases(dtype, width, draw, chunks):
         "pad": [{"values": x, "lengths": lengths, "maxlen": 8}],
         "unpad": [{"padded": padded, "lengths": short}],
         "reverse_sequence": [{"x": padded, "lengths": short}],
-        "grad.gather": [{"g": x, "indices": ids, "x_shape": x.shape}],
-        "grad.segment_reduce": each({"g": x, **segments}, "mean max prod"),
-        "grad.embedding_bag": each({"g": x, **bags}, "mean max"),
+        "grad.gather": [
+            {"g": x, "indices": ids, "x_shape": x.shape, "sparse": sparse}
+            for sparse in (False, True)
+        ],
+        "grad.segment_reduce": [
+            *each({"g": x, **segments}, "mean max prod std first logsumexp"),
+            *each({"g": x, **segments, "skipna": True}, "mean max last"),
+        ],
+        "grad.segment_softmax": [{"g": x, "result": x, "ids": ids, "num_segments": n}],
+        "grad.embedding_bag": [
+            *each({"g": x, **bags}, "mean max"),
+            *each({"g": x, **bags, "wrt": "weights"}, "mean max"),
+            {"g": x, **bags, "sparse": True},
+        ],
     }
 
 

@@ -42,6 +42,7 @@ CALLS = {
     "reverse_sequence": {"x": X, "lengths": LENGTHS},
     "grad.gather": {"g": X, "indices": INDICES, "x_shape": X.shape},
     "grad.segment_reduce": {"g": X[:4], **SEGMENTED, "reduce": "max"},
+    "grad.segment_softmax": {"g": -X, "result": X / 16, "ids": IDS, "num_segments": 4},
     "grad.embedding_bag": {"g": X[:4], **BAGS},
 }
 INTEGER_ARGUMENTS = {"indices", "ids", "lengths", "labels", "i", "j"}

@@ -56,6 +56,7 @@ def draw_arguments(name, seed, rows, width):
         "reverse_sequence": {"x": data, "lengths": lengths},
         "grad.gather": {"g": data, "indices": indices, "x_shape": table.shape},
         "grad.segment_reduce": {"g": g, "data": data} | ids,
+        "grad.segment_softmax": {"g": data, "result": abs(data[::-1]) / rows} | ids,
         "grad.embedding_bag": {"g": g} | bags,
     }[name]
 
@@ -112,6 +113,7 @@ SEGMENTED = [
     case("segment_sum", reproducible=True, mode="drop"),
     *(case(name, mode="drop") for name in [*NAMED_FORMS, "segment_softmax"]),
     *(case("grad.segment_reduce", reduce=r, mode="drop") for r in [*BAG_REDUCERS, "prod"]),
+    case("grad.segment_softmax", mode="drop"),
     case("grad.segment_reduce", reduce="max", ties="all", mode="drop"),
     *(
         case(name, mode="drop", **options)

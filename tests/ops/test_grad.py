@@ -12,6 +12,7 @@ from tests.trials import for_all, slow_except
 
 TOLERANCE = 1e-6
 REDUCERS = ["sum", "prod", "mean", "sqrt_n", "min", "max"]
+REDUCERS += ["var", "std", "first", "last", "logsumexp"]
 
 
 def smooth(trial, shape):
@@ -43,11 +44,12 @@ def test_gather(trial):
     assert_is_gradient(trial, result, forward, x, g)
 
 
-@pytest.mark.parametrize("reduce", slow_except(REDUCERS, "mean", "max"))
+@pytest.mark.parametrize("reduce", slow_except(REDUCERS, "mean", "max", "std"))
 @for_all
 def test_segment_reduce(trial, reduce):
     case = draw_labelling(trial)
     labels, options = (case.ids, case.num_segments), {"reduce": reduce, "axis": case.axis}
+    options["skipna"] = trial.flag()
 
     def forward(data):
         return oracle.segment_reduce(data, *labels, fill_value=0, **options)
@@ -55,9 +57,100 @@ def test_segment_reduce(trial, reduce):
     data = smooth(trial, case.shape)
     if reduce == "prod":
         data[trial.rng.random(data.shape) < trial.pick(0, 0.3)] = 0
+    if options["skipna"]:
+        data[trial.rng.random(data.shape) < 0.3] = np.nan
     g = smooth(trial, forward(data).shape)
     result = trial.run(dx.grad.segment_reduce, g, data, *labels, **options, **case.promises)
     assert_is_gradient(trial, result, forward, data, g)
+
+
+@for_all
+def test_segment_softmax(trial):
+    case = draw_labelling(trial)
+    labels = case.ids, case.num_segments
+
+    def forward(data):
+        return oracle.segment_softmax(data, *labels, axis=case.axis)
+
+    data, g = smooth(trial, case.shape), smooth(trial, case.shape)
+    options = {"axis": case.axis, **case.promises}
+    result = trial.run(dx.grad.segment_softmax, g, forward(data), *labels, **options)
+    assert_is_gradient(trial, result, forward, data, g)
+
+
+@for_all
+def test_the_weights_of_bags(trial):
+    table = smooth(trial, (trial.rows(empty=False), *trial.pick((), (3,), (2, 3), (2, 1, 3))))
+    case, indices = draw_bags(trial, len(table))
+    bags = table, indices, case.ids, case.num_segments
+    reduce = trial.pick("sum", "mean", "sqrt_n", "min", "max")
+
+    def forward(weights):
+        return oracle.embedding_bag(*bags, fill_value=0, reduce=reduce, weights=weights)
+
+    weights = smooth(trial, indices.shape + table.shape[1 : trial.pick(1, 2, 3)])
+    g, options = smooth(trial, forward(weights).shape), {"reduce": reduce, **case.promises}
+    result = trial.run(dx.grad.embedding_bag, g, *bags, weights=weights, wrt="weights", **options)
+    assert_is_gradient(trial, result, forward, weights, g)
+
+
+@pytest.mark.parametrize(
+    ("mode", "indices", "rows", "values"),
+    [
+        ("raise", [[7, -1], [7, 0]], [0, 7, 10**12 - 1], [8, 5, 2]),
+        ("fill", [[10**12, 3], [-(10**13), 3]], [3], [10]),
+        ("fill", [[10**12] * 2] * 2, [], []),
+        ("clip", [[-5, 0], [10**13, 4]], [0, 4, 10**12 - 1], [3, 8, 4]),
+    ],
+)
+def test_a_sparse_gather_costs_nothing_for_the_table(local, mode, indices, rows, values):
+    g = np.array([[1, 2], [4, 8]], "float32")
+    result = local.run(dx.grad.gather, g, np.array(indices), (10**12,), mode=mode, sparse=True)
+    assert_same(result[0], np.array(rows, "int64"))
+    assert_same(result[1], np.array(values, "float32"))
+
+
+@for_all
+def test_sparse_bags_name_the_rows_that_count(trial):
+    table = smooth(trial, (trial.rows(empty=False), trial.side()))
+    case, indices = draw_bags(trial, len(table))
+    g, bags = (
+        smooth(trial, (case.num_segments, table.shape[1])),
+        (indices, case.ids, case.num_segments),
+    )
+    options = {"reduce": trial.pick("sum", "mean", "max"), "weights": smooth(trial, indices.shape)}
+    rows, values = trial.run(
+        dx.grad.embedding_bag, g, table, *bags, sparse=True, **options, **case.promises
+    )
+    entries = zip(indices.ravel().tolist(), case.ids.ravel().tolist(), strict=True)
+    read = {row for row, bag in entries if 0 <= row < len(table) and 0 <= bag < len(g)}
+    assert_same(rows, np.array(sorted(read), "int64"))
+    assert_close(values, oracle.grad_embedding_bag(g, table, *bags, **options)[rows])
+
+
+def test_what_has_no_sparse_or_weight_gradient_is_refused():
+    x, ids = np.ones((2, 2)), np.arange(2)
+    with pytest.raises(ValueError, match="needs axis=0"):
+        dx.grad.gather(x, ids, x.shape, 1, sparse=True)
+    with pytest.raises(ValueError, match="needs the weights"):
+        dx.grad.embedding_bag(x, x, ids, ids, wrt="weights")
+    with pytest.raises(ValueError, match='needs wrt="table"'):
+        dx.grad.embedding_bag(x, x, ids, ids, weights=x[0], wrt="weights", sparse=True)
+
+
+def test_spreads_with_ddof_equal_values_and_a_large_mean(local):
+    data = np.array([2**23, 2**23 + 1, 0.1, 0.1, 0.1, 5], "float32")
+    g, ids = np.ones(3, "float32"), np.array([0, 0, 1, 1, 1, 2])
+    result = local.run(dx.grad.segment_reduce, g, data, ids, 3, reduce="var", ddof=1)
+    assert_close(result, np.array([-1, 1, 0, 0, 0, np.nan], "float32"))
+    result = local.run(dx.grad.segment_reduce, g, data, ids, 3, reduce="std")
+    assert_close(result, np.array([-0.5, 0.5, 0, 0, 0, 0], "float32"))
+
+
+def test_a_skipped_nan_does_not_tie_with_an_infinity(local):
+    data, ids = np.array([np.nan, -np.inf, np.nan]), np.array([0, 0, 1])
+    result = local.run(dx.grad.segment_reduce, np.ones(2), data, ids, 2, reduce="max", skipna=True)
+    assert_close(result, [0, 1, 0])
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -135,7 +228,7 @@ def test_dropped_rows_get_zero_and_float32_stays(local, reduce):
     g, data = np.array([np.nan, 3], "float32"), np.array([np.nan, 2, np.inf], "float32")
     ids = np.array([-1, 1, 2])
     result = local.run(dx.grad.segment_reduce, g, data, ids, 2, reduce=reduce, mode="drop")
-    assert_close(result, np.array([0, 3, 0], "float32"))
+    assert_close(result, np.array([0, 0 if reduce in ("var", "std") else 3, 0], "float32"))
 
 
 def test_bad_indices_and_ids_are_named(local):

@@ -1,0 +1,64 @@
+"""The formulas behind the gradients of reducers, each for a value and its segment's figures."""
+
+import math
+
+import numpy as np
+
+from dindex._blocks.rows import per_row, rounded
+from dindex._spec import dtypes
+from dindex._spec.arrays import Array, namespace, native
+from dindex._spec.bits import choose
+from dindex._spec.dtypes import INT64, DType
+
+
+def present(rows: Array) -> Array:
+    return ~namespace(rows).isnan(_wide(rows))
+
+
+def nan_as(rows: Array, value: float) -> Array:
+    rows = native(rows)
+    return choose(~present(rows), np.array(value, rows.dtype), rows)
+
+
+def zero_at_nan(gradient: Array, rows: Array) -> Array:
+    return choose(~present(rows), np.zeros((), gradient.dtype), gradient)
+
+
+def positions(rows: Array, never: int, first: int) -> Array:
+    """The position of each value's row, or ``never`` for NaN."""
+    xp = namespace(rows)
+    own = per_row(xp.arange(first, first + len(rows), dtype=INT64), rows)
+    return xp.where(present(rows), own, never)
+
+
+def times(a: Array, b: Array, dtype: DType) -> Array:
+    return rounded(_wide(a) * _wide(b), dtype)
+
+
+def summed_to(x: Array, ndim: int, dtype: DType) -> Array:
+    return rounded(_wide(x).sum(tuple(range(ndim, x.ndim))), dtype)
+
+
+def of_share(g: Array, share: Array, mean: Array, dtype: DType) -> Array:
+    """``mean`` is that of ``g`` over the segment, weighted by the shares of its softmax."""
+    return times(_wide(g) - mean, share, dtype)
+
+
+def of_variance(g: Array, counts: Array, ddof: float) -> Array:
+    """What multiplies each deviation. A variance that is NaN has no slope."""
+    free = per_row(counts, g) - float(ddof)
+    return 2 * _wide(g) / namespace(g).where(free > 0, free, math.nan)
+
+
+def of_root(scale: Array, root: Array) -> Array:
+    """A root has no slope at 0. To take 0 lets a model train on a segment of equal values."""
+    return scale / namespace(root).where(root == 0, math.inf, 2 * root)
+
+
+def scaled_deviation(rows: Array, mean: Array, scale: Array, dtype: DType) -> Array:
+    return rounded((rounded(native(rows), mean.dtype) - mean).conj() * scale, dtype)
+
+
+def _wide(x: Array) -> Array:
+    x = native(x)
+    return rounded(x, dtypes.widened(x.dtype)) if dtypes.is_half(x.dtype) else x
