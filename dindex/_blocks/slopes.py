@@ -45,14 +45,14 @@ def of_share(g: Array, share: Array, mean: Array, dtype: DType) -> Array:
 
 
 def of_variance(g: Array, counts: Array, ddof: float) -> Array:
-    """What multiplies each deviation. A variance that is NaN has no slope."""
-    free = per_row(counts, g) - float(ddof)
-    return 2 * _wide(g) / namespace(g).where(free > 0, free, math.nan)
+    """What multiplies each deviation. With too few rows that is NaN, unless ``g`` masks it."""
+    xp, g, free = namespace(g), _wide(g), per_row(counts, g) - float(ddof)
+    return 2 * g / xp.where(free > 0, free, xp.where(g == 0, 1.0, math.nan))
 
 
 def of_root(scale: Array, root: Array) -> Array:
     """A root has no slope at 0. To take 0 lets a model train on a segment of equal values."""
-    return scale / namespace(root).where(root == 0, math.inf, 2 * root)
+    return scale / namespace(root).where((root == 0) | (scale == 0), math.inf, 2 * root)
 
 
 def scaled_deviation(rows: Array, mean: Array, scale: Array, dtype: DType) -> Array:

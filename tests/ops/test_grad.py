@@ -143,6 +143,11 @@ def test_spreads_with_ddof_equal_values_and_a_large_mean(local):
     g, ids = np.ones(3, "float32"), np.array([0, 0, 1, 1, 1, 2])
     result = local.run(dx.grad.segment_reduce, g, data, ids, 3, reduce="var", ddof=1)
     assert_close(result, np.array([-1, 1, 0, 0, 0, np.nan], "float32"))
+    masked = np.array([0, 1, 0], "float32")
+    result = local.run(
+        dx.grad.segment_reduce, masked, data.astype(float), ids, 3, reduce="std", ddof=1
+    )
+    assert_same(abs(result), np.zeros(6))
     result = local.run(dx.grad.segment_reduce, g, data, ids, 3, reduce="std")
     assert_close(result, np.array([-0.5, 0.5, 0, 0, 0, 0], "float32"))
 

@@ -1,0 +1,193 @@
+"""The backward of each operator, in terms of ``dindex.grad`` and of other operators.
+
+A rule takes the call and ``g``, and gives the gradients of the inputs named in ``c.wanted``. Rules
+are written without conjugates, as ``dindex.grad`` is; ``_register`` adds PyTorch's.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from dindex._ops import gradients
+from dindex.torch._functions import function_of
+from dindex.torch._operators import OPERATORS, Operator
+from dindex.torch._segments import Segments, prepared
+from dindex.torch._shapes import WAYS, Call
+from dindex.torch._tensors import array_of, running_on, tensor_of
+
+Gradients: TypeAlias = dict[str, Tensor]
+
+_F = {name: function_of(name) for name in OPERATORS}
+_READ_BY = {"scatter": "gather", "scatter_nd": "gather_nd", "scatter_along_axis": "take_along_axis"}
+_LINEAR = ("sum", "mean", "sqrt_n")
+
+
+@torch.library.custom_op("dindex::grad_read", mutates_args=())
+def _grad_read(
+    g: Tensor, indices: Tensor, shape: Sequence[int], name: str, axis: int, batch_dims: int,
+    mode: str, signed: bool,
+) -> Tensor:  # fmt: skip
+    with running_on(g.device):
+        arrays = array_of(g, "g"), array_of(indices, "indices")
+        result = gradients.of_read(
+            *arrays, tuple(shape), WAYS[name], axis, batch_dims, mode, signed
+        )
+        return tensor_of(result, g.device, False)
+
+
+@torch.library.custom_op("dindex::grad_segment_cumsum", mutates_args=())
+def _grad_cumsum(g: Tensor, ids: Tensor, form: Sequence[int], axis: int) -> Tensor:
+    with running_on(g.device):
+        index = prepared(ids, form) if form else array_of(ids, "ids")
+        return tensor_of(gradients.segment_cumsum(array_of(g, "g"), index, axis), g.device, False)
+
+
+_grad_read.register_fake(lambda g, indices, shape, *_: g.new_empty(shape))
+_grad_cumsum.register_fake(lambda g, *_: g.new_empty(g.shape))
+
+
+def _read(name: str, c: Call, g: Tensor) -> Gradients:
+    where = getattr(c, "axis", 0), getattr(c, "batch_dims", 0)
+    return {"x": _grad_read(g, c.indices, c.x.shape, name, *where, c.mode, c.wrap_negative)}
+
+
+def _write(name: str, c: Call, g: Tensor) -> Gradients:
+    def read(x: Tensor, fill: int) -> Tensor:
+        axis = [c.axis] if hasattr(c, "axis") else []
+        return _F[_READ_BY[name]](
+            x, c.indices, *axis, mode="fill", fill_value=fill, wrap_negative=c.wrap_negative
+        )
+
+    if c.reduce == "sum":
+        return {"x": g, "updates": read(g, 0)} if "updates" in c.wanted else {"x": g}
+    # Each element of x is a segment: its own value first, and then its updates.
+    size = c.x.numel()
+    places = torch.arange(size, device=g.device)
+    targets = read(places.view(c.x.shape), -1)
+    data = torch.cat([c.x.flatten(), c.updates.to(c.x).expand(targets.shape).flatten()])
+    ids, reduce = torch.cat([places, targets.flatten()]), "last" if c.reduce == "set" else c.reduce
+    slopes = _F["grad.segment_reduce"](g.flatten(), data, ids, size, reduce=reduce, mode="drop")
+    return {"x": slopes[:size].view(c.x.shape), "updates": slopes[size:].view(targets.shape)}
+
+
+def _segment_reduce(c: Call, g: Tensor) -> Gradients:
+    # Values that the call's dtype rounds to one are tied.
+    data = c.data if c.dtype is None or c.data.is_complex() else c.data.to(c.dtype)
+    options = _options(c, "reduce axis sorted mode ddof skipna")
+    return {
+        "data": _F["grad.segment_reduce"](g, data, _ids(c), g.shape[c.axis % data.ndim], **options)
+    }
+
+
+def _segment_softmax(c: Call, g: Tensor) -> Gradients:
+    options = _options(c, "num_segments axis sorted mode")
+    return {"data": _F["grad.segment_softmax"](g, c.result, _ids(c), **options)}
+
+
+def _embedding_bag(c: Call, g: Tensor) -> Gradients:
+    arguments = g, c.table, c.indices, _ids(c), g.shape[0]
+    options = _options(c, "reduce weights sorted mode")
+    return {name: _F["grad.embedding_bag"](*arguments, **options, wrt=name) for name in c.wanted}
+
+
+def _gather_dot(c: Call, g: Tensor) -> Gradients:
+    row, found = torch.broadcast_shapes(c.a.shape[1:], c.b.shape[1:]), {}
+    for name, own, other, theirs in ("a", c.i, c.b, c.j), ("b", c.j, c.a, c.i):
+        if name in c.wanted:
+            table, rows = other.expand(other.shape[0], *row), getattr(c, name).shape[0]
+            found[name] = _F["embedding_bag"](table, theirs, own, rows, weights=g, mode="drop")
+    return found
+
+
+def _pad(c: Call, g: Tensor) -> Gradients:
+    rows = torch.arange(c.values.shape[0], device=g.device)
+    sources = _F["pad"](rows, c.lengths, g.shape[1], fill_value=-1)
+    return {"values": _grad_read(g, sources, c.values.shape, "gather", 0, 0, "fill", False)}
+
+
+def _reverse_sequence(c: Call, g: Tensor) -> Gradients:
+    return {"x": _F["reverse_sequence"](g, c.lengths, **_options(c, "seq_axis batch_axis"))}
+
+
+def _ids(c: Call) -> Tensor | Segments | None:
+    return Segments(c.ids, list(c.form)) if c.form else c.ids
+
+
+def _options(c: Call, names: str) -> dict[str, Any]:
+    return {name: getattr(c, name) for name in names.split()}
+
+
+_RULES: dict[str, Callable[[Call, Tensor], Gradients]] = {
+    **{name: partial(_read, name) for name in WAYS},
+    **{name: partial(_write, name) for name in _READ_BY},
+    "segment_reduce": _segment_reduce,
+    "segment_softmax": _segment_softmax,
+    "segment_cumsum": lambda c, g: {"data": _grad_cumsum(g, c.ids, c.form, c.axis)},
+    "embedding_bag": _embedding_bag,
+    "gather_dot": _gather_dot,
+    "pad": _pad,
+    "unpad": lambda c, g: {"padded": _F["pad"](g, c.lengths, c.padded.shape[1])},
+    "reverse_sequence": _reverse_sequence,
+}
+
+
+def _unread(name: str, c: Call) -> tuple[str, ...]:
+    """The float inputs whose values a rule does not read. They need not stay in memory."""
+    if name == "gather_dot":
+        return ()
+    if name == "embedding_bag":
+        return ("table",) if c.reduce in _LINEAR and "weights" not in c.wanted else ()
+    if name == "segment_reduce":
+        return ("data",) if c.reduce in (*_LINEAR, "first", "last") and not c.skipna else ()
+    if name in _READ_BY and c.reduce in ("prod", "min", "max"):
+        return ()
+    return "x", "updates", "data", "values", "padded"
+
+
+def _register(operator: Operator, rule: Callable[[Call, Tensor], Gradients]) -> None:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        call = operator.call_of(inputs)
+        tensors = {name: x for name, x in vars(call).items() if isinstance(x, Tensor)}
+        call.wanted = [name for name, x in tensors.items() if x.requires_grad]
+        ctx.forms = {name: (x.shape, x.dtype, x.device) for name, x in tensors.items()}
+        saved = {name: x for name, x in tensors.items() if name not in _unread(operator.name, call)}
+        saved |= {"result": output} if operator.name == "segment_softmax" else {}
+        ctx.options = {name: x for name, x in vars(call).items() if name not in tensors}
+        ctx.names = list(saved)
+        ctx.save_for_backward(*saved.values())
+
+    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+        tensors = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
+        for name, (shape, dtype, _) in ctx.forms.items():
+            if name not in tensors:
+                tensors[name] = g.new_zeros((), dtype=dtype).expand(shape)
+        call = SimpleNamespace(**ctx.options, **tensors)
+        found = rule(call, g.conj())
+        return tuple(
+            _fitted(found[name].conj(), *ctx.forms[name]) if name in call.wanted else None
+            for name in operator.names
+        )
+
+    operator.custom.register_autograd(backward, setup_context=setup_context)
+
+
+def _fitted(g: Tensor, shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The gradient of an input that was broadcast, promoted or moved."""
+    g = g.real if g.is_complex() and not dtype.is_complex else g
+    return g.sum_to_size(shape).to(device, dtype)
+
+
+def _refuse(*_: Any) -> None:
+    raise NotImplementedError("dindex has no second derivative for this operation")
+
+
+def register() -> None:
+    for name, rule in _RULES.items():
+        _register(OPERATORS[name], rule)
+    of_gradients = (op.custom for name, op in OPERATORS.items() if name.startswith("grad."))
+    for custom in _grad_read, _grad_cumsum, *of_gradients:
+        custom.register_autograd(_refuse)

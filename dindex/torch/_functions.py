@@ -1,0 +1,111 @@
+"""The functions that users call: each binds its arguments and hands them to an operator.
+
+``torch.compile`` traces all that is here.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+import dindex._ops
+from dindex._ops.registry import OPS
+from dindex.torch._operators import NAMED_FORMS, OPERATORS, Operator
+from dindex.torch._segments import Segments
+from dindex.torch._tensors import tensor_like, torch_dtype
+
+
+def function_of(name: str) -> Callable[..., Any]:
+    op, operator = OPS[name], OPERATORS["segment_reduce" if name in NAMED_FORMS else name]
+    signature = inspect.signature(op.function)
+    positional = [p.name for p in signature.parameters.values() if p.kind is not p.KEYWORD_ONLY]
+    allowed = frozenset(signature.parameters)
+    required = [p.name for p in op.parameters if p.required]
+    defaults = {p.name: p.default for p in operator.op.parameters if not p.required}
+    defaults |= {"reduce": NAMED_FORMS[name]} if name in NAMED_FORMS else {}
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(positional, args, strict=False)) | kwargs
+        unknown = any(key not in allowed for key in kwargs)
+        if unknown or len(given) < len(args) + len(kwargs) or any(k not in given for k in required):
+            signature.bind(*args, **kwargs)  # It is slow, but says what is wrong.
+        return _call(operator, defaults | given)
+
+    # torch.compile keeps a limited number of graphs for each code object.
+    function.__code__ = function.__code__.replace(co_name=name)
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = "dindex.torch"
+    summary = (inspect.getdoc(op.function) or "").partition("\n\n")[0]
+    function.__doc__ = f"{summary}\n\nThis is ``dindex.{name}`` for tensors, with autograd."
+    vars(function)["__signature__"] = signature
+    return function
+
+
+def _call(operator: Operator, given: dict[str, Any]) -> Any:
+    _adopt(operator, given)
+    out, arguments = given.get("out"), [given[name] for name in operator.names]
+    if out is None:
+        return operator.custom(*arguments)
+    if not isinstance(out, Tensor):
+        raise TypeError(f"out must be a tensor, not a {type(out)}")
+    tensors = [x for x in (out, *arguments) if isinstance(x, Tensor)]
+    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+        raise ValueError("out cannot be used where a gradient is required: see torch.no_grad")
+    if torch.compiler.is_compiling():
+        result = operator.custom(*arguments)
+        if (out.shape, out.dtype) != (result.shape, result.dtype):
+            raise ValueError("out must have the shape and dtype of the result")
+        return out.copy_(result)
+    if out.is_conj() or out.is_neg():
+        raise ValueError("out is a view that PyTorch has yet to conjugate or negate")
+    # So that a backward that needs its old values fails.
+    torch.autograd.graph.increment_version(out)
+    return operator.run(operator.call_of(arguments), out)
+
+
+def _adopt(operator: Operator, given: dict[str, Any]) -> None:
+    """Bring the arguments to the types of the operator's schema."""
+    ids, given["form"] = given.get("ids"), []
+    if isinstance(ids, Segments):
+        given["ids"], given["form"] = ids._tensor, ids._form
+    elif isinstance(ids, dindex._ops.Segments):
+        raise TypeError("these are dindex.Segments, but tensors need dindex.torch.Segments")
+    devices = [given[name].device for name in operator.inputs if isinstance(given[name], Tensor)]
+    for name in operator.inputs:
+        value = given[name]
+        if isinstance(value, Tensor):
+            _require_no_tangent(value)
+        elif value is not None:
+            given[name] = tensor_like(value, devices[0] if devices else None)
+            if name == "updates" and _is_whole(given[name]) and _is_whole(given["x"]):
+                # Python's integers take the dtype of x.
+                given[name] = _fitted(given[name], given["x"].dtype)
+    for name in operator.names:
+        if isinstance(given[name], Tensor) and name not in operator.inputs:
+            if given[name].requires_grad:
+                raise NotImplementedError(f"dindex has no gradient for {name}: detach it")
+            given[name] = given[name].item()
+    if given.get("dtype") is not None:
+        given["dtype"] = torch_dtype(given["dtype"])
+    if operator.name == "take_along_axis" and given["axis"] is None:
+        given["x"], given["axis"] = given["x"].flatten(), 0
+
+
+def _is_whole(x: Tensor) -> bool:
+    return not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool)
+
+
+def _fitted(updates: Tensor, dtype: torch.dtype) -> Tensor:
+    fitted = updates.to(dtype)
+    if not torch.compiler.is_compiling() and not torch.equal(fitted.to(updates.dtype), updates):
+        raise ValueError(f"updates holds integers that do not fit dtype {dtype}")
+    return fitted
+
+
+def _require_no_tangent(x: Tensor) -> None:
+    """PyTorch would take the tangent of an operator with no forward formula to be zero."""
+    if not torch.compiler.is_compiling() and forward_ad.unpack_dual(x).tangent is not None:
+        raise NotImplementedError("dindex has no forward-mode derivatives")

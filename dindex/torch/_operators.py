@@ -1,0 +1,114 @@
+"""A PyTorch operator for each op of the registry: its schema, its kernel and its fake kernel."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dindex._ops.registry import OPS, Input, Op, Option
+from dindex.torch._segments import prepared
+from dindex.torch._shapes import Call, result_forms
+from dindex.torch._tensors import array_of, numpy_dtype, running_on, tensor_of
+
+#: ``out`` would hide a write from a compiled graph, and the others have no meaning for tensors.
+_LEFT_OUT = ("out", "chunks", "sparse")
+_TYPES = {
+    "flag": "bool",
+    "integer": "Scalar",
+    "float": "float",
+    "size": "SymInt",
+    "value": "Scalar",
+    "dtype": "ScalarType",
+}
+
+
+class Operator:
+    """Takes the op's arguments by position. After ids comes their ``form``, as _segments.py has."""
+
+    def __init__(self, op: Op) -> None:
+        self.op, self.name = op, op.name
+        parameters = [p for p in op.parameters if p.name not in _LEFT_OUT]
+        self.inputs = [p.name for p in op.inputs]
+        self.names = [p.name for p in parameters] + ["form"] * ("ids" in self.inputs)
+        self._takes_out = any(p.name == "out" for p in op.parameters)
+        declared = [*map(_declared, parameters), *["SymInt[] form"] * ("ids" in self.inputs)]
+        self.custom = torch.library.custom_op(
+            f"dindex::{op.name.replace('.', '_')}",
+            self._kernel,
+            mutates_args=(),
+            schema=f"({', '.join(declared)}) -> ({', '.join(['Tensor'] * len(op.results))})",
+        )
+        self.custom.register_fake(self._fake)
+        if not op.results:
+            # Or a compiler would drop the check, as nothing uses its result.
+            self.custom.register_effect(torch.library.EffectType.ORDERED)
+
+    def call_of(self, arguments: Any) -> Call:
+        return SimpleNamespace(**dict(zip(self.names, arguments, strict=True)))
+
+    def run(self, call: Call, out: Tensor | None) -> Any:
+        """With no record for autograd."""
+        given, device = vars(call).copy(), self._device(call)
+        form = given.pop("form", None)
+        if given.get("dtype") is not None:
+            given["dtype"] = numpy_dtype(call.dtype)
+        with running_on(device):
+            for name in self.inputs:
+                if name == "ids" and form:
+                    given[name] = prepared(call.ids, form)
+                elif given[name] is not None:
+                    given[name] = array_of(given[name], name)
+            if out is not None:
+                self.op.function(**given, out=array_of(out, "out"))
+                return out
+            result = self.op.function(**given)
+            # Autograd alone sees a gradient, and does not mind whose memory it is in.
+            own_memory = not self.name.startswith("grad.")
+            if isinstance(result, tuple):
+                return tuple(tensor_of(x, device, own_memory) for x in result)
+            return None if result is None else tensor_of(result, device, own_memory)
+
+    def _kernel(self, *arguments: Any) -> Any:
+        call, out = self.call_of(arguments), None
+        if self._takes_out:
+            ((shape, dtype),) = result_forms(self.name, call)
+            if None not in shape:
+                out = torch.empty(shape, dtype=dtype, device=self._device(call))
+        return self.run(call, out)
+
+    def _fake(self, *arguments: Any) -> Any:
+        call = self.call_of(arguments)
+        forms = result_forms(self.name, call)
+        unknown = None
+        if any(n is None for shape, _ in forms for n in shape):
+            unknown = torch.library.get_ctx().new_dynamic_size()
+        results = tuple(
+            torch.empty(
+                [unknown if n is None else n for n in shape], dtype=dtype, device=self._device(call)
+            )
+            for shape, dtype in forms
+        )
+        return results[0] if len(results) == 1 else results or None
+
+    def _device(self, call: Call) -> torch.device:
+        """That of the first input. Others may be on the CPU, and then move at each call."""
+        first, *others = (name for name in self.inputs if getattr(call, name) is not None)
+        device: torch.device = getattr(call, first).device
+        for name in others:
+            if (x := getattr(call, name)).device != device and not x.is_cpu:
+                raise TypeError(f"{first} is on {device}, but {name} is on {x.device}")
+        return device
+
+
+def _declared(p: Input | Option) -> str:
+    kind = "Tensor" if isinstance(p, Input) else _TYPES.get(str(p.kind), "str")
+    return f"{kind}{'?' * (p.default is None)} {p.name}"
+
+
+#: The named forms of ``segment_reduce`` go through it.
+NAMED_FORMS = {f"segment_{name}": name for name in ("sum", "prod", "mean", "min", "max")}
+# The gradient of ``gather`` is one of three: see _backward.py.
+OPERATORS = {
+    name: Operator(op) for name, op in OPS.items() if name not in (*NAMED_FORMS, "grad.gather")
+}

@@ -1,0 +1,321 @@
+"""The tensor front end: answers against the oracle, gradients against finite differences."""
+
+import inspect
+import subprocess
+import sys
+import weakref
+
+import numpy as np
+import pytest
+
+import dindex as dx
+from tests.asserts import raises_at
+from tests.ops.calls import CALLS, arguments, assert_as_in_numpy, calls_with, results
+from tests.ops.cases import EVERY_CASE, each, moved
+
+torch = pytest.importorskip("torch")
+dt = pytest.importorskip("dindex.torch")
+
+NAMES = [name for name in CALLS if not name.startswith("grad.")]
+CASES = [case for case in EVERY_CASE if case.name in NAMES]
+NO_GRADIENT = ("segment_ranges", "sequence_mask", "one_hot", "one_hot_to_index", "factorize")
+SMOOTH = [
+    case
+    for case in CASES
+    if case.name not in NO_GRADIENT
+    and case.options.get("reduce") not in ("argmin", "argmax", "any", "all")
+]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+def on(device):
+    return lambda x: torch.tensor(x, device=device)
+
+
+def fetched(result):
+    return tuple(x.detach().cpu().numpy() for x in results(result))
+
+
+def smooth(given, dtype):
+    """The call with its floats as leaves that have no ties, and their names."""
+    names = [k for k, x in given.items() if torch.is_tensor(x) and x.is_floating_point()]
+    torch.manual_seed(0)
+    fresh = {k: torch.rand_like(given[k], dtype=dtype).add(0.5).requires_grad_() for k in names}
+    return given | fresh, names
+
+
+def gradcheck(function, given, dtype=torch.float64):
+    given, names = smooth(given, dtype)
+
+    def call(*leaves):
+        result = function(**given | dict(zip(names, leaves, strict=True)))
+        return result.where(result.isfinite(), 0)
+
+    assert torch.autograd.gradcheck(
+        call, [given[k] for k in names], fast_mode=True, nondet_tol=1e-12
+    )
+
+
+def test_importing_dindex_leaves_pytorch_alone():
+    code = (
+        "import sys, dindex as dx; dx.grad.gather([1.], [0], 1); sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_function_is_offered_and_answers(name, device):
+    function = getattr(dt, name)
+    assert inspect.signature(function) == inspect.signature(getattr(dx, name))
+    result = function(**arguments(name, on(device)))
+    for x in results(result):
+        assert x.device.type == device
+        assert x.untyped_storage().resizable()
+    assert_as_in_numpy(name, fetched(result))
+
+
+@each(CASES)
+def test_every_mode_and_reducer(case, device):
+    given = case.arguments()
+    case.check(fetched(getattr(dt, case.name)(**moved(given, on(device)))), given)
+
+
+@each(SMOOTH)
+def test_gradients(case, device):
+    gradcheck(getattr(dt, case.name), moved(case.arguments(), on(device)))
+
+
+@pytest.mark.slow
+@each(
+    [
+        c
+        for c in SMOOTH
+        if c.options.get("reduce") in ("prod", "std", "set") or c.name == "gather_dot"
+    ]
+)
+def test_complex_gradients(case, device):
+    gradcheck(getattr(dt, case.name), moved(case.arguments(), on(device)), torch.complex128)
+
+
+def shaped_calls(device):
+    def floats(*shape):
+        return torch.ones(shape, device=device)
+
+    put = on(device)
+    grid, ids = put([[0, 2, 2], [1, -1, 0]]), put([0, 0, 2, 2])
+    dropping = dt.Segments.from_offsets(put([1, 3, 3, 4]), rows=5)
+    return [
+        (dt.gather, {"x": floats(2, 2, 3), "indices": grid, "axis": 2, "batch_dims": 1}),
+        (
+            dt.gather,
+            {
+                "x": floats(3),
+                "indices": grid,
+                "mode": "fill",
+                "fill_value": 0,
+                "wrap_negative": False,
+            },
+        ),
+        (dt.gather_nd, {"x": floats(2, 3, 2), "indices": grid[..., None], "batch_dims": 1}),
+        (dt.take_along_axis, {"x": floats(1, 3, 2), "indices": grid[..., None], "axis": 1}),
+        (dt.take_along_axis, {"x": floats(2, 2), "indices": ids, "axis": None}),
+        (dt.scatter, {"x": floats(2, 3), "indices": ids, "updates": floats(4), "axis": 1}),
+        (
+            dt.scatter,
+            {
+                "x": floats(3),
+                "indices": grid,
+                "updates": floats(),
+                "reduce": "sum",
+                "mode": "drop",
+                "wrap_negative": False,
+            },
+        ),
+        (dt.segment_max, {"data": floats(2, 2, 3), "ids": grid.abs(), "axis": -2}),
+        (dt.segment_mean, {"data": floats(5, 2), "ids": dropping}),
+        (dt.segment_softmax, {"data": floats(2, 4), "ids": dt.Segments.from_ids(ids), "axis": 1}),
+        (dt.segment_cumsum, {"data": floats(2, 5), "ids": dropping, "axis": 1}),
+        (
+            dt.embedding_bag,
+            {"table": floats(3, 2, 4), "indices": grid, "weights": floats(2, 3, 2), "mode": "drop"},
+        ),
+        (
+            dt.embedding_bag,
+            {"table": floats(3, 2), "indices": ids, "ids": dt.Segments.from_lengths(put([3, 1]))},
+        ),
+        (dt.gather_dot, {"a": floats(3, 2, 4), "i": ids, "b": floats(3, 1, 4), "j": ids.flip(0)}),
+        (dt.pad, {"values": floats(4, 2), "lengths": put([3, 0, 1])}),
+    ]
+
+
+def test_gradients_of_batches_broadcasts_heads_and_segments(device):
+    for function, given in shaped_calls(device):
+        gradcheck(function, given)
+
+
+def loss_and_gradients(function, given):
+    given, names = smooth(given, torch.float32)
+    result = function(**given)
+    weights = torch.arange(result.numel(), device=result.device).view(result.shape)
+    loss = (result.nan_to_num(0, 0, 0) * weights).sum()
+    return result, torch.autograd.grad(loss, [given[k] for k in names])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_every_function_compiles_whole(name, device):
+    torch.compiler.reset()
+    function, given = getattr(dt, name), arguments(name, on(device))
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    assert_as_in_numpy(name, fetched(compiled(**given)))
+    if name not in (*NO_GRADIENT, "validate_segment_ids", "segment_reduce"):
+        expected = loss_and_gradients(function, given)
+        torch.testing.assert_close(loss_and_gradients(compiled, given), expected, equal_nan=True)
+
+
+@pytest.mark.slow
+def test_other_shapes_compile_whole(device):
+    for function, given in shaped_calls(device):
+        torch.compiler.reset()
+        compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+        expected = loss_and_gradients(function, given)
+        torch.testing.assert_close(loss_and_gradients(compiled, given), expected, equal_nan=True)
+
+
+def attention(x, source, target):
+    edges = dt.Segments.from_ids(target, x.shape[0])
+    dt.validate_segment_ids(source, x.shape[0])
+    weights = dt.segment_softmax(dt.gather_dot(x, source, x, target).tanh(), edges)
+    return dt.embedding_bag(x, source, edges, weights=weights)
+
+
+def plain_attention(x, source, target):
+    scores = (x[source] * x[target]).sum(-1).tanh().exp()
+    weights = scores / scores.new_zeros(x.shape[:2]).index_add(0, target, scores)[target]
+    return torch.zeros_like(x).index_add(0, target, x[source] * weights[..., None])
+
+
+@pytest.mark.slow
+def test_a_layer_compiles_once_for_all_sizes(device):
+    torch.compiler.reset()
+    compiled = torch.compile(attention, fullgraph=True, dynamic=True)
+    for nodes, edges, stance in [(5, 12, "default"), (9, 31, "fail_on_recompile")]:
+        source, target = (torch.randint(nodes, (edges,), device=device) for _ in range(2))
+        given = {"x": torch.ones(nodes, 3, 4, device=device), "source": source, "target": target}
+        with torch.compiler.set_stance(stance):
+            actual = loss_and_gradients(compiled, given)
+        torch.testing.assert_close(
+            actual, loss_and_gradients(plain_attention, given), rtol=1e-4, atol=1e-4
+        )
+
+
+@pytest.mark.slow
+def test_a_compiled_check_is_kept(device):
+    def checked(ids):
+        dt.validate_segment_ids(ids, 2)
+        return ids + 1
+
+    with raises_at(dx.IndexRangeError, 2, 1):
+        torch.compile(checked, fullgraph=True)(on(device)([0, 2]))
+
+
+def test_bfloat16_under_autocast(device):
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(4, 6, device=device), torch.rand(7, 4, device=device)
+    source, target = torch.randint(7, (2, 30), device=device)
+    with torch.autocast(device, torch.bfloat16):
+        result = attention(layer(x).view(7, 2, 3), source, target)
+    expected = plain_attention(layer(x).view(7, 2, 3), source, target)
+    assert result.dtype == torch.bfloat16
+    torch.testing.assert_close(result.float(), expected, rtol=0.03, atol=0.03)
+    gradients = [torch.autograd.grad(y.sum(), layer.weight) for y in (result, expected)]
+    torch.testing.assert_close(*gradients, rtol=0.03, atol=0.03)
+
+
+@pytest.mark.parametrize("name", [name for name in calls_with("out") if name in NAMES])
+def test_out(name, device):
+    function, given = getattr(dt, name), arguments(name, on(device))
+    out = torch.empty_like(function(**given))
+    assert function(**given, out=out) is out
+    assert_as_in_numpy(name, fetched(out))
+    with pytest.raises(ValueError, match="where a gradient is required"):
+        function(**smooth(given, torch.float32)[0], out=out)
+
+
+def test_a_write_in_place_is_seen_by_autograd(device):
+    weight = torch.nn.Parameter(torch.ones(3, device=device))
+    loss = (weight * weight).sum()
+    with torch.no_grad():
+        dt.scatter(weight, [2], 0.5, reduce="sum", out=weight)
+    assert weight.tolist() == [1, 1, 1.5]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_sum_does_not_keep_its_data(device):
+    x = torch.ones(3, device=device, requires_grad=True)
+    data = x * 2
+    seen, total = weakref.ref(data), dt.segment_sum(data, [0, 1, 1])
+    del data
+    assert seen() is None
+    total.sum().backward()
+    assert x.grad.tolist() == [2, 2, 2]
+
+
+def test_segments_keep_their_own_ids_and_outlive_their_name(device):
+    ids, x = on(device)([1, 0, 1]), torch.ones(3, device=device, requires_grad=True)
+    segments = dt.Segments.from_ids(ids)
+    ids.zero_()
+    means = dt.segment_mean(x, segments)
+    del segments
+    means.sum().backward()
+    assert x.grad.tolist() == [0.5, 1, 0.5]
+
+
+def test_derivatives_that_are_not_built_are_refused(device):
+    x = torch.rand(3, device=device, requires_grad=True)
+    (slope,) = torch.autograd.grad(dt.segment_prod(x, [0, 0, 0]), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        slope.sum().backward()
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(lambda x: dt.gather(x, [1]), (x,), (x,))
+
+
+def test_python_numbers_keep_their_value():
+    assert dt.scatter(torch.zeros(1, dtype=torch.float64), [0], 0.1).item() == 0.1
+    assert dt.scatter(torch.zeros(1, dtype=torch.uint8), [0], 200).item() == 200
+    with pytest.raises(ValueError, match="do not fit"):
+        dt.scatter(torch.zeros(1, dtype=torch.uint8), [0], 300)
+    assert dt.one_hot([1], torch.tensor(2), dtype=np.int8).tolist() == [[0, 1]]
+
+
+def test_bad_calls_are_named(device):
+    x = torch.ones(3, device=device)
+    with raises_at(dx.IndexRangeError, 3, 1):
+        dt.gather(x, [0, 3])
+    with raises_at(dx.IndexRangeError, -1, 0):
+        dt.Segments.from_ids(on(device)([-1]), 2)
+    with pytest.raises(TypeError, match="unexpected keyword argument 'dim'"):
+        dt.gather(x, [0], dim=0)
+    with pytest.raises(TypeError, match="missing a required argument: 'indices'"):
+        dt.gather(x)
+    with pytest.raises(TypeError, match=r"dindex\.torch\.Segments"):
+        dt.segment_sum(x, dx.Segments.from_lengths([3]))
+
+
+@pytest.mark.gpu
+def test_work_follows_the_current_stream_and_allocator():
+    ids = torch.arange(2**20, device="cuda") // 4
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        scores = torch.ones(2**20, 16, device="cuda")
+        for _ in range(50):
+            scores = scores.cos()
+        before = torch.cuda.memory_allocated()
+        shares = dt.segment_softmax(scores, ids, 2**18)
+        assert torch.cuda.memory_allocated() - before >= shares.nbytes
+        torch.testing.assert_close(shares, torch.full_like(shares, 0.25))
