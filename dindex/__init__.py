@@ -7,9 +7,10 @@ from importlib import import_module as _import
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
-    from dindex import grad
+    from dindex import grad, optim
     from dindex._cluster import cluster
     from dindex._ops import *  # noqa: F403
+    from dindex._table import Table, TableLostError
 
 __version__ = "0.1.0"
 
@@ -25,19 +26,21 @@ __all__ = [
     "segment_softmax", "segment_cumsum", "embedding_bag", "gather_dot",
     # Ragged data
     "factorize", "pad", "unpad", "reverse_sequence",
+    # A table that trains
+    "Table", "optim", "TableLostError",
     # The rest
     "grad", "cluster", "IndexRangeError", "UnsortedIdsError",
 ]  # fmt: skip
+
+_HOMES = {"cluster": "_cluster", "Table": "_table", "TableLostError": "_table"}
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'dindex' has no attribute {name!r}")
-    if name == "grad":
-        return _import("dindex.grad")
-    globals()[name] = getattr(
-        _import("dindex._cluster" if name == "cluster" else "dindex._ops"), name
-    )
+    if name in ("grad", "optim"):
+        return _import(f"dindex.{name}")
+    globals()[name] = getattr(_import(f"dindex.{_HOMES.get(name, '_ops')}"), name)
     return globals()[name]
 
 

@@ -17,6 +17,7 @@ def modules_after(code):
 
 def test_importing_dindex_loads_nothing_heavy():
     assert not HEAVY & modules_after("import dindex; dindex.gather, dindex.grad.gather")
+    assert not HEAVY & modules_after("import dindex; dindex.Table, dindex.optim.SGD")
 
 
 def test_the_cpu_needs_no_cupy():

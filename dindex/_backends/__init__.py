@@ -8,6 +8,7 @@ from dindex._spec.address import Address
 from dindex._spec.arrays import Array, on_gpu
 from dindex._spec.dtypes import Constant, DType
 from dindex._spec.indexing import Ragged
+from dindex._spec.optimizers import Coefficients, Rule
 from dindex._spec.reducers import Reduction
 from dindex._spec.segments import RowSource, Runs, SegmentIndex
 from dindex._spec.terms import Op
@@ -133,6 +134,21 @@ class Backend(Protocol):
 
     def unique(self, labels: Array) -> tuple[Array, Array]:
         """The distinct ones of 1-d integers, ascending, and each label's int64 place among them."""
+
+    def descend(
+        self,
+        rule: Rule,
+        by: Coefficients,
+        rows: Array,
+        g: Array,
+        weights: Array,
+        moment: Array | None = None,
+        squares: Array | None = None,
+    ) -> None:
+        """One step in place, on distinct int64 ``rows`` that are in range, with a row of g each.
+
+        All arrays are contiguous. ``g`` and the rule's states have the weights' dtype, widened.
+        """
 
     def cast(self, x: Array, dtype: DType) -> Array:
         """``x.astype(dtype)``, keeping subnormals."""

@@ -1,4 +1,4 @@
-"""The errors for bad values. They keep their fields when pickled, so they cross from a worker."""
+"""The errors of dindex's own. They keep their fields when pickled, so they cross from a worker."""
 
 
 class Rejected(Exception):
@@ -51,6 +51,31 @@ class UnsortedIdsError(ValueError):
         return (
             f"segment id {value} at position {position} is out of order: "
             f"sorted ids allow {previous} or more there"
+        )
+
+
+class TableLostError(RuntimeError):
+    """A worker that held rows of a ``Table`` is gone, and they with it.
+
+    Attributes
+    ----------
+    checkpoint
+        The path of the last checkpoint that the table saved or was loaded from, or ``None``.
+    """
+
+    __module__ = "dindex"
+
+    def __init__(self, why: str, checkpoint: str | None = None, steps: int = 0) -> None:
+        super().__init__(why, checkpoint, steps)
+        self.checkpoint = checkpoint
+
+    def __str__(self) -> str:
+        why, checkpoint, steps = self.args
+        if checkpoint is None:
+            return f"the table is lost: {why}. It has no checkpoint, as it was never saved"
+        return (
+            f"the table is lost: {why}. Its last checkpoint is {checkpoint}, at step {steps}: "
+            "go on from there with Table.load"
         )
 
 

@@ -13,12 +13,21 @@ import pytest
 
 import dindex as dx
 from dindex._spec import steps
+from dindex._spec.optimizers import Coefficients, Rule, Squares
 from dindex._spec.reducers import RANGES
 from dindex._spec.segments import RowSource, SegmentIndex
 
 cupy = pytest.importorskip("cupy")
 
-from dindex._backends.cuda import distinct, fold, grouping, launch, nvrtc, status  # noqa: E402
+from dindex._backends.cuda import (  # noqa: E402
+    descend,
+    distinct,
+    fold,
+    grouping,
+    launch,
+    nvrtc,
+    status,
+)
 from dindex._backends.cuda.policy import Card  # noqa: E402
 
 BF16, FEW, MANY = ml_dtypes.bfloat16, 5000, 1 << 20
@@ -39,6 +48,11 @@ def ids(*shape, dtype="i8"):
 def reduce(name, rows, width, dtype="f4", size=1000, id_dtype="i8", **options):
     data, labels = x(rows, width, dtype=dtype), ids(rows, dtype=id_dtype)
     return dx.segment_reduce(data, labels, size, reduce=name, **options)
+
+
+def step(rule, dtype, working="f4"):
+    states = {name: x(9, n, dtype=working) for name, n in rule.states(8).items()}
+    descend(rule, Coefficients(1.0), ids(5), x(5, 8, dtype=working), x(9, 8, dtype=dtype), **states)
 
 
 #: Calls, under the name of a kernel that each must launch.
@@ -109,6 +123,12 @@ CALLS = {
     "find_hot": [
         lambda: dx.one_hot_to_index(x(9, 16, dtype="?")),
         lambda: dx.one_hot_to_index(x(9, 40000, dtype="f2"), mode="argmax"),
+    ],
+    "descend": [
+        lambda: step(Rule(Squares.NONE), "f4"),
+        lambda: step(Rule(Squares.SUM), BF16),
+        lambda: step(Rule(Squares.ROW_SUM), "f8", "f8"),
+        lambda: step(Rule(Squares.AVERAGE, moment=True), "f2"),
     ],
     "cast": [lambda: dx.segment_sum(x(9, dtype="f8"), ids(9), 3, dtype="f4")],
 }  # fmt: skip

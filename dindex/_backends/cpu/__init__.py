@@ -4,6 +4,7 @@ Two loops do most of the work. ``points`` walks the points of a gather or a scat
 takes rows to the cells of their segments. ``jit`` and ``memory`` say how any loop is written.
 """
 
+from dindex._backends.cpu.descent import descend
 from dindex._backends.cpu.distinct import unique
 from dindex._backends.cpu.dots import plan_dot
 from dindex._backends.cpu.finishing import cast, finish
@@ -18,7 +19,7 @@ from dindex._backends.cpu.shares import plan_extreme_gradient, plan_softmax
 from dindex._backends.cpu.updates import last_points, plan_update
 
 __all__ = [
-    "cast", "check", "find_hot", "finish", "fold", "ids_of", "last_points", "plan_check",
+    "cast", "check", "descend", "find_hot", "finish", "fold", "ids_of", "last_points", "plan_check",
     "plan_dot", "plan_expand", "plan_extreme_gradient", "plan_pull", "plan_put", "plan_ragged",
     "plan_reduce", "plan_softmax", "plan_update", "runs", "scan", "unique",
 ]  # fmt: skip

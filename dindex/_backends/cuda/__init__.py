@@ -1,6 +1,7 @@
 """The CUDA back end. Kernels run on the current device and stream."""
 
 from dindex._backends.cuda.atomic import plan_update
+from dindex._backends.cuda.descent import descend
 from dindex._backends.cuda.distinct import unique
 from dindex._backends.cuda.dots import plan_dot
 from dindex._backends.cuda.folds import (
@@ -23,7 +24,7 @@ from dindex._backends.cuda.moves import (
 from dindex._backends.cuda.scans import scan
 
 __all__ = [
-    "cast", "check", "find_hot", "finish", "fold", "ids_of", "last_points", "plan_check",
+    "cast", "check", "descend", "find_hot", "finish", "fold", "ids_of", "last_points", "plan_check",
     "plan_dot", "plan_expand", "plan_extreme_gradient", "plan_pull", "plan_put", "plan_ragged",
     "plan_reduce", "plan_softmax", "plan_update", "runs", "scan", "unique",
 ]  # fmt: skip

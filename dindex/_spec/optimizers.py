@@ -1,0 +1,39 @@
+"""An optimizer as data: what it keeps for each row, and the numbers of one step.
+
+Every step is ``w -= rate * direction / (sqrt(squares) + eps)``. The direction is the gradient or
+its running average, and a rule that keeps no squares does not divide.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Squares(IntEnum):
+    """What is kept of the squared gradients. descend.cu has the same numbers."""
+
+    NONE = 0
+    SUM = 1
+    #: One number for a row: the sum over the steps of the mean over the columns.
+    ROW_SUM = 2
+    AVERAGE = 3
+
+
+class Rule(NamedTuple):
+    squares: Squares
+    #: Whether the direction is a running average of the gradients.
+    moment: bool = False
+
+    def states(self, width: int) -> dict[str, int]:
+        """The columns of each array that is kept beside the weights."""
+        states = {"moment": width} if self.moment else {}
+        if self.squares:
+            states["squares"] = 1 if self.squares is Squares.ROW_SUM else width
+        return states
+
+
+class Coefficients(NamedTuple):
+    rate: float
+    eps: float = 0.0
+    #: The share that this step's gradient has in each running average.
+    moment_share: float = 0.0
+    squares_share: float = 0.0

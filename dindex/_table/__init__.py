@@ -1,0 +1,10 @@
+"""A table that trains. It keeps out of Dask's graphs, which would hold every batch for ever.
+
+``table`` checks a call and hands it to ``local``, or to ``spread``, which reaches a ``holder`` on
+each worker through ``peers``. Either way the rows are in a ``shard``.
+"""
+
+from dindex._spec.errors import TableLostError
+from dindex._table.table import Table
+
+__all__ = ["Table", "TableLostError"]

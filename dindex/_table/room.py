@@ -1,0 +1,48 @@
+"""Refusing rows that do not fit, before the system or a nanny kills the process for them."""
+
+from typing import TYPE_CHECKING
+
+import psutil
+from dask.utils import format_bytes
+
+from dindex._table.schema import PIECE_BYTES
+
+if TYPE_CHECKING:
+    from distributed import Worker
+
+#: For pieces on their way in and out.
+_SPARE = 2 * PIECE_BYTES
+
+
+def of_process(sharing: int = 1) -> int:
+    """The bytes that this process can still take, if so many on its machine take as much."""
+    from distributed.system import MEMORY_LIMIT  # It knows of a container's limit.
+
+    free = min(psutil.virtual_memory().available, MEMORY_LIMIT - _resident())
+    return int(free) // sharing - _SPARE
+
+
+def of_worker(worker: "Worker", sharing: int) -> int:
+    """The bytes that ``worker`` can take before it stops running tasks. Chunks can spill."""
+    manager, room = worker.memory_manager, of_process(sharing)
+    if not manager.memory_limit:
+        return room
+    limit = manager.memory_limit * (manager.memory_pause_fraction or 1)
+    spillable = getattr(getattr(worker.data, "fast", None), "total_weight", 0)
+    return min(room, int(limit - _resident() + spillable) - _SPARE)
+
+
+def require(nbytes: int, room: int, what: str, where: str) -> None:
+    if nbytes > room:
+        raise too_large(nbytes, what, where, f"has room for {format_bytes(max(room, 0))}")
+
+
+def too_large(nbytes: int, what: str, where: str, why: str) -> MemoryError:
+    return MemoryError(
+        f"{what} does not fit: it needs {format_bytes(nbytes)} of memory in {where}, which {why}. "
+        "Use more workers or larger ones, a narrower dtype, or an optimizer with less state"
+    )
+
+
+def _resident() -> int:
+    return int(psutil.Process().memory_info().rss)

@@ -1,0 +1,54 @@
+"""What a table asks of whatever keeps its rows."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Protocol
+
+from dindex._spec.arrays import Array, Scalar
+from dindex._table.batches import Bags, Entries
+from dindex._table.checkpoint import Draft, Manifest
+
+
+class Rows(Protocol):
+    """Batches come where ``near`` puts them, and gradients in the working dtype."""
+
+    @property
+    def piece_rows(self) -> int: ...
+
+    @property
+    def scheduler(self) -> Any:
+        """What runs the tasks that fill the rows."""
+
+    def near(self, x: Array) -> Array:
+        """``x`` on the device where the caller's part of the work is done."""
+
+    def write(self, rows: slice, columns: slice, block: Array) -> None:
+        """Set at most a piece of the weights."""
+
+    def lookup(self, indices: Array, mode: Any, fill_value: Scalar | None) -> Array: ...
+
+    def bag(self, bags: Bags) -> Array: ...
+
+    def update(self, rows: Array, g: Array, lr: float) -> None:
+        """One step. The rows are flat and checked; the table's size stands for none."""
+
+    def update_bags(self, entries: Entries, shares: Array, lr: float) -> None:
+        """One step, in which each entry has the gradient of its bag's share, times its weight."""
+
+    def steps(self) -> int: ...
+
+    def snapshot(self, name: str) -> tuple[list[Any], bool]:
+        """The chunks of a Dask array of that name, a piece each, and whether they are on GPUs."""
+
+    def save(self, draft: Draft) -> int:
+        """Write every array as it is after one step, and give that step."""
+
+    def load(self, path: Path, manifest: Manifest) -> None: ...
+
+    def note_checkpoint(self, path: Path, steps: int) -> None: ...
+
+    def for_other_processes(self) -> Rows | None:
+        """What reaches the same rows once it is pickled, if anything can."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,66 @@
+"""All that never changes about a table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dindex._spec import dtypes
+from dindex._spec.arrays import Array
+from dindex._spec.dtypes import DType
+from dindex._table.optimizers import Optimizer
+
+#: Whole tables move in pieces of this size: small beside a worker, large beside a message's cost.
+PIECE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Schema:
+    rows: int
+    width: int
+    dtype: DType
+    optimizer: Optimizer
+
+    def __post_init__(self) -> None:
+        if dtypes.kind(self.dtype) != "f" or not dtypes.is_number(self.dtype):
+            raise TypeError(
+                f"weights must be float16, bfloat16, float32 or float64, not {self.dtype}"
+            )
+        if self.rows < 1 or self.width < 1:
+            raise ValueError(f"a table needs a row and a column, but has shape {self.shape}")
+        if not isinstance(self.optimizer, Optimizer):
+            raise TypeError(f"optimizer must be made from dindex.optim, not {self.optimizer!r}")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, self.width
+
+    @property
+    def working(self) -> DType:
+        """The dtype of gradients and states."""
+        return dtypes.widened(self.dtype)
+
+    @property
+    def arrays(self) -> dict[str, tuple[int, DType]]:
+        """The columns and dtype of the weights and of each state."""
+        states = self.optimizer._rule.states(self.width)
+        return {"weights": (self.width, self.dtype)} | {
+            name: (columns, self.working) for name, columns in states.items()
+        }
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(columns * dtype.itemsize for columns, dtype in self.arrays.values())
+
+    @property
+    def stand_in(self) -> Array:
+        """An array like the weights that takes no memory, for the checks of the ops."""
+        return np.broadcast_to(np.zeros((), self.dtype), self.shape)
+
+    def piece_rows(self, workers: int = 1) -> int:
+        """The rows of a piece, such that every worker has one."""
+        fitting = max(PIECE_BYTES // (self.width * self.working.itemsize), 1)
+        return min(fitting, -(-self.rows // workers))
+
+
+def pieces(rows: int, each: int) -> list[slice]:
+    return [slice(start, min(start + each, rows)) for start in range(0, rows, each)]

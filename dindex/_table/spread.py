@@ -1,0 +1,235 @@
+"""The ``Rows`` of a table on the workers of a cluster, as a caller sees them.
+
+Rows are dealt out in turn, so the busy start of a table that is sorted by frequency is shared by
+all. Every call goes to every holder, so none succeeds once one is lost.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+import uuid
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, TypeVar
+
+import dask
+import numpy as np
+from distributed import Client, Future, get_client, get_worker, wait
+from distributed.utils import sync
+
+from dindex._blocks import factorize
+from dindex._blocks.checks import resolve
+from dindex._blocks.rows import rounded
+from dindex._cluster.gpus import find_gpus
+from dindex._ops import gather, segment_reduce
+from dindex._spec import dtypes
+from dindex._spec.arrays import Array, Scalar, concrete, join, to_host
+from dindex._spec.errors import TableLostError
+from dindex._spec.indexing import Lookup
+from dindex._table import batches
+from dindex._table.batches import Bags, Entries
+from dindex._table.checkpoint import Draft, Manifest
+from dindex._table.holder import Holder, writes
+from dindex._table.peers import PATIENCE, Checkpoint, Home, Message, Peers, Server
+from dindex._table.schema import Schema, pieces
+
+Result = TypeVar("Result")
+
+
+def current_client() -> Client | None:
+    client = dask.config.get("scheduler", None)
+    try:
+        client = client if isinstance(client, Client) else Client.current()
+    except ValueError:
+        return None
+    if client.asynchronous:
+        raise RuntimeError("a table acts at once, so it cannot use an asynchronous client")
+    return client if client.status == "running" else None
+
+
+def spread_over(client: Client, schema: Schema, gpu: bool) -> SpreadRows:
+    """Rows of zeros on the workers that are there now."""
+    # Client.scheduler_info may answer from a cache that lists no workers.
+    scheduler: Any = client.scheduler
+    workers = client.sync(scheduler.identity, n_workers=-1)["workers"]
+    if not workers:
+        raise RuntimeError("the cluster has no workers to hold the table: call wait_for_workers")
+    hosts = {address: workers[address]["host"] for address in sorted(workers)[: schema.rows]}
+    peers = Peers(tuple(Home(address, f"table-{uuid.uuid4().hex}") for address in hosts))
+    rows = SpreadRows(schema, peers, gpu, scheduler.address)
+    try:
+        rows.start(client)
+        if not gpu:
+            sharing = Counter(hosts.values())
+            rows.ask(Holder.require_room, [(sharing[host],) for host in hosts.values()])
+        rows.ask_all(Holder.allocate, gpu)
+    except BaseException:
+        rows.close()
+        raise
+    return rows
+
+
+class SpreadRows:
+    def __init__(self, schema: Schema, peers: Peers, gpu: bool, scheduler_address: str) -> None:
+        self._schema, self._peers, self._gpu = schema, peers, gpu
+        self._scheduler_address = scheduler_address
+        self.piece_rows = schema.piece_rows(len(peers))
+        #: The most rows that a holder has.
+        self._stride = -(-schema.rows // len(peers))
+        self._server: Server | None = None
+        #: Only the process that made the table has these. Dask drops the holders with them.
+        self._actors: list[Future[Any]] = []
+
+    def start(self, client: Client) -> None:
+        self._server, homes = client, self._peers.homes
+        for number, (address, key) in enumerate(homes):
+            args = self._schema, self._peers, number
+            self._actors.append(client.submit(Holder, *args, key=key, workers=address, actor=True))
+        # Dask would wait for ever for a worker that has left.
+        while not all(actor.done() for actor in self._actors):
+            try:
+                wait(self._actors, timeout=PATIENCE)
+            except TimeoutError:
+                if gone := {home.address for home in homes} - client.nthreads().keys():
+                    raise self._peers.lost(f"its worker {min(gone)} is gone") from None
+        for actor in self._actors:
+            if error := actor.exception():
+                raise error
+
+    def for_other_processes(self) -> SpreadRows:
+        return SpreadRows(self._schema, self._peers, self._gpu, self._scheduler_address)
+
+    def close(self) -> None:
+        try:
+            if all(actor.status in ("finished", "error") for actor in self._actors):
+                with suppress(TableLostError):
+                    self.ask_all(Holder.close)
+        finally:
+            for actor in self._actors:
+                actor.release()
+
+    # Reaching the holders
+
+    @property
+    def scheduler(self) -> Client:
+        if isinstance(self._server, Client):
+            return self._server
+        return get_client(self._scheduler_address)
+
+    def _run(self, work: Callable[..., Awaitable[Result]], *args: Any) -> Result:
+        """Run ``work(server, *args)`` to its end, even if the wait for it is interrupted."""
+        if self._server is None:
+            try:
+                self._server = get_worker()
+            except ValueError:
+                self._server = self.scheduler
+        server: Any = self._server
+        if isinstance(server, Client) and server.status != "running":
+            raise self._peers.lost("its client is closed")
+        return sync(server.loop, lambda: asyncio.shield(work(server, *args)))
+
+    def ask(self, method: Callable[..., Any], arguments: list[Any]) -> list[Any]:
+        return self._run(self._peers.ask, method, arguments)
+
+    def ask_all(self, method: Callable[..., Any], *args: Any) -> list[Any]:
+        return self._run(self._peers.ask_all, method, *args)
+
+    async def _step(self, server: Server, stage: Any, parts: list[Any], lr: float) -> None:
+        update, peers = uuid.uuid4().hex, self._peers
+        try:
+            await peers.ask(server, stage, [(update, *part) for part in parts])
+        except Exception:
+            await peers.ask_all(server, Holder.discard, update)
+            raise
+        await peers.ask(server, Holder.commit, [(update, lr)])
+
+    # A batch
+
+    def near(self, x: Array) -> Array:
+        return to_host(x)
+
+    def lookup(self, indices: Array, mode: Any, fill_value: Scalar | None) -> Array:
+        rows = resolve(indices, self._schema.rows, Lookup(mode, signed=False))
+        places, keys = factorize(self._keys(rows))
+        found = join(self.ask(Holder.lookup, [(own,) for own, _ in self._by_holder(keys)]))
+        return gather(found, places.reshape(indices.shape), mode=mode, fill_value=fill_value)
+
+    def update(self, rows: Array, g: Array, lr: float) -> None:
+        keys, sums = batches.of_lookup(self._keys(rows), g, self._stride * len(self._peers))
+        parts = [(own, sums[span]) for own, span in self._by_holder(keys)]
+        self._run(self._step, Holder.stage, parts, lr)
+
+    def bag(self, bags: Bags) -> Array:
+        """Each holder reduces its own entries, and sends a row for each bag that has some."""
+        entries, dtype = batches.entries_of(bags, self._schema.rows), self._schema.dtype
+        weights, size = entries.weights, bags.segments.size
+        if weights is not None:
+            dtype = dtypes.promoted(dtype, weights.dtype)
+        if dtypes.is_half(dtype):  # Weights of float32 keep the holders from rounding their sums.
+            factors = np.ones(len(entries.rows)) if weights is None else weights
+            entries = entries._replace(weights=factors.astype(np.float32))
+        reduce: Any = bags.reduce if bags.reduce in ("min", "max") else "sum"
+        parts = list(self._split(entries))
+        partials = self.ask(Holder.bag, [(own, len(ids), reduce) for own, ids in parts])
+        pooled = segment_reduce(
+            join(partials), join([ids for _, ids in parts]), size, reduce=reduce
+        )
+        pooled = batches.per_entry(pooled, entries, bags.reduce)
+        if bags.reduce == "mean":
+            pooled[batches.sizes_of(entries, size) == 0] = np.nan
+        return rounded(pooled, dtype)
+
+    def update_bags(self, entries: Entries, shares: Array, lr: float) -> None:
+        parts = [(own, shares[ids]) for own, ids in self._split(entries)]
+        self._run(self._step, Holder.stage_bags, parts, lr)
+
+    def _keys(self, rows: Array) -> Array:
+        """Numbers that sort the rows by holder, with the table's size, for no row, last."""
+        places, holders = np.divmod(concrete(rows), len(self._peers))
+        holders[rows == self._schema.rows], places[rows == self._schema.rows] = len(self._peers), 0
+        return holders * self._stride + places
+
+    def _by_holder(self, keys: Array) -> Iterator[tuple[Array, slice]]:
+        """For each holder, its rows among ascending keys, and where they stand."""
+        edges = np.searchsorted(concrete(keys), np.arange(len(self._peers) + 1) * self._stride)
+        for k, (start, stop) in enumerate(pairwise(edges)):
+            yield keys[start:stop] - k * self._stride, slice(start, stop)
+
+    def _split(self, entries: Entries) -> Iterator[tuple[Entries, Array]]:
+        """Each holder's entries, whose bags are numbered anew, and those bags."""
+        places, holders = np.divmod(concrete(entries.rows), len(self._peers))
+        for k in range(len(self._peers)):
+            own = entries._replace(rows=places).at(np.flatnonzero(holders == k))
+            numbers, bags = factorize(own.bags)
+            yield own._replace(bags=numbers), bags
+
+    # The whole table
+
+    def steps(self) -> int:
+        return int(min(self.ask_all(Holder.steps)))
+
+    def write(self, rows: slice, columns: slice, block: Array) -> None:
+        self.ask(Holder.write, writes("weights", rows, columns, to_host(block), len(self._peers)))
+
+    def snapshot(self, name: str) -> tuple[list[Any], bool]:
+        self.steps()  # A closed client is named as the cause, before it is used.
+        # Dask cannot describe chunks on a GPU in a process that has none.
+        client, gpu = self.scheduler, self._gpu and find_gpus().visible > 0
+        count = len(pieces(self._schema.rows, self.piece_rows))
+        chunks: list[Any] = [Future((name, k, 0), client) for k in range(count)]
+        self.ask(Holder.between_steps, [(Holder.snapshot, name, self.piece_rows, gpu, client.id)])
+        return chunks, gpu
+
+    def save(self, draft: Draft) -> int:
+        return int(self.ask(Holder.between_steps, [(Holder.save, draft, self.piece_rows)])[0])
+
+    def load(self, path: Path, manifest: Manifest) -> None:
+        self.ask_all(Holder.load, path, manifest)
+
+    def note_checkpoint(self, path: Path, steps: int) -> None:
+        self._peers.open(Message(None, Checkpoint(steps, time.time(), str(path))))
+        self.steps()  # Any call tells the holders.

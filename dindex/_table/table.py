@@ -1,0 +1,359 @@
+"""The public class: it checks each call, and hands it to the rows."""
+
+from __future__ import annotations
+
+import os
+import uuid
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Literal, Self, TypeAlias, get_args
+
+import numpy as np
+
+from dindex._blocks.checks import bag_rows
+from dindex._blocks.context import working_on
+from dindex._blocks.rows import rounded
+from dindex._ops import options
+from dindex._ops.bags import BagReducer, bag_operands, check_bags
+from dindex._ops.gathers import READ_MODES, ReadMode
+from dindex._ops.index import Ids, SegmentMode, Segments
+from dindex._ops.inputs import ArrayLike, Result, array, integers, numbers
+from dindex._spec.arrays import (
+    Array,
+    Scalar,
+    contiguous,
+    is_lazy,
+    meta_of,
+    native,
+    on_gpu,
+    require_known,
+    to_device_of,
+    to_host,
+)
+from dindex._spec.dtypes import DType
+from dindex._table import batches, checkpoint
+from dindex._table.batches import Bags
+from dindex._table.filling import fill
+from dindex._table.local import LocalRows
+from dindex._table.optimizers import SGD, Optimizer, setting
+from dindex._table.rows import Rows
+from dindex._table.schema import Schema, pieces
+from dindex._table.shard import CLOSED
+
+LinearReducer: TypeAlias = Literal["sum", "mean", "sqrt_n"]
+
+#: The tables that each process has made, by its id and their names. A fork inherits no table.
+_MADE: weakref.WeakValueDictionary[tuple[int, str], Table] = weakref.WeakValueDictionary()
+
+
+class Table:
+    """An embedding table that trains in place, on the workers of a cluster or in this process.
+
+    Its methods take concrete arrays and act at once, from any thread or task. A result is CuPy if
+    the indices are, and else NumPy. If a worker that holds rows is lost, every later call raises
+    ``TableLostError``.
+
+    Parameters
+    ----------
+    weights
+        Floats of shape ``(rows, width)``, in NumPy, CuPy or Dask. They are copied to the workers
+        of the current Dask client, or with no client into this process; to GPUs if they are CuPy.
+    optimizer
+        One from ``dindex.optim``. The default is ``SGD(1.0)``.
+
+    Raises
+    ------
+    MemoryError
+        If the rows and the optimizer's state do not fit. Nothing has been computed by then.
+
+    Examples
+    --------
+    >>> import dindex as dx
+    >>> with dx.Table([[1.0, 1.0], [2.0, 2.0]], optimizer=dx.optim.SGD(0.5)) as table:
+    ...     table.update([1, 1], [[1.0, 0.0], [1.0, 4.0]])
+    ...     table.lookup([1, 0])
+    array([[1., 0.],
+           [1., 1.]])
+    """
+
+    __module__ = "dindex"
+
+    _name: str
+    _schema: Schema
+    #: The rows, or why they cannot be used.
+    _kept: Rows | str
+
+    def __init__(self, weights: ArrayLike, optimizer: Optimizer | None = None) -> None:
+        weights = array(weights, "weights")
+        if weights.ndim != 2:
+            raise ValueError(f"weights must have shape (rows, width), not {weights.shape}")
+        require_known(*weights.shape)
+        (rows, width), dtype = map(int, weights.shape), weights.dtype
+        dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
+        schema = Schema(rows, width, dtype, SGD(1.0) if optimizer is None else optimizer)
+        with working_on(weights), self._making(schema, on_gpu(meta_of(weights))):
+            fill(self, weights)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, device: Literal["cpu", "cuda"] = "cpu") -> Self:
+        """The table that ``save`` wrote, on the current workers, however many there are.
+
+        Raises
+        ------
+        FileNotFoundError
+            If there is nothing at ``path``.
+        ValueError
+            If the checkpoint is damaged, or in a newer format.
+        """
+        options.choice(device, "device", ("cpu", "cuda"))
+        path = Path(path).absolute()
+        manifest, table = checkpoint.manifest_of(path), cls.__new__(cls)
+        with table._making(manifest.schema, device == "cuda"):
+            table._rows.load(path, manifest)
+            if checkpoint.manifest_of(path) != manifest:
+                raise RuntimeError(f"the checkpoint {path} was replaced while it was being read")
+            table._rows.note_checkpoint(path, manifest.steps)
+        return table
+
+    @contextmanager
+    def _making(self, schema: Schema, gpu: bool) -> Iterator[None]:
+        """Take the memory, and give it back if the block fails to fill it."""
+        from dindex._table.spread import current_client, spread_over
+
+        self._name, self._schema, client = uuid.uuid4().hex, schema, current_client()
+        self._kept = LocalRows(schema, gpu) if client is None else spread_over(client, schema, gpu)
+        _MADE[os.getpid(), self._name] = self
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._schema.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._schema.dtype
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return self._schema.optimizer
+
+    @property
+    def steps(self) -> int:
+        """The number of updates so far, from every thread and task."""
+        return self._rows.steps()
+
+    def lookup(
+        self, indices: ArrayLike, *, mode: ReadMode = "raise", fill_value: Scalar | None = None
+    ) -> Result:
+        """The rows at ``indices``, as ``gather`` gives them with ``wrap_negative=False``."""
+        rows, indices = self._rows, integers(_concrete(indices, "indices"), "indices")
+        options.choice(mode, "mode", READ_MODES)
+        return _beside(rows.lookup(rows.near(indices), mode, fill_value), indices)
+
+    def bag(
+        self,
+        indices: ArrayLike,
+        ids: Ids | None = None,
+        num_segments: int | None = None,
+        *,
+        reduce: BagReducer = "sum",
+        weights: ArrayLike | None = None,
+        sorted: bool = False,
+        mode: SegmentMode = "raise",
+    ) -> Result:
+        """``embedding_bag`` of this table. Rows are reduced where they are, and only bags move."""
+        indices = integers(_concrete(indices, "indices"), "indices")
+        bags = self._bags(indices, ids, num_segments, reduce, weights, sorted, mode)
+        return _beside(self._rows.bag(bags), indices)
+
+    def update(
+        self,
+        indices: ArrayLike,
+        g: ArrayLike,
+        *,
+        lr: float | None = None,
+        mode: SegmentMode = "raise",
+    ) -> None:
+        """Sum ``g`` over equal indices, and make one step of the optimizer on those rows alone.
+
+        Parameters
+        ----------
+        indices
+            Rows, from 0 on, in any shape.
+        g
+            The gradient of their lookup, of shape ``indices.shape + (width,)``.
+        lr
+            The learning rate of this step, in place of the optimizer's.
+        mode
+            What an index out of range does: raise ``IndexRangeError`` and change nothing, or have
+            its gradient skipped.
+        """
+        options.choice(mode, "mode", get_args(SegmentMode))
+        rows, (size, width), lr = self._rows, self.shape, self._lr(lr)
+        indices, g = rows.near(integers(_concrete(indices, "indices"), "indices")), self._g(g)
+        options.require_shape(g.shape, (*indices.shape, width), "g", "the lookup's result")
+        with working_on(g):
+            rows.update(bag_rows(indices, size, mode == "drop", 0), g.reshape(-1, width), lr)
+
+    def update_bags(
+        self,
+        indices: ArrayLike,
+        ids: Ids | None,
+        g: ArrayLike,
+        *,
+        reduce: LinearReducer = "sum",
+        weights: ArrayLike | None = None,
+        lr: float | None = None,
+        mode: SegmentMode = "raise",
+    ) -> None:
+        """The step of ``update``, from the gradient of ``bag``.
+
+        Parameters
+        ----------
+        indices, ids, reduce, weights, mode
+            As they were given to ``bag``.
+        g
+            The gradient of the bags, one row each.
+        lr
+            As in ``update``.
+        """
+        options.choice(reduce, "reduce", get_args(LinearReducer))
+        (size, width), g, lr = self.shape, self._g(g), self._lr(lr)
+        if g.ndim != 2:
+            raise ValueError(f"g must have one row for each bag, but has shape {g.shape}")
+        count = None if ids is None or isinstance(ids, Segments) else len(g)
+        bags = self._bags(_concrete(indices, "indices"), ids, count, reduce, weights, False, mode)
+        options.require_shape(g.shape, (bags.segments.size, width), "g", "the gradient of the bags")
+        with working_on(g):
+            entries = batches.entries_of(bags, size)
+            self._rows.update_bags(entries, batches.per_entry(g, entries, reduce), lr)
+
+    def to_dask(self) -> Result:
+        """A Dask array that copies the weights between two steps. Later updates do not show."""
+        import dask.array as da
+
+        name, rows = f"table-snapshot-{uuid.uuid4().hex}", self._rows
+        blocks, gpu = rows.snapshot(name)
+        sizes = tuple(span.stop - span.start for span in pieces(self.shape[0], rows.piece_rows))
+        meta = (import_module("cupy") if gpu else np).empty((0, 0), self.dtype)
+        graph = {(name, k, 0): block for k, block in enumerate(blocks)}
+        return da.Array(graph, name, (sizes, self.shape[1:]), meta=meta)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a checkpoint as a Zarr group, whole or not at all. Updates wait meanwhile.
+
+        Parameters
+        ----------
+        path
+            A folder to make, which this process and every worker see under that name.
+        overwrite
+            Whether to replace a Zarr store or a file there. It stays until the new one is whole.
+        """
+        rows, path = self._rows, Path(path).absolute()
+        rows.steps()  # A lost table says so, whatever is wrong with the path.
+        steps = checkpoint.save(path, overwrite, self._schema, rows.piece_rows, rows.save)
+        rows.note_checkpoint(path, steps)
+
+    def close(self) -> None:
+        """Free the rows, for every task that has the table too."""
+        kept, self._kept = self._kept, CLOSED
+        if not isinstance(kept, str):
+            kept.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Table(shape={self.shape}, dtype={self.dtype}, optimizer={self.optimizer})"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickle refers to the rows, and holds none."""
+        kept = self._kept
+        if not isinstance(kept, str):
+            kept = kept.for_other_processes() or _ELSEWHERE
+        return _unpickled, (self._name, self._schema, kept)
+
+    def __dask_tokenize__(self) -> str:
+        """The rows change, so Dask must never take two tasks on them for the same."""
+        return uuid.uuid4().hex
+
+    @property
+    def _rows(self) -> Rows:
+        kept = self._kept
+        if isinstance(kept, str):
+            raise ValueError(kept)
+        return kept
+
+    def _lr(self, lr: float | None) -> float:
+        return self.optimizer.lr if lr is None else setting(lr, "lr")
+
+    def _g(self, g: ArrayLike) -> Array:
+        g = self._rows.near(native(_real(g, "g")))
+        with working_on(g):
+            return contiguous(rounded(g, self._schema.working))
+
+    def _bags(
+        self,
+        indices: ArrayLike,
+        ids: Ids | None,
+        num_segments: int | None,
+        reduce: str,
+        weights: ArrayLike | None,
+        sorted: bool,
+        mode: str,
+    ) -> Bags:
+        near, table = self._rows.near, self._schema.stand_in
+        _concrete(ids._index.source if isinstance(ids, Segments) else ids, "ids")
+        weights = None if weights is None else near(native(_real(weights, "weights")))
+        _, indices, _, index = bag_operands(table, indices, None, ids, num_segments, sorted, mode)
+        check_bags(table, indices, weights, index, reduce, mode)
+        indices = near(indices)
+        if on_gpu(index.source) and not on_gpu(indices):
+            ids, offsets = (x if x is None else near(x) for x in (index.given_ids, index.offsets))
+            index = replace(index, given_ids=ids, offsets=offsets, prepared=None)
+        return Bags(indices, index, weights, reduce, mode)
+
+
+_ELSEWHERE = (
+    "the table was made with no Dask client, so it lives only in the process that made it: "
+    "start the client first, or save the table and load it here"
+)
+
+
+def _unpickled(name: str, schema: Schema, kept: Rows | str) -> Table:
+    table = _MADE.get((os.getpid(), name))
+    if table is None:
+        table = Table.__new__(Table)
+        table._name, table._schema, table._kept = name, schema, kept
+    return table
+
+
+def _concrete(x: ArrayLike, name: str) -> ArrayLike:
+    if is_lazy(x):
+        raise TypeError(
+            f"a table acts at once, so {name} cannot be a Dask array: compute it, "
+            "or call the table from a task"
+        )
+    return x
+
+
+def _real(x: ArrayLike, name: str) -> Array:
+    x = numbers(_concrete(x, name), name)
+    if x.dtype.kind == "c":
+        raise TypeError(f"{name} must be real, not {x.dtype}")
+    return x
+
+
+def _beside(result: Array, indices: Array) -> Array:
+    return to_device_of(result, indices) if on_gpu(indices) else to_host(result)

@@ -1,0 +1,158 @@
+"""Saving and loading, and all that can go wrong between them."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+import zarr
+
+import dindex as dx
+from dindex._table import checkpoint, schema
+from tests.asserts import assert_close, assert_same
+from tests.table.reference import OPTIMIZERS, normal, rows_of, slow_but, threaded_cluster, train
+
+W = normal(23, 4)
+
+
+@pytest.fixture
+def saved(tmp_path, monkeypatch):
+    """Adam's table after two steps, in three chunks."""
+    monkeypatch.setattr(schema, "PIECE_BYTES", W[:8].nbytes)
+    train(table := dx.Table(W, OPTIMIZERS["Adam"]), range(2))
+    table.save(tmp_path / "saved")
+    return tmp_path / "saved"
+
+
+@pytest.mark.parametrize("name", slow_but(OPTIMIZERS, "RowwiseAdagrad", "Adam"))
+def test_training_goes_on_as_if_it_had_never_stopped(make, xp, name, tmp_path):
+    train(table := make(W, OPTIMIZERS[name]), range(3))
+    table.save(str(tmp_path / "saved"))
+    assert_same(zarr.open_group(tmp_path / "saved")["weights"][...], rows_of(table))
+    with dx.Table.load(tmp_path / "saved", device="cpu" if xp is np else "cuda") as loaded:
+        assert (loaded.steps, loaded.optimizer) == (3, OPTIMIZERS[name])
+        for each in table, loaded:
+            train(each, range(3, 6))
+        (assert_same if xp is np else assert_close)(rows_of(loaded), rows_of(table))
+
+
+@pytest.mark.slow
+def test_any_number_of_workers_gives_the_same_bits(saved):
+    train(whole := dx.Table(W, OPTIMIZERS["Adam"]), range(5))
+    for step, workers in (2, 3), (3, 2):
+        with threaded_cluster(workers), dx.Table.load(saved) as table:
+            train(table, [step])
+            table.save(saved, overwrite=True)
+    train(table := dx.Table.load(saved), [4])
+    assert_same(rows_of(table), rows_of(whole))
+
+
+def test_bfloat16_is_stored_as_float32(make, tmp_path):
+    make(weights := W.astype(ml_dtypes.bfloat16)).save(tmp_path / "saved")
+    assert_same(zarr.open_array(tmp_path / "saved/weights")[...], weights.astype("f4"))
+    assert_same(rows_of(dx.Table.load(tmp_path / "saved")), weights)
+
+
+def test_the_format_is_the_one_in_the_manual(saved):
+    group = zarr.open_group(saved)
+    assert sorted(group) == ["moment", "squares", "weights"]
+    assert group.attrs.asdict() | {"id": ""} == {
+        "format": "dindex.Table", "version": 1, "id": "", "steps": 2, "dtype": "float32",
+        "optimizer": {"name": "Adam", "lr": 0.1, "betas": [0.8, 0.95], "eps": 1e-3},
+    }  # fmt: skip
+
+
+def test_nothing_is_replaced_unasked(saved, tmp_path):
+    with pytest.raises(FileExistsError, match=r"overwrite=True.*saved"):
+        dx.Table(W).save(saved)
+    with pytest.raises(FileExistsError, match="no Zarr store"):
+        dx.Table(W).save(tmp_path, overwrite=True)
+    assert dx.Table.load(saved).steps == 2
+
+
+def test_a_save_that_fails_leaves_the_earlier_one(saved, three_workers, monkeypatch):
+    def flush(file):
+        if file.parent.name == "1":
+            raise OSError("the disk is full")
+
+    monkeypatch.setattr(checkpoint, "_flush", flush)
+    with dx.Table.load(saved) as table:
+        train(table, [2])
+        with pytest.raises(OSError, match="disk is full"):
+            table.save(saved, overwrite=True)
+        train(table, [3])
+    assert dx.Table.load(saved).steps == 2
+    assert os.listdir(saved.parent) == ["saved"]
+
+
+def test_a_process_killed_between_the_renames_leaves_the_earlier_one(saved, monkeypatch):
+    def die(*args):
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("socket.gethostname", lambda: "another-machine")
+        patch.setattr(checkpoint.Destination, "__exit__", lambda *_: None)
+        patch.setattr(Path, "replace", lambda a, b: die() if b == saved else os.replace(a, b))
+        dx.Table(W).save(saved, overwrite=True)
+    assert not saved.exists()
+    assert dx.Table.load(saved).steps == 2
+
+
+def test_a_checkpoint_that_is_replaced_while_it_is_read_is_refused(saved, monkeypatch):
+    def replacing(*args):
+        edit(saved / "zarr.json", "attributes", id="that of another save")
+        return checkpoint.read_piece(*args)
+
+    monkeypatch.setattr("dindex._table.local.read_piece", replacing)
+    with pytest.raises(RuntimeError, match="replaced"):
+        dx.Table.load(saved)
+
+
+def flip(file):
+    content = file.read_bytes()
+    file.write_bytes(bytes([content[0] ^ 1]) + content[1:])
+
+
+def edit(file, part=None, **changes):
+    content = json.loads(file.read_text())
+    (content[part] if part else content).update(changes)
+    file.write_text(json.dumps(content))
+
+
+DAMAGE = {
+    "missing chunk": lambda path: (path / "squares/c/2/0").unlink(),
+    "empty chunk": lambda path: os.truncate(path / "weights/c/1/0", 0),
+    "short chunk": lambda path: os.truncate(path / "weights/c/1/0", 40),
+    "flipped bit": lambda path: flip(path / "moment/c/0/0"),
+    "missing array": lambda path: shutil.rmtree(path / "moment"),
+    "missing metadata": lambda path: (path / "zarr.json").unlink(),
+    "short metadata": lambda path: os.truncate(path / "zarr.json", 30),
+    "short array metadata": lambda path: os.truncate(path / "weights/zarr.json", 30),
+    "other shape": lambda path: edit(path / "squares/zarr.json", shape=[22, 4]),
+    "no steps": lambda path: edit(path / "zarr.json", "attributes", steps=None),
+    "no betas": lambda path: edit(
+        path / "zarr.json", "attributes", optimizer={"name": "Adam", "lr": 1}
+    ),
+}
+
+
+@pytest.mark.parametrize("how", slow_but(DAMAGE, "missing chunk", "flipped bit", "short metadata"))
+def test_damage_is_named(saved, xp, how):
+    DAMAGE[how](saved)
+    with pytest.raises(ValueError, match=r"saved.* is damaged"):
+        dx.Table.load(saved)
+
+
+def test_what_is_no_checkpoint_of_this_version_is_named(saved):
+    with pytest.raises(FileNotFoundError, match="no checkpoint"):
+        dx.Table.load(saved / "nothing")
+    with pytest.raises(ValueError, match="no checkpoint"):
+        dx.Table.load(saved / "weights")
+    with pytest.raises(ValueError, match="device"):
+        dx.Table.load(saved, device="gpu")
+    edit(saved / "zarr.json", "attributes", version=2)
+    with pytest.raises(ValueError, match=r"version 2.*newer"):
+        dx.Table.load(saved)

@@ -1,0 +1,158 @@
+"""What a table costs its workers, and what happens when one is lost."""
+
+import os
+import pickle
+import signal
+import time
+
+import dask.array as da
+import numpy as np
+import pytest
+
+import dindex as dx
+from dindex._table.peers import Peers
+from dindex._table.shard import Shard
+from tests.asserts import assert_same
+from tests.table.reference import OPTIMIZERS, computed, normal, rows_of, slow_but, train
+
+W = normal(23, 4)
+
+
+def workers_of(client):
+    return sorted(client.cluster.workers.values(), key=lambda worker: worker.address)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 10
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_only_the_batch_moves_and_nothing_stays(three_workers, monkeypatch):
+    table, scheduler = dx.Table(normal(30_000, 64)), three_workers.cluster.scheduler
+    sizes, seal, transitions = [], Peers.seal, scheduler.transition_counter
+
+    def measuring(peers, body):
+        sizes.append(len(pickle.dumps(body)))
+        return seal(peers, body)
+
+    def moved(method, *args):
+        sizes.clear()
+        method(*args)
+        return sorted(sizes)[-3:], sum(sizes)
+
+    monkeypatch.setattr(Peers, "seal", measuring)
+    busiest, g = np.arange(900), normal(900, 64)
+    for largest, total in moved(table.lookup, busiest), moved(table.update, busiest, g):
+        assert g.nbytes < total < 1.1 * g.nbytes
+        assert largest[0] == largest[-1]
+    bags = busiest.reshape(3, 300)
+    assert moved(table.bag, bags)[1] < 0.15 * g.nbytes
+    assert moved(table.update_bags, bags, None, g[:3])[1] < 0.15 * g.nbytes
+
+    assert scheduler.transition_counter == transitions
+    for worker in workers_of(three_workers):
+        (holder,) = worker.state.actors.values()
+        assert not holder._staged
+    del table
+    eventually(lambda: not any(worker.state.actors for worker in workers_of(three_workers)))
+
+
+def test_a_table_that_does_not_fit_is_refused_before_it_is_computed(xp):
+    def fail(block):
+        raise AssertionError("a chunk was computed")
+
+    weights = da.empty((2**40, 64), dtype="f4", chunks=(2**36, 64))
+    with pytest.raises(MemoryError, match=r"does not fit.*TiB"):
+        dx.Table(weights.map_blocks(fail, meta=xp.empty((0, 0), "f4")))
+
+
+def test_failures_before_a_step_change_nothing_and_one_within_it_is_loud(
+    three_workers, monkeypatch
+):
+    def on_the_last_worker(method):
+        def failing(shard, *args):
+            if shard is holders[-1]._shard:
+                raise MemoryError("no room")
+            return method(shard, *args)
+
+        return failing
+
+    table = dx.Table(W)
+    holders = [next(iter(worker.state.actors.values())) for worker in workers_of(three_workers)]
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(Shard, "near", on_the_last_worker(Shard.near))
+        train(table, [0])
+    assert_same(rows_of(table), W)
+    assert not any(holder._staged for holder in holders)
+
+    monkeypatch.setattr(Shard, "step", on_the_last_worker(Shard.step))
+    for call in lambda: train(table, [0]), lambda: table.lookup([0]):
+        with pytest.raises(dx.TableLostError, match=r"only some of its rows.*no room.*never saved"):
+            call()
+
+
+@pytest.mark.parametrize("lost", slow_but([0, 2], 0))
+def test_every_call_after_a_loss_names_the_last_checkpoint(three_workers, tmp_path, lost):
+    table = dx.Table(W)
+    table.save(tmp_path / "first")
+    train(table, [0])
+    # Saved as by a task, which this handle does not hear of.
+    other = pickle.loads(pickle.dumps(table._rows.for_other_processes()))
+    table._kept, own = other, table._kept
+    table.save(tmp_path / "second")
+    table._kept = own
+    three_workers.sync(workers_of(three_workers)[lost].close)
+    for call in [
+        lambda: table.lookup([1]),
+        lambda: table.update([1], W[:1]),
+        lambda: table.bag([[1]]),
+        lambda: table.save(tmp_path / "second", overwrite=True),
+        table.to_dask,
+    ]:
+        with pytest.raises(dx.TableLostError, match="second, at step 1") as caught:
+            call()
+    assert pickle.loads(pickle.dumps(caught.value)).checkpoint == str(tmp_path / "second")
+    table.close()
+
+
+def test_a_table_goes_with_its_client(three_workers):
+    table = dx.Table(W)
+    three_workers.close()
+    with pytest.raises(dx.TableLostError, match="client is closed"):
+        table.lookup([0])
+    table.close()
+
+
+@pytest.mark.slow
+def test_a_run_that_resumes_after_a_kill_ends_with_the_same_rows(tmp_path):
+    train(whole := dx.Table(W, OPTIMIZERS["Adam"]), range(40))
+    with dx.cluster("cpu", n_workers=2, threads_per_worker=1, silence_logs="critical") as client:
+        train(table := dx.Table(W, OPTIMIZERS["Adam"]), range(10))
+        client.submit(dx.Table.save, table, tmp_path / "saved").result()
+        train(table, range(10, 15))
+        os.kill(max(client.run(os.getpid).values()), signal.SIGKILL)
+        with pytest.raises(dx.TableLostError) as caught:
+            train(table, range(15, 40))
+        table.close()
+        eventually(lambda: len(client.nthreads()) == 1)
+        client.wait_for_workers(2)
+        with dx.Table.load(caught.value.checkpoint) as table:
+            train(table, range(table.steps, 40))
+            assert_same(computed(table.to_dask()), rows_of(whole))
+
+
+@pytest.mark.slow
+def test_a_table_larger_than_any_worker(tmp_path):
+    rows, limit, some = 5_000_000, 1_000_000_000, np.array([0, 1, 2_500_001, 4_999_999])
+    weights = da.broadcast_to(da.arange(rows, dtype="f4", chunks=50_000)[:, None], (rows, 64))
+    assert weights.nbytes > limit
+    with dx.cluster("cpu", n_workers=3, threads_per_worker=1, memory_limit=limit):
+        with pytest.raises(MemoryError, match="one of 3"):
+            dx.Table(weights, OPTIMIZERS["Adagrad"])
+        with dx.Table(weights) as table:
+            table.update(some, np.ones((4, 64)))
+            table.save(tmp_path / "saved")
+        with dx.Table.load(tmp_path / "saved") as table:
+            assert_same(table.lookup(some)[:, -1], (some - 1).astype("f4"))
