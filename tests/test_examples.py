@@ -27,6 +27,25 @@ def test_graph_attention_is_the_same_in_chunks(capsys):
     assert "the same answer: True" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+def test_the_attention_network_learns_as_plain_pytorch_does(capsys):
+    pytest.importorskip("torch")
+    run("train_attention")
+    printed = capsys.readouterr().out
+    assert int(re.search(r"accuracy (\d+)%", printed)[1]) > 90
+    assert "the same losses: True" in printed
+
+
+@pytest.mark.slow
+def test_the_recommender_resumes_and_learns_as_plain_pytorch_does(capsys):
+    pytest.importorskip("torch")
+    run("train_recommender")
+    printed = capsys.readouterr().out
+    first, last = map(float, re.findall(r"loss (\S+)", printed))
+    assert last < first / 3
+    assert "the same rows: True" in printed
+
+
 def test_user_features_prints_a_table(capsys):
     run("user_features")
     assert "events" in capsys.readouterr().out

@@ -2,6 +2,7 @@
 
 from dindex.torch import _backward
 from dindex.torch._functions import function_of as _function_of
+from dindex.torch._modules import Embedding, EmbeddingBag
 from dindex.torch._segments import Segments
 
 _backward.register()
@@ -33,7 +34,8 @@ unpad = _function_of("unpad")
 reverse_sequence = _function_of("reverse_sequence")
 
 __all__ = [
-    "Segments", "embedding_bag", "factorize", "gather", "gather_dot", "gather_nd", "one_hot",
+    "Embedding", "EmbeddingBag", "Segments",
+    "embedding_bag", "factorize", "gather", "gather_dot", "gather_nd", "one_hot",
     "one_hot_to_index", "pad", "reverse_sequence", "scatter", "scatter_along_axis", "scatter_nd",
     "segment_cumsum", "segment_max", "segment_mean", "segment_min", "segment_prod",
     "segment_ranges", "segment_reduce", "segment_softmax", "segment_sum", "sequence_mask",

@@ -83,6 +83,15 @@ def _segment_reduce(c: Call, g: Tensor) -> Gradients:
     }
 
 
+def _reduce_again(c: Call, g: Tensor) -> Gradients:
+    """The gradient of a linear reducer's gradient is the reducer, and does not depend on data."""
+    if c.reduce not in _LINEAR or c.skipna:
+        refuse_second_derivative()
+    options = _options(c, "num_segments reduce axis sorted mode")
+    reduced = _F["segment_reduce"](g, _ids(c), **options, fill_value=0)
+    return {"g": reduced, "data": g.new_zeros(()).expand_as(g)}
+
+
 def _segment_softmax(c: Call, g: Tensor) -> Gradients:
     options = _options(c, "num_segments axis sorted mode")
     return {"data": _F["grad.segment_softmax"](g, c.result, _ids(c), **options)}
@@ -125,6 +134,7 @@ _RULES: dict[str, Callable[[Call, Tensor], Gradients]] = {
     **{name: partial(_read, name) for name in WAYS},
     **{name: partial(_write, name) for name in _READ_BY},
     "segment_reduce": _segment_reduce,
+    "grad.segment_reduce": _reduce_again,
     "segment_softmax": _segment_softmax,
     "segment_cumsum": lambda c, g: {"data": _grad_cumsum(g, c.ids, c.form, c.axis)},
     "embedding_bag": _embedding_bag,
@@ -145,7 +155,7 @@ def _unread(name: str, c: Call) -> tuple[str, ...]:
         return ("data",) if c.reduce in (*_LINEAR, "first", "last") and not c.skipna else ()
     if name in _READ_BY and c.reduce in ("prod", "min", "max"):
         return ()
-    return "x", "updates", "data", "values", "padded"
+    return "x", "updates", "g", "data", "values", "padded"
 
 
 def _register(operator: Operator, rule: Callable[[Call, Tensor], Gradients]) -> None:
@@ -181,13 +191,28 @@ def _fitted(g: Tensor, shape: torch.Size, dtype: torch.dtype, device: torch.devi
     return g.sum_to_size(shape).to(device, dtype)
 
 
-def _refuse(*_: Any) -> None:
+def refuse_second_derivative(*_: Any) -> None:
     raise NotImplementedError("dindex has no second derivative for this operation")
+
+
+def _keep_read(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    _, indices, _, *ctx.options = inputs
+    ctx.save_for_backward(indices)
+
+
+def _read_again(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+    """The gradient of a gather's gradient is the gather."""
+    name, axis, batch_dims, mode, signed = ctx.options
+    where = {"axis": axis, "batch_dims": batch_dims}
+    where = {key: n for key, n in where.items() if key in OPERATORS[name].names}
+    read = _F[name](g, *ctx.saved_tensors, **where, mode=mode, fill_value=0, wrap_negative=signed)
+    return read, *(None,) * 7
 
 
 def register() -> None:
     for name, rule in _RULES.items():
         _register(OPERATORS[name], rule)
-    of_gradients = (op.custom for name, op in OPERATORS.items() if name.startswith("grad."))
-    for custom in _grad_read, _grad_cumsum, *of_gradients:
-        custom.register_autograd(_refuse)
+    _grad_read.register_autograd(_read_again, setup_context=_keep_read)
+    _grad_cumsum.register_autograd(refuse_second_derivative)
+    for name in "grad.segment_softmax", "grad.embedding_bag":
+        OPERATORS[name].custom.register_autograd(refuse_second_derivative)

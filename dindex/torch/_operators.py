@@ -80,7 +80,7 @@ class Operator:
     def _fake(self, *arguments: Any) -> Any:
         call = self.call_of(arguments)
         forms = result_forms(self.name, call)
-        unknown = None
+        unknown: Any = None
         if any(n is None for shape, _ in forms for n in shape):
             unknown = torch.library.get_ctx().new_dynamic_size()
         results = tuple(

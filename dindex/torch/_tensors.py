@@ -65,6 +65,8 @@ def tensor_of(result: Array, device: torch.device, own_memory: bool) -> Tensor:
         return torch.empty(result.shape, dtype=dtype, device=device)
     x: Any = contiguous(namespace(result).asarray(result))
     if on_gpu(x):
+        # Another thread, such as a client's, allocates from CuPy's pool.
+        x = x if x.data.mem.ptr in _blocks else x.copy()
         start = x.data.mem.ptr
         storage, offset = _blocks[start].untyped_storage(), (x.data.ptr - start) // x.itemsize
         empty = torch.empty(0, dtype=dtype, device=device)

@@ -10,7 +10,15 @@ import pytest
 
 import dindex as dx
 from tests.asserts import raises_at
-from tests.ops.calls import CALLS, arguments, assert_as_in_numpy, calls_with, results
+from tests.ops.calls import (
+    CALLS,
+    GATHERS,
+    SCATTERS,
+    arguments,
+    assert_as_in_numpy,
+    calls_with,
+    results,
+)
 from tests.ops.cases import EVERY_CASE, each, moved
 
 torch = pytest.importorskip("torch")
@@ -25,11 +33,6 @@ SMOOTH = [
     if case.name not in NO_GRADIENT
     and case.options.get("reduce") not in ("argmin", "argmax", "any", "all")
 ]
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    return request.param
 
 
 def on(device):
@@ -48,16 +51,14 @@ def smooth(given, dtype):
     return given | fresh, names
 
 
-def gradcheck(function, given, dtype=torch.float64):
+def gradcheck(function, given, dtype=torch.float64, check=torch.autograd.gradcheck):
     given, names = smooth(given, dtype)
 
     def call(*leaves):
         result = function(**given | dict(zip(names, leaves, strict=True)))
         return result.where(result.isfinite(), 0)
 
-    assert torch.autograd.gradcheck(
-        call, [given[k] for k in names], fast_mode=True, nondet_tol=1e-12
-    )
+    assert check(call, [given[k] for k in names], fast_mode=True, nondet_tol=1e-12)
 
 
 def test_importing_dindex_leaves_pytorch_alone():
@@ -99,6 +100,21 @@ def test_gradients(case, device):
 )
 def test_complex_gradients(case, device):
     gradcheck(getattr(dt, case.name), moved(case.arguments(), on(device)), torch.complex128)
+
+
+@each(
+    [
+        c
+        for c in SMOOTH
+        if c.name in (*GATHERS, "pad", "segment_sum", "segment_mean")
+        or (c.name in SCATTERS and c.options["reduce"] == "sum")
+    ]
+)
+def test_second_derivatives_of_gathers_sums_and_means(case, device):
+    def cubed(**given):
+        return getattr(dt, case.name)(**given).nan_to_num() ** 3
+
+    gradcheck(cubed, moved(case.arguments(), on(device)), check=torch.autograd.gradgradcheck)
 
 
 def shaped_calls(device):

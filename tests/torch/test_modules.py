@@ -1,0 +1,84 @@
+"""The modules over a table, against PyTorch's own sparse embeddings."""
+
+import pytest
+
+import dindex as dx
+from tests.asserts import raises_at
+
+torch = pytest.importorskip("torch")
+dt = pytest.importorskip("dindex.torch")
+
+ROWS, WIDTH = 9, 3
+
+
+def start():
+    torch.manual_seed(0)
+    weight = torch.nn.Parameter(torch.rand(ROWS, WIDTH, dtype=torch.float64))
+    table = dx.Table(weight.detach().numpy(), optimizer=dx.optim.Adam(0.1))
+    return table, weight, torch.optim.SparseAdam([weight], 0.1)
+
+
+def assert_rows(table, weight):
+    torch.testing.assert_close(torch.tensor(table.lookup(range(ROWS))), weight.detach())
+
+
+@pytest.mark.parametrize("mode", ["raise", "fill", "clip", "wrap"])
+def test_all_lookups_since_a_step_are_one_update(mode, device):
+    table, weight, optimizer = start()
+    module, reach = dt.Embedding(table), 0 if mode == "raise" else 3
+    for _ in range(4):
+        for shape in (2, 3), (2,):
+            indices = torch.randint(-reach, ROWS + reach, shape)
+            module(indices.to(device), mode=mode, fill_value=0).mul_(2).sin().sum().backward()
+            valid = indices[(indices >= 0) & (indices < ROWS)]
+            read = {"clip": indices.clip(0, ROWS - 1), "wrap": indices % ROWS}.get(mode, valid)
+            (2 * torch.nn.functional.embedding(read, weight, sparse=True)).sin().sum().backward()
+        module.step()
+        optimizer.step()
+        optimizer.zero_grad()
+    module.step()
+    assert table.steps == 4
+    assert_rows(table, weight)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+def test_bags_train_the_rows_that_count_and_their_weights(reduce, device):
+    table, weight, optimizer = start()
+    module = dt.EmbeddingBag(table, reduce)
+    for _ in range(4):
+        indices, ids = torch.randint(-1, ROWS, (8,)), torch.randint(-1, 2, (8,))
+        indices[:2], ids[:2] = torch.tensor([4, 5]), torch.tensor([0, 1])
+        factors = torch.rand(8, dtype=torch.float64, requires_grad=True)
+        bags = module(indices.to(device), ids, 2, weights=factors.to(device), mode="drop")
+        bags.sin().sum().backward()
+        slopes, factors.grad, expected = factors.grad, None, []
+        for bag in 0, 1:
+            kept = (indices >= 0) & (ids == bag)
+            rows = torch.nn.functional.embedding(indices[kept], weight, sparse=True)
+            expected.append(
+                getattr(torch, reduce.replace("max", "amax"))(rows * factors[kept, None], 0)
+            )
+        torch.stack(expected).sin().sum().backward()
+        torch.testing.assert_close((bags.cpu(), slopes), (torch.stack(expected), factors.grad))
+        module.step()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert_rows(table, weight)
+
+
+def test_a_bad_index_or_id_is_named_where_it_stands():
+    module = dt.EmbeddingBag(start()[0])
+    with raises_at(dx.IndexRangeError, ROWS, 1):
+        module([[3, ROWS], [3, 0]])
+    with raises_at(dx.IndexRangeError, -1, 1):
+        module([3, 3], [0, -1], 2)
+
+
+def test_a_step_that_is_refused_keeps_its_gradients():
+    table, weight, _ = start()
+    module = dt.Embedding(table)
+    module([2]).sum().backward()
+    with pytest.raises(ValueError, match="lr"):
+        module.step(lr=-1)
+    module.step(lr=0.5)
+    assert table.lookup([2])[0] == pytest.approx((weight[2] - 0.5).tolist(), abs=1e-5)
