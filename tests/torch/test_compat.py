@@ -261,6 +261,13 @@ def test_no_rows(shape, reduce):
         assert torch.autograd.grad(got.sum(), src)[0].shape == shape
 
 
+def test_rows_of_no_width():
+    src, index = torch.ones(2, 0), torch.tensor([0, 2])
+    assert compat.scatter(src, index, 0).shape == (0, 0)
+    assert compat.scatter(src, index, 0, dim_size=3, reduce="max").shape == (3, 0)
+    assert compat.segment_coo(src, index).shape == (3, 0)
+
+
 def passes_gradcheck(function, shape=SHAPE):
     src = torch.randn(shape, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(function, src, fast_mode=True, nondet_tol=1e-12)
@@ -271,7 +278,6 @@ def passes_gradcheck(function, shape=SHAPE):
 def test_gradients_of_scatters(name, shape, dim):
     function, index = getattr(compat, f"scatter_{name}"), torch.randint(0, SIZE - 1, shape)
     passes_gradcheck(lambda src: values_of(function(src, index, dim, dim_size=SIZE)))
-    # The second term makes the values in `out` depend on the input too.
     start = torch.rand(members(torch.zeros(SHAPE), index, dim, SIZE)[0], dtype=torch.float64) + 1
     passes_gradcheck(lambda src: values_of(function(src, index, dim, start + src.mean())))
 
@@ -292,6 +298,29 @@ def test_gradients_of_segments_and_gathers(batch):
         passes_gradcheck(lambda src, r=reduce: compat.segment_csr(src, indptr, reduce=r))
     passes_gradcheck(lambda src: compat.gather_coo(src, index), (2, SIZE, 3))
     passes_gradcheck(lambda src: compat.gather_csr(src, indptr), (2, SIZE, 3))
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+def test_second_derivatives(reduce):
+    src, index = torch.randn(5, 2, dtype=torch.float64), torch.tensor([2, 0, 2, 2, 0])
+    assert torch.autograd.gradgradcheck(
+        lambda src: compat.scatter(src, index, 0, reduce=reduce).square(),
+        src.requires_grad_(),
+        nondet_tol=1e-12,
+    )
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "softmax", "log_softmax", "logsumexp"])
+def test_a_result_may_be_changed_in_place(name):
+    function, index = getattr(compat, f"scatter_{name}"), torch.tensor([2, 0, 2])
+    passes_gradcheck(lambda src: values_of(function(src, index)).mul_(3))
+
+
+def test_gradients_where_a_formula_would_divide_by_zero():
+    src, index = torch.tensor([0.0, 3.0, 5.0], requires_grad=True), torch.tensor([0, 0, 1])
+    holds(torch.autograd.grad(compat.scatter_mul(src, index).sum(), src)[0], [3, 0, 1])
+    std = compat.scatter_std(src, index, unbiased=False)
+    holds(torch.autograd.grad(std.sum(), src)[0], [-0.5, 0.5, 0])
 
 
 def test_the_first_of_a_tie_gets_the_gradient():

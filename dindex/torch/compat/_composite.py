@@ -71,7 +71,9 @@ def scatter_softmax(
 ) -> Tensor:
     """The softmax within each group, in the shape of ``src``. See ``scatter``."""
     _need_floats(src, "scatter_softmax")
-    return grouped(src, index, dim, None, dim_size).softmax(src).to(src.dtype)
+    result = grouped(src, index, dim, None, dim_size).softmax(src)
+    # The backward reads this tensor, and callers may change theirs in place.
+    return result.to(src.dtype, copy=result.requires_grad)
 
 
 def scatter_log_softmax(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from dindex.torch.compat._groups import Groups, by_index, last_axis, resized
+from dindex.torch.compat._groups import Groups, by_index, last_axis, resized, size_of
 from dindex.torch.compat._reducers import (
     extreme,
     extreme_value,
@@ -75,4 +75,7 @@ def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
 
 
 def _grouped(src: Tensor, index: Tensor, out: Tensor | None, dim_size: int | None) -> Groups:
+    if out is None and dim_size is None:
+        # Unlike in a scatter, the index counts even if src has no elements.
+        dim_size = size_of(index)
     return grouped(src, index, last_axis(src.shape, index, "index"), out, dim_size, sorted=True)

@@ -15,6 +15,7 @@ from dindex.torch.compat._groups import (
     resized,
     run_of_each_row,
     runs,
+    size_of,
 )
 from dindex.torch.compat._reducers import (
     extreme,
@@ -97,10 +98,7 @@ def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor
     dim, size = last_axis(src.shape, indptr, "indptr"), runs(indptr)
     if src.shape[dim] != size:
         raise ValueError(f"indptr has {size} runs, but src has {src.shape[dim]} along axis {dim}")
-    if out is None:
-        rows = max(int(indptr[..., -1].max()), 0) if indptr.numel() else 0
-    else:
-        rows = length_of(out, src.shape, dim)
+    rows = max(size_of(indptr[..., -1:]) - 1, 0) if out is None else length_of(out, src.shape, dim)
     shape, index = resized(src.shape, dim, rows), run_of_each_row(indptr, rows)
     result = by_index(shape, index, dim, size, mode="drop").spread(src)
     if out is None:

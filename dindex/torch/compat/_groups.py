@@ -46,7 +46,7 @@ class Groups:
             **options,
         )
         if len(self.axes) > 1:
-            result = result.unflatten(self.axes[0], self.grid)
+            result = torch.unflatten(result, self.axes[0], self.grid)
         return self._parted(result)
 
     def positions(self, src: Tensor, reduce: str) -> Tensor:
@@ -94,7 +94,7 @@ def by_index(
     dim = axis_of(shape, dim)
     axes, ids = _compact(index, shape, dim, "index")
     if size is None:
-        size = max(int(ids.max()) + 1, 0) if ids.numel() else 0
+        size = size_of(ids)
     elif size < 0:
         raise ValueError(f"dim_size must not be negative, but is {size}")
     if len(axes) > 1:
@@ -121,6 +121,11 @@ def run_of_each_row(indptr: Tensor, rows: int) -> Tensor:
     except (IndexError, ValueError) as error:
         raise ValueError(f"indptr must lie from 0 to {rows}, and never decrease") from error
     return starts[..., :rows].cumsum(-1) - 1
+
+
+def size_of(index: Tensor) -> int:
+    """The least length that has a place for every value of ``index``."""
+    return max(int(index.max()) + 1, 0) if index.numel() else 0
 
 
 def runs(indptr: Tensor) -> int:
