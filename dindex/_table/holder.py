@@ -17,16 +17,17 @@ import numpy as np
 from distributed import get_worker
 
 from dindex._blocks.context import working_on
+from dindex._blocks.rows import aligned
 from dindex._blocks.transport import mend_transfers
 from dindex._ops import embedding_bag, gather
 from dindex._spec.arrays import Array, contiguous, to_host
 from dindex._spec.errors import TableLostError
-from dindex._table import batches, room
+from dindex._table import batches
 from dindex._table.batches import Entries, Gradient
 from dindex._table.checkpoint import Draft, Manifest, read_piece
 from dindex._table.peers import Message, Peers
 from dindex._table.schema import Schema, pieces
-from dindex._table.shard import CLOSED, TABLE, Shard
+from dindex._table.shard import CLOSED, Shard
 
 
 def shares_of(rows: slice, holders: int) -> list[tuple[slice, slice]]:
@@ -54,8 +55,6 @@ class Holder:
     def __init__(self, schema: Schema, peers: Peers, number: int) -> None:
         self._schema, self._number, self._worker = schema, number, get_worker()
         self._peers = Peers(peers.homes)
-        self._rows = len(range(number, schema.rows, len(peers)))
-        self._where = f"the worker {self._worker.address}, one of {len(peers)}"
         self._staged: dict[str, Gradient] = {}
         self._closed = False
         # Only the first holder uses these. Every call reaches it, so it can refuse for all.
@@ -77,12 +76,9 @@ class Holder:
         if self._broken:
             raise self._peers.lost(self._broken)
 
-    def require_room(self, sharing: int) -> None:
-        nbytes = self._rows * self._schema.row_bytes
-        room.require(nbytes, room.of_worker(self._worker, sharing), TABLE, self._where)
-
     def allocate(self, gpu: bool) -> None:
-        self._shard = Shard(self._schema, self._rows, gpu, self._where)
+        rows = len(range(self._number, self._schema.rows, len(self._peers)))
+        self._shard = Shard(self._schema, rows, gpu, f"the worker {self._worker.address}")
 
     def close(self) -> None:
         self._closed = True
@@ -106,8 +102,8 @@ class Holder:
             return to_host(embedding_bag(table, rows, ids, bags, reduce=reduce, weights=weights))
 
     def stage(self, update: str, rows: Array, sums: Array) -> None:
-        # A copy: in a message, an array may start at any byte.
-        self._staged[update] = Gradient(*(self._own(x) for x in (rows, sums)))
+        # In a message, an array may start at any byte.
+        self._staged[update] = Gradient(*(self._shard.near(aligned(x)) for x in (rows, sums)))
 
     def stage_bags(self, update: str, entries: Entries, shares: Array) -> None:
         near = self._shard.near
@@ -115,9 +111,6 @@ class Holder:
         entries = Entries(near(rows), near(bags), None if weights is None else near(weights))
         with working_on(self._shard.device):
             self._staged[update] = batches.of_bags(entries, near(shares))
-
-    def _own(self, x: Any) -> Array:
-        return self._shard.near(np.require(x, requirements="A"))
 
     async def discard(self, update: str) -> None:
         self._staged.pop(update, None)

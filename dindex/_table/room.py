@@ -1,10 +1,12 @@
 """Refusing rows that do not fit, before the system or a nanny kills the process for them."""
 
+import asyncio
 from typing import TYPE_CHECKING
 
 import psutil
 from dask.utils import format_bytes
 
+from dindex._ops import gather
 from dindex._table.schema import PIECE_BYTES
 
 if TYPE_CHECKING:
@@ -22,14 +24,15 @@ def of_process(sharing: int = 1) -> int:
     return int(free) // sharing - _SPARE
 
 
-def of_worker(worker: "Worker", sharing: int) -> int:
-    """The bytes that ``worker`` can take before it stops running tasks. Chunks can spill."""
-    manager, room = worker.memory_manager, of_process(sharing)
+async def of_worker(sharing: dict[str, int], dask_worker: "Worker") -> int:
+    """The bytes that a worker can take before it stops running tasks. Its chunks can spill."""
+    await asyncio.to_thread(gather, [0.0], [0])  # Numba takes over 100 MiB for its first loop.
+    manager, room = dask_worker.memory_manager, of_process(sharing[dask_worker.address])
     if not manager.memory_limit:
         return room
     limit = manager.memory_limit * (manager.memory_pause_fraction or 1)
-    spillable = getattr(getattr(worker.data, "fast", None), "total_weight", 0)
-    return min(room, int(limit - _resident() + spillable) - _SPARE)
+    spillable = getattr(getattr(dask_worker.data, "fast", None), "total_weight", 0)
+    return min(room, int(limit - _resident() + spillable))
 
 
 def require(nbytes: int, room: int, what: str, where: str) -> None:

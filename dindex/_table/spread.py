@@ -7,18 +7,19 @@ all. Every call goes to every holder, so none succeeds once one is lost.
 from __future__ import annotations
 
 import asyncio
+import threading
 import time
 import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
 import dask
 import numpy as np
-from distributed import Client, Future, get_client, get_worker, wait
+from distributed import Client, Future, get_client, get_worker, wait, worker_client
 from distributed.utils import sync
 
 from dindex._blocks import factorize
@@ -30,14 +31,17 @@ from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Scalar, concrete, join, to_host
 from dindex._spec.errors import TableLostError
 from dindex._spec.indexing import Lookup
-from dindex._table import batches
+from dindex._table import batches, room
 from dindex._table.batches import Bags, Entries
 from dindex._table.checkpoint import Draft, Manifest
 from dindex._table.holder import Holder, writes
 from dindex._table.peers import PATIENCE, Checkpoint, Home, Message, Peers, Server
 from dindex._table.schema import Schema, pieces
+from dindex._table.shard import TABLE
 
 Result = TypeVar("Result")
+#: Dask would hand a second thread the client that the first is still starting.
+_CONNECTING = threading.Lock()
 
 
 def current_client() -> Client | None:
@@ -51,6 +55,15 @@ def current_client() -> Client | None:
     return client if client.status == "running" else None
 
 
+def off_the_pool() -> AbstractContextManager[object]:
+    """Making a table runs tasks, which may need the thread of the task that is making it."""
+    try:
+        get_worker()
+    except ValueError:
+        return nullcontext()
+    return worker_client()
+
+
 def spread_over(client: Client, schema: Schema, gpu: bool) -> SpreadRows:
     """Rows of zeros on the workers that are there now."""
     # Client.scheduler_info may answer from a cache that lists no workers.
@@ -59,18 +72,26 @@ def spread_over(client: Client, schema: Schema, gpu: bool) -> SpreadRows:
     if not workers:
         raise RuntimeError("the cluster has no workers to hold the table: call wait_for_workers")
     hosts = {address: workers[address]["host"] for address in sorted(workers)[: schema.rows]}
+    if not gpu:
+        _require_room(client, schema, hosts)
     peers = Peers(tuple(Home(address, f"table-{uuid.uuid4().hex}") for address in hosts))
     rows = SpreadRows(schema, peers, gpu, scheduler.address)
     try:
         rows.start(client)
-        if not gpu:
-            sharing = Counter(hosts.values())
-            rows.ask(Holder.require_room, [(sharing[host],) for host in hosts.values()])
         rows.ask_all(Holder.allocate, gpu)
     except BaseException:
         rows.close()
         raise
     return rows
+
+
+def _require_room(client: Client, schema: Schema, hosts: dict[str, str]) -> None:
+    """Not by a task: a worker that is full would never start it."""
+    counts = Counter(hosts.values())
+    sharing = {address: counts[host] for address, host in hosts.items()}
+    nbytes = -(-schema.rows // len(hosts)) * schema.row_bytes
+    for address, free in client.run(room.of_worker, sharing, workers=list(hosts)).items():
+        room.require(nbytes, free, TABLE, f"the worker {address}, one of {len(hosts)}")
 
 
 class SpreadRows:
@@ -118,7 +139,8 @@ class SpreadRows:
     def scheduler(self) -> Client:
         if isinstance(self._server, Client):
             return self._server
-        return get_client(self._scheduler_address)
+        with _CONNECTING:
+            return get_client(self._scheduler_address)
 
     def _run(self, work: Callable[..., Awaitable[Result]], *args: Any) -> Result:
         """Run ``work(server, *args)`` to its end, even if the wait for it is interrupted."""

@@ -6,7 +6,7 @@ import os
 import uuid
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -122,16 +122,17 @@ class Table:
     @contextmanager
     def _making(self, schema: Schema, gpu: bool) -> Iterator[None]:
         """Take the memory, and give it back if the block fails to fill it."""
-        from dindex._table.spread import current_client, spread_over
+        from dindex._table.spread import current_client, off_the_pool, spread_over
 
         self._name, self._schema, client = uuid.uuid4().hex, schema, current_client()
-        self._kept = LocalRows(schema, gpu) if client is None else spread_over(client, schema, gpu)
-        _MADE[os.getpid(), self._name] = self
-        try:
-            yield
-        except BaseException:
-            self.close()
-            raise
+        with off_the_pool() if client else nullcontext():
+            self._kept = spread_over(client, schema, gpu) if client else LocalRows(schema, gpu)
+            _MADE[os.getpid(), self._name] = self
+            try:
+                yield
+            except BaseException:
+                self.close()
+                raise
 
     @property
     def shape(self) -> tuple[int, int]:

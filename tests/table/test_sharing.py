@@ -1,6 +1,7 @@
 """One table in many threads and tasks."""
 
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -20,18 +21,29 @@ def add_one(table, times=1):
 
 
 @pytest.mark.slow
-def test_readers_see_whole_rows_and_whole_steps(make, tmp_path):
-    table = make(ZEROS)
-    with ThreadPoolExecutor(3) as pool:
-        writers = [pool.submit(add_one, table, 25) for _ in range(3)]
-        while not all(writer.done() for writer in writers):
-            assert not np.ptp(rows_of(table), axis=1).any()
-            assert not np.ptp(computed(table.to_dask()))
-            table.save(tmp_path / "saved", overwrite=True)
-            group = zarr.open_group(tmp_path / "saved")
-            assert_same(group["weights"][...], ZEROS + group.attrs["steps"])
-    assert table.steps == 75
-    assert_same(rows_of(table), ZEROS + 75)
+def test_readers_see_whole_rows_and_whole_steps(make, tmp_path, monkeypatch):
+    def write():
+        count = 0
+        while not done.is_set():
+            add_one(table)
+            count += 1
+        return count
+
+    monkeypatch.setattr("dindex._table.schema.PIECE_BYTES", ZEROS.nbytes // 4)
+    table, done = make(ZEROS), threading.Event()
+    with ThreadPoolExecutor(2) as pool:
+        writers = [pool.submit(write) for _ in range(2)]
+        try:
+            for _ in range(5):
+                assert not any(np.ptp(rows_of(table), axis=1).any() for _ in range(20))
+                assert not np.ptp(computed(table.to_dask()))
+                table.save(tmp_path / "saved", overwrite=True)
+                group = zarr.open_group(tmp_path / "saved")
+                assert_same(group["weights"][...], ZEROS + group.attrs["steps"])
+        finally:
+            done.set()
+    assert table.steps == sum(writer.result() for writer in writers) > 0
+    assert_same(rows_of(table), ZEROS + table.steps)
 
 
 def test_all_rows_take_the_updates_in_one_order(make):
@@ -51,6 +63,17 @@ def test_each_task_updates_once(dindex_client):
     dindex_client.submit(dx.Table.close, table).result()
     with pytest.raises(ValueError, match="closed"):
         table.lookup([0])
+
+
+@pytest.mark.slow
+def test_the_threads_of_a_task_share_its_table():
+    def in_threads(table):
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(add_one, [table] * 4))
+        return computed(table.to_dask())
+
+    with dx.cluster("cpu", n_workers=1, threads_per_worker=2) as client, dx.Table(ZEROS) as table:
+        assert_same(client.submit(in_threads, table).result(), ZEROS + 4)
 
 
 def test_a_pickle_refers_to_the_rows_and_never_copies_them(dindex_client, monkeypatch):

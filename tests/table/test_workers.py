@@ -13,7 +13,15 @@ import dindex as dx
 from dindex._table.peers import Peers
 from dindex._table.shard import Shard
 from tests.asserts import assert_same
-from tests.table.reference import OPTIMIZERS, computed, normal, rows_of, slow_but, train
+from tests.table.reference import (
+    OPTIMIZERS,
+    computed,
+    normal,
+    rows_of,
+    slow_but,
+    threaded_cluster,
+    train,
+)
 
 W = normal(23, 4)
 
@@ -68,6 +76,19 @@ def test_a_table_that_does_not_fit_is_refused_before_it_is_computed(xp):
         dx.Table(weights.map_blocks(fail, meta=xp.empty((0, 0), "f4")))
 
 
+def test_a_worker_that_is_too_full_to_run_tasks_refuses_too():
+    with threaded_cluster(1, memory_limit="1MB") as client:
+        eventually(lambda: not client.cluster.scheduler.running)
+        with pytest.raises(MemoryError, match="has room for 0"):
+            dx.Table(W)
+
+
+def test_a_task_can_make_a_table_on_its_own_worker():
+    with threaded_cluster(1) as client:
+        made = client.submit(lambda: rows_of(dx.Table(da.from_array(W, 10))))
+        assert_same(made.result(timeout=30), W)
+
+
 def test_failures_before_a_step_change_nothing_and_one_within_it_is_loud(
     three_workers, monkeypatch
 ):
@@ -117,9 +138,9 @@ def test_every_call_after_a_loss_names_the_last_checkpoint(three_workers, tmp_pa
     table.close()
 
 
-def test_a_table_goes_with_its_client(three_workers):
-    table = dx.Table(W)
-    three_workers.close()
+def test_a_table_goes_with_its_client():
+    with threaded_cluster(1):
+        table = dx.Table(W)
     with pytest.raises(dx.TableLostError, match="client is closed"):
         table.lookup([0])
     table.close()
