@@ -82,6 +82,12 @@ def narrow_kind(address: Address, row: Row) -> int:
 
 def plan_walk(address: Address, row: Row, visit: Visit, dtype: DType) -> Callable[..., None]:
     """A step that takes x, indices, the other array, and up to three more for ``visit``."""
+    if not address.coordinates:
+        # The loop always reads one coordinate, so all points get the same 0 on an axis of 1.
+        still, zero = tuple(a._replace(indices=0) for a in address.axes), np.zeros(1, INT64)
+        padded = address._replace(axes=still, coordinates=(Axis(1),), index_dtype=INT64)
+        walk_all = plan_walk(padded, row, visit, dtype)
+        return lambda x, _, *others: walk_all(x, zero, *others)
     axes = address.axes[::-1]
     lookup, coordinates = address.lookup, address.coordinates
     walk = Walk(
