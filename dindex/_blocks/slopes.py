@@ -35,8 +35,13 @@ def times(a: Array, b: Array, dtype: DType) -> Array:
     return rounded(_wide(a) * _wide(b), dtype)
 
 
+def times_unless_zero(share: Array, x: Array, dtype: DType) -> Array:
+    """A value that has no share adds nothing, even if it is not finite."""
+    return choose(share == 0, np.zeros((), dtype), times(share, x, dtype))
+
+
 def summed_to(x: Array, ndim: int, dtype: DType) -> Array:
-    return rounded(_wide(x).sum(tuple(range(ndim, x.ndim))), dtype)
+    return rounded(x if x.ndim == ndim else _wide(x).sum(tuple(range(ndim, x.ndim))), dtype)
 
 
 def of_share(g: Array, share: Array, mean: Array, dtype: DType) -> Array:
@@ -55,8 +60,12 @@ def of_root(scale: Array, root: Array) -> Array:
     return scale / namespace(root).where((root == 0) | (scale == 0), math.inf, 2 * root)
 
 
+def deviation(rows: Array, mean: Array) -> Array:
+    return rounded(native(rows), mean.dtype) - mean
+
+
 def scaled_deviation(rows: Array, mean: Array, scale: Array, dtype: DType) -> Array:
-    return rounded((rounded(native(rows), mean.dtype) - mean).conj() * scale, dtype)
+    return rounded(deviation(rows, mean).conj() * scale, dtype)
 
 
 def _wide(x: Array) -> Array:

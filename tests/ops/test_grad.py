@@ -152,6 +152,25 @@ def test_spreads_with_ddof_equal_values_and_a_large_mean(local):
     assert_close(result, np.array([-0.5, 0.5, 0, 0, 0, 0], "float32"))
 
 
+def test_the_std_of_values_that_differ_in_their_last_bit(local):
+    data, ids = np.array([0.3, 0.1 + 0.2, 0.3]), np.zeros(3, int)
+    result = local.run(dx.grad.segment_reduce, np.ones(1), data, ids, 1, reduce="std")
+    assert_close(result, np.array([-1, 2, -1]) / 18**0.5)
+
+
+def test_an_entry_that_loses_or_is_dropped_gives_its_weight_zero(local):
+    table, indices, ids = np.array([[3], [np.nan], [-np.inf]]), np.arange(3), np.array([0, -1, 0])
+    options = {"weights": np.ones(3), "mode": "drop", "reduce": "max", "wrt": "weights"}
+    result = local.run(dx.grad.embedding_bag, np.ones((1, 1)), table, indices, ids, 1, **options)
+    assert_close(result, [3, 0, 0])
+
+
+@pytest.mark.parametrize("reduce", ["mean", "max"])
+def test_shares_too_small_for_float16_still_add_up(eager, reduce):
+    g, indices = np.full((1, 1), 2**-13, "float16"), np.zeros((1, 8192), int)
+    assert_same(eager.run(dx.grad.embedding_bag, g, np.ones_like(g), indices, reduce=reduce), g)
+
+
 def test_a_skipped_nan_does_not_tie_with_an_infinity(local):
     data, ids = np.array([np.nan, -np.inf, np.nan]), np.array([0, 0, 1])
     result = local.run(dx.grad.segment_reduce, np.ones(2), data, ids, 2, reduce="max", skipna=True)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Literal, TypeAlias, get_args
 
 from dindex._blocks import bags, slopes
 from dindex._blocks.checks import bag_rows
 from dindex._blocks.context import working_on
-from dindex._blocks.rows import rounded
 from dindex._ops import options
 from dindex._ops.bags import BagReducer, bag_operands, check_bags, entries
 from dindex._ops.gradients.common import (
     EXTREMES,
+    as_dtype,
     check_g,
     gradient_dtype,
     per_row_share,
@@ -84,48 +83,46 @@ def embedding_bag(
     check_g(g, (index.size, *table.shape[1:]), 0)
     _check_wanted(wrt, sparse, weights)
     require_known(table.shape[0])
-    shape = indices.shape
+    # A share of g may be too small for a 16-bit float, though the sum of many is not.
+    work = dtype if reduce == "sum" else dtypes.widened(dtype)
+    shape, summed = indices.shape, reduction_of("sum", work)
     with working_on(table):
-        g, indices = (
-            segment_rows(e, e.to_device_of(g, table), index, 0),
-            e.to_device_of(indices, table),
-        )
+        g = segment_rows(e, e.to_device_of(g, table), index, 0)
         weights = None if weights is None else e.to_device_of(weights, table)
-        _, _, indices, weights, drop = entries(e, table, indices, weights, mode)
+        _, _, indices, weights, drop = entries(
+            e, table, e.to_device_of(indices, table), weights, mode
+        )
         # An entry counts if both its row and its bag exist.
         rows = e.rowwise(bag_rows, INT64, indices, len(table), drop, BlockInfo.FIRST)
         bag_ids = e.checked(e.by_ids(index, rows)).ids
         bag_ids = e.rowwise(bags.kept_ids, INT64, bag_ids, index.size, rows, len(table))
-        by_bag, by_row = (
-            SegmentIndex(bag_ids, index.size, drop=True),
-            SegmentIndex(rows, len(table), drop=True),
-        )
+        by_bag = SegmentIndex(bag_ids, index.size, drop=True)
         if reduce in EXTREMES:
-            picked = spread(e, table, by_row)
+            picked = spread(e, table, SegmentIndex(rows, len(table), drop=True))
             operands = _weighted(e, picked, weights, row_dtype), by_bag, g
-            shares = run(e.plan_extreme_gradient, operands, EXTREMES[reduce], True, dtype)
+            shares = run(e.plan_extreme_gradient, operands, EXTREMES[reduce], True, work)
         else:
-            shares = per_row_share(e, g, by_bag, dtype, reduce)
+            shares = per_row_share(e, g, by_bag, work, reduce)
         if weights is not None and wrt == "weights":
             if reduce in EXTREMES:
-                parts = e.rowwise(slopes.times, dtype, shares, picked, dtype)
-                dots = e.rowwise(
-                    slopes.summed_to, dtype, parts, weights.ndim, dtype, ndim=weights.ndim
-                )
+                parts = e.rowwise(slopes.times_unless_zero, work, shares, picked, work)
             else:
-                dots = _dots(e, table, rows, shares, bag_ids, weights.ndim, dtype)
+                parts = _dots(e, table, rows, shares, bag_ids, weights.ndim, dtypes.widened(work))
+            dots = e.rowwise(slopes.summed_to, dtype, parts, weights.ndim, dtype, ndim=weights.ndim)
             return e.from_rows(dots, shape, range(len(shape)))
-        factors = None if weights is None else e.rowwise(rounded, dtype, weights, dtype)
+        factors = None if weights is None else as_dtype(e, weights, work)
         if reduce in EXTREMES:
-            source = RowSource(_weighted(e, shares, factors, dtype))
+            source = RowSource(_weighted(e, shares, factors, work))
         else:
             # The same entries, read the other way round, are a bag over the rows of g.
             source = RowSource(shares, 0, bag_ids, factors, True)
         if sparse or reduce in EXTREMES:
             rows = e.rowwise(bags.kept_ids, INT64, rows, len(table), bag_ids, index.size)
         if sparse:
-            return e.reduce_present(source, rows, len(table), reduction_of("sum", dtype))
-        return e.reduce(source, replace(by_row, given_ids=rows), reduction_of("sum", dtype))
+            rows, values = e.reduce_present(source, rows, len(table), summed)
+            return rows, as_dtype(e, values, dtype)
+        by_row = SegmentIndex(rows, len(table), drop=True)
+        return as_dtype(e, e.reduce(source, by_row, summed), dtype)
 
 
 def _check_wanted(wrt: str, sparse: bool, weights: Array | None) -> None:
@@ -139,13 +136,10 @@ def _check_wanted(wrt: str, sparse: bool, weights: Array | None) -> None:
 def _dots(
     e: Engine, table: Array, rows: Array, shares: Array, ids: Array, ndim: int, dtype: DType
 ) -> Array:
-    """For each entry and head, its row of the table times its bag's row of ``shares``."""
+    """Each entry's row of the table times its bag's row of ``shares``, in ``ndim`` or more axes."""
     if ndim == table.ndim:
         table, shares = table[..., None], shares[..., None]
-    if table.ndim == ndim + 1:
-        return run(e.plan_dot, (table, rows, shares, ids), True, dtype)
-    parts = run(e.plan_dot, (table, rows, shares, ids), True, dtypes.widened(dtype))
-    return e.rowwise(slopes.summed_to, dtype, parts, ndim, dtype, ndim=ndim)
+    return run(e.plan_dot, (table, rows, shares, ids), True, dtype)
 
 
 def _weighted(e: Engine, rows: Array, weights: Array | None, dtype: DType) -> Array:

@@ -36,6 +36,10 @@ def gradient_dtype(g: Array, data: DType) -> DType:
     return own if data.kind in "biu" else dtypes.promoted(own, data)
 
 
+def as_dtype(e: Engine, x: Array, dtype: DType) -> Array:
+    return x if x.dtype == dtype else e.rowwise(rounded, dtype, x, dtype)
+
+
 def spread(e: Engine, table: Array, index: SegmentIndex) -> Array:
     """Each row's own row of ``table``, or zeros if it is dropped. The ids are not checked here."""
     return e.take(table, index.ids, 0, own_row(table.dtype), index.bounds)
@@ -51,7 +55,7 @@ def per_row_share(
 ) -> Array:
     """What each row of a segment gets of the gradient of its sum, mean or sqrt_n."""
     if reduce == "sum":
-        return g if g.dtype == dtype else e.rowwise(rounded, dtype, g, dtype)
+        return as_dtype(e, g, dtype)
     return e.rowwise(divide, dtype, g, counts_of(e, index, skipping), reduce == "sqrt_n", dtype)
 
 

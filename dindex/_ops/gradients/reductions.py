@@ -174,6 +174,10 @@ def _of_spread(
     if reduction.name == "std":
         stds = e.reduce(source, index, reduction._replace(reads=reads))
         scale = e.rowwise(slopes.of_root, work, scale, stds)
+    if rows.dtype.itemsize >= reads.itemsize:
+        # The mean has no more digits than these values, so its rounding is taken out as well.
+        rows = e.rowwise(slopes.deviation, reads, rows, spread(e, means, index))
+        means = e.reduce(RowSource(rows), index, reduction_of("mean", reads, None, skipna))
     args = rows, spread(e, means, index), spread(e, scale, index), dtype
     return e.rowwise(slopes.scaled_deviation, dtype, *args)
 
