@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from dindex._ops import gradients
-from dindex.torch._functions import function_of
-from dindex.torch._operators import OPERATORS, Operator
+from dindex.torch._functions import function_of, require_no_tangent
+from dindex.torch._operators import MAY_WAIT, OPERATORS, Operator
 from dindex.torch._segments import Segments, prepared
 from dindex.torch._shapes import WAYS, Call
 from dindex.torch._tensors import array_of, running_on, tensor_of
@@ -26,7 +26,7 @@ _READ_BY = {"scatter": "gather", "scatter_nd": "gather_nd", "scatter_along_axis"
 _LINEAR = ("sum", "mean", "sqrt_n")
 
 
-@torch.library.custom_op("dindex::grad_read", mutates_args=())
+@torch.library.custom_op("dindex::grad_read", mutates_args=(), tags=MAY_WAIT)
 def _grad_read(
     g: Tensor, indices: Tensor, shape: Sequence[int], name: str, axis: int, batch_dims: int,
     mode: str, signed: bool,
@@ -39,7 +39,7 @@ def _grad_read(
         return tensor_of(result, g.device, False)
 
 
-@torch.library.custom_op("dindex::grad_segment_cumsum", mutates_args=())
+@torch.library.custom_op("dindex::grad_segment_cumsum", mutates_args=(), tags=MAY_WAIT)
 def _grad_cumsum(g: Tensor, ids: Tensor, form: Sequence[int], axis: int) -> Tensor:
     with running_on(g.device):
         index = prepared(ids, form) if form else array_of(ids, "ids")
@@ -107,7 +107,7 @@ def _gather_dot(c: Call, g: Tensor) -> Gradients:
     row, found = torch.broadcast_shapes(c.a.shape[1:], c.b.shape[1:]), {}
     for name, own, other, theirs in ("a", c.i, c.b, c.j), ("b", c.j, c.a, c.i):
         if name in c.wanted:
-            table, rows = other.expand(other.shape[0], *row), getattr(c, name).shape[0]
+            table, rows = other.to(g.device).expand(other.shape[0], *row), getattr(c, name).shape[0]
             found[name] = _F["embedding_bag"](table, theirs, own, rows, weights=g, mode="drop")
     return found
 
@@ -171,6 +171,7 @@ def _register(operator: Operator, rule: Callable[[Call, Tensor], Gradients]) -> 
         ctx.save_for_backward(*saved.values())
 
     def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+        require_no_tangent(g)
         tensors = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
         for name, (shape, dtype, _) in ctx.forms.items():
             if name not in tensors:

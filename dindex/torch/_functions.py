@@ -7,11 +7,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-import dindex._ops
 from dindex._ops.registry import OPS
 from dindex.torch._operators import NAMED_FORMS, OPERATORS, Operator
 from dindex.torch._segments import Segments
@@ -71,23 +71,23 @@ def _adopt(operator: Operator, given: dict[str, Any]) -> None:
     ids, given["form"] = given.get("ids"), []
     if isinstance(ids, Segments):
         given["ids"], given["form"] = ids._tensor, ids._form
-    elif isinstance(ids, dindex._ops.Segments):
-        raise TypeError("these are dindex.Segments, but tensors need dindex.torch.Segments")
     devices = [given[name].device for name in operator.inputs if isinstance(given[name], Tensor)]
     for name in operator.inputs:
         value = given[name]
         if isinstance(value, Tensor):
-            _require_no_tangent(value)
-        elif value is not None:
-            given[name] = tensor_like(value, devices[0] if devices else None)
+            require_no_tangent(value)
+        elif value is not None or name not in operator.optional:
+            given[name] = tensor_like(value, name, devices[0] if devices else None)
             if name == "updates" and _is_whole(given[name]) and _is_whole(given["x"]):
-                # Python's integers take the dtype of x.
-                given[name] = _fitted(given[name], given["x"].dtype)
-    for name in operator.names:
-        if isinstance(given[name], Tensor) and name not in operator.inputs:
-            if given[name].requires_grad:
-                raise NotImplementedError(f"dindex has no gradient for {name}: detach it")
-            given[name] = given[name].item()
+                given[name] = _fitted(value, given[name], given["x"].dtype)
+    for name in operator.options:
+        value = given[name]
+        if isinstance(value, Tensor) and value.requires_grad:
+            raise NotImplementedError(f"dindex has no gradient for {name}: detach it")
+        if isinstance(value, Tensor | np.generic):
+            given[name] = value.item()
+        if name in operator.integers and isinstance(given[name], float | bool | str):
+            raise TypeError(f"{name} must be an integer, not {value!r}")
     if given.get("dtype") is not None:
         given["dtype"] = torch_dtype(given["dtype"])
     if operator.name == "take_along_axis" and given["axis"] is None:
@@ -98,14 +98,22 @@ def _is_whole(x: Tensor) -> bool:
     return not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool)
 
 
-def _fitted(updates: Tensor, dtype: torch.dtype) -> Tensor:
-    fitted = updates.to(dtype)
-    if not torch.compiler.is_compiling() and not torch.equal(fitted.to(updates.dtype), updates):
+def _fitted(given: Any, updates: Tensor, dtype: torch.dtype) -> Tensor:
+    """Python's integers take the dtype of ``x`` if they fit it."""
+    if not isinstance(given, int | list | tuple | range):
+        return updates
+    if not _fits(given, torch.iinfo(dtype)):
         raise ValueError(f"updates holds integers that do not fit dtype {dtype}")
-    return fitted
+    return updates.to(dtype)
 
 
-def _require_no_tangent(x: Tensor) -> None:
+def _fits(value: Any, limits: torch.iinfo) -> bool:
+    if isinstance(value, int) or getattr(value, "ndim", 1) == 0:
+        return limits.min <= int(value) <= limits.max
+    return all(_fits(item, limits) for item in value)
+
+
+def require_no_tangent(x: Tensor) -> None:
     """PyTorch would take the tangent of an operator with no forward formula to be zero."""
-    if not torch.compiler.is_compiling() and forward_ad.unpack_dual(x).tangent is not None:
+    if forward_ad.unpack_dual(x).tangent is not None:
         raise NotImplementedError("dindex has no forward-mode derivatives")

@@ -26,6 +26,9 @@ from dindex.torch._tensors import array_of, running_on, tensor_like, tensor_of
 if TYPE_CHECKING:
     from dindex._table import Table
 
+#: Flat rows, and a gradient for each.
+_Gradients = list[tuple[Tensor, Tensor]]
+
 _embedding_bag = function_of("embedding_bag")
 
 
@@ -33,8 +36,7 @@ class _OfTable(torch.nn.Module):
     def __init__(self, table: Table) -> None:
         super().__init__()
         self.table = table
-        #: Flat rows, and a gradient for each.
-        self._pending: list[tuple[Tensor, Tensor]] = []
+        self._pending: _Gradients = []
 
     def step(self, *, lr: float | None = None) -> None:
         """Apply all gradients since the last step, if there are any, as one update of the table."""
@@ -44,6 +46,24 @@ class _OfTable(torch.nn.Module):
             with running_on(g.device):
                 self.table.update(array_of(rows, "rows"), array_of(g, "g"), lr=lr, mode="drop")
             del self._pending[: len(pending)]
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients since the last step. A parent module's call does not come here."""
+        self._pending.clear()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy refers to the same rows, so it must not apply the same gradients again."""
+        return {**super().__getstate__(), "_pending": []}
+
+    def _anchor(self) -> tuple[Tensor, _Gradients]:
+        """A leaf that stands for the table, and where a backward puts the table's gradient.
+
+        That counts only if the leaf gets its own, which ``torch.autograd.grad`` never gives it.
+        """
+        anchor = torch.empty(0, requires_grad=True)
+        latest: _Gradients = []
+        anchor.register_post_accumulate_grad_hook(lambda _: self._pending.append(latest.pop()))
+        return anchor, latest
 
     def extra_repr(self) -> str:
         return repr(self.table)
@@ -56,7 +76,9 @@ class Embedding(_OfTable):
     def forward(
         self, indices: Any, *, mode: ReadMode = "raise", fill_value: Scalar | None = None
     ) -> Tensor:
-        return _Lookup.apply(_anchor(), self, tensor_like(indices), mode, fill_value)
+        return _Lookup.apply(
+            *self._anchor(), self.table, tensor_like(indices, "indices"), mode, fill_value
+        )
 
 
 class EmbeddingBag(_OfTable):
@@ -79,37 +101,36 @@ class EmbeddingBag(_OfTable):
         mode: SegmentMode = "raise",
     ) -> Tensor:
         options.choice(mode, "mode", ("raise", "drop"))
-        indices = tensor_like(indices)
-        weights = None if weights is None else tensor_like(weights, indices.device)
+        indices = tensor_like(indices, "indices")
+        weights = None if weights is None else tensor_like(weights, "weights", indices.device)
         if ids is not None and not isinstance(ids, Segments):
             ids = Segments.from_ids(ids, num_segments, sorted=sorted, mode=mode)
         return _Bag.apply(
-            _anchor(), weights, self, indices, ids, num_segments, sorted, mode == "drop"
+            *self._anchor(), weights, self, indices, ids, num_segments, sorted, mode == "drop"
         )
-
-
-def _anchor() -> Tensor:
-    """Stands for the table, so that autograd runs a backward."""
-    return torch.empty(0, requires_grad=True)
 
 
 class _Lookup(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, _: Tensor, module: Embedding, indices: Tensor, mode: ReadMode, fill: Any
+        ctx: Any,
+        _: Tensor,
+        latest: _Gradients,
+        table: Table,
+        indices: Tensor,
+        mode: ReadMode,
+        fill: Any,
     ) -> Tensor:
         with running_on(indices.device):
-            rows = module.table.lookup(array_of(indices, "indices"), mode=mode, fill_value=fill)
-            read = resolve(
-                array_of(indices, "indices"), module.table.shape[0], Lookup(mode, None, False)
-            )
-            ctx.module, ctx.read = module, tensor_of(read.copy(), indices.device, False)
+            rows = table.lookup(array_of(indices, "indices"), mode=mode, fill_value=fill)
+            read = resolve(array_of(indices, "indices"), table.shape[0], Lookup(mode, None, False))
+            ctx.latest, ctx.read = latest, tensor_of(read.copy(), indices.device, False)
             return tensor_of(rows, indices.device, True)
 
     @staticmethod
-    def backward(ctx: Any, *g: Tensor) -> tuple[None, ...]:
-        ctx.module._pending.append((ctx.read, g[0].detach().reshape(-1, g[0].shape[-1]).clone()))
-        return (None,) * 5
+    def backward(ctx: Any, *g: Tensor) -> tuple[Tensor | None, ...]:
+        ctx.latest[:] = [(ctx.read, g[0].detach().reshape(len(ctx.read), g[0].shape[-1]).clone())]
+        return torch.empty(0), *(None,) * 5
 
 
 class _Bag(torch.autograd.Function):
@@ -117,8 +138,8 @@ class _Bag(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, _: Tensor, weights: Tensor | None, module: EmbeddingBag, indices: Tensor,
-        ids: Segments | None, num_segments: int | None, sorted: bool, drop: bool,
+        ctx: Any, _: Tensor, latest: _Gradients, weights: Tensor | None, module: EmbeddingBag,
+        indices: Tensor, ids: Segments | None, num_segments: int | None, sorted: bool, drop: bool,
     ) -> Tensor:  # fmt: skip
         device, size = indices.device, module.table.shape[0]
         with running_on(device):
@@ -128,7 +149,7 @@ class _Bag(torch.autograd.Function):
             read = read[read < size]
             arrays = module.table.lookup(read), places, read
             rows, ctx.places, ctx.read = (tensor_of(x, device, False) for x in arrays)
-        ctx.module, ctx.ids, ctx.rows = module, ids, rows
+        ctx.latest, ctx.reduce, ctx.ids, ctx.rows = latest, module.reduce, ids, rows
         ctx.save_for_backward(weights)
         more = {"reduce": module.reduce, "weights": weights, "sorted": sorted, "mode": "drop"}
         return _embedding_bag(rows, ctx.places, ids, num_segments, **more)
@@ -136,7 +157,7 @@ class _Bag(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (g,), (weights,), slopes = gradients, ctx.saved_tensors, None
-        if torch.is_grad_enabled() and ctx.needs_input_grad[1]:
+        if torch.is_grad_enabled() and ctx.needs_input_grad[2]:
             refuse_second_derivative()
         with running_on(g.device):
             gradient = partial(
@@ -145,12 +166,12 @@ class _Bag(torch.autograd.Function):
                 array_of(ctx.rows, "table"),
                 array_of(ctx.places, "indices"),
                 ctx.ids and prepared(ctx.ids._tensor, ctx.ids._form),
-                reduce=ctx.module.reduce,
+                reduce=ctx.reduce,
                 weights=None if weights is None else array_of(weights, "weights"),
                 mode="drop",
             )
             used, values = (tensor_of(x, g.device, False) for x in gradient(sparse=True))
-            if ctx.needs_input_grad[1]:
+            if ctx.needs_input_grad[2]:
                 slopes = tensor_of(gradient(wrt="weights"), g.device, False).to(weights)
-        ctx.module._pending.append((ctx.read[used], values))
-        return None, slopes, *(None,) * 6
+        ctx.latest[:] = [(ctx.read[used], values)]
+        return torch.empty(0), None, slopes, *(None,) * 6

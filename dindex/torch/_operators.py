@@ -13,6 +13,8 @@ from dindex.torch._tensors import array_of, numpy_dtype, running_on, tensor_of
 
 #: ``out`` would hide a write from a compiled graph, and the others have no meaning for tensors.
 _LEFT_OUT = ("out", "chunks", "sparse")
+#: A checked call waits for the GPU, which a CUDA graph cannot capture.
+MAY_WAIT = (torch.Tag.cudagraph_unsafe,)
 _TYPES = {
     "flag": "bool",
     "integer": "Scalar",
@@ -31,12 +33,19 @@ class Operator:
         parameters = [p for p in op.parameters if p.name not in _LEFT_OUT]
         self.inputs = [p.name for p in op.inputs]
         self.names = [p.name for p in parameters] + ["form"] * ("ids" in self.inputs)
+        self.optional = [p.name for p in op.inputs if not p.required]
+        options = [p for p in parameters if isinstance(p, Option)]
+        self.options = [p.name for p in options]
+        self.integers = [
+            p.name for p in options if p.kind in ("integer", "size") and p.name != "ddof"
+        ]
         self._takes_out = any(p.name == "out" for p in op.parameters)
         declared = [*map(_declared, parameters), *["SymInt[] form"] * ("ids" in self.inputs)]
         self.custom = torch.library.custom_op(
             f"dindex::{op.name.replace('.', '_')}",
             self._kernel,
             mutates_args=(),
+            tags=MAY_WAIT,
             schema=f"({', '.join(declared)}) -> ({', '.join(['Tensor'] * len(op.results))})",
         )
         self.custom.register_fake(self._fake)

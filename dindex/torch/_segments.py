@@ -18,8 +18,8 @@ from dindex.torch._tensors import array_of, running_on, tensor_like
 #: they drop, and offsets may have ``rows``. Plain ids have an empty form.
 IDS, LENGTHS, OFFSETS = range(3)
 
-#: An operator finds here what was worked out about its tensor. Each value keeps that tensor
-#: alive, so no other can take its address.
+#: An operator finds here what was worked out about its tensor. A tensor can move, as it does
+#: when it is sent to another process, so each find is checked.
 _alive: WeakValueDictionary[Hashable, Segments] = WeakValueDictionary()
 
 
@@ -45,7 +45,7 @@ class Segments:
         mode: SegmentMode = "raise",
     ) -> Segments:
         """From each row's segment. The arguments are those of ``segment_reduce``."""
-        ids = tensor_like(ids).clone()
+        ids = _own(ids, "ids")
         if torch.compiler.is_compiling() and num_segments is not None:
             options.choice(mode, "mode", ("raise", "drop"))
             return cls(ids, [IDS, num_segments, int(sorted), int(mode == "drop")])
@@ -54,7 +54,7 @@ class Segments:
     @classmethod
     def from_lengths(cls, lengths: Any) -> Segments:
         """From the lengths of back-to-back runs of rows."""
-        lengths = tensor_like(lengths).clone()
+        lengths = _own(lengths, "lengths")
         return _made(lengths, [LENGTHS, lengths.numel()])
 
     @classmethod
@@ -63,12 +63,16 @@ class Segments:
 
         With ``rows``, the data has that many, and those outside the offsets are dropped.
         """
-        offsets = tensor_like(offsets).clone()
+        offsets = _own(offsets, "offsets")
         return _made(offsets, [OFFSETS, offsets.numel() - 1, *([] if rows is None else [rows])])
 
     @property
     def num_segments(self) -> int:
         return self._form[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is grouped anew, at its first use."""
+        return _kept, (self._tensor, self._form, None)
 
     def __repr__(self) -> str:
         return f"Segments(num_segments={self.num_segments}, device='{self._tensor.device}')"
@@ -77,8 +81,13 @@ class Segments:
 def prepared(tensor: Tensor, form: Sequence[int]) -> _ops.Segments:
     """Those of a ``Segments`` that is still alive, or else new ones."""
     found = _alive.get(_key(tensor, form))
-    if found is not None and found._prepared is not None:
-        return found._prepared
+    if found is None or _key(found._tensor, found._form) != _key(tensor, form):
+        return _prepare(tensor, form)
+    found._prepared = found._prepared or _prepare(tensor, form)
+    return found._prepared
+
+
+def _prepare(tensor: Tensor, form: Sequence[int]) -> _ops.Segments:
     kind, size, *more = form
     if kind == LENGTHS:
         return _ops.Segments.from_lengths(array_of(tensor, "lengths"))
@@ -89,7 +98,15 @@ def prepared(tensor: Tensor, form: Sequence[int]) -> _ops.Segments:
     return _ops.Segments.from_ids(array_of(tensor, "ids"), size, sorted=bool(more[0]), mode=mode)
 
 
-@torch.compiler.disable
+def _own(given: Any, name: str) -> Tensor:
+    if torch.compiler.is_compiling():
+        return tensor_like(given, name).clone()
+    # Autograd could never save an inference tensor.
+    with torch.inference_mode(False):
+        return tensor_like(given, name).clone()
+
+
+@torch.compiler.disable(reason="Segments.from_ids needs num_segments in a compiled function")
 def _from_ids(ids: Tensor, size: int | None, sorted: bool, mode: SegmentMode) -> Segments:
     with running_on(ids.device):
         made = _ops.Segments.from_ids(array_of(ids, "ids"), size, sorted=sorted, mode=mode)
@@ -100,10 +117,10 @@ def _made(tensor: Tensor, form: list[int]) -> Segments:
     if torch.compiler.is_compiling():
         return Segments(tensor, form)
     with running_on(tensor.device):
-        return _kept(tensor, form, prepared(tensor, form))
+        return _kept(tensor, form, _prepare(tensor, form))
 
 
-def _kept(tensor: Tensor, form: list[int], made: _ops.Segments) -> Segments:
+def _kept(tensor: Tensor, form: list[int], made: _ops.Segments | None) -> Segments:
     segments = _alive[_key(tensor, form)] = Segments(tensor, form)
     segments._prepared = made
     return segments

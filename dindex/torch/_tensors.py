@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from dindex._ops.foreign import adopt
-from dindex._spec.arrays import Array, contiguous, namespace, on_gpu, packed_strides
+from dindex._ops.index import Segments
+from dindex._ops.inputs import array, integers
+from dindex._spec.arrays import Array, contiguous, namespace, native, on_gpu, packed_strides
 from dindex._spec.dtypes import DType
 
 _NAMES = (
@@ -22,6 +24,8 @@ _NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
 _NUMPY[torch.bfloat16] = np.dtype(ml_dtypes.bfloat16)
 _TORCH: dict[object, torch.dtype] = {dtype.name: theirs for theirs, dtype in _NUMPY.items()}
 _TORCH |= {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+
+_INTEGERS = ("indices", "ids", "lengths", "offsets", "labels", "i", "j")
 
 #: By address, the memory that CuPy holds of PyTorch's.
 _blocks: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
@@ -42,12 +46,24 @@ def torch_dtype(dtype: Any) -> torch.dtype:
     return _TORCH[name]
 
 
-def tensor_like(value: Any, device: torch.device | None = None) -> Tensor:
-    """Python's floats stay doubles, as they do in NumPy, and an empty list serves as indices."""
+def tensor_like(value: Any, name: str, device: torch.device | None = None) -> Tensor:
+    """A tensor as it is, and anything else on the host as dindex would read it."""
     if isinstance(value, Tensor):
         return value
-    tensor = torch.as_tensor(np.array(value), device=device)
-    return tensor if tensor.numel() or isinstance(value, np.ndarray) else tensor.long()
+    if torch.compiler.is_compiling() and isinstance(value, int | float | complex | list | tuple):
+        tensor = torch.as_tensor(np.array(value), device=device)
+        return tensor if tensor.numel() or name not in _INTEGERS else tensor.long()
+    return _from_host(value, name).to(device)
+
+
+@torch.compiler.disable
+def _from_host(value: Any, name: str) -> Tensor:
+    if isinstance(value, Segments):
+        raise TypeError("these are dindex.Segments, but tensors need dindex.torch.Segments")
+    x = integers(value, name) if name in _INTEGERS else array(value, name)
+    if type(x) is not np.ndarray:
+        raise TypeError(f"{name} must be a tensor, a NumPy array or a list, not a {type(value)}")
+    return tensor_of(native(x).copy(), torch.device("cpu"), False)
 
 
 def array_of(x: Tensor, name: str) -> Array:
@@ -71,9 +87,9 @@ def tensor_of(result: Array, device: torch.device, own_memory: bool) -> Tensor:
         storage, offset = _blocks[start].untyped_storage(), (x.data.ptr - start) // x.itemsize
         empty = torch.empty(0, dtype=dtype, device=device)
         return empty.set_(storage, offset, x.shape, packed_strides(x.shape, 1))
-    tensor = torch.from_numpy(x.view("i2") if dtype == torch.bfloat16 else x).view(dtype)
-    # NumPy gives an axis of length 1 any stride, but a compiled graph checks them all.
-    tensor = tensor.as_strided(x.shape, packed_strides(x.shape, 1))
+    # As bytes, since PyTorch takes no bfloat16 from NumPy, nor any stride for an axis of length 1.
+    data = np.frombuffer(x.reshape(-1).view(f"V{x.itemsize}"), "u1")
+    tensor = torch.from_numpy(data).view(dtype).view(x.shape).detach()
     return tensor.clone() if own_memory else tensor
 
 
@@ -85,7 +101,12 @@ def running_on(device: torch.device) -> AbstractContextManager[None]:
 def _as_pytorch(device: torch.device) -> Iterator[None]:
     from cupy import cuda
 
+    own = cuda.get_allocator()
+
     def allocate(nbytes: int) -> Any:
+        # A table may be on another GPU, where the current stream is not PyTorch's.
+        if cuda.runtime.getDevice() != device.index:
+            return own(nbytes)
         block = torch.empty(nbytes, dtype=torch.uint8, device=device)
         _blocks[block.data_ptr()] = block
         memory = cuda.UnownedMemory(block.data_ptr(), nbytes, block, device.index)

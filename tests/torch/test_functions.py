@@ -1,9 +1,11 @@
 """The tensor front end: answers against the oracle, gradients against finite differences."""
 
+import copy
 import inspect
 import subprocess
 import sys
 import weakref
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -299,6 +301,55 @@ def test_derivatives_that_are_not_built_are_refused(device):
         slope.sum().backward()
     with pytest.raises(NotImplementedError, match="forward-mode"):
         torch.func.jvp(lambda x: dt.gather(x, [1]), (x,), (x,))
+
+
+def test_a_tangent_in_a_backward_is_refused():
+    x, forward_ad = torch.ones(2, requires_grad=True), torch.autograd.forward_ad
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        factor = forward_ad.make_dual(torch.ones(1), torch.ones(1))
+        torch.autograd.grad((dt.gather(x, [0]) * factor).sum(), x)
+
+
+@pytest.mark.slow
+def test_what_is_refused_is_refused_when_compiled():
+    x = torch.ones(1)
+    slope = torch.compile(
+        lambda x: torch.func.jvp(lambda x: dt.gather(x, [0]) + x, (x,), (x,)), backend="aot_eager"
+    )
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        slope(x)
+    with pytest.raises(ValueError, match="do not fit"):
+        torch.compile(lambda x: dt.scatter(x, [0], 300), backend="aot_eager")(x.byte())
+
+
+def test_segments_that_have_moved_are_not_taken_for_others():
+    kept = []
+    for k in range(40):
+        kept.append(dt.Segments.from_lengths(torch.tensor([k, 40 - k])))
+        assert dt.segment_sum(torch.ones(40), kept[-1]).tolist() == [k, 40 - k]
+        ForkingPickler.dumps(kept[-1])
+    assert dt.segment_sum(torch.ones(40), copy.deepcopy(kept[7])).tolist() == [7, 33]
+
+
+def test_segments_from_inference_mode_serve_in_training(device):
+    with torch.inference_mode():
+        segments = dt.Segments.from_ids(on(device)([0]))
+    x = torch.ones(1, 4, device=device, requires_grad=True)
+    dt.segment_cumsum(x, segments).sum().backward()
+    assert x.grad.tolist() == [[1] * 4]
+
+
+def test_host_values_are_read_as_dindex_reads_them():
+    assert dt.gather(np.array([5, 6], ">i4"), [1], np.int64(0)).tolist() == [6]
+    assert dt.pad([], [0], 1, fill_value=np.float32(2.5)).tolist() == [[2.5]]
+    with pytest.raises(TypeError, match="masked array"):
+        dt.segment_sum(np.ma.array([1.0, 100], mask=[0, 1]), [0, 0])
+    with pytest.raises(ValueError, match="do not fit"):
+        dt.scatter(torch.zeros(1, dtype=torch.uint64), [0], -1)
+    with pytest.raises(TypeError, match="num_segments must be an integer"):
+        dt.segment_sum([1], [0], 3.0)
+    with pytest.raises(TypeError, match="ids has dtype object"):
+        dt.segment_sum([1], None)
 
 
 def test_python_numbers_keep_their_value():

@@ -1,5 +1,7 @@
 """The modules over a table, against PyTorch's own sparse embeddings."""
 
+import copy
+
 import pytest
 
 import dindex as dx
@@ -72,6 +74,19 @@ def test_a_bad_index_or_id_is_named_where_it_stands():
         module([[3, ROWS], [3, 0]])
     with raises_at(dx.IndexRangeError, -1, 1):
         module([3, 3], [0, -1], 2)
+
+
+def test_only_a_whole_backward_counts_and_only_once():
+    table = start()[0]
+    module, weights = dt.EmbeddingBag(table), torch.ones(1, 2, requires_grad=True)
+    loss = module([[1, 2]], weights=weights).sum()
+    torch.autograd.grad(loss, weights, retain_graph=True)
+    module.step()
+    loss.backward()
+    copy.deepcopy(module).step()
+    module.zero_grad()
+    module.step()
+    assert table.steps == 0
 
 
 def test_a_step_that_is_refused_keeps_its_gradients():
