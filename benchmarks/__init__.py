@@ -8,6 +8,8 @@
 ``latency``  tiny calls, and a fresh process's first call
 ``cpu``      one core beside NumPy, SciPy and numbagg; two Dask threads against one
 ``cluster``  graph sizes, times, bytes moved and memory, beside Dask's own way and flox
+``layers``   graph layers through ``dindex.torch``, forward and backward, beside PyTorch
+``table``    a training step, beside PyTorch's and an empty task's round trip
 ============ ==========================================================================
 
 Every answer is checked before it is timed. A row that raises is reported, the next one runs, and

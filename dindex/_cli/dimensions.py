@@ -10,8 +10,8 @@ import dask.array as da
 from dindex._spec.dimensions import Dims, chosen
 
 _LIKE_INPUT = {
-    "grad.embedding_bag": "table",
     "grad.segment_reduce": "data",
+    "grad.segment_softmax": "result",
     "reverse_sequence": "x",
     "scatter": "x",
     "scatter_along_axis": "x",
@@ -64,6 +64,8 @@ def _inherited(name: str, dims: Mapping[str, Dims], call: Mapping[str, Any], num
             return _replaced(dims["x"], axis, 1, (dims["indices"][axis],))
         case "embedding_bag":
             return "segment", *dims["table"][1:]
+        case "grad.embedding_bag":
+            return dims[call["wrt"]]
         case "factorize":
             return ("segment",) if number else dims["labels"]
         case "segment_ranges":

@@ -43,7 +43,10 @@ class Operation:
 
     def click_parameters(self) -> list[click.Parameter]:
         made = {p.name: _file(p) for p in self._op.inputs}
-        made |= {p.name: self._option(p) for p in self._op.options if p.kind != "buffer"}
+        # A job has no array to write to, and results whose number is fixed.
+        made |= {
+            p.name: self._option(p) for p in self._op.options if p.name not in ("out", "sparse")
+        }
         return [made[p.name] for p in self._op.parameters if p.name in made]
 
     def _option(self, option: Option) -> click.Option:
