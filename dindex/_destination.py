@@ -7,6 +7,7 @@ import glob
 import os
 import shutil
 import socket
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -29,12 +30,15 @@ class Destination:
         self._stem = f".{self._path.name}.partial."
         self._prefix = f"{self._stem}{socket.gethostname()}."
         self._folder = self._path.with_name(f"{self._prefix}{os.getpid()}")
-        self._alive = self._folder / "alive"
-        self.draft = self._folder / "new"
+        # The next draft of this process has the same folder, and no late writer may reach it.
+        own = uuid.uuid4().hex[:12]
+        self._alive = self._folder / f"alive-{own}"
+        self.draft = self._folder / f"new-{own}"
 
     def __enter__(self) -> Self:
         if not self._path.parent.is_dir():
             raise self._refusal(errno.ENOENT, f"there is no folder {self._path.parent}")
+        self.recover()
         self._clear_after_killed_jobs()
         self._check_replaceable()
         self._folder.mkdir()
@@ -66,6 +70,14 @@ class Destination:
             )
 
     def publish(self) -> None:
+        try:
+            self._swap()
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            self._swap()  # Another process may have called ``recover`` between the renames.
+
+    def _swap(self) -> None:
         self._check_replaceable()
         if self._path.exists() and self._path.is_dir() == self.draft.is_dir():
             shutil.copymode(self._path, self.draft)
@@ -105,15 +117,20 @@ class Destination:
                 self._clear(folder)
 
     def _put_back(self, folder: Path) -> None:
-        stopped_between_renames = (folder / "old").exists() and (folder / "new").exists()
+        stopped_between_renames = os.path.exists(folder / "old") and any(folder.glob("new*"))
         if stopped_between_renames and not self._path.exists():
-            (folder / "old").rename(self._path)
+            try:
+                (folder / "old").rename(self._path)
+            except OSError:
+                if not self._path.exists():  # Or else its process is alive, and was quicker.
+                    raise
 
     def _clear(self, folder: Path) -> None:
         self._put_back(folder)
         # Only now may a late writer remove the draft, which that looks for.
         with suppress(OSError):
-            (folder / self._alive.name).unlink()
+            for alive in folder.glob("alive*"):
+                alive.unlink()
         for inner, _, _ in os.walk(folder):
             with suppress(OSError):  # An old store may have folders that are read-only.
                 os.chmod(inner, 0o700)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,13 +20,14 @@ from dindex._destination import Destination
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import FLOAT32, DType
 from dindex._table.optimizers import OPTIMIZERS
-from dindex._table.schema import Schema, pieces
+from dindex._table.schema import Schema
 
 FORMAT, VERSION = "dindex.Table", 1
+_CRC_BYTES = 4
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 #: What Zarr, JSON and the checks of settings raise for content that makes no sense.
 _NONSENSE = (AttributeError, FileNotFoundError, LookupError, TypeError, ValueError)
-#: The drafts that one process makes for one path have one name.
+#: The drafts that one process makes for one path have one folder.
 _DRAFTING = threading.Lock()
 
 
@@ -72,18 +76,23 @@ def save(
             )
         steps = fill(Draft(destination))
         optimizer = {"name": type(schema.optimizer).__name__, **asdict(schema.optimizer)}
-        group.update_attributes({
+        attributes: dict[str, Any] = {
             "format": FORMAT, "version": VERSION, "id": uuid.uuid4().hex, "steps": steps,
             "dtype": schema.dtype.name, "optimizer": optimizer,
-        })  # fmt: skip
+        }  # fmt: skip
+        attributes["checksum"] = _checksum(destination.draft, group, attributes, schema)
+        group.update_attributes(attributes)
         for file in destination.draft.glob("**/zarr.json"):
             _flush(file)
+        for folder, _, _ in os.walk(destination.draft):
+            _flush_folder(folder)
         destination.publish()
+        _flush_folder(path.resolve().parent)
     return steps
 
 
 def manifest_of(path: Path) -> Manifest:
-    """What the checkpoint says of itself, once every file that it needs is seen to be there."""
+    """What the checkpoint says of itself, once its files are seen to be those of one save."""
     import zarr
 
     if not path.exists():
@@ -110,6 +119,22 @@ def manifest_of(path: Path) -> Manifest:
         raise _damaged(path, f"{error} is missing or unknown") from error
     except _NONSENSE as error:
         raise _damaged(path, error) from error
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """A checkpoint that a save replaces meanwhile must not be called damaged or missing."""
+    before = _description(path)
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        if before is not None and _description(path) != before:
+            raise replaced(path) from error
+        raise
+
+
+def replaced(path: Path) -> RuntimeError:
+    return RuntimeError(f"the checkpoint {path} was replaced while it was being read: try again")
 
 
 def read_piece(path: Path, name: str, rows: slice) -> Array:
@@ -143,9 +168,35 @@ def _parse(path: Path, group: Any, attributes: dict[str, Any]) -> Manifest:
         found = array.shape, array.chunks, str(array.dtype)
         if found != (wanted := ((rows, columns), (piece_rows, columns), str(_stored(dtype)))):
             raise ValueError(f"the shape, chunks and dtype of {name} are {found}, not {wanted}")
-        for span in pieces(rows, piece_rows):
-            _require_chunk(path / name, array, span)
+    if attributes["checksum"] != _checksum(path, group, attributes, schema):
+        raise ValueError(
+            "its settings and chunks do not match its checksum: "
+            "a file was changed, or comes from another save"
+        )
     return Manifest(schema, steps, piece_rows, attributes["id"])
+
+
+def _checksum(path: Path, group: Any, attributes: dict[str, Any], schema: Schema) -> str:
+    """Ties each chunk to its place and to the settings. Its CRC vouches only for its own bytes."""
+    piece_rows = group["weights"].chunks[0]
+    settings = [attributes[name] for name in ("steps", "dtype", "optimizer")]
+    text = json.dumps([*settings, schema.rows, schema.width, piece_rows], sort_keys=True)
+    digest = hashlib.sha256(text.encode())
+    for name in sorted(schema.arrays):
+        array = group[name]
+        for start in range(0, schema.rows, piece_rows):
+            file = _require_chunk(path / name, array, slice(start, start + piece_rows))
+            with file.open("rb") as opened:
+                opened.seek(max(opened.seek(0, os.SEEK_END) - _CRC_BYTES, 0))
+                digest.update(opened.read())
+    return digest.hexdigest()
+
+
+def _description(path: Path) -> bytes | None:
+    try:
+        return (path / "zarr.json").read_bytes()
+    except OSError:
+        return None
 
 
 def _stored(dtype: DType) -> DType:
@@ -157,10 +208,11 @@ def _chunk_file(path: Path, array: Any, rows: slice) -> Path:
     return path / str(array.metadata.encode_chunk_key((rows.start // array.chunks[0], 0)))
 
 
-def _require_chunk(path: Path, array: Any, rows: slice) -> None:
+def _require_chunk(path: Path, array: Any, rows: slice) -> Path:
     """Zarr would read a missing chunk as zeros."""
     if not (file := _chunk_file(path, array, rows)).is_file():
         raise ValueError(f"the chunk {file.relative_to(path.parent)} is missing")
+    return file
 
 
 def _damaged(path: Path, why: object) -> ValueError:
@@ -171,3 +223,13 @@ def _flush(file: Path) -> None:
     """Or a power cut could keep the rename that drops the old checkpoint, and lose the new data."""
     with file.open("r+b") as opened:
         os.fsync(opened.fileno())
+
+
+def _flush_folder(folder: str | Path) -> None:
+    """The names in it, on the file systems that can."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

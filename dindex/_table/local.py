@@ -1,5 +1,6 @@
 """The ``Rows`` of a table that lives in this process."""
 
+import os
 import threading
 from pathlib import Path
 from typing import Any, cast
@@ -23,7 +24,7 @@ class LocalRows:
         if not gpu:
             room.require(schema.rows * schema.row_bytes, room.of_process(), TABLE, _HERE)
         self._schema, self._shard = schema, Shard(schema, schema.rows, gpu, _HERE)
-        self.piece_rows = schema.piece_rows()
+        self.piece_rows, self.pid = schema.piece_rows(), os.getpid()
         #: Held for a step, and for as long as steps must wait. Lookups do not take it.
         self._order = threading.Lock()
 

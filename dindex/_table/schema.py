@@ -7,7 +7,7 @@ import numpy as np
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import DType
-from dindex._table.optimizers import Optimizer
+from dindex._table.optimizers import OPTIMIZERS, Optimizer
 
 #: Whole tables move in pieces of this size: small beside a worker, large beside a message's cost.
 PIECE_BYTES = 16 << 20
@@ -27,8 +27,12 @@ class Schema:
             )
         if self.rows < 1 or self.width < 1:
             raise ValueError(f"a table needs a row and a column, but has shape {self.shape}")
-        if not isinstance(self.optimizer, Optimizer):
-            raise TypeError(f"optimizer must be made from dindex.optim, not {self.optimizer!r}")
+        # No step would follow a subclass's methods, and no load would know its name.
+        if type(self.optimizer) not in OPTIMIZERS.values():
+            raise TypeError(
+                "optimizer must be made from a class of dindex.optim, and no subclass of one; "
+                f"got {self.optimizer!r}"
+            )
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -7,9 +7,11 @@ all. Every call goes to every holder, so none succeeds once one is lost.
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 import time
 import uuid
+import weakref
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -19,7 +21,16 @@ from typing import Any, TypeVar
 
 import dask
 import numpy as np
-from distributed import Client, Future, get_client, get_worker, wait, worker_client
+from distributed import (
+    Client,
+    Future,
+    Scheduler,
+    Worker,
+    get_client,
+    get_worker,
+    wait,
+    worker_client,
+)
 from distributed.utils import sync
 
 from dindex._blocks import factorize
@@ -42,6 +53,12 @@ from dindex._table.shard import TABLE
 Result = TypeVar("Result")
 #: Dask would hand a second thread the client that the first is still starting.
 _CONNECTING = threading.Lock()
+#: What this process has from the one that forked it, but without the threads that serve it.
+_INHERITED: weakref.WeakSet[Server] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        after_in_child=lambda: _INHERITED.update([*Client._instances, *Worker._instances])
+    )
 
 
 def current_client() -> Client | None:
@@ -52,7 +69,36 @@ def current_client() -> Client | None:
         return None
     if client.asynchronous:
         raise RuntimeError("a table acts at once, so it cannot use an asynchronous client")
-    return client if client.status == "running" else None
+    if client.status != "running":
+        return None
+    _require_able_to_wait(client)
+    return client
+
+
+def _require_able_to_wait(server: Server | None) -> None:
+    """Refuse a call whose answer could never come."""
+    if server in _INHERITED:
+        raise RuntimeError(
+            "a forked process cannot reach a table on workers: "
+            "start the process with the method 'spawn'"
+        )
+    try:
+        running = asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    servers = [server, *Worker._instances, *Scheduler._instances]
+    if any(getattr(getattr(s, "loop", None), "asyncio_loop", None) is running for s in servers):
+        raise RuntimeError(
+            "a table cannot be called on Dask's event loop, as by Client.run or a plugin: "
+            "call it from a task or another thread"
+        )
+
+
+def _shielded(work: Awaitable[Result]) -> Awaitable[Result]:
+    """Once its caller is interrupted, an error of the work is no news for the log."""
+    task = asyncio.ensure_future(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return asyncio.shield(task)
 
 
 def off_the_pool() -> AbstractContextManager[object]:
@@ -145,6 +191,7 @@ class SpreadRows:
     def _run(self, work: Callable[..., Awaitable[Result]], *args: Any) -> Result:
         """Run ``work(server, *args)`` to its end, even if the wait for it is interrupted."""
         if self._server is None:
+            _require_able_to_wait(None)  # Connecting waits too.
             try:
                 self._server = get_worker()
             except ValueError:
@@ -152,7 +199,8 @@ class SpreadRows:
         server: Any = self._server
         if isinstance(server, Client) and server.status != "running":
             raise self._peers.lost("its client is closed")
-        return sync(server.loop, lambda: asyncio.shield(work(server, *args)))
+        _require_able_to_wait(server)
+        return sync(server.loop, lambda: _shielded(work(server, *args)))
 
     def ask(self, method: Callable[..., Any], arguments: list[Any]) -> list[Any]:
         return self._run(self._peers.ask, method, arguments)

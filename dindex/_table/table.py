@@ -108,15 +108,18 @@ class Table:
             If there is nothing at ``path``.
         ValueError
             If the checkpoint is damaged, or in a newer format.
+        RuntimeError
+            If a save replaces it meanwhile.
         """
         options.choice(device, "device", ("cpu", "cuda"))
         path = Path(path).absolute()
-        manifest, table = checkpoint.manifest_of(path), cls.__new__(cls)
-        with table._making(manifest.schema, device == "cuda"):
-            table._rows.load(path, manifest)
-            if checkpoint.manifest_of(path) != manifest:
-                raise RuntimeError(f"the checkpoint {path} was replaced while it was being read")
-            table._rows.note_checkpoint(path, manifest.steps)
+        with checkpoint.reading(path):
+            manifest, table = checkpoint.manifest_of(path), cls.__new__(cls)
+            with table._making(manifest.schema, device == "cuda"):
+                table._rows.load(path, manifest)
+                if checkpoint.manifest_of(path) != manifest:
+                    raise checkpoint.replaced(path)
+                table._rows.note_checkpoint(path, manifest.steps)
         return table
 
     @contextmanager
@@ -294,6 +297,8 @@ class Table:
         kept = self._kept
         if isinstance(kept, str):
             raise ValueError(kept)
+        if isinstance(kept, LocalRows) and kept.pid != os.getpid():
+            raise ValueError(_ELSEWHERE)  # A fork has only a copy of the rows.
         return kept
 
     def _lr(self, lr: float | None) -> float:

@@ -1,10 +1,13 @@
 """Saving and loading, and all that can go wrong between them."""
 
+import hashlib
 import json
 import os
 import shutil
+import threading
 from pathlib import Path
 
+import dask.array as da
 import ml_dtypes
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ import zarr
 
 import dindex as dx
 from dindex._table import checkpoint, schema
+from dindex._table.local import LocalRows
 from tests.asserts import assert_close, assert_same
 from tests.table.reference import OPTIMIZERS, normal, rows_of, slow_but, threaded_cluster, train
 
@@ -59,10 +63,17 @@ def test_bfloat16_is_stored_as_float32(make, tmp_path):
 def test_the_format_is_the_one_in_the_manual(saved):
     group = zarr.open_group(saved)
     assert sorted(group) == ["moment", "squares", "weights"]
+    optimizer = '{"betas": [0.8, 0.95], "eps": 0.001, "lr": 0.1, "name": "Adam"}'
+    crcs = b"".join(file.read_bytes()[-4:] for file in sorted(saved.glob("*/c/*/0")))
+    checksum = hashlib.sha256(f'[2, "float32", {optimizer}, 23, 4, 8]'.encode() + crcs)
     assert group.attrs.asdict() | {"id": ""} == {
         "format": "dindex.Table", "version": 1, "id": "", "steps": 2, "dtype": "float32",
         "optimizer": {"name": "Adam", "lr": 0.1, "betas": [0.8, 0.95], "eps": 1e-3},
+        "checksum": checksum.hexdigest(),
     }  # fmt: skip
+    group.attrs["epoch"] = 7
+    weights = da.from_zarr(saved, component="weights")
+    assert_same(rows_of(dx.Table(weights)), rows_of(dx.Table.load(saved)))
 
 
 def test_nothing_is_replaced_unasked(saved, tmp_path):
@@ -88,7 +99,42 @@ def test_a_save_that_fails_leaves_the_earlier_one(saved, three_workers, monkeypa
     assert os.listdir(saved.parent) == ["saved"]
 
 
-def test_a_process_killed_between_the_renames_leaves_the_earlier_one(saved, monkeypatch):
+def test_a_writer_that_outlasts_its_save_cannot_reach_the_next(tmp_path, monkeypatch):
+    def interrupted(draft):
+        drafts.append(draft)
+        raise KeyboardInterrupt
+
+    def with_a_late_writer(rows, draft, save=LocalRows.save):
+        steps = save(rows, draft)
+        with pytest.raises(FileNotFoundError):
+            drafts[0].write_piece("weights", slice(0, len(W)), -W)
+        return steps
+
+    drafts, table = [], dx.Table(W)
+    with pytest.raises(KeyboardInterrupt):
+        checkpoint.save(tmp_path / "saved", False, table._schema, len(W), interrupted)
+    monkeypatch.setattr(LocalRows, "save", with_a_late_writer)
+    table.save(tmp_path / "saved")
+    assert_same(rows_of(dx.Table.load(tmp_path / "saved")), W)
+
+
+def test_a_load_between_the_renames_does_not_fail_the_save(saved, monkeypatch):
+    def replace(draft, path):
+        if path == saved and not loaded:
+            loaded.append(dx.Table.load(saved))
+        os.replace(draft, path)
+
+    loaded = []
+    monkeypatch.setattr(checkpoint, "_DRAFTING", threading.RLock())  # As in another process.
+    monkeypatch.setattr(Path, "replace", replace)
+    dx.Table(W).save(saved, overwrite=True)
+    assert (loaded[0].steps, dx.Table.load(saved).steps) == (2, 0)
+
+
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_a_process_killed_between_the_renames_leaves_the_earlier_one(
+    saved, monkeypatch, saved_again
+):
     def die(*args):
         raise SystemExit
 
@@ -98,12 +144,16 @@ def test_a_process_killed_between_the_renames_leaves_the_earlier_one(saved, monk
         patch.setattr(Path, "replace", lambda a, b: die() if b == saved else os.replace(a, b))
         dx.Table(W).save(saved, overwrite=True)
     assert not saved.exists()
+    if saved_again:
+        with pytest.raises(FileExistsError):
+            dx.Table(W).save(saved)
     assert dx.Table.load(saved).steps == 2
 
 
-def test_a_checkpoint_that_is_replaced_while_it_is_read_is_refused(saved, monkeypatch):
+@pytest.mark.parametrize("name", ["Adam", "SGD"])
+def test_a_checkpoint_that_is_replaced_while_it_is_read_is_refused(saved, monkeypatch, name):
     def replacing(*args):
-        edit(saved / "zarr.json", "attributes", id="that of another save")
+        dx.Table(W, OPTIMIZERS[name]).save(saved, overwrite=True)
         return checkpoint.read_piece(*args)
 
     monkeypatch.setattr("dindex._table.local.read_piece", replacing)
@@ -122,7 +172,21 @@ def edit(file, part=None, **changes):
     file.write_text(json.dumps(content))
 
 
+def copy_from_another_save(path):
+    dx.Table(W, OPTIMIZERS["Adam"]).save(other := path.with_name("other"))
+    shutil.copy(other / "weights/c/1/0", path / "weights/c/1/0")
+
+
 DAMAGE = {
+    "mixed saves": copy_from_another_save,
+    "misplaced chunk": lambda path: shutil.copy(path / "moment/c/0/0", path / "weights/c/0/0"),
+    "fewer rows": lambda path: [edit(file, shape=[22, 4]) for file in path.glob("*/zarr.json")],
+    "vast shape": lambda path: [edit(file, shape=[2**60, 4]) for file in path.glob("*/zarr.json")],
+    "other steps": lambda path: edit(path / "zarr.json", "attributes", steps=3),
+    "other dtype": lambda path: edit(path / "zarr.json", "attributes", dtype="bfloat16"),
+    "other optimizer": lambda path: edit(
+        path / "zarr.json", "attributes", optimizer={"name": "SGD", "lr": 0.1}
+    ),
     "missing chunk": lambda path: (path / "squares/c/2/0").unlink(),
     "empty chunk": lambda path: os.truncate(path / "weights/c/1/0", 0),
     "short chunk": lambda path: os.truncate(path / "weights/c/1/0", 40),
@@ -139,7 +203,7 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("how", slow_but(DAMAGE, "missing chunk", "flipped bit", "short metadata"))
+@pytest.mark.parametrize("how", slow_but(DAMAGE, "missing chunk", "flipped bit", "mixed saves"))
 def test_damage_is_named(saved, xp, how):
     DAMAGE[how](saved)
     with pytest.raises(ValueError, match=r"saved.* is damaged"):

@@ -1,5 +1,7 @@
 """One table in many threads and tasks."""
 
+import asyncio
+import multiprocessing
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +12,7 @@ import zarr
 
 import dindex as dx
 from tests.asserts import assert_close, assert_same
-from tests.table.reference import OPTIMIZERS, Reference, computed, rows_of
+from tests.table.reference import OPTIMIZERS, Reference, computed, rows_of, threaded_cluster
 
 ZEROS = np.zeros((64, 512), "f4")
 
@@ -83,3 +85,35 @@ def test_a_pickle_refers_to_the_rows_and_never_copies_them(dindex_client, monkey
     assert table.steps == 1
     with pytest.raises(ValueError, match="only in the process that made it"):
         dindex_client.submit(add_one, table).result()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_neither_trains_a_copy_nor_waits_for_ever(monkeypatch):
+    def refused():
+        for table in here, spread, pickle.loads(pickle.dumps(spread)):
+            with pytest.raises((ValueError, RuntimeError), match=r"only in the process|forked"):
+                table.lookup([0])
+        with pytest.raises(RuntimeError, match="forked"):
+            dx.Table(ZEROS)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("dindex._table.spread.current_client", lambda: None)
+        here = dx.Table(ZEROS)
+    with threaded_cluster(1), dx.Table(ZEROS) as spread:
+        (child := multiprocessing.get_context("fork").Process(target=refused)).start()
+        child.join(30)
+        child.kill()
+        assert child.exitcode == 0
+        assert_same(rows_of(spread), ZEROS)
+
+
+def test_only_the_event_loops_of_dask_cannot_call_a_table(dindex_client):
+    async def as_in_a_notebook():
+        add_one(table)
+
+    with dx.Table(ZEROS) as table:
+        for run in dindex_client.run, dindex_client.run_on_scheduler:
+            with pytest.raises(RuntimeError, match="event loop"):
+                run(add_one, table)
+        asyncio.run(as_in_a_notebook())
+        assert table.steps == 1

@@ -173,6 +173,7 @@ def test_a_bad_call_changes_nothing(make):
         (ValueError, "a row and a column", lambda: dx.Table(np.ones((0, 3)))),
         (TypeError, "not int64", lambda: dx.Table(np.ones((3, 3), "i8"))),
         (TypeError, "dindex.optim", lambda: dx.Table(W, dx.optim.SGD)),
+        (TypeError, "subclass", lambda: dx.Table(W, type("Own", (dx.optim.SGD,), {})(1))),
         (ValueError, "compute_chunk_sizes", lambda: dx.Table(da.ones((3, 3))[da.arange(3) > 0])),
         (ValueError, "lr", lambda: dx.optim.SGD(-1)),
         (TypeError, "lr", lambda: dx.optim.SGD("0.1")),

@@ -153,11 +153,12 @@ def test_a_run_that_resumes_after_a_kill_ends_with_the_same_rows(tmp_path):
         train(table := dx.Table(W, OPTIMIZERS["Adam"]), range(10))
         client.submit(dx.Table.save, table, tmp_path / "saved").result()
         train(table, range(10, 15))
-        os.kill(max(client.run(os.getpid).values()), signal.SIGKILL)
+        address, pid = max(client.run(os.getpid).items())
+        os.kill(pid, signal.SIGKILL)
         with pytest.raises(dx.TableLostError) as caught:
             train(table, range(15, 40))
         table.close()
-        eventually(lambda: len(client.nthreads()) == 1)
+        eventually(lambda: address not in client.nthreads())
         client.wait_for_workers(2)
         with dx.Table.load(caught.value.checkpoint) as table:
             train(table, range(table.steps, 40))
