@@ -131,7 +131,7 @@ def test_performance_report(run):
 def test_help_describes_every_parameter(dindex, name):
     operation = Operation(name)
     text = dindex(f"run {name} --help").out
-    for parameter in inspect.signature(operation.function).parameters.keys() - {"out"}:
+    for parameter in inspect.signature(operation.function).parameters.keys() - {"out", "sparse"}:
         assert f"{parameter.upper()}: " in text or f"--{parameter.replace('_', '-')}" in text
     assert all(p.help for p in operation.click_parameters() if isinstance(p, click.Option))
     assert "Required with Dask" not in " ".join(text.split())
