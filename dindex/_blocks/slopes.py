@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from dindex._blocks.rows import per_row, rounded
+from dindex._blocks.spreading import only_where
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, namespace, native
 from dindex._spec.bits import choose
@@ -21,7 +22,7 @@ def nan_as(rows: Array, value: float) -> Array:
 
 
 def zero_at_nan(gradient: Array, rows: Array) -> Array:
-    return choose(~present(rows), np.zeros((), gradient.dtype), gradient)
+    return only_where(gradient, present(rows), gradient.dtype)
 
 
 def positions(rows: Array, never: int, first: int) -> Array:

@@ -6,7 +6,6 @@ The registry loads NumPy, so it is imported only once an operation is asked for.
 from __future__ import annotations
 
 import ast
-import inspect
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -37,16 +36,13 @@ class Operation:
 
     @property
     def help(self) -> str:
-        summary = (inspect.getdoc(self.function) or "").partition("\n\n")[0].replace("`", "")
+        summary = self._op.summary.replace("`", "")
         files = [f"{p.name.upper()}: {p.help}" for p in self._op.inputs if not p.keyword_only]
         return "\n\n".join([summary, *files])
 
     def click_parameters(self) -> list[click.Parameter]:
         made = {p.name: _file(p) for p in self._op.inputs}
-        # A job has no array to write to, and results whose number is fixed.
-        made |= {
-            p.name: self._option(p) for p in self._op.options if p.name not in ("out", "sparse")
-        }
+        made |= {p.name: self._option(p) for p in self._op.options if not p.call_only}
         return [made[p.name] for p in self._op.parameters if p.name in made]
 
     def _option(self, option: Option) -> click.Option:

@@ -43,6 +43,8 @@ class Option:
     kind: Kind
     help: str
     default: object = REQUIRED
+    #: It changes where the results go or how many there are, which a job or an operator fixes.
+    call_only: bool = False
 
     @property
     def required(self) -> bool:
@@ -59,6 +61,10 @@ class Op:
     results: tuple[str, ...] = ("result",)
 
     @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.function) or "").partition("\n\n")[0]
+
+    @property
     def inputs(self) -> tuple[Input, ...]:
         return tuple(p for p in self.parameters if isinstance(p, Input))
 
@@ -73,7 +79,7 @@ class Op:
 
 
 _G = Input("g", "The gradient of the operation's result.")
-_OUT = Option("out", "buffer", "The array that takes the result.", None)
+_OUT = Option("out", "buffer", "The array that takes the result.", None, call_only=True)
 _DTYPE = Option("dtype", "dtype", "Any numeric dtype.")
 _MAXLEN = Option("maxlen", "size", "The length of a row: by default the greatest length.", None)
 
@@ -158,7 +164,13 @@ _CHUNKS = Option("chunks", "value", "The chunks of the result along its axis of 
 _LABELLED = (_ID_AXIS, _SORTED, _DROP_MODE)
 _SKIPNA = Option("skipna", "flag", "Leave out NaN, which otherwise spreads to its segment.", False)
 _DDOF = Option("ddof", "integer", "For var and std: the divisor is the count less this.", 0)
-_SPARSE = Option("sparse", "flag", "Give the rows that were read, and the gradient of each.", False)
+_SPARSE = Option(
+    "sparse",
+    "flag",
+    "Give the rows that were read, and the gradient of each.",
+    False,
+    call_only=True,
+)
 _VALUES = (
     _EMPTY,
     Option("dtype", "dtype", "The dtype that the data is read as, and that the result has.", None),

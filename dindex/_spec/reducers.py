@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache, lru_cache
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -25,6 +25,9 @@ ReducerName: TypeAlias = Literal[
     "sum", "prod", "mean", "sqrt_n", "min", "max", "var", "std",
     "argmin", "argmax", "first", "last", "any", "all", "logsumexp",
 ]  # fmt: skip
+#: Those whose gradient does not depend on the data.
+LinearReducer: TypeAlias = Literal["sum", "mean", "sqrt_n"]
+LINEAR = get_args(LinearReducer)
 
 #: States by name.
 Named: TypeAlias = Mapping[str, Array]

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Literal, Self, TypeAlias, get_args
+from typing import Literal, Self, get_args
 
 import numpy as np
 
@@ -35,6 +35,7 @@ from dindex._spec.arrays import (
     to_host,
 )
 from dindex._spec.dtypes import DType
+from dindex._spec.reducers import LINEAR, LinearReducer
 from dindex._table import batches, checkpoint
 from dindex._table.batches import Bags
 from dindex._table.filling import fill
@@ -43,8 +44,6 @@ from dindex._table.optimizers import SGD, Optimizer, setting
 from dindex._table.rows import Rows
 from dindex._table.schema import Schema, pieces
 from dindex._table.shard import CLOSED
-
-LinearReducer: TypeAlias = Literal["sum", "mean", "sqrt_n"]
 
 #: The tables that each process has made, by its id and their names. A fork inherits no table.
 _MADE: weakref.WeakValueDictionary[tuple[int, str], Table] = weakref.WeakValueDictionary()
@@ -229,7 +228,7 @@ class Table:
         lr
             As in ``update``.
         """
-        options.choice(reduce, "reduce", get_args(LinearReducer))
+        options.choice(reduce, "reduce", LINEAR)
         (size, width), g, lr = self.shape, self._g(g), self._lr(lr)
         if g.ndim != 2:
             raise ValueError(f"g must have one row for each bag, but has shape {g.shape}")

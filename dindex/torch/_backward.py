@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from dindex._ops import gradients
+from dindex._spec.reducers import LINEAR
 from dindex.torch._functions import function_of, require_no_tangent
 from dindex.torch._operators import MAY_WAIT, OPERATORS, Operator
 from dindex.torch._segments import Segments, prepared
@@ -23,7 +24,6 @@ Gradients: TypeAlias = dict[str, Tensor]
 
 _F = {name: function_of(name) for name in OPERATORS}
 _READ_BY = {"scatter": "gather", "scatter_nd": "gather_nd", "scatter_along_axis": "take_along_axis"}
-_LINEAR = ("sum", "mean", "sqrt_n")
 
 
 @torch.library.custom_op("dindex::grad_read", mutates_args=(), tags=MAY_WAIT)
@@ -85,7 +85,7 @@ def _segment_reduce(c: Call, g: Tensor) -> Gradients:
 
 def _reduce_again(c: Call, g: Tensor) -> Gradients:
     """The gradient of a linear reducer's gradient is the reducer, and does not depend on data."""
-    if c.reduce not in _LINEAR or c.skipna:
+    if c.reduce not in LINEAR or c.skipna:
         refuse_second_derivative()
     options = _options(c, "num_segments reduce axis sorted mode")
     reduced = _F["segment_reduce"](g, _ids(c), **options, fill_value=0)
@@ -150,9 +150,9 @@ def _unread(name: str, c: Call) -> tuple[str, ...]:
     if name == "gather_dot":
         return ()
     if name == "embedding_bag":
-        return ("table",) if c.reduce in _LINEAR and "weights" not in c.wanted else ()
+        return ("table",) if c.reduce in LINEAR and "weights" not in c.wanted else ()
     if name == "segment_reduce":
-        return ("data",) if c.reduce in (*_LINEAR, "first", "last") and not c.skipna else ()
+        return ("data",) if c.reduce in (*LINEAR, "first", "last") and not c.skipna else ()
     if name in _READ_BY and c.reduce in ("prod", "min", "max"):
         return ()
     return "x", "updates", "g", "data", "values", "padded"
@@ -164,7 +164,8 @@ def _register(operator: Operator, rule: Callable[[Call, Tensor], Gradients]) -> 
         tensors = {name: x for name, x in vars(call).items() if isinstance(x, Tensor)}
         call.wanted = [name for name, x in tensors.items() if x.requires_grad]
         ctx.forms = {name: (x.shape, x.dtype, x.device) for name, x in tensors.items()}
-        saved = {name: x for name, x in tensors.items() if name not in _unread(operator.name, call)}
+        unread = _unread(operator.name, call)
+        saved = {name: x for name, x in tensors.items() if name not in unread}
         saved |= {"result": output} if operator.name == "segment_softmax" else {}
         ctx.options = {name: x for name, x in vars(call).items() if name not in tensors}
         ctx.names = list(saved)

@@ -5,6 +5,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from dindex.torch._segments import Segments
 from dindex.torch._tensors import tensor_like, torch_dtype
 
 
+@cache
 def function_of(name: str) -> Callable[..., Any]:
     op, operator = OPS[name], OPERATORS["segment_reduce" if name in NAMED_FORMS else name]
     signature = inspect.signature(op.function)
@@ -38,8 +40,7 @@ def function_of(name: str) -> Callable[..., Any]:
     function.__code__ = function.__code__.replace(co_name=name)
     function.__name__ = function.__qualname__ = name
     function.__module__ = "dindex.torch"
-    summary = (inspect.getdoc(op.function) or "").partition("\n\n")[0]
-    function.__doc__ = f"{summary}\n\nThis is ``dindex.{name}`` for tensors, with autograd."
+    function.__doc__ = f"{op.summary}\n\nThis is ``dindex.{name}`` for tensors, with autograd."
     vars(function)["__signature__"] = signature
     return function
 
@@ -63,7 +64,7 @@ def _call(operator: Operator, given: dict[str, Any]) -> Any:
         raise ValueError("out is a view that PyTorch has yet to conjugate or negate")
     # So that a backward that needs its old values fails.
     torch.autograd.graph.increment_version(out)
-    return operator.run(operator.call_of(arguments), out)
+    return operator.write(operator.call_of(arguments), out)
 
 
 def _adopt(operator: Operator, given: dict[str, Any]) -> None:

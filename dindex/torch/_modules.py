@@ -122,8 +122,9 @@ class _Lookup(torch.autograd.Function):
         fill: Any,
     ) -> Tensor:
         with running_on(indices.device):
-            rows = table.lookup(array_of(indices, "indices"), mode=mode, fill_value=fill)
-            read = resolve(array_of(indices, "indices"), table.shape[0], Lookup(mode, None, False))
+            given = array_of(indices, "indices")
+            rows = table.lookup(given, mode=mode, fill_value=fill)
+            read = resolve(given, table.shape[0], Lookup(mode, None, False))
             ctx.latest, ctx.read = latest, tensor_of(read.copy(), indices.device, False)
             return tensor_of(rows, indices.device, True)
 

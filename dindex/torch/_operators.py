@@ -11,8 +11,6 @@ from dindex.torch._segments import prepared
 from dindex.torch._shapes import Call, result_forms
 from dindex.torch._tensors import array_of, numpy_dtype, running_on, tensor_of
 
-#: ``out`` would hide a write from a compiled graph, and the others have no meaning for tensors.
-_LEFT_OUT = ("out", "chunks", "sparse")
 #: A checked call waits for the GPU, which a CUDA graph cannot capture.
 MAY_WAIT = (torch.Tag.cudagraph_unsafe,)
 _TYPES = {
@@ -30,16 +28,17 @@ class Operator:
 
     def __init__(self, op: Op) -> None:
         self.op, self.name = op, op.name
-        parameters = [p for p in op.parameters if p.name not in _LEFT_OUT]
+        # Tensors have no chunks.
+        options = [p for p in op.options if not p.call_only and p.name != "chunks"]
+        parameters = [p for p in op.parameters if isinstance(p, Input) or p in options]
         self.inputs = [p.name for p in op.inputs]
         self.names = [p.name for p in parameters] + ["form"] * ("ids" in self.inputs)
         self.optional = [p.name for p in op.inputs if not p.required]
-        options = [p for p in parameters if isinstance(p, Option)]
         self.options = [p.name for p in options]
         self.integers = [
             p.name for p in options if p.kind in ("integer", "size") and p.name != "ddof"
         ]
-        self._takes_out = any(p.name == "out" for p in op.parameters)
+        self._takes_out = any(p.kind == "buffer" for p in op.options)
         declared = [*map(_declared, parameters), *["SymInt[] form"] * ("ids" in self.inputs)]
         self.custom = torch.library.custom_op(
             f"dindex::{op.name.replace('.', '_')}",
@@ -56,9 +55,12 @@ class Operator:
     def call_of(self, arguments: Any) -> Call:
         return SimpleNamespace(**dict(zip(self.names, arguments, strict=True)))
 
-    def run(self, call: Call, out: Tensor | None) -> Any:
+    def write(self, call: Call, out: Tensor) -> Any:
         """With no record for autograd."""
-        given, device = vars(call).copy(), self._device(call)
+        return self._run(call, self._device(call), out)
+
+    def _run(self, call: Call, device: torch.device, out: Tensor | None) -> Any:
+        given = vars(call).copy()
         form = given.pop("form", None)
         if given.get("dtype") is not None:
             given["dtype"] = numpy_dtype(call.dtype)
@@ -79,12 +81,13 @@ class Operator:
             return None if result is None else tensor_of(result, device, own_memory)
 
     def _kernel(self, *arguments: Any) -> Any:
-        call, out = self.call_of(arguments), None
+        call = self.call_of(arguments)
+        device, out = self._device(call), None
         if self._takes_out:
             ((shape, dtype),) = result_forms(self.name, call)
             if None not in shape:
-                out = torch.empty(shape, dtype=dtype, device=self._device(call))
-        return self.run(call, out)
+                out = torch.empty(shape, dtype=dtype, device=device)
+        return self._run(call, device, out)
 
     def _fake(self, *arguments: Any) -> Any:
         call = self.call_of(arguments)

@@ -80,8 +80,8 @@ class Segments:
 
 def prepared(tensor: Tensor, form: Sequence[int]) -> _ops.Segments:
     """Those of a ``Segments`` that is still alive, or else new ones."""
-    found = _alive.get(_key(tensor, form))
-    if found is None or _key(found._tensor, found._form) != _key(tensor, form):
+    found = _alive.get(key := _key(tensor, form))
+    if found is None or _key(found._tensor, found._form) != key:
         return _prepare(tensor, form)
     found._prepared = found._prepared or _prepare(tensor, form)
     return found._prepared

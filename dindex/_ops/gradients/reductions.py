@@ -31,14 +31,13 @@ from dindex._spec.dtypes import BOOL, INT64, DType
 from dindex._spec.engine import Engine
 from dindex._spec.errors import UNBOUNDED
 from dindex._spec.indexing import BlockInfo
-from dindex._spec.reducers import Reduction
+from dindex._spec.reducers import LINEAR, Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
 from dindex._spec.steps import Step, prepared_by, run
 
 Differentiable: TypeAlias = Literal[
     "sum", "prod", "mean", "sqrt_n", "min", "max", "var", "std", "first", "last", "logsumexp"
 ]
-_LINEAR = ("sum", "mean", "sqrt_n")
 
 
 def segment_reduce(
@@ -110,7 +109,7 @@ def _plan(
             result = _gradient(e, g, rows, index, reduction, split, dtype)
             if reduction.skipna:
                 result = e.rowwise(slopes.zero_at_nan, dtype, result, rows)
-            return result if reduce in _LINEAR else without_dropped(e, result, index)
+            return result if reduce in LINEAR else without_dropped(e, result, index)
 
     def plan(*ready: Any) -> Step:
         if reduce in EXTREMES and not reduction.skipna:
@@ -132,7 +131,7 @@ def _gradient(
 ) -> Array:
     """Of every row that counts. What a dropped or skipped row gets is of no use."""
     name, skipna = reduction.name, reduction.skipna
-    if name in _LINEAR:
+    if name in LINEAR:
         return spread(e, per_row_share(e, g, index, dtype, name, rows if skipna else None), index)
     if name in ("var", "std"):
         return _of_spread(e, g, rows, index, reduction, dtype)
