@@ -51,7 +51,8 @@ def attention(sources: Tensor, targets: Tensor, nodes: int) -> Forms:
 def sage(sources: Tensor, targets: Tensor, nodes: int) -> Forms:
     """The mean of each node's neighbours, as GraphSAGE takes it."""
     incoming = dt.Segments.from_ids(targets, nodes)
-    shares = 1 / targets.bincount(minlength=nodes)[targets]
+    counts = targets.bincount(minlength=nodes).clamp(min=1)
+    shares, divisors = 1 / counts[targets], counts[:, None, None]
     edges = torch.stack([targets, sources])
     matrix = torch.sparse_coo_tensor(
         edges, shares, (nodes, nodes), check_invariants=True
@@ -59,9 +60,8 @@ def sage(sources: Tensor, targets: Tensor, nodes: int) -> Forms:
 
     def plain(h: Tensor) -> Tensor:
         sums = torch.zeros_like(h).index_add(0, targets, h.index_select(0, sources))
-        return sums / counts
+        return sums / divisors
 
-    counts = targets.bincount(minlength=nodes).clamp(min=1)[:, None, None]
     return {
         "dindex": lambda h: dt.embedding_bag(h, sources, incoming, reduce="mean", fill_value=0),
         "eager": plain,

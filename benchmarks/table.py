@@ -17,7 +17,7 @@ import dask.array as da
 import numpy as np
 
 import dindex as dx
-from benchmarks import _options
+from benchmarks import _contest, _options
 from benchmarks._device import Array, Device
 from benchmarks._options import Options
 from benchmarks._report import Outcome, Report, Row
@@ -28,8 +28,8 @@ LOCAL_ROWS, SMALL_ROWS, GROWTH = 1 << 20, 1 << 17, 32
 #: Steps go through this many batches, so that their rows are not all in the cache.
 BATCHES = 32
 ROUNDS = 7
-#: A ratio this close to 1 counts as level.
-LEVEL = 1.1
+#: The greatest ratio of times that counts as level.
+LEVEL = 1 / _contest.LEVEL.factor
 
 Step = Callable[[int], object]
 
@@ -107,7 +107,7 @@ def _in_process(options: Options, name: str, skewed: bool) -> Outcome:
     best = min(peers, key=times.__getitem__)
     ratio, most = times["dindex"] / times[best], 0.5 if options.device is Device.GPU else LEVEL
     text += f" = {ratio:.2f}x PyTorch's time ({times[best]:.2f} ms, {best})"
-    return Outcome(text, {"ms": times, "ratio": ratio}, f"{most}x", ratio <= most)
+    return Outcome(text, {"ms": times, "ratio": ratio}, f"{most:.3g}x", ratio <= most)
 
 
 def _on_two_workers(options: Options, name: str) -> Outcome:
