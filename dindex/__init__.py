@@ -24,8 +24,12 @@ __all__ = [
     "Segments", "validate_segment_ids", "segment_ranges", "segment_reduce",
     "segment_sum", "segment_prod", "segment_mean", "segment_min", "segment_max",
     "segment_softmax", "segment_cumsum", "embedding_bag", "gather_dot",
+    # Order within segments
+    "segment_quantile", "segment_topk", "segment_argsort", "segment_scan",
+    # Keys
+    "factorize", "index_of",
     # Ragged data
-    "factorize", "pad", "unpad", "reverse_sequence",
+    "pad", "unpad", "reverse_sequence",
     # A table that trains
     "Table", "optim", "TableLostError",
     # The rest

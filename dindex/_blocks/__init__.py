@@ -12,12 +12,14 @@ from dindex._blocks.reducing import plan_reduce, ranges, reduce, reduce_present
 from dindex._blocks.rows import from_rows, rowwise, to_rows, with_rows
 from dindex._blocks.runs import scan
 from dindex._blocks.spreading import plan_extreme_gradient, plan_softmax
+from dindex._blocks.together import reduce_together
 from dindex._blocks.writing import plan_scatter
 from dindex._spec.arrays import to_device_of
 
 __all__ = [
     "by_ids", "checked", "factorize", "find_hot", "from_rows", "index_of_runs", "pad", "plan_dot",
     "plan_expand", "plan_extreme_gradient", "plan_gather", "plan_reduce", "plan_scatter",
-    "plan_softmax", "ranges", "reduce", "reduce_present", "reverse", "rows_named", "rowwise",
-    "scan", "take", "to_device_of", "to_rows", "unpad", "validate", "with_rows",
+    "plan_softmax", "ranges", "reduce", "reduce_present", "reduce_together", "reverse",
+    "rows_named", "rowwise", "scan", "take", "to_device_of", "to_rows", "unpad", "validate",
+    "with_rows",
 ]  # fmt: skip

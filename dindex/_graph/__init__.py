@@ -22,10 +22,12 @@ from dindex._graph.segments import (
     reduce_present,
     scan,
 )
+from dindex._graph.together import reduce_together
 
 __all__ = [
     "by_ids", "checked", "factorize", "find_hot", "from_rows", "index_of_runs", "pad", "plan_dot",
     "plan_expand", "plan_extreme_gradient", "plan_gather", "plan_reduce", "plan_scatter",
-    "plan_softmax", "ranges", "reduce", "reduce_present", "reverse", "rows_named", "rowwise",
-    "scan", "take", "to_device_of", "to_rows", "unpad", "validate", "with_rows",
+    "plan_softmax", "ranges", "reduce", "reduce_present", "reduce_together", "reverse",
+    "rows_named", "rowwise", "scan", "take", "to_device_of", "to_rows", "unpad", "validate",
+    "with_rows",
 ]  # fmt: skip

@@ -1,42 +1,13 @@
-"""Sparse labels, and sequences of different lengths."""
+"""Sequences of different lengths."""
 
 from __future__ import annotations
 
-from dindex._blocks.context import working_on
 from dindex._ops import dimensions, options
-from dindex._ops.inputs import ArrayLike, Result, array, engine, integers, vector
+from dindex._ops.inputs import ArrayLike, Result, array, engine, vector
 from dindex._ops.masks import longest
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Scalar, require_known
 from dindex._spec.steps import Exact, Step, exact, run
-
-
-def factorize(labels: ArrayLike) -> tuple[Result, Result]:
-    """Turn sparse labels, such as user ids or hashes, into dense segment ids.
-
-    Parameters
-    ----------
-    labels
-        Integers, of any shape.
-
-    Returns
-    -------
-    ids
-        int64, of the shape of ``labels``: each one's position in ``uniques``.
-    uniques
-        The distinct labels, ascending. With Dask, their number is unknown until computed.
-
-    Examples
-    --------
-    >>> import dindex as dx
-    >>> dx.factorize([30, 999, 30, -4])
-    (array([1, 2, 1, 0]), array([ -4,  30, 999]))
-    """
-    labels = integers(labels, "labels")
-    e, axes = engine(labels), range(labels.ndim)
-    with working_on(labels):
-        ids, uniques = e.factorize(e.to_rows(labels, axes))
-        return e.from_rows(ids, labels.shape, axes), uniques
 
 
 def pad(

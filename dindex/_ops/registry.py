@@ -10,7 +10,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias, get_args
 
-from dindex._ops import bags, gathers, gradients, masks, ragged, reductions, scatters, segments
+from dindex._ops import (
+    bags,
+    gathers,
+    gradients,
+    keys,
+    masks,
+    ragged,
+    reductions,
+    scatters,
+    segments,
+)
 from dindex._spec.reducers import ReducerName
 
 #: The default of a parameter that has none.
@@ -315,7 +325,7 @@ _OPS = (
     ),
     Op(
         "factorize",
-        ragged.factorize,
+        keys.factorize,
         (replace(_INDICES, name="labels"),),
         results=("ids", "uniques"),
     ),

@@ -163,3 +163,6 @@ def _plan_softmax(operands: tuple[Array, SegmentIndex], axis: int) -> Step:
         return step
     shape = data.shape[axes.start : axes.stop]
     return lambda data, index: e.from_rows(step(e.to_rows(data, axes), index), shape, axes)
+
+
+segment_scan = None

@@ -88,6 +88,16 @@ class Engine(Protocol):
         chunks: Shape | None = None,
     ) -> Array: ...
 
+    def reduce_together(
+        self,
+        source: RowSource,
+        index: SegmentIndex,
+        reductions: Sequence[Reduction],
+        fills: Sequence[Constant | None],
+        chunks: Shape | None = None,
+    ) -> tuple[Array, ...]:
+        """As ``reduce`` for each, from one reading of the rows."""
+
     def reduce_present(
         self, source: RowSource, ids: Array, size: int, reduction: Reduction
     ) -> tuple[Array, Array]:
@@ -111,6 +121,52 @@ class Engine(Protocol):
 
     def scan(self, x: Array, index: SegmentIndex | None, dtype: DType) -> Array:
         """Running sums that start again with each segment; with no index, never."""
+
+    # Order within segments
+
+    def quantiles(
+        self,
+        rows: Array,
+        index: SegmentIndex,
+        q: tuple[float, ...],
+        skipna: bool,
+        fill: Constant | None,
+        chunks: Shape | None = None,
+    ) -> Array:
+        """With the axes ``(len(q), segments, ...)``, and the dtype of a mean."""
+
+    def count_distinct(
+        self,
+        rows: Array,
+        index: SegmentIndex,
+        skipna: bool,
+        fill: Constant | None,
+        chunks: Shape | None = None,
+    ) -> Array: ...
+
+    def topk(
+        self,
+        rows: Array,
+        index: SegmentIndex,
+        k: int,
+        largest: bool,
+        skipna: bool,
+        fill: Constant,
+        chunks: Shape | None = None,
+    ) -> tuple[Array, Array]:
+        """Values and positions, with the axes ``(segments, k, ...)``."""
+
+    def argsort(self, values: Array, index: SegmentIndex, descending: bool) -> Array: ...
+
+    def running(
+        self, rows: Array, index: SegmentIndex, reduction: Reduction, reverse: bool
+    ) -> Array:
+        """Each row's reduction of its segment so far, for ids in any order; 0 if it is dropped."""
+
+    def pad_segments(
+        self, values: Array, index: SegmentIndex, places: int, last: bool, fill: Constant
+    ) -> Array:
+        """With ``last``, a segment that is too long loses its first rows."""
 
     # Segment indices
 

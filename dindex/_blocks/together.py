@@ -1,0 +1,3 @@
+"""Several reductions from one reading of the rows."""
+
+reduce_together = None
