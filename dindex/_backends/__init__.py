@@ -9,8 +9,9 @@ from dindex._spec.arrays import Array, on_gpu
 from dindex._spec.dtypes import Constant, DType
 from dindex._spec.indexing import Ragged
 from dindex._spec.optimizers import Coefficients, Rule
+from dindex._spec.ordering import Coding
 from dindex._spec.reducers import Reduction
-from dindex._spec.segments import RowSource, Runs, SegmentIndex
+from dindex._spec.segments import Groups, RowSource, Runs, SegmentIndex
 from dindex._spec.terms import Op
 
 #: Moves bytes between ``x`` and the other array of an ``Address``, given x, indices and that.
@@ -129,8 +130,41 @@ class Backend(Protocol):
         Only mode "raise" rejects a row.
         """
 
-    def scan(self, values: Array, ids: Array, out: Array) -> None:
-        """Running sums of 2-d ``values``, starting again wherever the ids change."""
+    def scan(self, values: Array, ids: Array, out: Array, op: Op = Op.ADD) -> None:
+        """Running folds of 2-d ``values``, starting again wherever the ids change."""
+
+    def group(self, index: SegmentIndex, stable: bool) -> Groups:
+        """The rows of each segment, which keep their order if ``stable``. This checks the ids."""
+
+    # The next five take arrays that may be empty. A *cell* is one segment's part of one column.
+    # Arrays with a number for each cell are contiguous, with the axes (columns, segments).
+
+    def keys(self, values: Array, groups: Groups, coding: Coding) -> tuple[Array, Array]:
+        """The keys of each column in the order of the groups, and each cell's count of NaN.
+
+        The keys have the axes (columns, rows). Those outside the offsets are unspecified.
+        """
+
+    def select(self, keys: Array, groups: Groups, ranks: Array) -> tuple[Array, Array]:
+        """Each cell's key of a rank, and of the next; unspecified where the cell has none.
+
+        The keys of a cell may change places.
+        """
+
+    def least(self, keys: Array, groups: Groups, counts: Array, k: int) -> Array:
+        """The positions of so many least keys of each cell, by key and then position; then -1.
+
+        The result has the axes (segments, k, columns).
+        """
+
+    def argsort(self, keys: Array, groups: Groups) -> Array:
+        """The int64 places in their row that sort each cell's keys. Ties keep their order.
+
+        The keys of a cell may change places.
+        """
+
+    def count_distinct(self, keys: Array, groups: Groups) -> Array:
+        """How many different keys each cell has. They may change places."""
 
     def unique(self, labels: Array) -> tuple[Array, Array]:
         """The distinct ones of 1-d integers, ascending, and each label's int64 place among them."""

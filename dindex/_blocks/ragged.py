@@ -3,11 +3,15 @@
 from collections.abc import Callable
 
 from dindex._backends import backend_of
+from dindex._blocks.grouping import groups_of
 from dindex._blocks.lengths import check_total, runs_of
+from dindex._blocks.reading import take_rows
+from dindex._spec import dtypes
 from dindex._spec.arrays import Array, contiguous, namespace, to_device_of
 from dindex._spec.dtypes import Constant
 from dindex._spec.errors import UNBOUNDED
 from dindex._spec.indexing import Ragged
+from dindex._spec.segments import SegmentIndex
 from dindex._spec.steps import run
 
 
@@ -16,6 +20,20 @@ def pad(values: Array, lengths: Array, places: int, fill: Constant) -> Array:
     check_total(values, runs.stop, len(values))
     shape = len(lengths), places, *values.shape[1:]
     return _moved(Ragged.PAD, values, runs.offsets, places, shape, fill)
+
+
+def pad_segments(
+    values: Array, index: SegmentIndex, places: int, last: bool, fill: Constant
+) -> Array:
+    offsets, order, _ = groups_of(index, values, stable=True)
+    if order is None and not last:
+        shape = index.size, places, *values.shape[1:]
+        return _moved(Ragged.PAD, values, offsets, places, shape, fill)
+    ends, lengths = offsets[1:], offsets[1:] - offsets[:-1]
+    rows = padded_rows(ends, lengths.clip(0, places) if last else lengths, range(places))
+    if order is not None:
+        rows = take_rows(order, rows, dtypes.scalar(len(values), order.dtype, "no row"))
+    return take_rows(values, rows, fill)
 
 
 def unpad(padded: Array, lengths: Array) -> Array:

@@ -20,18 +20,22 @@ def scan(x: Array, index: SegmentIndex | None, dtype: DType) -> Array:
 
 
 def scan_block(x: Array, ids: Array | None, dtype: DType, carry: Carry) -> Array:
-    values, ids, cell = matrix(x), _or_zeros(ids, x), dtypes.widened(dtype)
-    out = namespace(x).empty(values.shape, cell)
-    if out.size:
-        parts = [
-            contiguous(a).view(dtypes.real(a.dtype)) if dtype.kind == "c" else a
-            for a in (values, out)
-        ]
-        backend_of(x).scan(parts[0], flat(ids), parts[1])
-        if carry is not None and carry[1] == int(ids[0]):
-            run = out[: int((ids == ids[0]).sum())]
-            run[...] = run + carry[0]
+    ids = _or_zeros(ids, x)
+    out = scanned(matrix(x), ids, dtype, Op.ADD)
+    if out.size and carry is not None and carry[1] == int(ids[0]):
+        run = out[: int((ids == ids[0]).sum())]
+        run[...] = run + carry[0]
     return rounded(out, dtype).reshape(x.shape)
+
+
+def scanned(values: Array, ids: Array, dtype: DType, op: Op) -> Array:
+    """The running folds of 2-d ``values`` within runs of equal ids, in ``dtype`` widened."""
+    out = namespace(values).empty(values.shape, dtypes.widened(dtype))
+    if out.size:
+        in_parts = dtype.kind == "c" and op is Op.ADD
+        parts = [contiguous(a).view(dtypes.real(a.dtype)) if in_parts else a for a in (values, out)]
+        backend_of(values).scan(parts[0], flat(ids), parts[1], op)
+    return out
 
 
 def last_run(x: Array, ids: Array | None, dtype: DType) -> Carry:

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+from typing import Literal, TypeAlias
+
+from dindex._blocks.context import working_on
 from dindex._ops import dimensions, options
+from dindex._ops.index import Segments, labelled_axes, segment_index
 from dindex._ops.inputs import ArrayLike, Result, array, engine, vector
 from dindex._ops.masks import longest
+from dindex._ops.segments import segment_ranges
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Scalar, require_known
 from dindex._spec.steps import Exact, Step, exact, run
 
+Keep: TypeAlias = Literal["first", "last"]
+
 
 def pad(
-    values: ArrayLike, lengths: ArrayLike, maxlen: int | None = None, *, fill_value: Scalar = 0
+    values: ArrayLike,
+    lengths: ArrayLike | Segments,
+    maxlen: int | None = None,
+    *,
+    fill_value: Scalar = 0,
+    keep: Keep = "first",
 ) -> Result:
     """Turn back-to-back sequences into a batch of equally long ones.
 
@@ -20,11 +32,14 @@ def pad(
     values
         The rows of all sequences, end to end.
     lengths
-        The rows in each sequence. They must add up to those of ``values``.
+        The rows in each sequence. They must add up to those of ``values``. Or ``Segments``, whose
+        rows may stand in any order, and keep it.
     maxlen
         The length to fill or cut each to: by default the greatest. Required with Dask lengths.
     fill_value
         The padding.
+    keep
+        Which rows a sequence that is cut keeps. Either way they start at place 0.
 
     Returns
     -------
@@ -37,7 +52,15 @@ def pad(
     >>> dx.pad([1, 2, 3], [1, 2])
     array([[1, 0],
            [2, 3]])
+    >>> dx.pad([1, 2, 3, 4], dx.Segments.from_ids([0, 1, 0, 0]), 2, keep="last")
+    array([[3, 4],
+           [2, 0]])
     """
+    options.choice(keep, "keep", ("first", "last"))
+    if isinstance(lengths, Segments) or keep == "last":
+        segments = lengths if isinstance(lengths, Segments) else Segments.from_lengths(lengths)
+        dimensions.paired(values, segments, ("values", "lengths"))
+        return _pad_segments(array(values, "values", 1), segments, maxlen, fill_value, keep)
     values, lengths = array(values, "values", 1), vector(lengths, "lengths")
     maxlen = longest(lengths) if maxlen is None else maxlen
     return run(_plan_pad, (values, lengths), maxlen, exact(fill_value))
@@ -98,6 +121,18 @@ def reverse_sequence(
     """
     dimensions.along(x, lengths, batch_axis, ("x", "lengths"), "batch_axis")
     return run(_plan_reverse, (array(x, "x", 2), vector(lengths, "lengths")), batch_axis, seq_axis)
+
+
+def _pad_segments(
+    values: Array, segments: Segments, maxlen: int | None, fill_value: Scalar, keep: Keep
+) -> Array:
+    index = segment_index(segments, None, False, "raise")
+    e, axes = engine(values, index.source), labelled_axes(index, values, 0)
+    fill = dtypes.scalar(fill_value, values.dtype, "fill_value")
+    maxlen = longest(segment_ranges(segments)[1]) if maxlen is None else maxlen
+    places = options.size(maxlen, "maxlen")
+    with working_on(values):
+        return e.pad_segments(e.to_rows(values, axes), index, places, keep == "last", fill)
 
 
 def _plan_pad(operands: tuple[Array, Array], maxlen: int, fill_value: Exact | None) -> Step:

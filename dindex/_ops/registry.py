@@ -16,6 +16,7 @@ from dindex._ops import (
     gradients,
     keys,
     masks,
+    order,
     ragged,
     reductions,
     scatters,
@@ -149,6 +150,7 @@ _WRITE = (
 # Segments
 
 _DATA = Input("data", "Bool, integers, floats or complex numbers.")
+_ORDERED = Input("data", "Real numbers or dates.")
 _IDS = Input("ids", "Each row's segment. Ids with several axes label as many axes of the data.")
 _COUNT = Option("num_segments", "size", "By default the greatest id plus one.", None)
 _ID_AXIS = Option("axis", "integer", "The first axis of data that ids labels.", 0)
@@ -311,6 +313,61 @@ _OPS = (
         segments.segment_cumsum,
         (_DATA, Input("ids", "Each row's segment, sorted."), _ID_AXIS),
     ),
+    Op(
+        "segment_scan",
+        segments.segment_scan,
+        (
+            Input("data", "Numbers or dates. A dropped row gives 0, or NaT."),
+            _IDS,
+            _COUNT,
+            Option("reduce", get_args(segments.ScanReducer), "The reducer.", "sum"),
+            *_LABELLED,
+            _SKIPNA,
+            Option("reverse", "flag", "Start from the end of each segment.", False),
+        ),
+    ),
+    Op(
+        "segment_quantile",
+        order.segment_quantile,
+        (
+            Input("data", "Real numbers."),
+            _IDS,
+            _COUNT,
+            Option("q", "value", "A number from 0 to 1, or several, which add a first axis."),
+            *_LABELLED,
+            _SKIPNA,
+            _EMPTY,
+            _CHUNKS,
+        ),
+    ),
+    Op(
+        "segment_topk",
+        order.segment_topk,
+        (
+            _ORDERED,
+            _IDS,
+            _COUNT,
+            Option("k", "integer", "How many values to take from each segment."),
+            Option("largest", "flag", "Whether the largest are taken, or the least.", True),
+            *_LABELLED,
+            replace(_SKIPNA, help="Leave out NaN, which otherwise is the largest value."),
+            replace(_EMPTY, help="The value of a spare place, whose position is -1."),
+            _CHUNKS,
+        ),
+        results=("values", "positions"),
+    ),
+    Op(
+        "segment_argsort",
+        order.segment_argsort,
+        (
+            replace(_ORDERED, help="Real numbers or dates, with one axis."),
+            replace(_IDS, help="Each row's segment."),
+            _COUNT,
+            Option("descending", "flag", "Put each segment's largest value first.", False),
+            _SORTED,
+            _DROP_MODE,
+        ),
+    ),
     Op("embedding_bag", bags.embedding_bag, (*_BAGS, _EMPTY, _REPRODUCIBLE, _CHUNKS, _OUT)),
     Op(
         "gather_dot",
@@ -337,6 +394,7 @@ _OPS = (
             Input("lengths", "The rows in each sequence. They must add up to those of values."),
             _MAXLEN,
             Option("fill_value", "value", "The padding.", 0),
+            Option("keep", get_args(ragged.Keep), "The rows that a long sequence keeps.", "first"),
         ),
     ),
     Op(

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Literal, TypeAlias, get_args
 
 from dindex._blocks.context import working_on
 from dindex._blocks.spreading import zero_dropped
-from dindex._ops import dimensions
+from dindex._ops import dimensions, options
 from dindex._ops.index import Ids, SegmentMode, labelled_axes, segment_index
-from dindex._ops.inputs import ArrayLike, Result, engine, numbers
+from dindex._ops.inputs import ArrayLike, Result, array, engine, numbers
 from dindex._ops.reductions import reduction_of
 from dindex._spec.arrays import Array
 from dindex._spec.engine import Engine
 from dindex._spec.errors import UNBOUNDED
 from dindex._spec.segments import SegmentIndex
 from dindex._spec.steps import Step, run
+
+ScanReducer: TypeAlias = Literal["sum", "prod", "min", "max", "count", "last"]
 
 
 def validate_segment_ids(
@@ -145,6 +148,59 @@ def segment_cumsum(data: ArrayLike, ids: Ids, *, axis: int = 0) -> Result:
         return e.from_rows(sums, data.shape[axes.start : axes.stop], axes)
 
 
+def segment_scan(
+    data: ArrayLike,
+    ids: Ids,
+    num_segments: int | None = None,
+    *,
+    reduce: ScanReducer = "sum",
+    axis: int = 0,
+    sorted: bool = False,
+    mode: SegmentMode = "raise",
+    skipna: bool = False,
+    reverse: bool = False,
+) -> Result:
+    """For each row, the reduction of its segment's rows up to and including itself.
+
+    Parameters
+    ----------
+    data
+        Numbers; or dates, except for a sum or a product.
+    ids
+        Each row's segment, in any order, or ``Segments``.
+    num_segments, axis, sorted, mode
+        As in ``segment_reduce``. A dropped row gives 0, or NaT.
+    reduce
+        The reducer.
+    skipna
+        Leave out NaN. A row with nothing yet gets the answer for an empty segment, except that
+        ``"last"`` gives NaN: that is a forward fill.
+    reverse
+        Start from the end of each segment.
+
+    Returns
+    -------
+    result
+        Of the shape of ``data``, with the dtype of its reduction.
+
+    Examples
+    --------
+    >>> import dindex as dx
+    >>> dx.segment_scan([1, 2, 3, 4], [0, 1, 0, 1])
+    array([1, 2, 4, 6])
+    >>> dx.segment_scan([1.0, 2.0, float("nan")], [0, 1, 0], reduce="last", skipna=True)
+    array([1., 2., 1.])
+    """
+    dimensions.along(data, ids, axis)
+    options.choice(reduce, "reduce", get_args(ScanReducer))
+    data, index = array(data, "data"), segment_index(ids, num_segments, sorted, mode)
+    reduction = reduction_of(reduce, data.dtype, skipna=skipna)
+    e, axes = engine(data, index.source), labelled_axes(index, data, axis)
+    with working_on(data):
+        rows = e.running(e.to_rows(data, axes), index, reduction, bool(reverse))
+        return e.from_rows(rows, data.shape[axes.start : axes.stop], axes)
+
+
 def without_dropped(e: Engine, rows: Array, index: SegmentIndex) -> Array:
     return e.rowwise(zero_dropped, rows.dtype, rows, index.ids, index.size) if index.drop else rows
 
@@ -163,6 +219,3 @@ def _plan_softmax(operands: tuple[Array, SegmentIndex], axis: int) -> Step:
         return step
     shape = data.shape[axes.start : axes.stop]
     return lambda data, index: e.from_rows(step(e.to_rows(data, axes), index), shape, axes)
-
-
-segment_scan = None

@@ -132,8 +132,12 @@ class Engine(Protocol):
         skipna: bool,
         fill: Constant | None,
         chunks: Shape | None = None,
+        midpoint: bool = False,
     ) -> Array:
-        """With the axes ``(len(q), segments, ...)``, and the dtype of a mean."""
+        """With the axes ``(len(q), segments, ...)``, and the dtype of a mean.
+
+        With ``midpoint``, one between two values is their mean, as for ``np.median``.
+        """
 
     def count_distinct(
         self,

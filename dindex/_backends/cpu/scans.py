@@ -1,4 +1,4 @@
-"""Running sums within runs of equal ids."""
+"""Running folds within runs of equal ids."""
 
 from collections.abc import Callable
 from functools import cache
@@ -16,12 +16,11 @@ from dindex._spec.terms import Op
 
 
 @np.errstate(all="ignore")
-def scan(values: Array, ids: Array, out: Array) -> None:
+def scan(values: Array, ids: Array, out: Array, op: Op = Op.ADD) -> None:
     work, rows = dtypes.widened(out.dtype), out.reshape(values.shape)
-    real = cells.computed_as(cells.add, dtypes.real(work))
-    width = values.shape[1] * work.itemsize // real.itemsize
-    running = np.zeros(width, Op.ADD.precise(real))
-    run = _scanner(real, running.dtype)
+    reads, width = cells.computed_as(cells.BY_OP[op], work), values.shape[1]
+    running = np.zeros(width, op.precise(reads))
+    run = _scanner(cells.BY_OP[op], reads, running.dtype)
     for span in spans(*values.shape):
         block = packed(values[span], work)
         sums = rows[span] if work == out.dtype else np.empty(block.shape, work)
@@ -33,7 +32,7 @@ def scan(values: Array, ids: Array, out: Array) -> None:
 
 
 @cache
-def _scanner(dtype: DType, precise: DType) -> Callable[..., None]:
+def _scanner(fold: cells.Cell, dtype: DType, precise: DType) -> Callable[..., None]:
     def scan(
         ids: Memory, kind: int, start: int, stop: int, values: Memory, stride: int, width: int,
         carry: Memory, out: Memory,
@@ -43,7 +42,10 @@ def _scanner(dtype: DType, precise: DType) -> Callable[..., None]:
             at, row = start + i, view(values + i * stride, dtype)
             carried = at > 0 and entry(ids, kind, at) == entry(ids, kind, at - 1)
             for j in range(width):
-                running[j] = running[j] + row[j] if carried else row[j]
+                if carried:
+                    fold(row[j], at, j, running, running, running)
+                else:
+                    running[j] = row[j]
                 sums[i * width + j] = running[j]
 
     return loop(scan)

@@ -1,4 +1,4 @@
-"""Launching the kernel of running sums."""
+"""Launching the kernel of running folds."""
 
 import cupy
 
@@ -9,13 +9,13 @@ from dindex._spec.segments import RowSource
 from dindex._spec.terms import Op
 
 
-def scan(values: Array, ids: Array, out: Array) -> None:
-    source, total = structs.Source.of(RowSource(values)), Op.ADD.precise(out.dtype)
+def scan(values: Array, ids: Array, out: Array, op: Op = Op.ADD) -> None:
+    source, total = structs.Source.of(RowSource(values)), op.precise(out.dtype)
     rows, width = values.shape
     tiles = policy.scan_tiles(policy.Work(rows, width, values.itemsize, 1, source.vector), card())
     fixed = structs.numbers(rows, width, *source.strides, tiles.span_rows, tiles.tiles)
     settings = {
-        "Id": ids.dtype, "Value": values.dtype, "Cell": out.dtype, "Sum": total, "OP": Op.ADD,
+        "Id": ids.dtype, "Value": values.dtype, "Cell": out.dtype, "Sum": total, "OP": op,
         "VECTOR": tiles.vector, "LANES": tiles.lanes, "ROWS": tiles.rows, "THREADS": policy.THREADS,
     }  # fmt: skip
 
@@ -31,5 +31,5 @@ def scan(values: Array, ids: Array, out: Array) -> None:
             cupy.empty((tiles.spans, width), total),
         )
         launch(carry_ids, carries)
-        scan(carries, carry_ids, resume := cupy.empty_like(carries))
+        scan(carries, carry_ids, resume := cupy.empty_like(carries), op)
     launch(None, resume)

@@ -1,0 +1,83 @@
+"""Values as keys and back, and a quantile from the two keys beside it."""
+
+import numpy as np
+
+from dindex._backends import backend_of
+from dindex._blocks.rows import rounded
+from dindex._spec import dtypes
+from dindex._spec.arrays import Array, namespace, native
+from dindex._spec.bits import choose
+from dindex._spec.dtypes import FLOAT64, INT64, Constant, DType
+from dindex._spec.ordering import coding_of
+from dindex._spec.segments import Groups
+
+
+def to_keys(x: Array, descending: bool = False, nan_last: bool = False) -> Array:
+    """Unsigned integers in the order of ``x``. NaN is the largest value, or else last of all."""
+    whole = Groups(namespace(x).arange(2, dtype=INT64) * x.size)
+    coding = coding_of(x.dtype, descending, nan_last)
+    return backend_of(x).keys(native(x).reshape(-1, 1), whole, coding)[0].reshape(x.shape)
+
+
+def from_keys(keys: Array, dtype: DType) -> Array:
+    """The values of ascending keys."""
+    coding = coding_of(dtype)
+    sign = 1 << coding.sign_place >> 1
+    if coding.infinity:
+        bits = namespace(keys).where(keys < sign, ~keys + 1 + sign | sign, keys - sign)
+    else:
+        bits = keys + coding.is_date ^ sign
+    return bits.astype(f"u{dtype.itemsize}", copy=False).view(dtype.newbyteorder("="))
+
+
+def is_nan(x: Array) -> Array:
+    """NaT counts as one."""
+    return native(x).view(INT64) == np.iinfo(INT64).min if x.dtype.kind in "mM" else x != x
+
+
+def rank_of(counts: Array, q: float) -> Array:
+    """The rank, from 0, of the last value that is not past quantile ``q`` of so many."""
+    return _place_of(counts, q).astype(INT64)
+
+
+def interpolated(
+    low: Array,
+    high: Array,
+    counts: Array,
+    nans: Array,
+    q: float,
+    dtype: DType,
+    skipna: bool,
+    fill: Constant | None,
+    midpoint: bool,
+) -> Array:
+    """Quantile ``q`` of ``counts`` values of ``dtype`` beside ``nans`` NaN.
+
+    ``low`` is the key at ``rank_of``, and ``high`` the one after it if there is one.
+    """
+    xp, place = namespace(low), _place_of(counts, q)
+    rank = xp.floor(place)
+    share = place - rank
+    high = xp.where(share > 0 if midpoint else rank + 1 < counts, high, low)
+    a, b = (_doubles(keys, dtype) for keys in (low, high))
+    if midpoint:
+        total = a + b
+        answers = xp.where(xp.isinf(total), a / 2 + b / 2, total / 2)
+    else:
+        # As np.quantile works it out. The keys of integers are as far apart as they are.
+        gap = b - a if dtypes.kind(dtype) == "f" else (high - low).astype(FLOAT64)
+        answers = xp.where(share < 0.5, a + gap * share, b - gap * (1 - share))
+    undefined = counts == 0 if skipna else (counts == 0) | (nans > 0)
+    out = rounded(xp.where(undefined, np.nan, answers), dtypes.averaged(dtype.newbyteorder("=")))
+    if fill is None:
+        return out
+    return choose((counts if skipna else counts + nans) == 0, fill.array(), out)
+
+
+def _place_of(counts: Array, q: float) -> Array:
+    return namespace(counts).maximum(counts - 1, 0) * float(q)
+
+
+def _doubles(keys: Array, dtype: DType) -> Array:
+    values = from_keys(keys, dtype)
+    return rounded(rounded(values, dtypes.widened(values.dtype)), FLOAT64)

@@ -1,0 +1,65 @@
+"""Running reductions for ids in any order: each is the scan of some values by one operation."""
+
+import numpy as np
+
+from dindex._blocks.checks import as_int64, checked
+from dindex._blocks.grouping import covering, groups_of
+from dindex._blocks.index import by_ids
+from dindex._blocks.ordering import is_nan
+from dindex._blocks.reading import take_rows
+from dindex._blocks.rows import matrix, rounded
+from dindex._blocks.runs import scanned
+from dindex._spec import dtypes
+from dindex._spec.arrays import Array, contiguous, namespace
+from dindex._spec.bits import choose
+from dindex._spec.dtypes import INT64
+from dindex._spec.ordering import has_nan
+from dindex._spec.reducers import BY_OP, Reduction
+from dindex._spec.segments import SegmentIndex
+from dindex._spec.terms import Op
+
+_OPS = {name: op for op, name in BY_OP.items()}
+
+
+def running(rows: Array, index: SegmentIndex, reduction: Reduction, reverse: bool) -> Array:
+    index, values = checked(by_ids(index, rows)), matrix(rows)
+    name, skipna = reduction.name, reduction.skipna and has_nan(rows.dtype)
+    order = None if index.sorted else groups_of(covering(index), rows, stable=True).order
+    way = slice(None, None, -1 if reverse else 1)
+    if order is None:
+        out = contiguous(_within_runs(values[way], index.ids[way], name, skipna)[way])
+    else:
+        order = order[way]
+        grouped = _within_runs(take_rows(values, order), take_rows(index.ids, order), name, skipna)
+        places = namespace(rows).empty(len(order), order.dtype)
+        places[order] = namespace(rows).arange(len(order), dtype=order.dtype)
+        out = take_rows(grouped, places)
+    if index.drop:
+        ids, nothing = as_int64(index.ids), "NaT" if out.dtype.kind in "mM" else 0
+        out = choose(((ids < 0) | (ids >= index.size))[:, None], np.array(nothing, out.dtype), out)
+    return out.reshape(rows.shape)
+
+
+def _within_runs(values: Array, ids: Array, name: str, skipna: bool) -> Array:
+    xp, dtype = namespace(values), values.dtype
+    if name == "count":
+        ones = ~is_nan(values) if skipna else xp.ones(values.shape, bool)
+        return scanned(ones, ids, INT64, Op.ADD)
+    if name == "last":
+        return _filled_forward(values, ids) if skipna else values.copy()
+    op = _OPS[name]
+    if dtype.kind in "mM":
+        # NaT is the least int64. Less one it is the greatest, and wins a max or loses a min.
+        shift = int(skipna == (op is Op.MIN))
+        return (scanned(values.view(INT64) - shift, ids, INT64, op) + shift).view(dtype)
+    if skipna:
+        values = choose(is_nan(values), np.array(op.identity(dtype), dtype), values)
+    dtype = dtypes.summed(dtype) if op <= Op.MUL else dtype
+    return rounded(scanned(values, ids, dtype, op), dtype)
+
+
+def _filled_forward(values: Array, ids: Array) -> Array:
+    xp = namespace(values)
+    own = xp.arange(values.size).reshape(values.shape)
+    latest = scanned(xp.where(is_nan(values), -1, own), ids, INT64, Op.MAX)
+    return take_rows(values.reshape(-1), xp.where(latest < 0, own, latest))

@@ -1,0 +1,51 @@
+"""The order of values, as unsigned integers that compare as they do: their *keys*.
+
+Every loop that sorts or selects works on keys alone, so two forms of it serve all dtypes.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from dindex._spec.dtypes import UINT32, UINT64, DType, kind
+
+
+class Coding(NamedTuple):
+    """From a value's bits to its key.
+
+    A float's key is ``sign`` plus or minus its magnitude, so -0 is +0; if that is past
+    ``infinity``, it is all ones. Any other key is the bits with ``sign`` flipped, less ``is_date``,
+    which takes NaT from the least int64 round to all ones.
+    """
+
+    #: The number of the sign bit plus one, or 0 if there is none.
+    sign_place: int
+    #: The bits of infinity, or 0 if there is none.
+    infinity: int
+    is_date: int
+    #: Whether all bits are then flipped; and whether 1 is then taken, so that NaN is last again.
+    descending: int
+    nan_last: int
+
+
+def key_dtype(dtype: DType) -> DType:
+    return UINT64 if dtype.itemsize == 8 else UINT32
+
+
+def has_nan(dtype: DType) -> bool:
+    """NaT counts as one."""
+    return kind(dtype) in "fcmM"
+
+
+@cache
+def coding_of(dtype: DType, descending: bool = False, nan_last: bool = False) -> Coding:
+    dtype = dtype.newbyteorder("=")
+    infinity = np.array(np.inf, dtype).view(f"u{dtype.itemsize}") if kind(dtype) == "f" else 0
+    return Coding(
+        0 if dtype.kind in "bu" else 8 * dtype.itemsize,
+        int(infinity),
+        int(dtype.kind in "mM"),
+        int(descending),
+        int(descending and nan_last and has_nan(dtype)),
+    )
