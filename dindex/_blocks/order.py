@@ -7,15 +7,17 @@ together. A *cell* is one segment's part of one column.
 from typing import NamedTuple
 
 from dindex._backends import backend_of
+from dindex._blocks.distinct import factorize
 from dindex._blocks.grouping import covering, groups_of
 from dindex._blocks.index import by_ids
-from dindex._blocks.ordering import interpolated, rank_of
+from dindex._blocks.ordering import interpolated, is_nan, rank_of, to_keys
 from dindex._blocks.reading import take_rows
 from dindex._blocks.rows import matrix
-from dindex._blocks.spreading import zero_dropped
+from dindex._blocks.running import blank_dropped
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Shape, contiguous, namespace
 from dindex._spec.bits import choose
+from dindex._spec.dates import NAT
 from dindex._spec.dtypes import INT64, Constant
 from dindex._spec.ordering import coding_of
 from dindex._spec.segments import Groups, SegmentIndex
@@ -64,7 +66,7 @@ def count_distinct(
     fill: Constant | None,
     chunks: Shape | None = None,
 ) -> Array:
-    xp, cells = namespace(rows), _cells_of(rows, index)
+    xp, cells = namespace(rows), _cells_of(_paired(rows) if rows.dtype.kind == "c" else rows, index)
     counts = backend_of(rows).count_distinct(cells.keys, cells.groups)
     counts = counts - xp.minimum(cells.nans, 1) if skipna else counts
     counts = counts if fill is None else choose(counts == 0, fill.array(), counts)
@@ -96,7 +98,7 @@ def argsort(values: Array, index: SegmentIndex, descending: bool) -> Array:
     index = by_ids(index, values)
     if index.drop:
         # Dropped rows tie, and so keep their order.
-        values = zero_dropped(matrix(values), index.ids, index.size)
+        values = blank_dropped(matrix(values), index.ids, index.size)
     return _sorted_rows(_cells_of(values, covering(index), descending, stable=True))[0]
 
 
@@ -110,6 +112,13 @@ def _cells_of(
     groups, coding = groups_of(index, rows, stable), coding_of(rows.dtype, descending, nan_last)
     keys, nans = backend_of(rows).keys(matrix(rows), groups, coding)
     return _Cells(keys, groups, nans)
+
+
+def _paired(rows: Array) -> Array:
+    """For each complex number a duration, which is another's only if the number is; NaT for NaN."""
+    (real, _), (imag, distinct) = (factorize(to_keys(x).ravel()) for x in (rows.real, rows.imag))
+    pairs = (real * len(distinct) + imag).reshape(rows.shape)
+    return namespace(rows).where(is_nan(rows), NAT, pairs).view("m8[s]")
 
 
 def _sorted_rows(cells: _Cells) -> Array:

@@ -7,6 +7,7 @@ from dindex._blocks.rows import rounded
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, namespace, native
 from dindex._spec.bits import choose
+from dindex._spec.dates import NAT, is_date, ticks
 from dindex._spec.dtypes import FLOAT64, INT64, Constant, DType
 from dindex._spec.ordering import coding_of
 from dindex._spec.segments import Groups
@@ -32,7 +33,7 @@ def from_keys(keys: Array, dtype: DType) -> Array:
 
 def is_nan(x: Array) -> Array:
     """NaT counts as one."""
-    return native(x).view(INT64) == np.iinfo(INT64).min if x.dtype.kind in "mM" else x != x
+    return ticks(x) == NAT if is_date(x.dtype) else x != x
 
 
 def rank_of(counts: Array, q: float) -> Array:

@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from dindex._blocks.checks import as_int64, checked
+from dindex._blocks.checks import checked
 from dindex._blocks.grouping import covering, groups_of
 from dindex._blocks.index import by_ids
 from dindex._blocks.ordering import is_nan
 from dindex._blocks.reading import take_rows
 from dindex._blocks.rows import matrix, rounded
 from dindex._blocks.runs import scanned
+from dindex._blocks.spreading import zero_dropped
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, contiguous, namespace
 from dindex._spec.bits import choose
+from dindex._spec.dates import NAT, from_ticks, is_date, ticks
 from dindex._spec.dtypes import INT64
 from dindex._spec.ordering import has_nan
 from dindex._spec.reducers import BY_OP, Reduction
@@ -35,9 +37,16 @@ def running(rows: Array, index: SegmentIndex, reduction: Reduction, reverse: boo
         places[order] = namespace(rows).arange(len(order), dtype=order.dtype)
         out = take_rows(grouped, places)
     if index.drop:
-        ids, nothing = as_int64(index.ids), "NaT" if out.dtype.kind in "mM" else 0
-        out = choose(((ids < 0) | (ids >= index.size))[:, None], np.array(nothing, out.dtype), out)
+        out = blank_dropped(out, index.ids, index.size)
     return out.reshape(rows.shape)
+
+
+def blank_dropped(rows: Array, ids: Array, size: int) -> Array:
+    """``rows`` with 0, or NaT, in those whose id is out of range."""
+    if is_date(rows.dtype):
+        # Counted from NaT, with wrapping, NaT is 0.
+        return from_ticks(zero_dropped(ticks(rows) - NAT, ids, size) + NAT, rows.dtype)
+    return zero_dropped(rows, ids, size)
 
 
 def _within_runs(values: Array, ids: Array, name: str, skipna: bool) -> Array:
@@ -48,10 +57,10 @@ def _within_runs(values: Array, ids: Array, name: str, skipna: bool) -> Array:
     if name == "last":
         return _filled_forward(values, ids) if skipna else values.copy()
     op = _OPS[name]
-    if dtype.kind in "mM":
-        # NaT is the least int64. Less one it is the greatest, and wins a max or loses a min.
-        shift = int(skipna == (op is Op.MIN))
-        return (scanned(values.view(INT64) - shift, ids, INT64, op) + shift).view(dtype)
+    if is_date(dtype):
+        # As the greatest, NaT wins a max and loses a min.
+        nat_last = skipna == (op is Op.MIN)
+        return from_ticks(scanned(ticks(values, nat_last), ids, INT64, op), dtype, nat_last)
     if skipna:
         values = choose(is_nan(values), np.array(op.identity(dtype), dtype), values)
     dtype = dtypes.summed(dtype) if op <= Op.MUL else dtype

@@ -13,6 +13,7 @@ from dindex._ops.index import Ids, SegmentMode, labelled_axes, segment_index
 from dindex._ops.inputs import ArrayLike, Result, array, engine
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Scalar, require_concrete, to_host
+from dindex._spec.dates import is_date
 from dindex._spec.steps import exact
 
 
@@ -120,7 +121,7 @@ def segment_topk(
     data, index = _ordered(data), segment_index(ids, num_segments, sorted, mode)
     e, axes = engine(data, index.source), labelled_axes(index, data, axis)
     k, dtype = options.size(k, "k"), data.dtype.newbyteorder("=")
-    empty = "NaT" if dtype.kind in "mM" else dtypes.extremes(dtype)[not largest]
+    empty = "NaT" if is_date(dtype) else dtypes.extremes(dtype)[not largest]
     fill = dtypes.scalar(empty if fill_value is None else fill_value, dtype, "fill_value")
     sizes, place = options.chunks_of(chunks, index.size), (axes.start, axes.start + 1)
     with working_on(data):
@@ -174,7 +175,7 @@ def segment_argsort(
 
 def _ordered(data: ArrayLike, dates: bool = True) -> Array:
     x = array(data, "data")
-    if (dtypes.is_number(x.dtype) and x.dtype.kind != "c") or (dates and x.dtype.kind in "mM"):
+    if (dtypes.is_number(x.dtype) and x.dtype.kind != "c") or (dates and is_date(x.dtype)):
         return x
     raise TypeError(f"data must be real numbers{' or dates' * dates}, not {x.dtype}")
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dindex._spec.dates import is_date
 from dindex._spec.dtypes import UINT32, UINT64, DType, kind
 
 
@@ -45,7 +46,7 @@ def coding_of(dtype: DType, descending: bool = False, nan_last: bool = False) ->
     return Coding(
         0 if dtype.kind in "bu" else 8 * dtype.itemsize,
         int(infinity),
-        int(dtype.kind in "mM"),
+        int(is_date(dtype)),
         int(descending),
         int(descending and nan_last and has_nan(dtype)),
     )

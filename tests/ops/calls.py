@@ -5,10 +5,12 @@ import numpy as np
 from dindex._ops.registry import OPS
 from tests import oracle
 from tests.asserts import assert_close
+from tests.ops import ordering
 
 GATHERS = ["gather", "gather_nd", "take_along_axis"]
 SCATTERS = ["scatter", "scatter_nd", "scatter_along_axis"]
 NAMED_FORMS = ["segment_sum", "segment_prod", "segment_mean", "segment_min", "segment_max"]
+ORDERING = ["segment_scan", "segment_quantile", "segment_topk", "segment_argsort"]
 
 X = np.array([[1, 2], [3, 4], [5, 6], [7, 9], [2, 1], [8, 3]], "float32")
 INDICES = np.array([5, 0, 2, 2, 4, 1])
@@ -34,6 +36,10 @@ CALLS = {
     **{f"segment_{reduce}": SEGMENTED for reduce in ("sum", "prod", "mean", "min", "max")},
     "segment_softmax": SEGMENTED,
     "segment_cumsum": {"data": X, "ids": IDS},
+    "segment_scan": SEGMENTED,
+    "segment_quantile": SEGMENTED | {"q": 0.25},
+    "segment_topk": SEGMENTED | {"k": 2},
+    "segment_argsort": SEGMENTED | {"data": X[:, 1].copy()},
     "embedding_bag": BAGS,
     "gather_dot": {"a": X, "i": INDICES, "b": -X[:4], "j": IDS},
     "factorize": {"labels": INDICES * 1000},
@@ -79,7 +85,7 @@ def answer(name, arguments):
     given = {key: value for key, value in arguments.items() if key not in ignored}
     if name in NAMED_FORMS:
         return oracle.segment_reduce(**given, reduce=name.removeprefix("segment_"))
-    return getattr(oracle, name.replace(".", "_"))(**given)
+    return getattr(ordering if name in ORDERING else oracle, name.replace(".", "_"))(**given)
 
 
 def expected_of(name):

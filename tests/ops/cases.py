@@ -11,7 +11,7 @@ import pytest
 import dindex as dx
 from tests import oracle
 from tests.asserts import assert_close
-from tests.ops.calls import GATHERS, NAMED_FORMS, SCATTERS, answer, function, results
+from tests.ops.calls import GATHERS, NAMED_FORMS, ORDERING, SCATTERS, answer, function, results
 
 TABLE_ROWS, SEGMENTS = 7, 5
 COMBINERS = ["set", "sum", "prod", "min", "max", "mean"]
@@ -48,6 +48,10 @@ def draw_arguments(name, seed, rows, width):
         "segment_ranges": ids,
         **dict.fromkeys(["segment_reduce", *NAMED_FORMS, "segment_softmax"], {"data": data} | ids),
         "segment_cumsum": {"data": data, "ids": np.sort(ids["ids"].clip(0))},
+        "segment_scan": {"data": data} | ids,
+        "segment_quantile": {"data": data, "q": [0.5, 0.9]} | ids,
+        "segment_topk": {"data": data, "k": 3} | ids,
+        "segment_argsort": {"data": floats(rows)} | ids,
         "embedding_bag": bags,
         "gather_dot": {"a": table, "i": indices, "b": g, "j": ids["ids"]},
         "factorize": {"labels": indices},
@@ -113,6 +117,7 @@ SEGMENTED = [
     case("segment_sum", reproducible=True, mode="drop"),
     *(case(name, mode="drop") for name in [*NAMED_FORMS, "segment_softmax"]),
     *(case("grad.segment_reduce", reduce=r, mode="drop") for r in [*BAG_REDUCERS, "prod"]),
+    *(case(name, mode="drop") for name in ORDERING),
     case("grad.segment_softmax", mode="drop"),
     case("grad.segment_reduce", reduce="max", ties="all", mode="drop"),
     *(
