@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from dindex._blocks import distinct, pooling, reading
 from dindex._graph.builder import Graph, Node, after, call, is_known, many, settled
@@ -13,6 +13,16 @@ from dindex._spec.arrays import join
 Server: TypeAlias = Callable[[int, Node], Node]
 
 
+class Knife(NamedTuple):
+    """What takes the part of a parcel between two bounds, and what weighs some such parts."""
+
+    cut: Callable[..., object]
+    part_bytes: Callable[..., list[int]]
+
+
+BY_KEY = Knife(distinct.cut, pooling.part_bytes)
+
+
 class Exchange:
     """Owner ``k`` has the keys from ``bound(k)`` up to ``bound(k + 1)``.
 
@@ -20,31 +30,42 @@ class Exchange:
     ``sweeps``, no part is used until all are made.
     """
 
-    def __init__(self, graph: Graph, bound: Callable[[int], Node], sweeps: bool) -> None:
-        self._graph, self._bound, self._sweeps = graph, bound, sweeps
+    def __init__(
+        self, graph: Graph, bound: Callable[[int], Node], sweeps: bool, knife: Knife = BY_KEY
+    ) -> None:
+        self._graph, self._bound, self._sweeps, self._knife = graph, bound, sweeps, knife
 
     def deliver(
         self, route: Route, parcels: Sequence[Node], combine: Callable[[Node], Node]
     ) -> Iterator[list[Node]]:
         """The parts of ``parcels`` for each owner in turn. ``combine`` makes one parcel of many."""
+        for leg, arrived in self.stage(route, parcels, combine):
+            if leg.pools:
+                yield from self.deliver(leg.onward, arrived, combine)
+            else:
+                yield from (list(arrived) for _ in leg.span)
+
+    def stage(
+        self, route: Route, parcels: Sequence[Node], combine: Callable[[Node], Node]
+    ) -> Iterator[tuple[Leg, list[Node]]]:
+        """Each leg with its pools, or else with its parts of ``parcels``."""
         if len(route) == 1 and not route[0].pools:
-            yield list(parcels)
+            yield route[0], list(parcels)
             return
         parts, checked = self._cut_parcels(route, parcels), self._checker(route, parcels)
         for leg in route:
             if not leg.loads:
                 # An owner that nothing is meant for gets an empty part, which has the rows' shape.
-                empty = self._cut(distinct.cut, parcels[0], leg)
-                yield from ([empty] for _ in leg.span)
+                yield leg, [self._cut(self._knife.cut, parcels[0], leg)]
             elif not leg.pools:
-                yield [parts[k][leg.span] for k in leg.loads]
+                yield leg, [parts[k][leg.span] for k in leg.loads]
             else:
                 pools = []
                 for pool in leg.pools:
                     pooled = combine(many(parts[k][leg.span] for k in pool))
                     check = checked(pool, leg.most) if leg.most else None
                     pools.append(self._graph.add("pool", after(check, pooled)))
-                yield from self.deliver(leg.onward, pools, combine)
+                yield leg, pools
 
     def fetch(
         self,
@@ -107,7 +128,7 @@ class Exchange:
         parts: list[dict[range, Node]] = [{} for _ in parcels]
         for leg in route:
             for k in leg.loads:
-                parts[k][leg.span] = self._cut(distinct.cut, parcels[k], leg)
+                parts[k][leg.span] = self._cut(self._knife.cut, parcels[k], leg)
         for own in parts:
             if self._sweeps and len(own) > 1:
                 done = self._graph.part(call(len, many(own.values())))
@@ -131,7 +152,7 @@ class Exchange:
         @cache
         def sizes(k: int) -> Node:
             bounds = many(many(map(self._bound, (s.start, s.stop))) for s in spans)
-            return self._graph.part(call(pooling.part_bytes, parcels[k], bounds))
+            return self._graph.part(call(self._knife.part_bytes, parcels[k], bounds))
 
         @cache
         def check(pool: tuple[int, ...], most: int) -> Node:

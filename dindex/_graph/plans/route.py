@@ -38,8 +38,9 @@ class Leg(NamedTuple):
 Route: TypeAlias = tuple[Leg, ...]
 
 
-def plan_route(loads: Sequence[Load], owners: range, budget: Budget) -> Route:
-    edges = _edges(loads, owners, budget.fan_out)
+def plan_route(loads: Sequence[Load], owners: range, budget: Budget, even: bool = False) -> Route:
+    """``even`` says that all owners are known to get equal shares."""
+    edges = _edges(loads, owners, budget.fan_out, even)
     parts: list[dict[int, Load]] = [{} for _ in edges[1:]]
     for k, (nbytes, reached) in enumerate(loads):
         within = _by_span(reached, edges)
@@ -47,7 +48,7 @@ def plan_route(loads: Sequence[Load], owners: range, budget: Budget) -> Route:
             expected = max(nbytes * len(own) // len(reached), nbytes // len(within))
             parts[span][k] = Load(expected, own)
     spans = (range(*ends) for ends in pairwise(edges))
-    return tuple(_leg(*pair, loads, budget) for pair in zip(spans, parts, strict=True))
+    return tuple(_leg(*pair, loads, budget, even) for pair in zip(spans, parts, strict=True))
 
 
 def stages(route: Route) -> int:
@@ -66,12 +67,12 @@ def _stage_count(pairs: int, loads: int, owners: int, fan_out: int) -> int:
     return 1 if pairs <= fan_out * (loads + owners) else math.ceil(math.log(owners, fan_out))
 
 
-def _edges(loads: Sequence[Load], owners: range, fan_out: int) -> list[int]:
+def _edges(loads: Sequence[Load], owners: range, fan_out: int, even: bool) -> list[int]:
     """Where the spans of a stage begin, and where the last ends."""
     pairs = sum(len(load.owners) for load in loads)
     count = math.ceil(len(owners) ** (1 / _stage_count(pairs, len(loads), len(owners), fan_out)))
     edges = [owners.start + len(owners) * k // count for k in range(count + 1)]
-    if owners.start == 0:
+    if owners.start == 0 and not even:
         # By Zipf's law, each doubling of a table that is sorted by frequency has an equal load.
         edges[1:1] = [edges[1] >> k for k in range(edges[1].bit_length() - 1, 0, -1)]
     return edges
@@ -86,7 +87,7 @@ def _by_span(owners: Sequence[int], edges: list[int]) -> dict[int, Sequence[int]
     return within
 
 
-def _leg(span: range, parts: dict[int, Load], loads: Sequence[Load], budget: Budget) -> Leg:
+def _leg(span: range, parts: dict[int, Load], loads: Sequence[Load], budget: Budget, even: bool) -> Leg:
     numbers = tuple(parts)
     if len(span) == 1 or not parts:
         return Leg(span, numbers)
@@ -102,4 +103,5 @@ def _leg(span: range, parts: dict[int, Load], loads: Sequence[Load], budget: Bud
     # A pool's task holds its rows twice, and its worker has other things to keep.
     most = max(budget.least_memory // 4, 2 * limit)
     at_risk = any(sum(loads[k].nbytes for k in pool) > most for pool in pools)
-    return Leg(span, numbers, pools, plan_route(pooled, span, budget), most if at_risk else None)
+    onward = plan_route(pooled, span, budget, even)
+    return Leg(span, numbers, pools, onward, most if at_risk else None)

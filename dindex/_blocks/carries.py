@@ -1,0 +1,86 @@
+"""Scans in pieces. A piece starts from a *carry*: records that sum up the pieces before it."""
+
+from typing import NamedTuple
+
+from dindex._blocks.distinct import KeyedRows, factorize
+from dindex._blocks.ordering import is_nan
+from dindex._blocks.records import Records, in_row_order, joined, only, taken
+from dindex._blocks.reducing import reduce
+from dindex._blocks.rows import rounded
+from dindex._blocks.running import running
+from dindex._spec import dtypes
+from dindex._spec.arrays import Array, namespace
+from dindex._spec.bits import choose
+from dindex._spec.dtypes import INT64, DType
+from dindex._spec.reducers import Reduction
+from dindex._spec.segments import RowSource, SegmentIndex
+from dindex._spec.terms import Op
+
+_ARITHMETIC = {"sum": Op.ADD, "prod": Op.MUL}
+
+
+class Scan(NamedTuple):
+    reduction: Reduction
+    reverse: bool
+    #: Whether the segments ascend from piece to piece, so that only one is ever open.
+    ascends: bool
+
+    @property
+    def works_in(self) -> DType:
+        op, dtype = _ARITHMETIC.get(self.reduction.name), self.reduction.dtype
+        return dtype if op is None else op.precise(dtypes.widened(dtype))
+
+
+def totals(scan: Scan, records: Records) -> Records:
+    """The carry of a piece, as if it were the first."""
+    return _last(scan, _terms(scan, _open(scan, records)))
+
+
+def carried(scan: Scan, before: Records, own: Records) -> Records:
+    return _last(scan, _open(scan, joined([before, own])))
+
+
+def scanned(scan: Scan, records: Records, carry: Records | None) -> KeyedRows:
+    """The answers of a piece, by position."""
+    records = in_row_order(records)
+    own = _terms(scan, records)
+    rows = _running(scan, own if carry is None else joined([carry, own]))[0]
+    rows = rows[len(rows) - len(own[0]) :]
+    return records[2], rounded(rows[::-1] if scan.reverse else rows, scan.reduction.dtype)
+
+
+def _terms(scan: Scan, records: Records) -> Records:
+    """Cells and rows in the order of the scan, in a form that a total can stand among."""
+    records = in_row_order(records)
+    cells, rows = (records[k][::-1] if scan.reverse else records[k] for k in (0, 3))
+    name, skipna = scan.reduction.name, scan.reduction.skipna
+    if name == "count":
+        rows = ~is_nan(rows) if skipna else namespace(rows).ones(rows.shape, bool)
+    rows = rounded(rows, scan.works_in)
+    if skipna and name in _ARITHMETIC:
+        # A total can be NaN too, from two infinities, and that one must not be skipped.
+        neutral = dtypes.scalar(_ARITHMETIC[name].identity(rows.dtype), rows.dtype, name)
+        rows = choose(is_nan(rows), neutral.array(), rows)
+    return cells, rows
+
+
+def _running(scan: Scan, terms: Records) -> tuple[Array, SegmentIndex]:
+    name = "sum" if scan.reduction.name == "count" else scan.reduction.name
+    plain = Reduction(name, scan.works_in, scan.reduction.skipna and name not in _ARITHMETIC)
+    ids, present = factorize(terms[0])
+    index = SegmentIndex(ids, len(present), checked=True)
+    return running(terms[1], index, plain, False), index
+
+
+def _last(scan: Scan, terms: Records) -> Records:
+    rows, index = _running(scan, terms)
+    places = RowSource(namespace(rows).arange(len(rows)))
+    return taken((terms[0], rows), reduce(places, index, Reduction("max", INT64)))
+
+
+def _open(scan: Scan, records: Records) -> Records:
+    """Those of the segments that a later piece may have rows of."""
+    cells = records[0]
+    if not (scan.ascends and cells.size):
+        return records
+    return only(records, cells == (cells.min() if scan.reverse else cells.max()))

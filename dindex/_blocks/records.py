@@ -1,0 +1,169 @@
+"""Sorting across chunks: rows become records, which are cut at sampled splitters.
+
+Records order by cell, then key, then position. No two are equal, so a splitter can fall anywhere:
+within a segment, and within a run of equal values.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from dindex._blocks.checks import any_true, as_int64, validate
+from dindex._blocks.distinct import KeyedRows
+from dindex._blocks.ordering import is_nan, to_keys
+from dindex._blocks.reading import take_rows
+from dindex._spec.arrays import Array, contiguous, join, namespace, native, to_device_of
+from dindex._spec.dtypes import Constant, DType
+from dindex._spec.segments import SegmentIndex
+
+#: The cells, keys and positions of some records, then whatever travels with them.
+Records: TypeAlias = tuple[Array, ...]
+#: A record's cell, key and position.
+Splitter: TypeAlias = tuple[int, int, int]
+#: A chunk's ids, the position of its first row, and its rows if they are wanted.
+Chunk: TypeAlias = tuple[SegmentIndex, int, Array | None]
+
+
+class Reading(NamedTuple):
+    """How rows become records."""
+
+    #: With it, each value is a record, whose cell is its segment and column. Without it, each row
+    #: is one, whose cell is its segment and whose key is its position.
+    by_value: bool = True
+    descending: bool = False
+    skipna: bool = False
+    #: Whether the values themselves travel too.
+    carries: bool = False
+    #: Whether dropped rows make one more segment, in which all keys are equal.
+    keeps_dropped: bool = False
+
+
+def read(chunks: Sequence[Chunk], how: Reading, integers: DType) -> Records:
+    """``integers`` holds any cell and any position."""
+    return joined([_read(*chunk, how, integers) for chunk in chunks])
+
+
+def _read(
+    index: SegmentIndex, first: int, rows: Array | None, how: Reading, integers: DType
+) -> Records:
+    validate(index, first)
+    ids = as_int64(index.ids if rows is None else to_device_of(index.ids, rows))
+    xp, dropped = namespace(ids), (ids < 0) | (ids >= index.size) if index.drop else None
+    cells = (ids if dropped is None else xp.where(dropped, index.size, ids)).astype(integers)
+    positions = xp.arange(first, first + len(ids), dtype=integers)
+    if rows is None or not how.by_value:
+        keys, values = ~positions if how.descending else positions, rows
+    else:
+        width, values = math.prod(rows.shape[1:]), native(contiguous(rows)).ravel()
+        if width != 1:
+            cells = (cells[:, None] * width + xp.arange(width, dtype=integers)).ravel()
+            positions = xp.repeat(positions, width)
+            dropped = None if dropped is None else xp.repeat(dropped, width)
+        if how.skipna:
+            dropped = is_nan(values) if dropped is None else dropped | is_nan(values)
+        keys = to_keys(values, how.descending)
+    if dropped is not None and how.keeps_dropped:
+        keys, dropped = keys * ~dropped, None
+    records = cells, keys, positions, *([native(values)] if how.carries and values is not None else [])
+    return records if dropped is None else only(records, ~dropped)
+
+
+def joined(parts: Sequence[Records]) -> Records:
+    return tuple(map(join, zip(*parts, strict=True)))
+
+
+def taken(records: Records, which: Array) -> Records:
+    return tuple(take_rows(field, which) for field in records)
+
+
+def only(records: Records, mask: Array) -> Records:
+    which = namespace(mask).flatnonzero(mask)
+    return records if len(which) == len(mask) else taken(records, which)
+
+
+def ascending(records: Records, field: int = 0) -> Records:
+    """In the order of one field, which has few runs as a rule."""
+    by = records[field]
+    if not any_true(by[1:] < by[:-1]):
+        return records
+    return taken(records, namespace(by).argsort(by, kind="stable"))
+
+
+def in_row_order(records: Records) -> Records:
+    return ascending(records, 2)
+
+
+def sample(records: Records, count: int, seed: int) -> Records:
+    """One record from each of ``count`` equal stretches, and how many records it stands for."""
+    total = len(records[0])
+    edges = np.arange(min(count, total) + 1) * total // max(min(count, total), 1)
+    which = to_device_of(np.random.default_rng(seed).integers(edges[:-1], edges[1:]), records[0])
+    return *taken(records[:3], which), to_device_of(np.diff(edges), records[0])
+
+
+def splitters(samples: Sequence[Records], shares: Sequence[float]) -> list[Splitter]:
+    """The records that have about these shares of all records before them."""
+    *fields, weights = joined(samples)
+    if not weights.size:
+        return [(0, 0, 0)] * len(shares)
+    xp = namespace(weights)
+    order = xp.arange(weights.size)
+    for field in reversed(fields):
+        order = order[xp.argsort(field[order], kind="stable")]
+    ends = weights[order].cumsum()
+    wanted = xp.asarray([int(share * int(ends[-1])) for share in shares])
+    chosen = order[xp.searchsorted(ends, wanted, "right")]
+    return list(zip(*(field[chosen].tolist() for field in fields), strict=True))
+
+
+def cut(records: Records, low: Splitter | None, high: Splitter | None) -> Records:
+    """The records from ``low`` up to ``high``. ``None`` is no bound."""
+    return only(records, _between(records, low, high))
+
+
+def part_bytes(
+    records: Records, spans: Sequence[tuple[Splitter | None, Splitter | None]]
+) -> list[int]:
+    each = sum(field[:1].nbytes for field in records)
+    return [each * int(_between(records, *span).sum()) for span in spans]
+
+
+def _between(records: Records, low: Splitter | None, high: Splitter | None) -> Array:
+    cells = records[0]
+    mask = namespace(cells).ones(len(cells), bool) if high is None else _before(records, high)
+    return mask if low is None else mask & ~_before(records, low)
+
+
+def _before(fields: Sequence[Array], bound: Sequence[int]) -> Array:
+    field, value = fields[0], fields[0].dtype.type(bound[0])
+    less = field < value
+    if len(bound) > 1 and any_true(tied := field == value):
+        less |= tied & _before(fields[1:], bound[1:])
+    return less
+
+
+def placed(parts: Sequence[KeyedRows], low: int, high: int, fills: Sequence[Constant]) -> Records:
+    """The places ``low`` up to ``high`` of some results, from rows that are keyed by place."""
+    if len(parts) == 1 and len(parts[0][0]) == high - low:
+        return parts[0][1:]
+    results = []
+    for k, fill in enumerate(fills, 1):
+        like = parts[0][k]
+        result = namespace(like).empty((high - low, *like.shape[1:]), like.dtype)
+        result[...] = to_device_of(fill.array(like.dtype), like)
+        for part in parts:
+            result[part[0] - low] = part[k]
+        results.append(result)
+    return tuple(results)
+
+
+def pooled(parts: Sequence[KeyedRows]) -> KeyedRows:
+    return ascending(joined(parts))
+
+
+def piece(results: Records, which: int, low: int, start: int, stop: int) -> Array:
+    """Some places of one of the ``placed`` results, which begin at place ``low``."""
+    result = results[which]
+    return result if stop - start == len(result) else result[start - low : stop - low].copy()

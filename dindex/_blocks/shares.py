@@ -1,0 +1,192 @@
+"""What an owner makes of its share of the sorted records: rows that are keyed by their place.
+
+A result has the axes ``(segments, ranks, columns)``, and a place is a position in it, made flat.
+Only an owner's first and last cell can have records elsewhere. The owners' ``ends`` tell of those.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dindex._blocks.distinct import KeyedRows, factorize
+from dindex._blocks.order import argsort, count_distinct, quantiles, topk
+from dindex._blocks.ordering import from_keys, interpolated, rank_of
+from dindex._blocks.records import Records, ascending, in_row_order, joined, only, taken
+from dindex._blocks.reducing import ranges, reduce
+from dindex._spec import dtypes
+from dindex._spec.arrays import Array, namespace
+from dindex._spec.dtypes import INT64, UINT64, Constant, DType
+from dindex._spec.ordering import has_nan
+from dindex._spec.reducers import Reduction
+from dindex._spec.segments import RowSource, SegmentIndex
+
+#: Of an owner's first cell and its last: their numbers, how many records it has of each, and the
+#: greatest keys among those. Then how many records it has in all.
+ENDS = np.dtype([("cell", INT64, 2), ("count", INT64, 2), ("key", UINT64, 2), ("total", INT64)])
+
+
+class Whole(NamedTuple):
+    """A cell, as all owners together have it."""
+
+    #: How many records the owners before this one have, and the last key among them.
+    before: int
+    previous: int
+    count: int
+    greatest: int
+
+
+class Neighbours(NamedTuple):
+    """What the owner numbered ``own`` knows of the others."""
+
+    ends: NDArray[np.void]
+    own: int
+
+    def shared(self) -> dict[int, Whole]:
+        """Its cells that another owner has records of too."""
+        found = {}
+        for cell, count in zip(*(self.ends[name][self.own] for name in ("cell", "count")), strict=True):
+            owners, sides = np.nonzero((self.ends["cell"] == cell) & (self.ends["count"] > 0))
+            if count and len(owners) > 1:
+                counts, keys = self.ends["count"][owners, sides], self.ends["key"][owners, sides]
+                k = int(owners.searchsorted(self.own))
+                facts = counts[:k].sum(), keys[k - 1], counts.sum(), keys[-1]
+                found[int(cell)] = Whole(*map(int, facts))
+        return found
+
+
+ALONE = Neighbours(np.zeros(1, ENDS), 0)
+
+
+def ends(records: Records) -> NDArray[np.void]:
+    (cells, keys, *_), found = records, np.zeros(1, ENDS)
+    found["total"] = len(cells)
+    for side, cell in enumerate(sorted({int(cells.min()), int(cells.max())} if cells.size else ())):
+        own = keys[cells == cell]
+        found["cell"][0, side], found["count"][0, side] = cell, len(own)
+        # Keys that are positions may be negative, and nothing reads their greatest.
+        found["key"][0, side] = max(int(own.max()), 0)
+    return found
+
+
+def positions(records: Records, neighbours: Neighbours) -> KeyedRows:
+    """For an argsort, whose places are the records' ranks among all."""
+    records = in_row_order(records)
+    first = int(neighbours.ends["total"][: neighbours.own].sum())
+    found = records[2][argsort(records[1], _indexed(records[0])[0], False)]
+    return namespace(found).arange(first, first + len(found)), found.astype(INT64)
+
+
+def thinned(records: Records, k: int) -> Records:
+    """Records in row order, less some that are not among the first ``k`` of their cell."""
+    (index, _), keys = _indexed(records[0]), records[1]
+    if index.size * k >= len(keys):
+        return records
+    kept = namespace(keys).zeros(len(keys) + 1, bool)
+    if k:
+        kept[topk(keys, index, k, False, False, dtypes.zero(keys.dtype))[1].ravel()] = True
+    return only(records, kept[:-1])
+
+
+def leading(
+    records: Records, neighbours: Neighbours, width: int, k: int, backwards: bool
+) -> KeyedRows:
+    """The positions of each cell's first ``k`` records, and what travels with them."""
+    records = thinned(in_row_order(records), k)
+    index, present = _indexed(records[0])
+    by_rank, xp = argsort(records[1], index, False), namespace(present)
+    own, counts = index.ids[by_rank], ranges(index)[1]
+    starts = counts.cumsum() - counts
+    for cell, whole in neighbours.shared().items():
+        if len(present):
+            side = 0 if cell == int(present[0]) else -1
+            starts[side] -= whole.before
+            counts[side] = whole.count
+    ranks = xp.arange(len(own)) - starts[own]
+    by_rank, own, ranks = only((by_rank, own, ranks), ranks < k)
+    if backwards:
+        ranks = xp.minimum(counts, k)[own] - 1 - ranks
+    places, by_rank = ascending((_places(present[own], ranks, k, width), by_rank))
+    found, *values = taken(records[2:], by_rank)
+    return places, found.astype(INT64), *values
+
+
+def at_levels(
+    records: Records,
+    neighbours: Neighbours,
+    width: int,
+    q: tuple[float, ...],
+    dtype: DType,
+    midpoint: bool,
+) -> KeyedRows:
+    """Of values of ``dtype``. Any NaN that is to be skipped has been."""
+    (cells, keys, _), shared = records, neighbours.shared()
+    xp, parts = namespace(cells), []
+    for cell, whole in shared.items():
+        parts += _shared_quantiles(keys[cells == cell], cell, whole, width, q, dtype, midpoint)
+        cells, keys = only((cells, keys), cells != cell)
+    index, present = _indexed(cells)
+    found = quantiles(from_keys(keys, dtype), index, q, False, None, None, midpoint)
+    places = _places(present, xp.arange(len(q))[:, None], len(q), width)
+    return ascending(joined([(places.T.ravel(), found.T.ravel()), *parts]))
+
+
+def _shared_quantiles(
+    keys: Array,
+    cell: int,
+    whole: Whole,
+    width: int,
+    q: tuple[float, ...],
+    dtype: DType,
+    midpoint: bool,
+) -> list[KeyedRows]:
+    """A quantile lies between two records, and is found by the owner of the second."""
+    xp, count = namespace(keys), np.array([whole.count])
+    wanted = {}
+    for j, share in enumerate(q):
+        low = int(rank_of(count, share)[0])
+        high = min(low + 1, whole.count - 1)
+        if 0 <= high - whole.before < len(keys):
+            wanted[j] = low - whole.before + 1, high - whole.before + 1
+    if not wanted:
+        return []
+    keys = xp.concatenate([xp.asarray(np.array([whole.previous], keys.dtype)), xp.sort(keys)])
+    nan = has_nan(dtype) and whole.greatest == np.iinfo(keys.dtype).max
+    counts = xp.asarray(count), xp.asarray([int(nan)])
+    return [
+        (
+            _places(xp.asarray([cell]), j, len(q), width),
+            interpolated(keys[[low]], keys[[high]], *counts, q[j], dtype, False, None, midpoint),
+        )
+        for j, (low, high) in wanted.items()
+    ]
+
+
+def distinct_counts(records: Records, neighbours: Neighbours, width: int) -> KeyedRows:
+    """How many keys each cell has here that no earlier owner has."""
+    cells, keys, _ = records
+    for cell, whole in neighbours.shared().items():
+        if whole.before:
+            new = (cells != cell) | (keys != keys.dtype.type(whole.previous))
+            cells, keys = only((cells, keys), new)
+    index, present = _indexed(cells)
+    return present.astype(INT64), count_distinct(keys, index, False, None)
+
+
+def added(parts: Sequence[KeyedRows], low: int, high: int, fills: Sequence[Constant]) -> Records:
+    """The places ``low`` up to ``high``, from the owners' ``distinct_counts``."""
+    places, counts = joined(parts)
+    index = SegmentIndex(places - low, high - low, checked=True)
+    return (reduce(RowSource(counts), index, Reduction("sum", INT64, counted=True), fills[0]),)
+
+
+def _indexed(cells: Array) -> tuple[SegmentIndex, Array]:
+    """An index with a segment for each cell that is present, and those cells."""
+    ids, present = factorize(cells)
+    return SegmentIndex(ids, len(present), checked=True), present
+
+
+def _places(cells: Array, ranks: Array | int, depth: int, width: int) -> Array:
+    cells, width = cells.astype(INT64), max(width, 1)
+    return (cells // width * depth + ranks) * width + cells % width

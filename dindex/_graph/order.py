@@ -1,0 +1,230 @@
+"""Order within segments. Each op sorts records, and says what an owner makes of its share."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+
+from dindex._blocks import records, shares
+from dindex._blocks.records import Reading
+from dindex._graph.align import aligned
+from dindex._graph.budget import chunk_size
+from dindex._graph.builder import Column, Graph, Node, call, columns_of, many, settled
+from dindex._graph.checks import rules
+from dindex._graph.chunks import chunked, edges_of, narrowed, unknown, width_of
+from dindex._graph.index import by_ids
+from dindex._graph.maps import rowwise
+from dindex._graph.plans.sort import RECORD_BYTES, Sort, most_records, plan_sort
+from dindex._graph.pull import take
+from dindex._graph.sizes import Chunks, grid, require_few, split
+from dindex._graph.snapshot import Snapshot, snapshot
+from dindex._graph.sort import Reader, Sorter
+from dindex._spec import dtypes
+from dindex._spec.arrays import Array, Shape
+from dindex._spec.dtypes import INT64, Constant
+from dindex._spec.indexing import Lookup
+from dindex._spec.segments import SegmentIndex
+
+NOWHERE = dtypes.scalar(-1, INT64, "position")
+
+
+class Ranking(NamedTuple):
+    """An op whose results have ``depth`` places for each segment and column."""
+
+    name: str
+    how: Reading
+    depth: int
+    #: Called with an owner's records, its neighbours, the width of a row, and ``options``.
+    answer: Callable[..., Any]
+    options: tuple[Any, ...]
+    #: For each result, the value of a place that no owner answers.
+    fills: tuple[Constant, ...]
+    #: Whether only the first ``depth`` records of a cell matter, each for one place.
+    thins: bool = False
+    #: What makes the results from the answers.
+    place: Callable[..., Any] = records.placed
+
+
+def quantiles(
+    rows: Array,
+    index: SegmentIndex,
+    q: tuple[float, ...],
+    skipna: bool,
+    fill: Constant | None,
+    chunks: Shape | None = None,
+    midpoint: bool = False,
+) -> Array:
+    dtype = rows.dtype.newbyteorder("=")
+    fill = fill or dtypes.scalar(math.nan, dtypes.averaged(dtype), "fill_value")
+    how, options = Reading(skipna=skipna), (q, dtype, midpoint)
+    ranking = Ranking("segment-quantile", how, len(q), shares.at_levels, options, (fill,))
+    return _ranked(ranking, rows, by_ids(index, rows), chunks)[0].swapaxes(0, 1)
+
+
+def count_distinct(
+    rows: Array,
+    index: SegmentIndex,
+    skipna: bool,
+    fill: Constant | None,
+    chunks: Shape | None = None,
+) -> Array:
+    how, fills = Reading(skipna=skipna), (fill or dtypes.zero(INT64),)
+    ranking = Ranking("segment-nunique", how, 1, shares.distinct_counts, (), fills, place=shares.added)
+    return _ranked(ranking, rows, by_ids(index, rows), chunks)[0][:, 0]
+
+
+def topk(
+    rows: Array,
+    index: SegmentIndex,
+    k: int,
+    largest: bool,
+    skipna: bool,
+    fill: Constant,
+    chunks: Shape | None = None,
+) -> tuple[Array, Array]:
+    how = Reading(descending=largest, skipna=skipna, carries=True)
+    ranking = Ranking("segment-topk", how, k, shares.leading, (k, False), (NOWHERE, fill), True)
+    positions, values = _ranked(ranking, rows, by_ids(index, rows), chunks)
+    return values, positions
+
+
+def pad_segments(
+    values: Array, index: SegmentIndex, places: int, last: bool, fill: Constant
+) -> Array:
+    """Only ids are sorted. Each place then knows which row it wants, and pulls it."""
+    index = by_ids(index, values)
+    if unknown(values) or unknown(index.ids):
+        ids = rowwise(_ids_beside, index.ids.dtype, values, index.ids, ndim=1)
+        index = SegmentIndex(ids, *rules(index))
+    how = Reading(by_value=False, descending=last)
+    ranking = Ranking("pad", how, places, shares.leading, (places, last), (NOWHERE,), True)
+    return take(values, _ranked(ranking, None, index, None)[0], 0, Lookup("fill", fill, False))
+
+
+def argsort(given: Array, index: SegmentIndex, descending: bool) -> Array:
+    index = by_ids(index, given)
+    cluster = snapshot(given, index.ids)
+    values, ids = aligned(given, narrowed(index.ids), most_rows=most_records(cluster.budget))
+    sources = cluster.rows(values, given)
+    sizes = [n * RECORD_BYTES for n in sources.sizes]
+    plan = plan_sort(Sort(sources, RECORD_BYTES, sum(sizes), sizes), cluster.budget)
+    graph = Graph("segment-argsort", values, ids, rules(index), descending, plan=plan)
+    how = Reading(descending=descending, keeps_dropped=True)
+    reader, sorter = Reader(graph, values, ids, index, how, plan.batches), Sorter(graph, plan)
+    answers = _answers(graph, sorter.shares(reader.batches(())), shares.positions)
+    chunk = sorter.returned(answers, reader.firsts.at, records.placed, [NOWHERE], reader.borders)
+    return graph.array("", ids.chunks, values, INT64, lambda k: chunk(0, k))
+
+
+def _ranked(
+    ranking: Ranking, given: Array | None, index: SegmentIndex, chunks: Shape | None
+) -> list[da.Array]:
+    """The results, with the axes ``(segments, depth, ...)``."""
+    name, how, depth = ranking[:3]
+    source = index.ids if given is None else given
+    cluster = snapshot(source, index.ids)
+    rows, ids, job, (sizes, depths) = _prepared(ranking, given, index, chunks, cluster)
+    lead, plan = ids if rows is None else rows, plan_sort(job, cluster.budget)
+    graph = Graph(name, rows, ids, rules(index), ranking, sizes, depths, plan=plan)
+    reader, sorter = Reader(graph, rows, ids, index, how, plan.batches), Sorter(graph, plan)
+    shapes = list(product(sizes, depths))
+    edges = edges_of([math.prod(shape) for shape in shapes]).tolist()
+
+    def of_column(column: Column) -> Callable[[int, int], Node]:
+        row = _row_shape(graph, lead, column)
+        width, batches = settled(math.prod, row), reader.batches(column)
+        if ranking.thins:
+            batches = [call(shares.thinned, batch, depth) for batch in batches]
+        answers = _answers(graph, sorter.shares(batches), ranking.answer, width, *ranking.options)
+
+        def edge(k: int) -> Node:
+            return settled(operator.mul, edges[k], width)
+
+        chunk = sorter.returned(answers, edge, ranking.place, ranking.fills, reader.borders)
+        return lambda which, k: call(_shaped, chunk(which, k), shapes[k], row)
+
+    columns = {column: of_column(column) for column in columns_of(lead)}
+
+    def result(which: int) -> da.Array:
+        def block(i: int, j: int, *column: int) -> Node:
+            return columns[column](which, i * len(depths) + j)
+
+        dtype = ranking.fills[which].dtype.newbyteorder("=")
+        return graph.array("values" * which, (sizes, depths, *lead.chunks[1:]), lead, dtype, block)
+
+    return [result(which) for which in range(len(ranking.fills))]
+
+
+def _prepared(
+    ranking: Ranking,
+    given: Array | None,
+    index: SegmentIndex,
+    chunks: Shape | None,
+    cluster: Snapshot,
+) -> tuple[da.Array | None, da.Array, Sort, Chunks]:
+    """The rows and ids in chunks that fit, the job, and the chunks of the results' first axes."""
+    most, depth = most_records(cluster.budget), max(ranking.depth, 1)
+    arrays = [narrowed(index.ids)]
+    if given is not None:
+        arrays.insert(0, _narrow_rows(given, max(most // depth, 1)))
+    width = max(width_of(arrays[0]), 1)
+    places = index.size * width * depth
+    # A record that has a cell to itself is answered at every depth.
+    each = width * (1 if ranking.thins or places <= most else depth)
+    arrays = [*aligned(*arrays, most_rows=max(most // each, 1))]
+    lead, ids = chunked(arrays[0]), chunked(arrays[-1])
+    fitting = max(min(most, chunk_size() // INT64.itemsize) // width, 1)
+    result = grid((index.size, ranking.depth), fitting)
+    if chunks:
+        result = chunks if len(chunks) > 1 else split(index.size, chunks[0]), (ranking.depth,)
+    require_few((*result, *lead.chunks[1:]), lead.npartitions)
+    job = Sort(
+        sources=cluster.rows(lead, index.ids if given is None else given),
+        row_bytes=each * RECORD_BYTES,
+        kept_bytes=places * RECORD_BYTES if ranking.thins else math.inf,
+        results=[n * m * width * RECORD_BYTES for n, m in product(*result)],
+        columns=len(columns_of(lead)),
+    )
+    return None if given is None else lead, ids, job, result
+
+
+def _narrow_rows(x: Array, most: int) -> Array:
+    """``x`` with at ``most`` so many values in a row of a block."""
+    if width_of(x) <= most or math.isnan(sum(x.shape[1:])):
+        return x
+    return chunked(x, None, *grid(x.shape[1:], most))
+
+
+def _answers(
+    graph: Graph, owned: Sequence[Node], answer: Callable[..., Any], *args: Node
+) -> list[Node]:
+    if len(owned) == 1:
+        return [call(answer, owned[0], shares.ALONE, *args)]
+    ends = many(graph.part(call(shares.ends, own)) for own in owned)
+    table = graph.add("join-ends", call(np.concatenate, ends))
+    return [
+        call(answer, own, call(shares.Neighbours, table, k), *args) for k, own in enumerate(owned)
+    ]
+
+
+def _row_shape(graph: Graph, x: da.Array, column: Column) -> Node:
+    shape = tuple(sizes[k] for sizes, k in zip(x.chunks[1:], column, strict=True))
+    if math.isnan(sum(shape)):
+        return graph.part(call(_shape_of_row, graph.block(x, 0, *column)))
+    return shape
+
+
+def _shape_of_row(block: Array) -> Shape:
+    return block.shape[1:]
+
+
+def _shaped(places: Array, leading: Shape, row: Shape) -> Array:
+    return places.reshape((*leading, *row))
+
+
+def _ids_beside(values: Array, ids: Array) -> Array:
+    return ids

@@ -1,0 +1,96 @@
+"""Plans that bring records into order, and their answers to the chunks of a result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dindex._graph.plans.base import SORT_BYTES, Budget, Bundles, Cost, Plan, Rows, bundle
+from dindex._graph.plans.route import Load, Route, plan_route, routing_cost, stages
+
+#: What a record counts for. It takes a quarter to a half of this, and several times that while it
+#: is sorted. That leaves room for an owner that the sample gives more than its share.
+RECORD_BYTES = 64
+#: The records that are sampled for each part of a stage, whose sizes then differ by about 3%.
+SAMPLES = 1024
+#: Where those would not fit in a task.
+FEWEST_SAMPLES = 64
+
+
+class Sort(NamedTuple):
+    sources: Rows
+    #: What a source's row counts for, and the most that a batch keeps once it has thinned its own.
+    row_bytes: int
+    kept_bytes: float
+    #: What each chunk of the result counts for.
+    results: Sequence[int]
+    columns: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class SortPlan(Plan):
+    """Batches send their records to owners of equal shares, which answer to receivers."""
+
+    batches: Bundles
+    owners: int
+    route: Route
+    #: The most records that one task chooses splitters from.
+    sample_room: int
+    #: The chunks of the result, and the way to them from the owners.
+    receivers: Bundles
+    back: Route
+    sweeps: bool
+
+    def samples(self, loads: int, parts: int) -> int:
+        """How many records each load offers, for a stage that cuts them into so many parts."""
+        total = max(min(SAMPLES * parts, self.sample_room), FEWEST_SAMPLES * parts)
+        return -(-total // loads)
+
+
+def most_records(budget: Budget) -> int:
+    return max(budget.limit // RECORD_BYTES, 1)
+
+
+def plan_sort(job: Sort, budget: Budget) -> SortPlan:
+    sizes = [n * job.row_bytes for n in job.sources.sizes]
+    batches = bundle(sizes, budget.limit, budget.threads, job.sources.homes)
+    kept = [int(min(sum(sizes[k] for k in batch), job.kept_bytes)) for batch in batches]
+    owners = range(len(bundle(kept, budget.limit, budget.threads)))
+    receivers = bundle(job.results, budget.limit, budget.threads)
+    total, targets = sum(kept), range(len(receivers))
+    answers = min(total, sum(job.results))
+    route = plan_route([Load(n, owners) for n in kept], owners, budget, even=True)
+    loads = [Load(answers // len(owners), targets)] * len(owners)
+    # No place is answered twice, so where all could be, none gets more than its share.
+    back = plan_route(loads, targets, budget, even=answers == sum(job.results))
+    staged = stages(route) > 1 or stages(back) > 1
+    moved, returned = (n * job.columns // 4 for n in (total, answers))
+    sweeps = budget.may_spill(moved)
+    cost = Cost(copied=total * job.columns // RECORD_BYTES * SORT_BYTES)
+    cost = cost.plus(routing_cost(moved, len(batches), len(owners), budget))
+    return SortPlan(
+        batches=batches,
+        owners=len(owners),
+        route=route,
+        sample_room=most_records(budget),
+        receivers=receivers,
+        back=back,
+        sweeps=sweeps,
+        pinned=not (staged or sweeps) and budget.pins(job.sources.is_placed, len(batches)),
+        cost=cost.plus(routing_cost(returned, len(owners), len(receivers), budget)),
+        budget=budget,
+        summary=f"sorting {len(batches)} batches into {len(owners)} equal shares"
+        f"{' in stages' * staged}, as a segment may have rows in any chunk",
+    )
+
+
+def plan_carries(sources: Rows, carried: int, budget: Budget) -> Plan | None:
+    """For a scan whose chunks could each pass so many rows on to the next, and so not move."""
+    count = len(sources.sizes)
+    if count > 1 and carried > max(sources.total // count // 2, 1):
+        return None
+    return Plan(
+        pinned=False,
+        cost=Cost(tasks=3 * count),
+        budget=budget,
+        summary=f"passing totals from chunk to chunk, as there are at most {carried}",
+    )
