@@ -66,7 +66,12 @@ def _read(
         keys = to_keys(values, how.descending)
     if dropped is not None and how.keeps_dropped:
         keys, dropped = keys * ~dropped, None
-    records = cells, keys, positions, *([native(values)] if how.carries and values is not None else [])
+    records = (
+        cells,
+        keys,
+        positions,
+        *([native(values)] if how.carries and values is not None else []),
+    )
     return records if dropped is None else only(records, ~dropped)
 
 

@@ -33,7 +33,7 @@ class Whole(NamedTuple):
     #: How many records the owners before this one have, and the last key among them.
     before: int
     previous: int
-    count: int
+    size: int
     greatest: int
 
 
@@ -46,7 +46,9 @@ class Neighbours(NamedTuple):
     def shared(self) -> dict[int, Whole]:
         """Its cells that another owner has records of too."""
         found = {}
-        for cell, count in zip(*(self.ends[name][self.own] for name in ("cell", "count")), strict=True):
+        for cell, count in zip(
+            *(self.ends[name][self.own] for name in ("cell", "count")), strict=True
+        ):
             owners, sides = np.nonzero((self.ends["cell"] == cell) & (self.ends["count"] > 0))
             if count and len(owners) > 1:
                 counts, keys = self.ends["count"][owners, sides], self.ends["key"][owners, sides]
@@ -102,7 +104,7 @@ def leading(
         if len(present):
             side = 0 if cell == int(present[0]) else -1
             starts[side] -= whole.before
-            counts[side] = whole.count
+            counts[side] = whole.size
     ranks = xp.arange(len(own)) - starts[own]
     by_rank, own, ranks = only((by_rank, own, ranks), ranks < k)
     if backwards:
@@ -129,7 +131,7 @@ def at_levels(
     index, present = _indexed(cells)
     found = quantiles(from_keys(keys, dtype), index, q, False, None, None, midpoint)
     places = _places(present, xp.arange(len(q))[:, None], len(q), width)
-    return ascending(joined([(places.T.ravel(), found.T.ravel()), *parts]))
+    return ascending(joined([(xp.transpose(places).ravel(), xp.transpose(found).ravel()), *parts]))
 
 
 def _shared_quantiles(
@@ -142,11 +144,11 @@ def _shared_quantiles(
     midpoint: bool,
 ) -> list[KeyedRows]:
     """A quantile lies between two records, and is found by the owner of the second."""
-    xp, count = namespace(keys), np.array([whole.count])
+    xp, count = namespace(keys), np.array([whole.size])
     wanted = {}
     for j, share in enumerate(q):
         low = int(rank_of(count, share)[0])
-        high = min(low + 1, whole.count - 1)
+        high = min(low + 1, whole.size - 1)
         if 0 <= high - whole.before < len(keys):
             wanted[j] = low - whole.before + 1, high - whole.before + 1
     if not wanted:

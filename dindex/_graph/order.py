@@ -73,7 +73,9 @@ def count_distinct(
     chunks: Shape | None = None,
 ) -> Array:
     how, fills = Reading(skipna=skipna), (fill or dtypes.zero(INT64),)
-    ranking = Ranking("segment-nunique", how, 1, shares.distinct_counts, (), fills, place=shares.added)
+    ranking = Ranking(
+        "segment-nunique", how, 1, shares.distinct_counts, (), fills, place=shares.added
+    )
     return _ranked(ranking, rows, by_ids(index, rows), chunks)[0][:, 0]
 
 

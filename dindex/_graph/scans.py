@@ -54,7 +54,9 @@ def running(given: Array, index: SegmentIndex, reduction: Reduction, reverse: bo
         reader, sorter = Reader(graph, rows, ids, index, _ROWS, plan.batches), Sorter(graph, plan)
         for column in columns:
             answers = _scanned(graph, scan, sorter.shares(reader.batches(column)))
-            chunk = sorter.returned(answers, reader.firsts.at, records.placed, [dropped], reader.borders)
+            chunk = sorter.returned(
+                answers, reader.firsts.at, records.placed, [dropped], reader.borders
+            )
             blocks |= {(k, *column): chunk(0, k) for k in range(ids.npartitions)}
     return graph.array("", rows.chunks, rows, reduction.dtype, lambda *at: blocks[at])
 
@@ -65,5 +67,9 @@ def _scanned(graph: Graph, scan: Scan, pieces: Sequence[Node]) -> list[Node]:
         answers.append(call(carries.scanned, scan, piece, carry))
         if len(answers) < len(pieces):
             own = graph.add("totals", call(carries.totals, scan, piece))
-            carry = own if carry is None else graph.add("carry", call(carries.carried, scan, carry, own))
+            carry = (
+                own
+                if carry is None
+                else graph.add("carry", call(carries.carried, scan, carry, own))
+            )
     return answers[::step]

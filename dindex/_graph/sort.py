@@ -85,7 +85,7 @@ class Sorter(NamedTuple):
         exchange = Exchange(graph, lambda k: edge(starts[k]), self.plan.sweeps)
         parcels = [graph.add("answer", answer) for answer in answers]
         arrived = exchange.deliver(self.plan.back, parcels, partial(call, records.pooled))
-        received = {}
+        received: dict[int, tuple[Node, Node]] = {}
         for chunks, parts in zip(receivers, arrived, strict=True):
             low, high = edge(chunks[0]), edge(chunks[-1] + 1)
             results = graph.add("receive", after(check, call(place, many(parts), low, high, fills)))

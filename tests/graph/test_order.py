@@ -65,7 +65,9 @@ def test_the_routes_are_what_they_are_called(route, caplog):
     assert said[route] in caplog.text
 
 
-@pytest.mark.parametrize(("row", "skipna", "nans"), [((), False, 0), ((2,), False, 0.004), ((), True, 0.2)])
+@pytest.mark.parametrize(
+    ("row", "skipna", "nans"), [((), False, 0), ((2,), False, 0.004), ((), True, 0.2)]
+)
 def test_quantiles(lazy, route, ids, row, skipna, nans):
     x = values(*row, nans=nans) + np.random.default_rng(2).integers(0, 2, (ROWS, *row)) / 3
     # Every rank of the longest segment is asked for, and so every border between tasks.
@@ -76,7 +78,9 @@ def test_quantiles(lazy, route, ids, row, skipna, nans):
         return np.quantile(own, q) if own.size else np.full(len(q), -1.0)
 
     with dask.config.set({"array.chunk-size": "4 KiB"}):
-        found = run(lazy, dx.segment_quantile, x, ids, q=q[:: len(q) // 4], skipna=skipna, fill_value=-1)
+        found = run(
+            lazy, dx.segment_quantile, x, ids, q=q[:: len(q) // 4], skipna=skipna, fill_value=-1
+        )
     assert_close(found, each(expected, x, ids).swapaxes(0, 1)[:: len(q) // 4])
 
 

@@ -87,7 +87,9 @@ def _by_span(owners: Sequence[int], edges: list[int]) -> dict[int, Sequence[int]
     return within
 
 
-def _leg(span: range, parts: dict[int, Load], loads: Sequence[Load], budget: Budget, even: bool) -> Leg:
+def _leg(
+    span: range, parts: dict[int, Load], loads: Sequence[Load], budget: Budget, even: bool
+) -> Leg:
     numbers = tuple(parts)
     if len(span) == 1 or not parts:
         return Leg(span, numbers)
