@@ -1,6 +1,7 @@
 """Every operation as a plain loop over Python numbers, for valid NumPy inputs."""
 
 import math
+import operator
 from collections import defaultdict
 
 import numpy as np
@@ -164,10 +165,19 @@ def extreme(best, values):
     return best(values, key=lambda value: (value, math.copysign(1, value)))
 
 
-def variance(values, ddof):
-    mean = sum(values) / len(values)
-    squares = sum(abs(value - mean) ** 2 for value in values)
-    return squares / (len(values) - ddof) if len(values) > ddof else math.nan
+def total(values, weights=None):
+    return sum(values if weights is None else map(operator.mul, values, weights))
+
+
+def mean(values, weights=None):
+    mass = len(values) if weights is None else sum(weights)
+    return total(values, weights) / mass if mass > 0 else math.nan
+
+
+def variance(values, ddof, weights=None):
+    centre, mass = mean(values, weights), len(values) if weights is None else sum(weights)
+    squares = total([abs(value - centre) ** 2 for value in values], weights)
+    return squares / (mass - ddof) if mass > ddof else math.nan
 
 
 def logsumexp(values):
@@ -178,12 +188,12 @@ def logsumexp(values):
 
 
 REDUCERS = {
-    "sum": sum,
+    "sum": total,
     "prod": math.prod,
-    "mean": lambda values: sum(values) / len(values),
+    "mean": mean,
     "sqrt_n": lambda values: sum(values) / math.sqrt(len(values)),
     "var": variance,
-    "std": lambda values, ddof: math.sqrt(variance(values, ddof)),
+    "std": lambda values, **options: math.sqrt(variance(values, **options)),
     "min": lambda values: extreme(min, values),
     "max": lambda values: extreme(max, values),
     "argmin": lambda values: position_of(min, values),
@@ -193,6 +203,7 @@ REDUCERS = {
     "any": any,
     "all": all,
     "logsumexp": logsumexp,
+    "count": len,
 }
 
 
@@ -201,7 +212,7 @@ def result_dtype(reduce, dtype):
         return np.ones(1, dtype).sum().dtype
     if reduce in ("min", "max", "first", "last"):
         return np.dtype(dtype)
-    if reduce in ("argmin", "argmax"):
+    if reduce in ("argmin", "argmax", "count"):
         return np.dtype(np.int64)
     if reduce in ("any", "all"):
         return np.dtype(bool)
@@ -215,7 +226,7 @@ def empty_value(reduce, dtype):
     if dtype.kind == "b":
         low, high = False, True
     return {
-        **dict.fromkeys(["sum", "sqrt_n", "first", "last", "any"], 0),
+        **dict.fromkeys(["sum", "sqrt_n", "first", "last", "any", "count"], 0),
         **dict.fromkeys(["prod", "all"], 1),
         **dict.fromkeys(["mean", "var", "std"], math.nan),
         **dict.fromkeys(["argmin", "argmax"], -1),
@@ -246,8 +257,12 @@ def segment_ranges(ids, num_segments):
 
 
 def segment_reduce(
-    data, ids, num_segments, *, reduce, axis=0, fill_value=None, skipna=False, ddof=0
+    data, ids, num_segments, *, reduce, axis=0, fill_value=None, skipna=False, ddof=0, weights=None
 ):
+    if reduce not in ("sum", "mean", "var", "std"):
+        weights = None
+    if weights is not None:
+        data = data.astype(np.result_type(data, weights))
     source = columns(data, ids, axis)
     out = np.empty((*source.shape[:-1], num_segments), result_dtype(reduce, data.dtype))
     empty = empty_value(reduce, out.dtype) if fill_value is None else fill_value
@@ -255,6 +270,8 @@ def segment_reduce(
     for at in np.ndindex(out.shape):
         column = source[at[:-1]].tolist()
         rows = [row for row in members(ids, at[-1]) if not (skipna and is_nan(column[row]))]
+        if weights is not None:
+            options["weights"] = weights.ravel()[rows].tolist()
         answer = REDUCERS[reduce]([column[row] for row in rows], **options) if rows else empty
         if rows and reduce in ("argmin", "argmax"):
             answer = rows[answer]

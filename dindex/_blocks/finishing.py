@@ -1,29 +1,43 @@
 """From partial results to answers."""
 
+import math
+
 from dindex._backends import backend_of
-from dindex._blocks.folding import Partial, States, fold, states
+from dindex._blocks import weighing
+from dindex._blocks.folding import Partial, States, fold, share_of, states
 from dindex._blocks.merging import merge_dense
-from dindex._blocks.rows import per_row, require_same_columns, rounded
-from dindex._spec.arrays import Array, contiguous, namespace, to_device_of
+from dindex._blocks.rows import broadcast, per_row, require_same_columns, rounded
+from dindex._spec import dates
+from dindex._spec.arrays import Array, concrete, contiguous, namespace, to_device_of
 from dindex._spec.bits import choose
-from dindex._spec.dtypes import Constant
+from dindex._spec.dtypes import INT64, Constant
 from dindex._spec.reducers import RANGES, Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
+from dindex._spec.unions import Union
 
 
 def finish(reduction: Reduction, fill: Constant | None, partial: Partial) -> Array:
     """The answers, with ``fill`` in empty segments if it is given."""
     like, *tables = partial
     shape = len(tables[0]), *like.shape[1:]
+    if reduction.dates is not None and dates.is_date(reduction.dtype):
+        return _dates(reduction, fill, partial)
     if reduction.fold is None:
         done = states(reduction, partial)
-        out = done["picked"] if "picked" in done else _floor_mean(done).astype(reduction.dtype)
+        out = _composed(reduction, done, math.prod(shape[1:]))
         out = out if fill is None else choose(done["count"] == 0, fill.array(), out)
         return out.reshape(shape)
     out = namespace(like).empty(shape, reduction.dtype)
     if out.size:
         backend_of(out).finish(reduction, [*map(contiguous, tables)], fill, out)
     return out
+
+
+def finish_member(union: Union, k: int, fill: Constant | None, partial: Partial) -> Array:
+    member = union.members[k]
+    out = finish(member, fill, share_of(union, member, partial))
+    # Such an answer may be one of the tables, which an earlier member has given already.
+    return out.copy() if member.fold is None and member.name in union.names[:k] else out
 
 
 def starts(total: int, partial: Partial) -> Array:
@@ -53,6 +67,22 @@ def updated(reduction: Reduction, x: Array, partial: Partial) -> Array:
         partial = merge_dense(reduction, [fold(reduction, [(own, RowSource(x))]), partial])
     new = rounded(finish(reduction, None, partial), x.dtype.newbyteorder("="))
     return choose(per_row(touched[:, 0], x), new, x).astype(x.dtype, copy=False)
+
+
+def _dates(reduction: Reduction, fill: Constant | None, partial: Partial) -> Array:
+    dtype, last = reduction.dtype, reduction.nat_last
+    if fill is not None:
+        fill = Constant(concrete(dates.ticks(fill.array().reshape(1), last)).tobytes(), INT64)
+    return dates.from_ticks(finish(reduction._replace(dates=None), fill, partial), dtype, last)
+
+
+def _composed(reduction: Reduction, done: States, width: int) -> Array:
+    """The answers of a reducer that has no ``Fold``."""
+    if reduction.weighted:
+        return weighing.finish(reduction, done)
+    if reduction.name == "count":
+        return contiguous(broadcast(done["count"], (len(done["count"]), width)))
+    return done["picked"] if "picked" in done else _floor_mean(done).astype(reduction.dtype)
 
 
 def _floor_mean(done: States) -> Array:

@@ -8,19 +8,21 @@ from typing import TypeAlias
 import numpy as np
 
 from dindex._backends import Backend, Piece, backend_of
+from dindex._blocks import weighing
 from dindex._blocks.checks import as_int64, flat, raise_bad_id, validate, validate_piece
 from dindex._blocks.distinct import Grouping, KeyedRows, between, group, narrow, places
 from dindex._blocks.index import placed
 from dindex._blocks.reading import plan_gather, take_rows
 from dindex._blocks.rows import matrix, rounded
-from dindex._spec import dtypes
+from dindex._spec import dates, dtypes
 from dindex._spec.arrays import Array, contiguous, join, namespace, native, to_device_of
 from dindex._spec.dtypes import BOOL, INT64
 from dindex._spec.errors import Rejected
 from dindex._spec.indexing import Layout, own_row
-from dindex._spec.reducers import PICKED, Reduction
+from dindex._spec.reducers import COUNT, PICKED, RANGES, Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
 from dindex._spec.steps import Step, run
+from dindex._spec.unions import Reducing, Union
 
 #: An array with no rows that keeps the shape of a row, then each state with one row per segment.
 Partial: TypeAlias = tuple[Array, ...]
@@ -31,8 +33,27 @@ def states(reduction: Reduction, partial: Partial) -> States:
     return dict(zip(reduction.names, partial[1:], strict=True))
 
 
-def fold(reduction: Reduction, pieces: Sequence[Piece]) -> Partial:
+def share_of(union: Union, member: Reduction, partial: Partial) -> Partial:
+    """A member's own partial result. A sum may be held with more precision than it asks for."""
+    tables = (partial[1 + slot] for slot in union.slots(member))
+    return partial[0], *(
+        rounded(table, state.dtype(member.reads))
+        for state, table in zip(member.states, tables, strict=True)
+    )
+
+
+def fold(reducing: Reducing, pieces: Sequence[Piece]) -> Partial:
     """The partial result of some pieces of rows, which share their segments."""
+    if isinstance(reducing, Reduction):
+        return _fold(reducing, pieces)
+    tables: dict[int, Array] = {}
+    for reduction in reducing.folds:
+        like, *made = _fold(reduction, pieces)
+        tables |= reducing.kept(reduction, made)
+    return like, *(tables[slot] for slot in range(len(tables)))
+
+
+def _fold(reduction: Reduction, pieces: Sequence[Piece]) -> Partial:
     index, source = pieces[0]
     data = index.ids if source.values is None else source.values
     like, backend = namespace(data).empty((0, *data.shape[1:]), BOOL), backend_of(data)
@@ -43,8 +64,7 @@ def fold(reduction: Reduction, pieces: Sequence[Piece]) -> Partial:
     try:
         if reduction.fold is not None:
             return like, *backend.fold(reduction, ready)
-        compose = _picks if PICKED in reduction.states else _halves
-        return like, *compose(backend, reduction, ready)
+        return like, *_composer(reduction)(backend, reduction, ready)
     except Rejected:
         raise_bad_id(*ready)
 
@@ -55,15 +75,24 @@ def readable(reduction: Reduction, source: RowSource) -> RowSource:
     if values is None:
         return source
     values = matrix(values)
+    if reduction.dates is not None:
+        # A chunk's unit may be another than its array declares.
+        values = values if values.dtype == reduction.dates else values.astype(reduction.dates)
+        values = dates.ticks(values, reduction.nat_last)
     if indices is not None:
         indices = flat(to_device_of(indices, values))
-    if weights is not None:
+    if reduction.weighted:
+        assert weights is not None
+        weights = flat(to_device_of(weights, values))
+    elif weights is not None and indices is not None:
         weights = native(to_device_of(weights, values))
         dtype = dtypes.promoted(values.dtype, weights.dtype)
         dtype = dtypes.widened(dtype) if dtypes.is_half(dtype) else dtype
         dtype = dtype if weights.dtype.kind == "c" else dtypes.real(dtype)
         weights = contiguous(rounded(matrix(weights) if weights.ndim > 2 else weights, dtype))
-    elif values.dtype != reduction.reads:
+    else:
+        weights = None  # They are for other members of a union.
+    if (weights is None or reduction.weighted) and values.dtype != reduction.reads:
         in_kernel = reduction.reads.kind != "c" and np.can_cast(values.dtype, reduction.reads)
         values = values if in_kernel else rounded(values, reduction.reads)
     ready = RowSource(values, first, indices, weights, drop)
@@ -82,7 +111,7 @@ def group_segments(pieces: Sequence[tuple[SegmentIndex, int]]) -> Grouping:
 
 
 def fold_sparse(
-    reduction: Reduction, grouping: Grouping, sorted: bool, drop: bool, sources: Sequence[RowSource]
+    reduction: Reducing, grouping: Grouping, sorted: bool, drop: bool, sources: Sequence[RowSource]
 ) -> KeyedRows:
     """The segments of ``grouping``, and a partial result with rows for those alone."""
     segments = grouping[0]
@@ -91,6 +120,28 @@ def fold_sparse(
         for k, source in enumerate(sources)
     ]
     return segments, *fold(reduction, pieces)
+
+
+def _composer(reduction: Reduction) -> Callable[..., tuple[Array, ...]]:
+    """What puts the states of a reducer with no ``Fold`` together, from those of others."""
+    if reduction.weighted:
+        return _weighted
+    if reduction.states == (COUNT,):
+        return _counts
+    return _picks if PICKED in reduction.states else _halves
+
+
+def _counts(backend: Backend, reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
+    """A count comes with any fold. That of positions reads values only to skip them."""
+    skipna = reduction.skipna
+    bare = [(index, RowSource(source.values if skipna else None)) for index, source in pieces]
+    ranges = RANGES._replace(reads=reduction.reads, skipna=True) if skipna else RANGES
+    return backend.fold(ranges, bare)[:1]
+
+
+def _weighted(backend: Backend, reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
+    count = _counts(backend, reduction, pieces) if reduction.counts else ()
+    return *count, *weighing.fold(backend, reduction, pieces)
 
 
 def _picks(backend: Backend, reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:

@@ -8,42 +8,43 @@ from collections.abc import Sequence
 from dindex._backends import backend_of
 from dindex._blocks.checks import flat
 from dindex._blocks.distinct import KeyedRows, group, places
-from dindex._blocks.folding import Partial, States, states
+from dindex._blocks.folding import Partial, States
 from dindex._blocks.reading import take_rows
 from dindex._spec.arrays import Array, namespace, to_device_of
-from dindex._spec.reducers import BY_OP, Reduction, State
+from dindex._spec.reducers import BY_OP, Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
 from dindex._spec.terms import Op, Term
+from dindex._spec.unions import Held, Reducing, as_union
 
 _Part = tuple[SegmentIndex, States]
 
 
-def merge(reduction: Reduction, size: int, parts: Sequence[tuple[Array, Partial]]) -> Partial:
+def merge(reducing: Reducing, size: int, parts: Sequence[tuple[Array, Partial]]) -> Partial:
     """One partial result from several, each with the ascending segments that its rows stand for."""
-    like = parts[0][1][0]
-    named = [
-        (
-            SegmentIndex(flat(to_device_of(ids, like)), size, True, checked=True, longest=1),
-            states(reduction, partial),
-        )
-        for ids, partial in parts
+    like, union = parts[0][1][0], as_union(reducing)
+    indexed = [
+        (SegmentIndex(flat(to_device_of(ids, like)), size, True, checked=True, longest=1), tables)
+        for ids, (_, *tables) in parts
     ]
-    done: States = {}
-    for state in reduction.states:
-        if state.op is None:
-            done[state.name] = _pick(named, done["position"])
-        else:
-            done[state.name] = _merged(reduction, state, state.op, named, done)
-    return like, *done.values()
+    merged: dict[int, Array] = {}
+    for member in union.members:
+        slots = dict(zip(member.names, union.slots(member), strict=True))
+        named = [(index, {name: own[k] for name, k in slots.items()}) for index, own in indexed]
+        done: States = {}
+        for name, slot in slots.items():
+            if slot not in merged:
+                merged[slot] = _merged(union.tables[slot], named, name, done)
+            done[name] = merged[slot]
+    return like, *(merged[slot] for slot in range(len(merged)))
 
 
-def merge_dense(reduction: Reduction, partials: Sequence[Partial]) -> Partial:
+def merge_dense(reduction: Reducing, partials: Sequence[Partial]) -> Partial:
     size = len(partials[0][1])
     ids = namespace(partials[0][1]).arange(size)
     return merge(reduction, size, [(ids, partial) for partial in partials])
 
 
-def merge_sparse(reduction: Reduction, parts: Sequence[KeyedRows]) -> KeyedRows:
+def merge_sparse(reduction: Reducing, parts: Sequence[KeyedRows]) -> KeyedRows:
     if len(parts) == 1:
         return parts[0]
     grouping = group([part[0] for part in parts])
@@ -51,7 +52,7 @@ def merge_sparse(reduction: Reduction, parts: Sequence[KeyedRows]) -> KeyedRows:
     return grouping[0], *merge(reduction, grouping[0].size, placed)
 
 
-def densify(reduction: Reduction, low: int, high: int, parts: Sequence[KeyedRows]) -> Partial:
+def densify(reduction: Reducing, low: int, high: int, parts: Sequence[KeyedRows]) -> Partial:
     return merge(reduction, high - low, [(part[0] - low, part[1:]) for part in parts])
 
 
@@ -66,18 +67,19 @@ class _AtRows(dict[str, Array]):
         return self[name]
 
 
-def _merged(
-    reduction: Reduction, state: State, op: Op, parts: Sequence[_Part], done: States
-) -> Array:
-    pieces = []
+def _merged(held: Held, parts: Sequence[_Part], name: str, done: States) -> Array:
+    """The table that ``parts`` know by ``name``, given the earlier ones that are ``done``."""
+    state, op, pieces = held.state, held.state.op, []
+    if op is None:
+        return _pick(parts, done["position"])
     for index, part in parts:
-        values = part[state.name]
+        values = part[name]
         if values.size and state.of_partials:
             values = state.of_partials(part, _AtRows(done, index.ids))
         pieces.append((index, RowSource(values)))
     # An empty segment's extreme is that of the data's dtype, not of the state's wider one.
     bounded = state.term is Term.VALUE and op >= Op.MIN
-    plain = Reduction(BY_OP[op], reduction.reads if bounded else state.dtype(reduction.reads))
+    plain = Reduction(BY_OP[op], held.reads if bounded else state.dtype(held.reads))
     return backend_of(values).fold(plain, pieces)[0]
 
 

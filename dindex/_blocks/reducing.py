@@ -22,7 +22,7 @@ def plan_reduce(
 ) -> Step:
     source, index, _ = operands
     shape, dtype = (index.size, *source.rows.shape[1:]), reduction.dtype
-    if reduction.fold is None or 0 in shape or not index.rows:
+    if reduction.fold is None or reduction.dates is not None or 0 in shape or not index.rows:
         return lambda source, index, out: written(
             finishing.finish(reduction, fill, fold(reduction, [(index, source)])), out
         )

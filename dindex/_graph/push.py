@@ -12,10 +12,10 @@ from dindex._graph.checks import check_borders
 from dindex._graph.chunks import Edges
 from dindex._graph.exchange import Exchange
 from dindex._graph.plans.push import DensePush, SparsePush, teams_of
-from dindex._spec.reducers import Reduction
 from dindex._spec.segments import SegmentIndex
+from dindex._spec.unions import Reducing
 
-Merge = Callable[[Reduction, Sequence[Any]], Any]
+Merge = Callable[[Reducing, Sequence[Any]], Any]
 
 
 class Source(NamedTuple):
@@ -31,7 +31,7 @@ class Pusher(NamedTuple):
     """Folds ``sources`` into a result with these ``edges``. The ids of ``rules`` are not used."""
 
     graph: Graph
-    reduction: Reduction
+    reduction: Reducing
     rules: SegmentIndex
     edges: Edges
     sources: Sequence[Source]

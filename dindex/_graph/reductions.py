@@ -1,12 +1,14 @@
 """Reductions by segment: each says where its rows come from, and how a block is finished."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 import dask.array as da
 
 from dindex._blocks import finishing
+from dindex._blocks.weighing import WEIGHING_BYTES
 from dindex._graph.align import aligned
 from dindex._graph.bags import push_bags
 from dindex._graph.bounds import SEGMENTS, touched
@@ -19,17 +21,18 @@ from dindex._graph.plans.push import Push, most_rows, owner_rows, plan_push
 from dindex._graph.push import Pusher, Source
 from dindex._graph.sizes import require_few, split
 from dindex._graph.snapshot import Snapshot, snapshot
-from dindex._spec.arrays import Array, Shape
+from dindex._spec.arrays import Shape
 from dindex._spec.dtypes import INT64, Constant
 from dindex._spec.reducers import RANGES, Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
+from dindex._spec.unions import Reducing, Union, as_union
 
 
 def ranges(index: SegmentIndex) -> tuple[da.Array, da.Array]:
     """Each batch of chunks finds its starts and lengths, and these merge by min and by sum."""
     cluster = snapshot(index.ids)
     sizes = _result_chunks(RANGES, index.size, 1, None, cluster.budget)
-    graph, ids, merged = _push_rows("segment-ranges", None, index, RANGES, None, sizes, cluster)
+    graph, ids, merged = _push_rows("ranges", RowSource(None), index, RANGES, None, sizes, cluster)
 
     def result(name: str, *finish: Any) -> da.Array:
         return graph.array(name, (sizes,), ids, INT64, lambda k: call(*finish, merged(k)))
@@ -45,49 +48,79 @@ def reduce(
     fill: Constant | None,
     chunks: Shape | None,
 ) -> da.Array:
-    rows, cluster = source.rows, snapshot(source.rows, source.indices, index.ids)
-    if source.indices is not None or isinstance(rows, da.Array):
-        rows = as_table(rows, cluster.budget.limit)
-    sizes = _result_chunks(reduction, index.size, width_of(rows), chunks, cluster.budget)
-    if isinstance(rows, da.Array):
-        require_few((sizes, *rows.chunks[1:]), rows.npartitions)
+    source, sizes, cluster = _laid_out(source, index, reduction, chunks)
     if source.indices is None:
-        name = f"segment-{reduction.name}"
-        graph, data, merged = _push_rows(name, rows, index, reduction, fill, sizes, cluster)
+        name = reduction.name
+        graph, data, merged = _push_rows(name, source, index, reduction, fill, sizes, cluster)
     else:
-        bags = source._replace(values=rows)
-        graph, data, merged = push_bags(bags, index, reduction, fill, sizes, cluster)
+        graph, data, merged = push_bags(source, index, reduction, fill, sizes, cluster)
     return graph.array(
         "", (sizes, *data.chunks[1:]), data, reduction.dtype,
         lambda *at: call(finishing.finish, reduction, fill, merged(*at)),
     )  # fmt: skip
 
 
+def reduce_union(
+    source: RowSource,
+    index: SegmentIndex,
+    union: Union,
+    fills: Sequence[Constant | None],
+    chunks: Shape | None,
+) -> tuple[da.Array, ...]:
+    """The results share all tasks but their last."""
+    source, sizes, cluster = _laid_out(source, index, union, chunks)
+    graph, data, merged = _push_rows("together", source, index, union, fills, sizes, cluster)
+
+    def result(k: int, member: Reduction) -> da.Array:
+        return graph.array(
+            f"{member.name}-{k}", (sizes, *data.chunks[1:]), data, member.dtype,
+            lambda *at: call(finishing.finish_member, union, k, fills[k], merged(*at)),
+        )  # fmt: skip
+
+    return tuple(starmap(result, enumerate(union.members)))
+
+
+def _laid_out(
+    source: RowSource, index: SegmentIndex, reduction: Reducing, chunks: Shape | None
+) -> tuple[RowSource, Shape, Snapshot]:
+    """The source with rows of a fit width, the chunks of the result, and the cluster."""
+    rows, cluster = source.rows, snapshot(source.rows, source.indices, index.ids)
+    if source.indices is not None or isinstance(rows, da.Array):
+        rows = as_table(rows, cluster.budget.limit)
+    sizes = _result_chunks(reduction, index.size, width_of(rows), chunks, cluster.budget)
+    if isinstance(rows, da.Array):
+        require_few((sizes, *rows.chunks[1:]), rows.npartitions)
+    return source._replace(values=rows), sizes, cluster
+
+
 def _push_rows(
     name: str,
-    rows: Array | None,
+    source: RowSource,
     index: SegmentIndex,
-    reduction: Reduction,
-    fill: Constant | None,
+    reduction: Reducing,
+    fill: object,
     sizes: Shape,
     cluster: Snapshot,
 ) -> tuple[Graph, da.Array, Callable[..., Node]]:
     """The graph, the rows as they were chunked or else the ids, and the partial results."""
-    budget, given = cluster.budget, [narrowed(index.ids)]
-    given[:0] = [] if rows is None else [rows]
+    budget, rows, weights = cluster.budget, source.values, source.weights
+    given = [x for x in (rows, weights, narrowed(index.ids)) if x is not None]
     state_bytes = reduction.row_bytes(width_of(given[0]))
     row_bytes = sum(width_of(x) * x.itemsize for x in given)
+    if weights is not None:
+        row_bytes += WEIGHING_BYTES * width_of(given[0])
     arrays = aligned(*given, most_rows=most_rows(row_bytes, state_bytes, index.size, budget))
     data, ids, columns = arrays[0], arrays[-1], columns_of(arrays[0])
     chunks = cluster.rows(data, given[0])
     job = Push(chunks, row_bytes, Rows.nowhere(sizes), state_bytes, len(columns), index.sorted)
     plan = plan_push(job, budget, partial(touched, index.ids, ids, index.bounds, sizes, SEGMENTS))
-    graph = Graph(name, reduction, arrays, rules(index), fill, sizes, plan=plan)
+    graph = Graph(f"segment-{name}", reduction, arrays, rules(index), fill, sizes, plan=plan)
     firsts = Edges(graph, ids)
 
     def rows_of(k: int, column: Column) -> Node:
         values = None if rows is None else graph.block(data, k, *column)
-        return call(RowSource, values, firsts.at(k))
+        factors = None if weights is None else graph.block(arrays[1], k)
+        return call(RowSource, values, firsts.at(k), None, factors)
 
     sources = [
         Source(graph.block(ids, k), firsts.at(k), partial(rows_of, k))
@@ -98,9 +131,10 @@ def _push_rows(
 
 
 def _result_chunks(
-    reduction: Reduction, size: int, width: int, given: Shape | None, budget: Budget
+    reduction: Reducing, size: int, width: int, given: Shape | None, budget: Budget
 ) -> Shape:
     if given:
         return given if len(given) > 1 else split(size, given[0])
-    answers = chunk_size() // max(width * reduction.dtype.itemsize, 1)
+    itemsize = max(member.dtype.itemsize for member in as_union(reduction).members)
+    answers = chunk_size() // max(width * itemsize, 1)
     return split(size, min(answers, owner_rows(reduction.row_bytes(width), budget)))

@@ -9,6 +9,7 @@ from dindex import _blocks
 from dindex._ops.foreign import adopt, has_null
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, is_lazy, meta_of, on_gpu
+from dindex._spec.dates import is_date
 from dindex._spec.engine import Engine
 
 #: A NumPy, CuPy or Dask array, an array that speaks DLPack, a list or a scalar.
@@ -65,6 +66,15 @@ def numbers(x: ArrayLike, name: str, min_ndim: int = 0) -> Array:
     x = array(x, name, min_ndim)
     if not dtypes.is_number(x.dtype):
         raise TypeError(f"{name} must be bool, integers, floats or complex numbers, not {x.dtype}")
+    return x
+
+
+def numbers_or_dates(x: ArrayLike, name: str, min_ndim: int = 0) -> Array:
+    x = array(x, name, min_ndim)
+    if not (dtypes.is_number(x.dtype) or is_date(x.dtype)):
+        raise TypeError(
+            f"{name} must be bool, integers, floats, complex numbers or dates, not {x.dtype}"
+        )
     return x
 
 

@@ -1,5 +1,7 @@
 """The rules for ``out``."""
 
+from collections.abc import Sequence
+from itertools import combinations, starmap
 from typing import Any
 
 import numpy as np
@@ -25,17 +27,24 @@ def destination(out: Any, *inputs: ArrayLike | Segments | None) -> Array:
         raise TypeError(f"out must be a NumPy or CuPy array, not a {type(out)}")
     require_plain(out, "out")
     target = out if on_gpu(out) else np.asarray(out)
-    start, stop = _extent(target)
+    extent = _extent(target)
     for given in inputs:
         x = given._index.source if isinstance(given, Segments) else given
         if x is None:
             continue
         if is_lazy(x := array(x, "an input")):
             raise TypeError("out cannot be used with Dask inputs, whose result is lazy")
-        low, high = _extent(x)
-        if max(start, low) < min(stop, high) and device_of(x) == device_of(target):
+        if _may_share(x, target, extent):
             raise ValueError("out may share memory with an input, which it would overwrite")
     return target
+
+
+def destinations(outs: Sequence[Any], *inputs: ArrayLike | Segments | None) -> list[Array | None]:
+    """``destination`` for each that is not ``None``. They must be apart from each other too."""
+    targets = [None if out is None else destination(out, *inputs) for out in outs]
+    if any(starmap(_may_share, combinations([x for x in targets if x is not None], 2))):
+        raise ValueError("two arrays of out may share memory, so one would overwrite the other")
+    return targets
 
 
 def is_same(out: Any, x: Array) -> bool:
@@ -64,6 +73,12 @@ def require_out(out: Array | None, shape: Shape, dtype: DType, data: Array) -> N
         n > 1 and not step for n, step in zip(shape, concrete(out).strides, strict=True)
     ):
         raise ValueError("out is broadcast, so some of its elements share their memory")
+
+
+def _may_share(x: Array, other: Array, extent: tuple[int, int] | None = None) -> bool:
+    """``extent`` is that of ``other``, if it is known."""
+    (low, high), (start, stop) = _extent(x), extent or _extent(other)
+    return max(start, low) < min(stop, high) and device_of(x) == device_of(other)
 
 
 def _extent(x: Array) -> tuple[int, int]:

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from dindex._blocks.rows import written
+from dindex._blocks.rows import rounded, written
 from dindex._ops import dimensions, options
-from dindex._ops.index import Ids, SegmentMode, labelled_axes, segment_index
-from dindex._ops.inputs import ArrayLike, Result, engine, numbers
-from dindex._ops.outputs import destination, require_out
+from dindex._ops.index import Ids, SegmentMode, Segments, labelled_axes, segment_index
+from dindex._ops.inputs import ArrayLike, Result, engine, numbers, numbers_or_dates
+from dindex._ops.outputs import destination, destinations, require_out
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Scalar, Shape
-from dindex._spec.dtypes import DType
-from dindex._spec.reducers import REDUCERS, SUM, ReducerName, Reduction
+from dindex._spec.dates import is_date, not_a_time
+from dindex._spec.dtypes import INT64, Constant, DType
+from dindex._spec.engine import Engine
+from dindex._spec.reducers import REDUCERS, SUM, WEIGHTED, ReducerName, Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
 from dindex._spec.steps import Exact, Step, exact, run
+
+#: The reducers that need a segment's values in order, and so have no states.
+_BY_ORDER = frozenset(name for name, reducer in REDUCERS.items() if not reducer.states)
 
 
 def segment_reduce(
@@ -25,30 +33,34 @@ def segment_reduce(
     ids: Ids,
     num_segments: int | None = None,
     *,
-    reduce: ReducerName,
+    reduce: ReducerName | tuple[ReducerName, ...],
     axis: int = 0,
     sorted: bool = False,
     mode: SegmentMode = "raise",
-    fill_value: Scalar | None = None,
-    dtype: DTypeLike | None = None,
+    fill_value: Scalar | tuple[Scalar | None, ...] | None = None,
+    dtype: DTypeLike | tuple[DTypeLike | None, ...] | None = None,
     skipna: bool = False,
     ddof: int = 0,
     reproducible: bool = False,
     chunks: int | tuple[int, ...] | None = None,
     out: Result | None = None,
+    weights: ArrayLike | None = None,
 ) -> Result:
     """Reduce the rows of ``data`` that share an id.
 
     Parameters
     ----------
     data
-        Bool, integers, floats or complex numbers.
+        Bool, integers, floats or complex numbers. Dates and durations can be counted, compared
+        and picked; NaT then behaves as NaN does.
     ids
         Each row's segment, or ``Segments``. Ids with several axes label as many axes of ``data``.
     num_segments
         By default the greatest id plus one. Required with Dask ids or ``mode="drop"``.
     reduce
-        The reducer. ``"sqrt_n"`` is the sum over the square root of the count.
+        The reducer. ``"sqrt_n"`` is the sum over the square root of the count. A tuple of
+        names gives a tuple of results, from one reading of the data. ``fill_value``, ``dtype``
+        and ``out`` are then tuples too, and other options apply to the reducers that take them.
     axis
         The first axis of ``data`` that ``ids`` labels.
     sorted
@@ -70,6 +82,10 @@ def segment_reduce(
         The chunks of a Dask result along its axis of segments.
     out
         A NumPy or CuPy array of the result's shape and dtype, to be overwritten and returned.
+    weights
+        For ``"sum"``, ``"mean"``, ``"var"`` and ``"std"``: how often each row counts, in the shape
+        of ``ids``, or flat with ``Segments``. A mean divides by the sum of the weights, where
+        that of ``embedding_bag`` divides by the count. Only a sum takes negative ones.
 
     Returns
     -------
@@ -83,9 +99,17 @@ def segment_reduce(
     array([ 4., nan,  8.])
     >>> dx.segment_reduce([3.0, 5.0, 8.0], [0, 0, 2], reduce="argmax")
     array([ 1, -1,  2])
+    >>> dx.segment_reduce([3.0, 5.0, 8.0], [0, 0, 1], reduce=("count", "mean"), weights=[3, 1, 2])
+    (array([2, 1]), array([3.5, 8. ]))
     """
     dimensions.along(data, ids, axis)
-    data, index = numbers(data, "data"), segment_index(ids, num_segments, sorted, mode)
+    if weights is not None:
+        dimensions.along(data, weights, axis, ("data", "weights"))
+        dimensions.paired(weights, ids, ("weights", "ids"))
+    data, index = numbers_or_dates(data, "data"), segment_index(ids, num_segments, sorted, mode)
+    if weights is not None or type(reduce) is not str or reduce in _BY_ORDER:
+        shared = axis, skipna, ddof, reproducible, options.chunks_of(chunks, index.size)
+        return _several(data, ids, index, weights, reduce, (fill_value, dtype, out), shared)
     operands = data, index, None if out is None else destination(out, data, ids)
     fill, sizes = exact(fill_value), options.chunks_of(chunks, index.size)
     result = run(_plan, operands, reduce, axis, fill, dtype, skipna, ddof, reproducible, sizes)
@@ -104,11 +128,7 @@ def _plan(
     sizes: Shape | None,
 ) -> Step:
     data, index, out = operands
-    options.choice(reduce, "reduce", REDUCERS)
-    dtype = None if dtype is None else options.number_dtype(dtype)
-    counted = fill_value is not None
-    reduction = reduction_of(reduce, data.dtype, dtype, skipna, ddof, reproducible, counted)
-    fill = options.fill_for(fill_value, reduction.dtype)
+    reduction, fill = _asked(reduce, data.dtype, fill_value, dtype, skipna, ddof, reproducible)
     e, axes = engine(data, index.source), labelled_axes(index, data, axis)
     shape = (*data.shape[: axes.start], index.size, *data.shape[axes.stop :])
     require_out(out, shape, reduction.dtype, data)
@@ -123,6 +143,132 @@ def _plan(
     return of_rows
 
 
+def _several(
+    data: Array,
+    ids: Ids,
+    index: SegmentIndex,
+    weights: ArrayLike | None,
+    reduce: object,
+    own: tuple[object, object, object],
+    shared: tuple[int, bool, float, bool, Shape | None],
+) -> Result:
+    """``own`` has the fill value, dtype and out, which are tuples if ``reduce`` is one."""
+    names = reduce if isinstance(reduce, tuple) else (reduce,)
+    if not names:
+        raise ValueError("reduce must name at least one reducer")
+    fills, dtypes_, outs = (
+        _one_for_each(value, name, len(names)) if names is reduce else (value,)
+        for value, name in zip(own, ("fill_value", "dtype", "out"), strict=True)
+    )
+    weights = None if weights is None else numbers(weights, "weights")
+    targets = destinations(outs, data, ids, weights)
+    asked = names, tuple(map(exact, fills)), dtypes_, isinstance(ids, Segments)
+    made = run(_plan_several, (data, index, weights, *targets), *asked, *shared)
+    results = tuple(new if out is None else out for new, out in zip(made, outs, strict=True))
+    return results if names is reduce else results[0]
+
+
+def _one_for_each(value: object, name: str, count: int) -> tuple[Any, ...]:
+    if value is None:
+        return (None,) * count
+    wanted = f"{name} must be a tuple with an entry, or None, for each of the {count} reducers"
+    if not isinstance(value, tuple):
+        raise TypeError(f"{wanted}, not a {type(value).__name__}")
+    if len(value) != count:
+        raise ValueError(f"{wanted}, but has {len(value)}")
+    return value
+
+
+def _plan_several(
+    operands: tuple[Any, ...],
+    names: tuple[str, ...],
+    fill_values: tuple[Exact | None, ...],
+    given_dtypes: tuple[DTypeLike | None, ...],
+    flat_weights: bool,
+    axis: int,
+    skipna: bool,
+    ddof: float,
+    reproducible: bool,
+    sizes: Shape | None,
+) -> Callable[..., list[Array]]:
+    data, index, weights, *outs = operands
+    for name in names:
+        options.choice(name, "reduce", REDUCERS)
+    if weights is not None and not WEIGHTED.keys() & names:
+        raise ValueError(f"weights are for sum, mean, var and std, not for {', '.join(names)}")
+    # If no reducer is a sum, each is left to refuse it.
+    sums = [name for name in names if SUM in REDUCERS[name].states] or names
+    asked = [
+        _asked(
+            name, data.dtype, fill, dtype, skipna, ddof, reproducible and name in sums,
+            weights.dtype if weights is not None and name in WEIGHTED else None,
+        )
+        for name, fill, dtype in zip(names, fill_values, given_dtypes, strict=True)
+    ]  # fmt: skip
+    e, axes = engine(data, index.source, weights), labelled_axes(index, data, axis)
+    labelled = data.shape[axes.start : axes.stop]
+    if weights is not None:
+        wanted = (math.prod(labelled),) if flat_weights and weights.ndim == 1 else labelled
+        options.require_shape(weights.shape, wanted, "weights", "one for each id")
+    shape = (*data.shape[: axes.start], index.size, *data.shape[axes.stop :])
+    for out, (reduction, _) in zip(outs, asked, strict=True):
+        require_out(out, shape, reduction.dtype, data)
+    folded = [pair for pair in asked if pair[0].name not in _BY_ORDER]
+    reductions, fills = [reduction for reduction, _ in folded], [fill for _, fill in folded]
+
+    def step(data: Array, index: SegmentIndex, weights: Array | None, *outs: Array) -> list[Array]:
+        rows = e.to_rows(data, axes)
+        weights = None if weights is None else e.to_rows(weights, range(weights.ndim))
+        source = RowSource(rows, weights=weights)
+        made = iter(e.reduce_together(source, index, reductions, fills, sizes) if folded else ())
+        results = [
+            _by_order(e, rows, index, *pair, sizes) if pair[0].name in _BY_ORDER else next(made)
+            for pair in asked
+        ]
+        return [
+            written(e.from_rows(result, (index.size,), axes[:1]), out)
+            for result, out in zip(results, outs, strict=True)
+        ]
+
+    return step
+
+
+def _by_order(
+    e: Engine,
+    rows: Array,
+    index: SegmentIndex,
+    reduction: Reduction,
+    fill: Constant | None,
+    sizes: Shape | None,
+) -> Array:
+    if reduction.name == "nunique":
+        return e.count_distinct(rows, index, reduction.skipna, fill, sizes)
+    if reduction.reads != dtypes.averaged(rows.dtype.newbyteorder("=")):
+        rows = e.rowwise(rounded, reduction.reads, rows, reduction.reads)
+    return e.quantiles(rows, index, (0.5,), reduction.skipna, fill, sizes)[0]
+
+
+def _asked(
+    name: str,
+    data: DType,
+    fill_value: Exact | None,
+    dtype: DTypeLike | None,
+    skipna: bool,
+    ddof: float,
+    reproducible: bool,
+    weights: DType | None = None,
+) -> tuple[Reduction, Constant | None]:
+    """One reducer's options as they were given, checked."""
+    options.choice(name, "reduce", REDUCERS)
+    if dtype is not None:
+        dtype = np.dtype(dtype) if is_date(data) else options.number_dtype(dtype)
+    reduction = reduction_of(name, data, dtype, skipna, ddof, reproducible, weights=weights)
+    fill = options.fill_for(fill_value, reduction.dtype)
+    if fill is None and is_date(reduction.dtype):
+        fill = not_a_time(reduction.dtype)
+    return reduction._replace(counted=fill is not None), fill
+
+
 @lru_cache
 def reduction_of(
     name: str,
@@ -132,29 +278,42 @@ def reduction_of(
     ddof: float = 0,
     reproducible: bool = False,
     counted: bool = False,
+    weights: DType | None = None,
 ) -> Reduction:
     reducer, data = REDUCERS[name], data.newbyteorder("=")
+    if not ddof >= 0:
+        raise ValueError(f"ddof must be 0 or more, not {ddof}")
+    if reproducible and SUM not in reducer.states:
+        raise ValueError(f"reproducible=True is for sum, mean and sqrt_n, not for {name}")
+    if is_date(data):
+        if not reducer.takes_dates:
+            raise TypeError(f"reduce={name!r} is not defined for {data}: view it as numbers first")
+        if dtype is not None and dtype.newbyteorder("=") != reducer.gives(data):
+            raise TypeError(f"the {name} of {data} values cannot have dtype {dtype}")
+        return Reduction(name, INT64, bool(skipna), counted=counted, dates=data)
+    # Integers hold no NaN.
+    skipna = skipna and dtypes.kind(data) in "fc"
+    if weights is not None:
+        if weights.kind == "c" and name != "sum":
+            raise TypeError(f"the weights of a {name} must be real, not {weights}")
+        data = dtypes.promoted(data, weights.newbyteorder("="))
     reads = reducer.reads(data)
     if dtype is not None and (dtype := dtype.newbyteorder("=")) != reducer.gives(reads):
         lossy = data.kind == "c" and dtype.kind != "c"
-        inexact = reducer.reads is dtypes.averaged
+        inexact = reducer.reads is dtypes.averaged or (
+            weights is not None and weights.kind not in "biu"
+        )
         if lossy or reducer.gives(dtype) != dtype or (inexact and dtype.kind in "biu"):
             raise TypeError(f"the {name} of {data} values cannot have dtype {dtype}")
         reads = dtype
     if reads.kind == "c" and not reducer.takes_complex:
         raise TypeError(f"reduce={name!r} is not defined for complex numbers")
-    if reproducible and SUM not in reducer.states:
-        raise ValueError(f"reproducible=True is for sum, mean and sqrt_n, not for {name}")
-    if not ddof >= 0:
-        raise ValueError(f"ddof must be 0 or more, not {ddof}")
-    # Integers hold no NaN, and add exactly in any order.
-    skipna, reproducible = (
-        skipna and dtypes.kind(data) in "fc",
-        reproducible and dtypes.kind(reads) in "fc",
-    )
+    # Integers add exactly in any order.
+    reproducible = reproducible and dtypes.kind(reads) in "fc"
     if skipna and dtypes.kind(reads) not in "fc":
         raise TypeError(f"skipna=True cannot find NaN in data that is read as {reads}")
-    return Reduction(name, reads, bool(skipna), ddof, bool(reproducible), counted)
+    weighted = weights is not None
+    return Reduction(name, reads, bool(skipna), ddof, bool(reproducible), counted, weighted)
 
 
 def _by_name(name: ReducerName, example: str) -> Callable[..., Result]:

@@ -8,9 +8,9 @@ order, each by its own operation, so chunks and workers need no code of their ow
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -23,7 +23,7 @@ from dindex._spec.terms import Op, Term, digits_kept
 
 ReducerName: TypeAlias = Literal[
     "sum", "prod", "mean", "sqrt_n", "min", "max", "var", "std",
-    "argmin", "argmax", "first", "last", "any", "all", "logsumexp",
+    "argmin", "argmax", "first", "last", "any", "all", "logsumexp", "count", "nunique", "median",
 ]  # fmt: skip
 #: Those whose gradient does not depend on the data.
 LinearReducer: TypeAlias = Literal["sum", "mean", "sqrt_n"]
@@ -51,6 +51,8 @@ class Fold(IntEnum):
     DIGITS = 4
     #: The least or greatest value, and how many rows hold it.
     TIES = 5
+    #: The total, the least and the greatest value, and perhaps the deviations of ``MOMENTS``.
+    SUMMARY = 6
 
 
 class Finish(IntEnum):
@@ -84,6 +86,7 @@ class State:
 
 
 class Reducer(NamedTuple):
+    #: There are none for those that need a segment's values in order.
     states: tuple[State, ...]
     #: ``None`` for the few that the block layer puts together from other reducers.
     fold: Fold | None
@@ -93,19 +96,25 @@ class Reducer(NamedTuple):
     #: The result's dtype, from that one.
     gives: DTypeRule = lambda dtype: dtype
     takes_complex: bool = True
+    takes_dates: bool = False
 
 
-def _centre(s: Named) -> Array:
-    return s["total"] / namespace(s["count"]).maximum(s["count"], 1)
+def centre(total: Array, mass: Array) -> Array:
+    """What deviations are taken from. ``mass`` is a count, or a sum of weights."""
+    return total / (mass + (mass == 0))
 
 
-def _merged_drift(part: Named, segment: Named) -> Array:
-    return part["drift"] + part["count"] * (_centre(part) - _centre(segment))
+def _shift(mass: str, part: Named, segment: Named) -> Array:
+    return centre(part["total"], part[mass]) - centre(segment["total"], segment[mass])
 
 
-def _merged_spread(part: Named, segment: Named) -> Array:
-    shift = _centre(part) - _centre(segment)
-    return part["spread"] + (shift.conj() * (2 * part["drift"] + part["count"] * shift)).real
+def _merged_drift(mass: str, part: Named, segment: Named) -> Array:
+    return part["drift"] + part[mass] * _shift(mass, part, segment)
+
+
+def _merged_spread(mass: str, part: Named, segment: Named) -> Array:
+    shift = _shift(mass, part, segment)
+    return part["spread"] + (shift.conj() * (2 * part["drift"] + part[mass] * shift)).real
 
 
 def _merged_exps(part: Named, segment: Named) -> Array:
@@ -122,15 +131,30 @@ def _if_best(name: str, otherwise: int) -> Callable[[Named, Named], Array]:
     return of_partials
 
 
-def _shifted_digits(part: Named, segment: Named) -> Array:
+def _shifted_digits(prefix: str, part: Named, segment: Named) -> Array:
     """A partial result's digits, moved down to line up with its segment's higher bin."""
-    xp, bins = namespace(part["bin"]), part["bin"]
-    kept = part["digits"].shape[1] // bins.shape[1]
-    digits = part["digits"].reshape(*bins.shape, kept)
-    shift, shifted = (segment["bin"] - bins)[..., None], xp.zeros_like(digits)
+    bins, table = part[f"{prefix}bin"], part[f"{prefix}digits"]
+    xp, kept = namespace(bins), table.shape[1] // bins.shape[1]
+    digits = table.reshape(*bins.shape, kept)
+    shift, shifted = (segment[f"{prefix}bin"] - bins)[..., None], xp.zeros_like(digits)
     for by in range(kept):
         xp.copyto(shifted[..., by:], digits[..., : kept - by], where=shift == by)
-    return shifted.reshape(part["digits"].shape)
+    return shifted.reshape(table.shape)
+
+
+def _deviations(mass: str) -> tuple[State, State]:
+    """They are taken from the rounded mean. Their sum, the drift, makes up for that rounding."""
+    return (
+        State("drift", Op.ADD, dtypes.doubled, Term.DERIVED, partial(_merged_drift, mass)),
+        State("spread", Op.ADD, lambda _: FLOAT64, Term.DERIVED, partial(_merged_spread, mass)),
+    )
+
+
+def _in_digits(prefix: str) -> tuple[State, State]:
+    return (
+        State(f"{prefix}bin", Op.MAX, lambda _: INT32, Term.BIN),
+        State(f"{prefix}digits", Op.ADD, _int64, Term.DIGITS, partial(_shifted_digits, prefix)),
+    )
 
 
 def _accumulated(dtype: DType) -> DType:
@@ -155,21 +179,26 @@ ANY = State("any", Op.MAX, lambda _: INT32, Term.NONZERO)
 ALL = State("all", Op.MIN, lambda _: INT32, Term.NONZERO)
 EXPS = State("exps", Op.ADD, dtypes.widened, Term.DERIVED, _merged_exps)
 
-# Deviations are taken from the rounded mean. Their sum, the drift, makes up for that rounding.
 TOTAL = State("total", Op.ADD, dtypes.doubled)
-DRIFT = State("drift", Op.ADD, dtypes.doubled, Term.DERIVED, _merged_drift)
-SPREAD = State("spread", Op.ADD, lambda _: FLOAT64, Term.DERIVED, _merged_spread)
+DRIFT, SPREAD = _deviations("count")
 MOMENTS = (COUNT, TOTAL, DRIFT, SPREAD)
+
+WEIGHTED_SUM = replace(SUM)
+WEIGHT = State("weight", Op.ADD, lambda dtype: dtypes.real(dtypes.widened(dtype)), Term.ONE)
+WEIGHTED_MOMENTS = (
+    State("weight", Op.ADD, lambda _: FLOAT64, Term.ONE),
+    replace(TOTAL),
+    *_deviations("weight"),
+)
 
 # An integer mean adds up the halves of its values apart, so that neither sum wraps.
 HIGH = State("high", Op.ADD, _int64, Term.DERIVED)
 LOW = State("low", Op.ADD, _int64, Term.DERIVED)
 
-# These two stand in for SUM in a reproducible reduction.
-BIN = State("bin", Op.MAX, lambda _: INT32, Term.BIN)
-DIGITS = State("digits", Op.ADD, _int64, Term.DIGITS, _shifted_digits)
+#: What stands in for each sum in a reproducible reduction.
+IN_DIGITS = {SUM: _in_digits(""), WEIGHTED_SUM: _in_digits(""), WEIGHT: _in_digits("weight_")}
 
-_ORDERED: dict[str, Any] = {"takes_complex": False}
+_ORDERED: dict[str, Any] = {"takes_complex": False, "takes_dates": True}
 REDUCERS: dict[str, Reducer] = {
     "sum": Reducer((SUM,), Fold.PLAIN, reads=dtypes.summed),
     "prod": Reducer((PRODUCT,), Fold.PLAIN, reads=dtypes.summed),
@@ -181,11 +210,27 @@ REDUCERS: dict[str, Reducer] = {
     "std": Reducer(MOMENTS, Fold.MOMENTS, Finish.STD, dtypes.averaged, dtypes.real),
     "argmin": Reducer((LEAST, WHERE), Fold.BEST_AT, Finish.POSITION, gives=_int64, **_ORDERED),
     "argmax": Reducer((MOST, WHERE), Fold.BEST_AT, Finish.POSITION, gives=_int64, **_ORDERED),
-    "first": Reducer((FIRST, PICKED), None),
-    "last": Reducer((LAST, PICKED), None),
+    "first": Reducer((FIRST, PICKED), None, takes_dates=True),
+    "last": Reducer((LAST, PICKED), None, takes_dates=True),
     "any": Reducer((ANY,), Fold.PLAIN, Finish.TRUTH, gives=lambda _: BOOL),
     "all": Reducer((ALL,), Fold.PLAIN, Finish.TRUTH, gives=lambda _: BOOL),
-    "logsumexp": Reducer((MOST, EXPS), Fold.EXPS, Finish.LOGSUMEXP, dtypes.averaged, **_ORDERED),
+    "logsumexp": Reducer(
+        (MOST, EXPS), Fold.EXPS, Finish.LOGSUMEXP, dtypes.averaged, takes_complex=False
+    ),
+    "count": Reducer((COUNT,), None, gives=_int64, takes_dates=True),
+    "nunique": Reducer((), None, gives=_int64, takes_dates=True),
+    "median": Reducer((), None, reads=dtypes.averaged, takes_complex=False),
+}
+
+#: What those that take weights become with them.
+WEIGHTED: dict[str, Reducer] = {
+    name: REDUCERS[name]._replace(states=states, fold=None)
+    for name, states in {
+        "sum": (WEIGHTED_SUM,),
+        "mean": (WEIGHT, WEIGHTED_SUM),
+        "var": WEIGHTED_MOMENTS,
+        "std": WEIGHTED_MOMENTS,
+    }.items()
 }
 
 #: Folded and merged like the rest, but not offered by name.
@@ -195,6 +240,8 @@ INTERNAL: dict[str, Reducer] = {
     "min_ties": Reducer((LEAST, TIES), Fold.TIES),
     "max_ties": Reducer((MOST, TIES), Fold.TIES),
     "floor_mean": Reducer((COUNT, HIGH, LOW), None, reads=dtypes.summed),
+    "extent": Reducer((COUNT, TOTAL, LEAST, MOST), Fold.SUMMARY),
+    "summary": Reducer((COUNT, TOTAL, LEAST, MOST, DRIFT, SPREAD), Fold.SUMMARY),
 }
 _ALL = REDUCERS | INTERNAL
 #: The reducer that folds values by each operation.
@@ -220,19 +267,23 @@ class Reduction(NamedTuple):
     reproducible: bool = False
     #: Whether the rows of each segment are counted even if the reducer has no need to.
     counted: bool = False
+    #: Whether the rows' weights are frequencies. A bag's only scale its rows.
+    weighted: bool = False
+    #: The data's dtype, if it holds dates. They are read as int64: see dates.py.
+    dates: DType | None = None
 
     @property
     def reducer(self) -> Reducer:
-        return _ALL[self.name]
+        return (WEIGHTED if self.weighted else _ALL)[self.name]
 
     @property
     def fold(self) -> Fold | None:
-        return Fold.DIGITS if self.reproducible else self.reducer.fold
+        return Fold.DIGITS if self.reproducible and not self.weighted else self.reducer.fold
 
     @property
     def states(self) -> tuple[State, ...]:
         """The count, if there is one, comes first."""
-        return _states(self.name, self.reproducible, self.counted)
+        return _states(self.reducer.states, self.reproducible, self.counted)
 
     @property
     def counts(self) -> bool:
@@ -249,7 +300,12 @@ class Reduction(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        return self.reducer.gives(self.reads)
+        return self.reducer.gives(self.reads if self.dates is None else self.dates)
+
+    @property
+    def nat_last(self) -> bool:
+        """Whether NaT must be read as the greatest date, so as to win as NaN does."""
+        return self.dates is not None and not self.skipna and MOST in self.states
 
     def table(self, state: State, width: int) -> Table:
         """For rows of ``width`` values."""
@@ -268,10 +324,10 @@ RANGES = Reduction("first_position", INT64, counted=True)
 @lru_cache(1024)
 def _table(state: State, reads: DType, skipna: bool, width: int) -> Table:
     dtype = state.dtype(reads)
-    if state is BIN or state is DIGITS:
+    if state.term in (Term.BIN, Term.DIGITS):
         # The parts of a complex number are cut into digits apart.
         parts = 2 if reads.kind == "c" else 1
-        width *= parts * (digits_kept(reads) if state is DIGITS else 1)
+        width *= parts * (digits_kept(reads) if state.term is Term.DIGITS else 1)
     elif state.term in (Term.ONE, Term.POSITION) and not skipna:
         width = 1
     bounded_by = reads if state.term is Term.VALUE else dtype
@@ -279,8 +335,7 @@ def _table(state: State, reads: DType, skipna: bool, width: int) -> Table:
 
 
 @cache
-def _states(name: str, reproducible: bool, counted: bool) -> tuple[State, ...]:
-    states = _ALL[name].states
+def _states(states: tuple[State, ...], reproducible: bool, counted: bool) -> tuple[State, ...]:
     if reproducible:
-        states = (*(state for state in states if state is not SUM), BIN, DIGITS)
+        states = tuple(part for state in states for part in IN_DIGITS.get(state, (state,)))
     return (COUNT, *states) if counted and COUNT not in states else states

@@ -27,10 +27,11 @@ MORE_DTYPES = {
     "any": ["bool", "int64"],
     "all": ["bool", "uint8"],
     "logsumexp": ["int32", "float64"],
+    "count": ["int64", "complex64"],
 }
 ONE_OF_EACH_KIND = ["sum", "mean", "var", "max", "argmax", "last", "logsumexp"]
 ROUNDING = {"mean", "sqrt_n", "var", "std", "logsumexp"}
-FOR_COMPLEX = {"sum", "prod", "mean", "sqrt_n", "first", "last", "any", "all"}
+FOR_COMPLEX = {"sum", "prod", "mean", "sqrt_n", "first", "last", "any", "all", "count"}
 BOTH_ORDERS = pytest.mark.parametrize("sorted", [False, True])
 
 

@@ -12,6 +12,7 @@ from numba import types
 
 from dindex._backends.cpu.jit import step
 from dindex._backends.cpu.memory import Pointer, intrinsic
+from dindex._spec.dates import NAT
 from dindex._spec.dtypes import DType
 from dindex._spec.terms import Op
 
@@ -44,6 +45,18 @@ def _extreme(least: bool) -> Any:
 
 
 _lesser, _greater = _extreme(True), _extreme(False)
+
+
+@intrinsic
+def is_present(typing: Any, kind: Any) -> Any:
+    """Whether ``skipna`` keeps a value: it is no NaN, nor the int64 that stands for NaT."""
+    if kind == types.int64:
+        return types.boolean(kind), lambda context, builder, signature, args: builder.icmp_signed(
+            "!=", args[0], args[0].type(NAT)
+        )
+    return types.boolean(kind), lambda context, builder, signature, args: context.compile_internal(
+        builder, lambda value: value == value, signature, args
+    )
 
 
 @step

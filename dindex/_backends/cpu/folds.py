@@ -78,7 +78,9 @@ class _Rows:
     def __init__(self, reduction: Reduction, pieces: Sequence[Piece], counts: Array | None) -> None:
         self.lead, self.pieces, self.dtype = reduction.lead, pieces, _reads(reduction)
         self.total = sum(index.rows for index, _ in pieces)
-        self.skipna = reduction.skipna and dtypes.kind(reduction.reads) in "fc"
+        self.skipna = reduction.skipna and (
+            dtypes.kind(reduction.reads) in "fc" or reduction.reads == INT64
+        )
         self.is_complex = self.dtype is not None and self.dtype.kind == "c"
         #: Whether each part of a complex number is a column of its own.
         self.in_parts = self.is_complex and self.lead.op is not Op.MUL
@@ -142,6 +144,15 @@ def _moments(rows: _Rows, total: Array, drift: Array, spread: Array) -> None:
         spread[...] = spreads[:, ::2] + spreads[:, 1::2]
 
 
+def _summary(rows: _Rows, total: Array, least: Array, most: Array, *deviations: Array) -> None:
+    if deviations:
+        _moments(rows, total, *deviations)
+    else:
+        rows.sweep(cells.add, total)
+    rows.sweep(cells.least, least, counted=False)
+    rows.sweep(cells.most, most, counted=False)
+
+
 def _best_at(rows: _Rows, best: Array, where: Array) -> None:
     rows.sweep(cells.least_at if rows.lead.op is Op.MIN else cells.most_at, best, where)
 
@@ -170,4 +181,5 @@ _FOLDS: dict[Fold, Callable[..., None]] = {
     Fold.EXPS: _exps,
     Fold.DIGITS: _digits,
     Fold.TIES: _ties,
+    Fold.SUMMARY: _summary,
 }

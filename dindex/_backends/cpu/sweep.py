@@ -139,7 +139,7 @@ def _compiled(
                         out[j] = cell(values[j], block.first + i, k + j, a, b, c)
             elif segment >= 0:
                 for j in range(width):
-                    if not skipna or values[j] == values[j]:
+                    if not skipna or cells.is_present(values[j]):
                         cell(values[j], block.first + i, k + j, a, b, c)
                 if to.counts:
                     if skipna:
@@ -176,7 +176,7 @@ def _weighted(block: Block, i: int, values: Pointer, dtype: DType) -> Pointer:
 @step
 def _count_numbers(values: Pointer, width: int, counts: Memory) -> None:
     for j in range(width):
-        view(counts, INT64)[j] += values[j] == values[j]
+        view(counts, INT64)[j] += cells.is_present(values[j])
 
 
 @step

@@ -48,7 +48,7 @@ def fold(reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
         cupy.empty((index.size, t.columns), folding.cell_of(state))
         for state, t in zip(reduction.states, shapes, strict=True)
     ]
-    addresses = _addresses(reduction, tables)
+    addresses = _addresses(folding, tables)
     for k, (index, source) in enumerate(pieces):
         earlier = tables[0].copy() if k and reduction.counts else None
         emit = Emit.MORE_STATES if k else Emit.STATES
@@ -59,8 +59,8 @@ def fold(reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
 def finish(
     reduction: Reduction, tables: Sequence[Array], fill: Constant | None, out: Array
 ) -> None:
-    launch = Folding.of(reduction, fill).finisher(len(out), out.size // len(out))
-    launch(*_addresses(reduction, tables), at(out))
+    folding = Folding.of(reduction, fill)
+    folding.finisher(len(out), out.size // len(out))(*_addresses(folding, tables), at(out))
 
 
 def plan_softmax(
@@ -92,9 +92,9 @@ def _plan_spread(
     return spread
 
 
-def _addresses(reduction: Reduction, tables: Sequence[Array]) -> list[int]:
+def _addresses(folding: Folding, tables: Sequence[Array]) -> list[int]:
     """As ``Tables`` of folds.cuh has them."""
-    return [*[0] * (not reduction.counts), *map(at, tables), 0, 0][:4]
+    return [*[0] * (not folding.reduction.counts), *map(at, tables), 0, 0][: 1 + folding.tables]
 
 
 def _plan_piece(
@@ -107,7 +107,7 @@ def _plan_piece(
 def _plan(
     operands: tuple[RowSource, SegmentIndex], folding: Folding, emit: Emit
 ) -> Callable[..., None]:
-    """The step takes the source, the index, the four of ``Tables``, and the earlier counts."""
+    """The step takes the source, the index, those of ``Tables``, and the earlier counts."""
     rows, index = operands
     source = Source.of(rows)
     work = Work(
@@ -136,7 +136,7 @@ def _takes_atomics(folding: Folding, work: Work, index: SegmentIndex, emit: Emit
         possible = not index.sorted and has_atomics(reduction.lead.op, folding.cell)
         return possible and policy.prefers_atomics(work, reused)
     # A second state could not follow a first that later rows still change.
-    possible = reduction.fold is not Fold.MOMENTS and emit is not Emit.MORE_STATES
+    possible = reduction.fold not in (Fold.MOMENTS, Fold.SUMMARY) and emit is not Emit.MORE_STATES
     possible = possible and not index.sorted and folding.number.kind != "c"
     return possible and policy.prefers_two_passes(work, reduction.row_bytes(work.width), reused)
 

@@ -13,8 +13,8 @@ from dindex._backends.cuda.status import Reporter, reported
 from dindex._backends.cuda.structs import Source, pointers
 from dindex._spec.segments import RowSource, SegmentIndex
 
-#: The parameters of a ``Work`` that each call brings.
-_BROUGHT = 13
+#: The parameters of a ``Work`` that each call brings, but for the tables of states.
+_BROUGHT = 10
 
 
 class Emit(IntEnum):
@@ -110,7 +110,7 @@ class _Folds:
         def launcher(entry: str, threads: int, *own: int, cut: bool = True) -> Launch:
             cuts = (span_bits, spans) if cut else (work.rows.bit_length(), 0)
             fixed = structs.numbers(*own, work.size, work.rows, index.period, *cuts) + across
-            count = _BROUGHT + (entry == "grouped")
+            count = _BROUGHT + folding.tables + (entry == "grouped")
             block = policy.THREADS if entry == "settle" else policy.GROUPED_THREADS
             return kernels.launcher(threads * vectors, fixed, count, entry=entry, threads=block)
 

@@ -7,7 +7,7 @@ from dindex._backends.cuda import structs
 from dindex._backends.cuda.launch import Kernels, Launch
 from dindex._spec import dtypes
 from dindex._spec.dtypes import Constant, DType
-from dindex._spec.reducers import Reduction, State
+from dindex._spec.reducers import DRIFT, Fold, Reduction, State
 from dindex._spec.terms import DIGIT_BITS, NONFINITE_BIN, digits_kept
 
 
@@ -32,8 +32,14 @@ class Folding(NamedTuple):
         _, *others = self.reduction.states[self.reduction.counts :]
         tables = [self.reduction.table(state, 1) for state in others]
         own = self.cell.itemsize + sum(table.dtype.itemsize * table.columns for table in tables)
-        # Each part of a complex number's digits is padded apart.
-        return own + 8 * (self.reduction.reproducible and self.number.kind == "c")
+        # Each part of a complex number's digits is padded apart, and a summary keeps a centre.
+        own += 8 * (self.reduction.reproducible and self.number.kind == "c")
+        return own + 8 * (self.reduction.fold is Fold.SUMMARY and DRIFT in others)
+
+    @property
+    def tables(self) -> int:
+        """The addresses in ``Tables`` beside that of the counts."""
+        return max(len(self.reduction.states) - self.reduction.counts, 3)
 
     def cell_of(self, state: State) -> DType:
         return self.cell if state is self.reduction.lead else state.dtype(self.reduction.reads)
@@ -62,6 +68,7 @@ class Folding(NamedTuple):
             "Number": self.number,
             "Bound": reduction.reads,
             "Result": self.result,
+            "TABLES": self.tables,
             "FILLED": self.fill is not None,
         }
 

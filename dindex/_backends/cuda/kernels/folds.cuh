@@ -3,23 +3,23 @@
 // A new fold is empty. It can `add` a number and `merge` another fold, given how many numbers each
 // has had. It can `load` and `store` its cell of the states' tables, and give its `answer`.
 // Settings: those of terms.cuh, FINISH, KEPT (digits), Number, Cell (of the first state), Bound
-// (whose extremes an empty segment has), Result, COUNTED, FILLED.
+// (whose extremes an empty segment has), Result, COUNTED, FILLED, TABLES (beside the counts).
 #include "terms.cuh"
 
 enum { AS_IT_IS, MEAN, SQRT_N, VAR, STD, AS_POSITION, TRUTH, LOGSUMEXP };
 
 struct Tables {
   i64* counts;
-  void* states[3];
+  void* states[TABLES];
 
   template <class T>
   __device__ T& at(int state, i64 cell) const { return static_cast<T*>(states[state])[cell]; }
 };
 
-template <class T>
+template <class T, int OF = OP>
 __device__ T empty() {
-  constexpr bool BOUNDED = TERM == VALUE && (OP == MIN || OP == MAX) && !is_float<T>;
-  return identity<If<BOUNDED, Bound, T>>();
+  constexpr bool BOUNDED = TERM == VALUE && (OF == MIN || OF == MAX) && !is_float<T>;
+  return identity<If<BOUNDED, Bound, T>, OF>();
 }
 
 // For a sum, a product or an extreme.
@@ -83,6 +83,47 @@ struct Moments {
     const f64 squares = centred.spread - dot(centred.drift, centred.drift * each);
     const f64 variance = free <= 0 ? not_a_number() : squares < 0 ? 0 : squares / free;
     return FINISH == STD ? sqrt(variance) : variance;
+  }
+};
+
+// The total, the least and the greatest number. Other folds make the answers from its tables.
+template <class N>
+struct Extent {
+  f64 total = 0;
+  N least = empty<N, MIN>(), most = empty<N, MAX>();
+
+  __device__ void add(N x, i64, i64) { merge({f64(x), x, x}, 0, 0); }
+  __device__ void merge(const Extent& other, i64, i64) {
+    total += other.total;
+    least = extreme<MIN>(least, other.least), most = extreme<MAX>(most, other.most);
+  }
+  __device__ void load(const Tables& from, i64 at, i64) {
+    *this = {from.at<f64>(0, at), from.at<N>(1, at), from.at<N>(2, at)};
+  }
+  __device__ void store(const Tables& to, i64 at, i64) const {
+    to.at<f64>(0, at) = total, to.at<N>(1, at) = least, to.at<N>(2, at) = most;
+  }
+};
+
+// Those, and the deviations. The total is added up apart, as an infinity makes deviations NaN.
+template <class N>
+struct Summary {
+  Extent<N> extent;
+  Moments<N, f64> moments;
+
+  __device__ f64 mean(i64 count) const { return extent.total / f64(max(count, 1ll)); }
+  __device__ void add(N x, i64, i64 count) { extent.add(x, 0, 0), moments.add(x, 0, count); }
+  __device__ void merge(const Summary& other, i64 count, i64 others) {
+    extent.merge(other.extent, 0, 0), moments.merge(other.moments, count, others);
+  }
+  __device__ void load(const Tables& from, i64 at, i64 count) {
+    extent.load(from, at, count);
+    moments = {mean(count), from.at<f64>(TABLES - 2, at), from.at<f64>(TABLES - 1, at)};
+  }
+  __device__ void store(const Tables& to, i64 at, i64 count) const {
+    const auto kept = moments.about(mean(count), count);
+    extent.store(to, at, count);
+    to.at<f64>(TABLES - 2, at) = kept.drift, to.at<f64>(TABLES - 1, at) = kept.spread;
   }
 };
 
@@ -189,9 +230,10 @@ struct ComplexDigits {
 
 using Fold = If<FOLD == PLAIN, Plain<Number, Cell>,
              If<FOLD == MOMENTS, Moments<Number, Cell>,
+             If<FOLD == SUMMARY, If<(TABLES > 3), Summary<Number>, Extent<Number>>,
              If<FOLD == EXPS, Exps<Number, Cell>,
              If<FOLD == DIGITS, If<is_complex<Number>, ComplexDigits<Number>, Digits>,
-                Best<Number, Cell>>>>>;
+                Best<Number, Cell>>>>>>;
 
 struct Finish {
   f64 ddof;

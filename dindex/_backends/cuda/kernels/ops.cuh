@@ -3,29 +3,29 @@
 
 enum { ADD, MUL, MIN, MAX };
 
-template <class T>
+template <class T, int OF = OP>
 __device__ T identity() {
-  if constexpr (OP == ADD || OP == MUL) return T(OP == MUL);
-  else if constexpr (is_float<T>) return OP == MIN ? infinity() : -infinity();
-  else if constexpr (T(-1) > 0) return OP == MIN ? T(-1) : 0;
-  else return T((1ull << (8 * sizeof(T) - 1)) - (OP == MIN));
+  if constexpr (OF == ADD || OF == MUL) return T(OF == MUL);
+  else if constexpr (is_float<T>) return OF == MIN ? infinity() : -infinity();
+  else if constexpr (T(-1) > 0) return OF == MIN ? T(-1) : 0;
+  else return T((1ull << (8 * sizeof(T) - 1)) - (OF == MIN));
 }
 
 // NaN always wins, and -0 is less than +0, as fmin and fmax have it.
-template <class T>
+template <int BY = OP, class T>
 __device__ T extreme(T a, T b) {
-  return a != a || b != b ? a + b : OP == MIN ? fmin(a, b) : fmax(a, b);
-}
-
-// One instruction, on the cards that have it.
-__device__ inline f32 extreme(f32 a, f32 b) {
+  if constexpr (!is_float<T>) {
+    return BY == MIN ? min(a, b) : max(a, b);
 #if __CUDA_ARCH__ >= 800
-  if (OP == MIN) asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  else asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-#else
-  return extreme<f32>(a, b);
+  } else if constexpr (same<T, f32>) {
+    // One instruction, on the cards that have it.
+    if (BY == MIN) asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    else asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
 #endif
+  } else {
+    return a != a || b != b ? a + b : BY == MIN ? fmin(a, b) : fmax(a, b);
+  }
 }
 
 // U is always T. Naming it apart makes the form for packs, below, the better match for them.
@@ -33,7 +33,6 @@ template <class T, class U>
 __device__ T fold(T a, U b) {
   if constexpr (OP == ADD) return a + b;
   else if constexpr (OP == MUL) return a * b;
-  else if constexpr (!is_float<T>) return OP == MIN ? min(a, b) : max(a, b);
   else return extreme(a, b);
 }
 

@@ -3,7 +3,7 @@
 #include "digits.cuh"
 #include "ops.cuh"
 
-enum { PLAIN, MOMENTS, BEST_AT, EXPS, DIGITS, TIES };
+enum { PLAIN, MOMENTS, BEST_AT, EXPS, DIGITS, TIES, SUMMARY };
 enum { VALUE, ONE, POSITION, BIN, DIGIT, NONZERO, DERIVED };
 constexpr i64 NOWHERE = ~0ull >> 1;
 
@@ -32,7 +32,9 @@ __device__ T term(N x, i64 position, L lead = {}, int digit = 0) {
   else return ties(x, lead) ? position : NOWHERE;
 }
 
+// The least int64 stands for NaT.
 template <class N>
 __device__ bool is_skipped(N x) {
-  return SKIPNA && x != x;
+  if constexpr (same<N, i64>) return SKIPNA && x == ~NOWHERE;
+  else return SKIPNA && x != x;
 }
