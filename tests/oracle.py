@@ -338,6 +338,11 @@ def gather_dot(a, i, b, j):
 # Ragged data
 
 
+def index_of(labels, vocabulary):
+    places = [vocabulary.tolist().index(label) for label in labels.ravel().tolist()]
+    return np.array(places, "int64").reshape(labels.shape)
+
+
 def factorize(labels):
     uniques = sorted(set(labels.ravel().tolist()))
     ids = [uniques.index(label) for label in labels.ravel().tolist()]

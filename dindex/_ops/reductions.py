@@ -108,7 +108,8 @@ def segment_reduce(
         dimensions.paired(weights, ids, ("weights", "ids"))
     data, index = numbers_or_dates(data, "data"), segment_index(ids, num_segments, sorted, mode)
     if weights is not None or type(reduce) is not str or reduce in _BY_ORDER:
-        shared = axis, skipna, ddof, reproducible, options.chunks_of(chunks, index.size)
+        sizes = options.chunks_of(chunks, index.size)
+        shared = axis, skipna, ddof, reproducible, sizes
         return _several(data, ids, index, weights, reduce, (fill_value, dtype, out), shared)
     operands = data, index, None if out is None else destination(out, data, ids)
     fill, sizes = exact(fill_value), options.chunks_of(chunks, index.size)
@@ -150,7 +151,7 @@ def _several(
     weights: ArrayLike | None,
     reduce: object,
     own: tuple[object, object, object],
-    shared: tuple[int, bool, float, bool, Shape | None],
+    shared: tuple[Any, ...],
 ) -> Result:
     """``own`` has the fill value, dtype and out, which are tuples if ``reduce`` is one."""
     names = reduce if isinstance(reduce, tuple) else (reduce,)
@@ -163,7 +164,8 @@ def _several(
     weights = None if weights is None else numbers(weights, "weights")
     targets = destinations(outs, data, ids, weights)
     asked = names, tuple(map(exact, fills)), dtypes_, isinstance(ids, Segments)
-    made = run(_plan_several, (data, index, weights, *targets), *asked, *shared)
+    plan: Callable[..., Callable[..., list[Array]]] = _plan_several
+    made = run(plan, (data, index, weights, *targets), *asked, *shared)
     results = tuple(new if out is None else out for new, out in zip(made, outs, strict=True))
     return results if names is reduce else results[0]
 
@@ -245,7 +247,7 @@ def _by_order(
         return e.count_distinct(rows, index, reduction.skipna, fill, sizes)
     if reduction.reads != dtypes.averaged(rows.dtype.newbyteorder("=")):
         rows = e.rowwise(rounded, reduction.reads, rows, reduction.reads)
-    return e.quantiles(rows, index, (0.5,), reduction.skipna, fill, sizes)[0]
+    return e.quantiles(rows, index, (0.5,), reduction.skipna, fill, sizes, midpoint=True)[0]
 
 
 def _asked(

@@ -296,6 +296,12 @@ _OPS = (
             _REPRODUCIBLE,
             _CHUNKS,
             _OUT,
+            Input(
+                "weights",
+                "For sum, mean, var and std: how often each row counts.",
+                None,
+                keyword_only=True,
+            ),
         ),
     ),
     Op("segment_sum", reductions.segment_sum, _NAMED_FORM),

@@ -14,6 +14,7 @@ from dindex._spec import dtypes
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import INT64, DType
 from dindex._spec.reducers import COUNT, DRIFT, SUM, TOTAL, Reduction, State
+from dindex._spec.terms import Term
 
 
 class Held(NamedTuple):
@@ -22,6 +23,8 @@ class Held(NamedTuple):
     state: State
     reads: DType
     skipna: bool
+    #: The state that it is derived from, if any: a position is that of the least or the greatest.
+    lead: State | None
 
 
 class Union(NamedTuple):
@@ -92,8 +95,15 @@ def _layout(union: Union) -> _Layout:
 def _held(reduction: Reduction, summary: Reduction | None) -> list[Held]:
     """The table of each state. In a ``summary``, the total also stands for a sum."""
     reads, skipna = (summary or reduction).reads, reduction.skipna
-    states = (TOTAL if summary and state is SUM else state for state in reduction.states)
-    return [Held(state, INT64 if state is COUNT else reads, skipna) for state in states]
+    return [
+        Held(
+            TOTAL if summary and state is SUM else state,
+            INT64 if state is COUNT else reads,
+            skipna,
+            reduction.lead if state.term is Term.DERIVED or state.op is None else None,
+        )
+        for state in reduction.states
+    ]
 
 
 def _summary(union: Union) -> tuple[Reduction | None, list[Reduction]]:

@@ -32,7 +32,7 @@ CALLS = {
     "one_hot_to_index": {"x": np.eye(4, dtype="float32")[IDS]},
     "validate_segment_ids": {"ids": IDS, "num_segments": 4, "sorted": True},
     "segment_ranges": {"ids": IDS, "num_segments": 4},
-    "segment_reduce": SEGMENTED | {"reduce": "argmax"},
+    "segment_reduce": SEGMENTED | {"reduce": "mean", "weights": X[:, 0].copy()},
     **{f"segment_{reduce}": SEGMENTED for reduce in ("sum", "prod", "mean", "min", "max")},
     "segment_softmax": SEGMENTED,
     "segment_cumsum": {"data": X, "ids": IDS},

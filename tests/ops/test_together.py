@@ -78,6 +78,16 @@ def test_a_variance_is_accurate_far_from_zero_and_after_an_outlier(local, sorted
     assert_close(var, [np.var(data[ids == s] - 1e9) for s in range(2)], tolerance=1e-10)
 
 
+def test_medians_and_distinct_counts_go_by_name(place):
+    data, ids = np.array([[1, 7, 2, 2, np.inf, np.nan, 5]]), np.array([0, 0, 0, 0, 0, 1, 1])
+    options = {"axis": 1, "reduce": ("median", "count", "nunique")}
+    results = place.run(dx.segment_reduce, data, ids, 3, **options)
+    for result, expected in zip(results, ([2, np.nan, np.nan], [5, 2, 0], [4, 2, 0]), strict=True):
+        assert_close(result, [expected])
+    options = {"axis": 1, "reduce": "median", "skipna": True, "fill_value": -1, "dtype": "f4"}
+    assert_same(place.run(dx.segment_reduce, data, ids, 3, **options), np.float32([[2, 5, -1]]))
+
+
 def test_each_reducer_has_its_own_dtype(local):
     data, ids = np.array([2.5, 300.25, 0.1]), np.array([0, 0, 0])
     names, dtypes = ("min", "max", "mean", "var"), ("int16", None, "float32", None)
@@ -215,6 +225,17 @@ def test_a_weighted_mean_can_be_reproducible(local, skipna):
     assert_same(np.stack(results[:2]), np.stack(whole[:2]))
 
 
+def reduce_dates(place, dates, ids, size, **options):
+    """CuPy holds dates only as a view of integers, and Dask cannot make its chunks of those."""
+    if place.xp is np:
+        return place.run(dx.segment_reduce, dates, ids, size, **options)
+    if place.lazy:
+        pytest.skip("CuPy cannot allocate dates")
+    data = place.put(dates.view("i8")).view(dates.dtype)
+    results = dx.segment_reduce(data, ids, size, **options)
+    return [x.view("i8").get().view(x.dtype) for x in results]
+
+
 @BOTH_ORDERS
 @pytest.mark.parametrize("skipna", [False, True])
 @pytest.mark.parametrize("dtype", ["M8[ns]", "m8[D]"])
@@ -228,8 +249,8 @@ def test_dates_behave_as_floats_with_nan(local, dtype, skipna, sorted):
         return table[np.nan_to_num(ranks, nan=5).astype(int)]
 
     with dask.config.set({"dindex.max-task-bytes": 512}):
-        results = local.run(
-            dx.segment_reduce, dates(ranks), ids, 13, reduce=FOR_DATES, skipna=skipna, sorted=sorted
+        results = reduce_dates(
+            local, dates(ranks), ids, 13, reduce=FOR_DATES, skipna=skipna, sorted=sorted
         )
     for result, name in zip(results, FOR_DATES, strict=True):
         fill = np.nan if name in FOR_DATES[:4] else None
@@ -241,7 +262,8 @@ def test_dates_behave_as_floats_with_nan(local, dtype, skipna, sorted):
 
 def test_a_date_can_fill_an_empty_segment(local):
     days = np.array(["2020-01-02", "NaT"], "M8[D]")
-    result = local.run(dx.segment_max, days, np.array([0, 1]), 3, fill_value="1999-12-31")
+    options = {"reduce": ("max",), "fill_value": ("1999-12-31",)}
+    (result,) = reduce_dates(local, days, np.array([0, 1]), 3, **options)
     assert_same(result, np.array(["2020-01-02", "NaT", "1999-12-31"], "M8[D]"))
 
 
