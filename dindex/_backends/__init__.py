@@ -151,10 +151,10 @@ class Backend(Protocol):
         The keys of a cell may change places.
         """
 
-    def least(self, keys: Array, groups: Groups, counts: Array, k: int) -> Array:
-        """The positions of so many least keys of each cell, by key and then position; then -1.
+    def least(self, keys: Array, groups: Groups, ranks: Array, k: int) -> Array:
+        """The positions of each cell's keys up to a rank, by key and then position; then -1.
 
-        The result has the axes (segments, k, columns).
+        A rank is -1 for none, and below ``k``. The result has the axes (segments, k, columns).
         """
 
     def argsort(self, keys: Array, groups: Groups) -> Array:

@@ -88,7 +88,7 @@ def topk(
     if by_sorting:
         positions = _first_sorted(cells, counts, k)
     else:
-        positions = backend_of(rows).least(cells.keys, cells.groups, counts, k)
+        positions = backend_of(rows).least(cells.keys, cells.groups, counts - 1, k)
     width, shape = values.shape[1], (index.size, k, *rows.shape[1:])
     flat = positions if width == 1 else positions * width + xp.arange(width)
     return take_rows(values.reshape(-1), flat, fill).reshape(shape), positions.reshape(shape)
@@ -124,7 +124,7 @@ def _paired(rows: Array) -> Array:
 def _sorted_rows(cells: _Cells) -> Array:
     """For each column, the positions of each segment's rows by key."""
     places, order = backend_of(cells.keys).argsort(cells.keys, cells.groups), cells.groups.order
-    return places if order is None else take_rows(order.astype(INT64, copy=False), places)
+    return places if order is None else take_rows(order.astype(INT64, copy=False), places, _NOWHERE)
 
 
 def _first_sorted(cells: _Cells, counts: Array, k: int) -> Array:

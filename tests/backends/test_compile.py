@@ -14,11 +14,14 @@ import pytest
 import dindex as dx
 from dindex._spec import steps
 from dindex._spec.optimizers import Coefficients, Rule, Squares
+from dindex._spec.ordering import coding_of
 from dindex._spec.reducers import RANGES
-from dindex._spec.segments import RowSource, SegmentIndex
+from dindex._spec.segments import Groups, RowSource, SegmentIndex
+from dindex._spec.terms import Op
 
 cupy = pytest.importorskip("cupy")
 
+from dindex._backends import cuda  # noqa: E402
 from dindex._backends.cuda import (  # noqa: E402
     descend,
     distinct,
@@ -109,6 +112,20 @@ CALLS = {
     "scan": [
         lambda: dx.segment_cumsum(x(MANY, 1, dtype="i2"), ids(MANY)),
         lambda: dx.segment_cumsum(x(FEW, 70), ids(FEW, dtype="i1")),
+        lambda: cuda.scan(z(MANY, 2), ids(MANY), z(MANY, 2), Op.MUL),
+        lambda: cuda.scan(x(FEW, 1, dtype="c16"), ids(FEW), x(FEW, 1, dtype="c16"), Op.MUL),
+        lambda: cuda.scan(x(FEW, 3, dtype=BF16), ids(FEW), x(FEW, 3), Op.MIN),
+        lambda: cuda.scan(x(FEW, 4, dtype="?"), ids(FEW), x(FEW, 4, dtype="i4"), Op.MAX),
+    ],
+    "keys": [
+        lambda: cuda.keys(x(9, 3, dtype="f2"), Groups(ids(4)), coding_of(np.dtype("f2"))),
+        lambda: cuda.keys(x(9, 1, dtype="f8"), Groups(ids(4), ids(9)), coding_of(np.dtype("f8"))),
+    ],
+    "select": [
+        lambda: cuda.select(x(1, MANY, dtype="u4"), Groups(ids(4)), ids(1, 3)),
+        lambda: cuda.select(x(1, MANY, dtype="u8"), Groups(ids(4)), ids(1, 3)),
+        lambda: cuda.least(x(2, MANY, dtype="u8"), Groups(ids(4)), ids(2, 3), 5),
+        lambda: cuda.least(x(1, 1 << 32, dtype="u4"), Groups(ids(4)), ids(1, 3), 5),
     ],
     "dot": [
         lambda: dx.gather_dot(x(9, 2, 8, dtype=BF16), ids(5), x(9, 2, 8), ids(5, dtype="i4")),

@@ -24,11 +24,11 @@ def select(keys: Array, groups: Groups, ranks: Array) -> tuple[Array, Array]:
     return low, high
 
 
-def least(keys: Array, groups: Groups, counts: Array, k: int) -> Array:
-    width, size = counts.shape
+def least(keys: Array, groups: Groups, ranks: Array, k: int) -> Array:
+    width, size = ranks.shape
     # Only as much of the scratch as the longest cell needs is ever touched.
     out, scratch = np.full((size, k, width), -1, INT64), np.empty(keys.shape[1], keys.dtype)
-    _collector(keys.dtype)(cells_of(keys, groups), counts, k, scratch, out)
+    _collector(keys.dtype)(cells_of(keys, groups), ranks, k, scratch, out)
     return out
 
 
@@ -95,14 +95,14 @@ def _selector(dtype: DType) -> Callable[..., None]:
 
 @cache
 def _collector(dtype: DType) -> Callable[..., None]:
-    def collect(cells: Cells, counts: Memory, k: int, scratch: Memory, out: Memory) -> None:
+    def collect(cells: Cells, ranks: Memory, k: int, scratch: Memory, out: Memory) -> None:
         best, width = view(scratch, dtype), cells.width
         for column in range(width):
             keys = view(cells.keys + column * cells.rows * size, dtype)
             for segment in range(cells.groups.size):
                 start, stop = run_of(cells.groups, segment)
-                count = min(view(counts, INT64)[column * cells.groups.size + segment], stop - start)
-                if count <= 0:
+                count = view(ranks, INT64)[column * cells.groups.size + segment] + 1
+                if not 0 < count <= stop - start:
                     continue
                 for i in range(start, stop):
                     best[i - start] = keys[i]

@@ -1,9 +1,9 @@
-// Running sums that start again wherever the id changes, at one speed for any segment lengths.
+// Running sums, or other folds, that start again wherever the id changes, at one speed for any segment lengths.
 //
 // Each warp walks an equal span of the rows, a tile at a time. LANES lanes form a team that holds
 // ROWS neighbouring rows. What a span holds of its last segment is its *carry*. A first launch
 // finds only those; their own running sums then tell a second one where each span resumes.
-// Settings: Id, Value, Cell, Sum, VECTOR, LANES, ROWS, CARRIES_ONLY, and OP, which is ADD.
+// Settings: Id, Value, Cell, Sum, VECTOR, LANES, ROWS, CARRIES_ONLY, OP.
 #include "ops.cuh"
 
 constexpr int TEAMS = 32 / LANES;
@@ -19,7 +19,7 @@ struct Work {
   const char* values;
   const Id* ids;
 
-  // Past the end, the last id goes on with zeros.
+  // Past the end, the last id goes on with zeros, which no row follows.
   __device__ Rows read(i64 first, i64 end, i64 column) const {
     Rows rows;
     Pack<Value, VECTOR> loaded[ROWS] = {};
