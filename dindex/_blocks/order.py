@@ -10,12 +10,12 @@ from dindex._backends import backend_of
 from dindex._blocks.distinct import factorize
 from dindex._blocks.grouping import covering, groups_of
 from dindex._blocks.index import by_ids
-from dindex._blocks.ordering import interpolated, is_nan, rank_of, to_keys
+from dindex._blocks.ordering import as_numbers, interpolated, is_nan, rank_of, to_keys
 from dindex._blocks.reading import take_rows
 from dindex._blocks.rows import matrix
 from dindex._blocks.running import blank_dropped
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, Shape, contiguous, namespace
+from dindex._spec.arrays import Array, Shape, contiguous, namespace, native
 from dindex._spec.bits import choose
 from dindex._spec.dates import NAT
 from dindex._spec.dtypes import INT64, Constant
@@ -82,23 +82,24 @@ def topk(
     fill: Constant,
     chunks: Shape | None = None,
 ) -> tuple[Array, Array]:
-    xp, values, by_sorting = namespace(rows), matrix(rows), k > MOST_SELECTED
-    cells = _cells_of(values, index, descending=largest, nan_last=skipna, stable=by_sorting)
+    xp, by_sorting = namespace(rows), k > MOST_SELECTED
+    cells = _cells_of(rows, index, descending=largest, nan_last=skipna, stable=by_sorting)
     counts = xp.minimum(cells.lengths - cells.nans * bool(skipna), k)
     if by_sorting:
         positions = _first_sorted(cells, counts, k)
     else:
         positions = backend_of(rows).least(cells.keys, cells.groups, counts - 1, k)
-    width, shape = values.shape[1], (index.size, k, *rows.shape[1:])
+    width, shape = len(counts), (index.size, k, *rows.shape[1:])
     flat = positions if width == 1 else positions * width + xp.arange(width)
-    return take_rows(values.reshape(-1), flat, fill).reshape(shape), positions.reshape(shape)
+    values = take_rows(as_numbers(rows).reshape(-1).view(fill.dtype), flat, fill)
+    return values.reshape(shape), positions.reshape(shape)
 
 
 def argsort(values: Array, index: SegmentIndex, descending: bool) -> Array:
     index = by_ids(index, values)
     if index.drop:
         # Dropped rows tie, and so keep their order.
-        values = blank_dropped(matrix(values), index.ids, index.size)
+        values = blank_dropped(native(values), index.ids, index.size)
     return _sorted_rows(_cells_of(values, covering(index), descending, stable=True))[0]
 
 
@@ -110,7 +111,7 @@ def _cells_of(
     stable: bool = False,
 ) -> _Cells:
     groups, coding = groups_of(index, rows, stable), coding_of(rows.dtype, descending, nan_last)
-    keys, nans = backend_of(rows).keys(matrix(rows), groups, coding)
+    keys, nans = backend_of(rows).keys(matrix(as_numbers(rows)), groups, coding)
     return _Cells(keys, groups, nans)
 
 

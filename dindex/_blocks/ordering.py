@@ -13,17 +13,22 @@ from dindex._spec.ordering import coding_of
 from dindex._spec.segments import Groups
 
 
+def as_numbers(x: Array) -> Array:
+    """``x`` in this machine's byte order, with dates as their ticks, which CuPy can copy."""
+    return ticks(x) if is_date(x.dtype) else native(x)
+
+
 def to_keys(x: Array, descending: bool = False, nan_last: bool = False) -> Array:
     """Unsigned integers in the order of ``x``. NaN is the largest value, or else last of all."""
     whole = Groups(namespace(x).arange(2, dtype=INT64) * x.size)
     coding = coding_of(x.dtype, descending, nan_last)
-    return backend_of(x).keys(native(x).reshape(-1, 1), whole, coding)[0].reshape(x.shape)
+    return backend_of(x).keys(as_numbers(x).reshape(-1, 1), whole, coding)[0].reshape(x.shape)
 
 
 def from_keys(keys: Array, dtype: DType) -> Array:
     """The values of ascending keys."""
     coding = coding_of(dtype)
-    sign = 1 << coding.sign_place >> 1
+    sign = keys.dtype.type(1 << coding.sign_place >> 1)
     if coding.infinity:
         bits = namespace(keys).where(keys < sign, ~keys + 1 + sign | sign, keys - sign)
     else:

@@ -5,7 +5,7 @@ import numpy as np
 from dindex._blocks.checks import checked
 from dindex._blocks.grouping import covering, groups_of
 from dindex._blocks.index import by_ids
-from dindex._blocks.ordering import is_nan
+from dindex._blocks.ordering import as_numbers
 from dindex._blocks.reading import take_rows
 from dindex._blocks.rows import matrix, rounded
 from dindex._blocks.runs import scanned
@@ -24,21 +24,21 @@ _OPS = {name: op for op, name in BY_OP.items()}
 
 
 def running(rows: Array, index: SegmentIndex, reduction: Reduction, reverse: bool) -> Array:
-    index, values = checked(by_ids(index, rows)), matrix(rows)
-    name, skipna = reduction.name, reduction.skipna and has_nan(rows.dtype)
+    xp, index, values = namespace(rows), checked(by_ids(index, rows)), matrix(as_numbers(rows))
+    name, dates = reduction.name, is_date(rows.dtype)
+    rule = name, reduction.skipna and has_nan(rows.dtype), dates
     order = None if index.sorted else groups_of(covering(index), rows, stable=True).order
     way = slice(None, None, -1 if reverse else 1)
     if order is None:
-        out = contiguous(_within_runs(values[way], index.ids[way], name, skipna)[way])
+        out = contiguous(_within_runs(values[way], index.ids[way], *rule)[way])
     else:
-        order = order[way]
-        grouped = _within_runs(take_rows(values, order), take_rows(index.ids, order), name, skipna)
-        places = namespace(rows).empty(len(order), order.dtype)
-        places[order] = namespace(rows).arange(len(order), dtype=order.dtype)
-        out = take_rows(grouped, places)
-    if index.drop:
-        out = blank_dropped(out, index.ids, index.size)
-    return out.reshape(rows.shape)
+        order, places = order[way], xp.empty(len(order), order.dtype)
+        places[order] = xp.arange(len(order), dtype=order.dtype)
+        out = _within_runs(take_rows(values, order), take_rows(index.ids, order), *rule)
+        out = take_rows(out, places)
+    out = out.reshape(rows.shape)
+    out = from_ticks(out, rows.dtype) if dates and name != "count" else out
+    return blank_dropped(out, index.ids, index.size) if index.drop else out
 
 
 def blank_dropped(rows: Array, ids: Array, size: int) -> Array:
@@ -49,26 +49,27 @@ def blank_dropped(rows: Array, ids: Array, size: int) -> Array:
     return zero_dropped(rows, ids, size)
 
 
-def _within_runs(values: Array, ids: Array, name: str, skipna: bool) -> Array:
+def _within_runs(values: Array, ids: Array, name: str, skipna: bool, dates: bool) -> Array:
     xp, dtype = namespace(values), values.dtype
+    skipped = (values == NAT if dates else values != values) if skipna else None
     if name == "count":
-        ones = ~is_nan(values) if skipna else xp.ones(values.shape, bool)
+        ones = xp.ones(values.shape, bool) if skipped is None else ~skipped
         return scanned(ones, ids, INT64, Op.ADD)
     if name == "last":
-        return _filled_forward(values, ids) if skipna else values.copy()
+        return values.copy() if skipped is None else _filled_forward(values, ids, skipped)
     op = _OPS[name]
-    if is_date(dtype):
+    if dates:
         # As the greatest, NaT wins a max and loses a min.
         nat_last = skipna == (op is Op.MIN)
-        return from_ticks(scanned(ticks(values, nat_last), ids, INT64, op), dtype, nat_last)
-    if skipna:
-        values = choose(is_nan(values), np.array(op.identity(dtype), dtype), values)
+        return from_ticks(scanned(ticks(values, nat_last), ids, INT64, op), INT64, nat_last)
+    if skipped is not None:
+        values = choose(skipped, np.array(op.identity(dtype), dtype), values)
     dtype = dtypes.summed(dtype) if op <= Op.MUL else dtype
     return rounded(scanned(values, ids, dtype, op), dtype)
 
 
-def _filled_forward(values: Array, ids: Array) -> Array:
+def _filled_forward(values: Array, ids: Array, skipped: Array) -> Array:
     xp = namespace(values)
     own = xp.arange(values.size).reshape(values.shape)
-    latest = scanned(xp.where(is_nan(values), -1, own), ids, INT64, Op.MAX)
+    latest = scanned(xp.where(skipped, -1, own), ids, INT64, Op.MAX)
     return take_rows(values.reshape(-1), xp.where(latest < 0, own, latest))

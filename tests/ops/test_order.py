@@ -266,3 +266,42 @@ def test_ids_of_several_axes_in_the_middle(local):
 def test_refusals(name, data, options, error, message):
     with pytest.raises(error, match=message):
         getattr(dx, f"segment_{name}")(data, [0], **options)
+
+
+def skewed(dtype, values):
+    """Segments on both sides of each length at which a kernel changes its way, in any order."""
+    rng = np.random.default_rng(2)
+    ids = np.repeat(np.arange(11), [1, 2, 32, 33, 0, 300, 4096, 4097, 13000, 7, 257])
+    data = {
+        "spread": rng.normal(size=(ids.size, 2)) * 1e4,
+        "ties": rng.choice([-1.0, 0.0, 3.0, 3.0, NAN if dtype[0] == "f" else 2], (ids.size, 2)),
+        "ramps": np.arange(ids.size)[:, None] * [1, -1],
+    }[values]
+    return data.astype(dtype), rng.permutation(ids)
+
+
+@pytest.mark.parametrize("dtype", ["f4", pytest.param("i8", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("values", ["spread", "ties", "ramps"])
+@pytest.mark.parametrize("sorted", [False, True])
+def test_segments_of_every_length(eager, dtype, values, sorted):
+    data, ids = skewed(dtype, values)
+    ids = np.sort(ids) if sorted else ids
+
+    def both(name, data, **options):
+        actual = eager.run(getattr(dx, name), data, ids, 11, sorted=sorted, **options)
+        return actual, getattr(ordering, name)(data, ids, 11, **options)
+
+    assert_equal_values(*both("segment_quantile", data, q=[0.0, 0.5, 0.999, 1.0], skipna=True))
+    assert_same_pair(*both("segment_topk", data, k=40))
+    assert_same_pair(*both("segment_topk", data, k=1000, largest=False, skipna=True))
+    assert_same(*both("segment_argsort", data[:, 0]))
+
+
+@dtypes(*REAL, "c8", *DATES)
+@pytest.mark.parametrize("skipna", [False, True])
+def test_nunique(local, dtype, skipna):
+    data, ids = draw(dtype, 2)
+    if dtype.kind == "c":
+        data.imag = data.real[::-1]
+    actual = run(local, dx.segment_reduce, data, ids, SIZE, reduce="nunique", skipna=skipna, **DROP)
+    assert_same(actual, ordering.nunique(data, ids, SIZE, skipna=skipna))

@@ -44,9 +44,7 @@ def _by_sorting(index: SegmentIndex) -> Groups:
 
 def position_dtype(groups: Groups, rows: int) -> DType:
     """That of the order, with no sign."""
-    if groups.order is None:
-        return grouping.order_dtype(rows)
-    return UINT64 if groups.order.dtype == INT64 else groups.order.dtype
+    return grouping.order_dtype(rows) if groups.order is None else key_dtype(groups.order.dtype)
 
 
 def keys(values: Array, groups: Groups, coding: Coding) -> tuple[Array, Array]:

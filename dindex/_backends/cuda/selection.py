@@ -30,7 +30,9 @@ def least(keys: Array, groups: Groups, ranks: Array, k: int) -> Array:
     width, size = ranks.shape
     out = cupy.empty((size, k, width), INT64)
     if out.size:
-        found = (cupy.empty(out.size, t) for t in (keys.dtype, position_dtype(groups, keys.shape[1])))
+        found = (
+            cupy.empty(out.size, t) for t in (keys.dtype, position_dtype(groups, keys.shape[1]))
+        )
         search = _Search(keys, groups, ranks, *found, k=k)
         search.run()
         search.launch("arrange", out.size, structs.divisor(k) + structs.numbers(width, at(out)))

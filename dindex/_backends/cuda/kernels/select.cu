@@ -159,7 +159,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) answer(Work work) {
     if constexpr (BY_POSITION) {
       collect(work, cell, work.run_of(piece), search.found, &piece.of->taken);
     } else if (const auto [low, high] = neighbours(work.run_of(piece), search); lane() == 0) {
-      atomicMax(work.first + cell, low), atomicMin(work.second + cell, Key(high));
+      atomicMax(work.first + cell, low), atomicMin(work.second + cell, high);
     }
   }
 }
