@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dindex._backends import backend_of
+from dindex._blocks import strings
 from dindex._blocks.checks import any_true
-from dindex._spec.arrays import Array, concrete, join, namespace, native
+from dindex._spec.arrays import Array, concrete, join, namespace, native, on_gpu, to_host
 from dindex._spec.dtypes import INT32, INT64, UINT64
 
 #: The distinct values of some pieces, each value's place among them, and the pieces' edges.
@@ -17,16 +18,33 @@ Grouping: TypeAlias = tuple[Array, Array, tuple[int, ...]]
 KeyedRows: TypeAlias = tuple[Array, ...]
 
 
-def factorize(labels: Array) -> tuple[Array, Array]:
-    """The place of each flat value among the distinct ones, and those."""
-    xp, values = namespace(labels), native(labels)
+def factorize(labels: Array, missing: int | None = None) -> tuple[Array, Array]:
+    """The place of each flat integer or string among the distinct ones, and those.
+
+    ``missing`` is an integer below all others. Its place is -1, as is that of ``None``.
+    """
+    values = native(labels)
     if values.size == 0:
-        return xp.zeros(0, INT64), values.copy()
-    if not any_true(values[1:] < values[:-1]):
+        return namespace(values).zeros(0, INT64), values.copy()
+    if strings.are_strings(values.dtype):
+        return strings.factorize(values)
+    ids, distinct = _of_integers(values)
+    if missing is not None and int(distinct[0]) == missing:
+        return ids - 1, distinct[1:]
+    return ids, distinct
+
+
+def _of_integers(values: Array) -> tuple[Array, Array]:
+    xp = namespace(values)
+    # A few values are enough to show that most arrays are neither sorted nor close together.
+    few = values if on_gpu(values) else values[:: values.size // 64 + 1]
+    if _ascends(few) and (few is values or _ascends(values)):
         new = xp.ones(values.size, bool)
         new[1:] = values[1:] != values[:-1]
         return new.cumsum(dtype=INT64) - 1, values[new]
-    low, high = int(values.min()), int(values.max())
+    low, high = int(few.min()), int(few.max())
+    if high - low < 2 * values.size and few is not values:
+        low, high = int(values.min()), int(values.max())
     if high - low < 2 * values.size and values.dtype != UINT64:
         # Close together, so marking them is faster than sorting.
         offsets, seen = values.astype(INT64) - low, xp.zeros(high - low + 1, bool)
@@ -39,8 +57,12 @@ def factorize(labels: Array) -> tuple[Array, Array]:
     return inverse, distinct
 
 
-def group(pieces: Sequence[Array]) -> Grouping:
-    inverse, distinct = factorize(join(pieces))
+def _ascends(values: Array) -> bool:
+    return not any_true(values[1:] < values[:-1])
+
+
+def group(pieces: Sequence[Array], missing: int | None = None) -> Grouping:
+    inverse, distinct = factorize(join(pieces), missing)
     return distinct, narrow(inverse, distinct.size), tuple(accumulate(map(len, pieces), initial=0))
 
 
@@ -57,16 +79,17 @@ def narrow(keys: Array, size: int) -> Array:
 
 def positions(keys: Array, bounds: Sequence[Any]) -> list[int]:
     """Where each bound would stand in the ascending ``keys``. A GPU is waited for once."""
-    if not keys.size:
+    if not keys.size or not len(bounds):
         return [0] * len(bounds)
-    xp = namespace(keys)
-    return xp.searchsorted(keys, xp.asarray(np.array(bounds, keys.dtype))).tolist()
+    # A bound may be a longer string than any of the keys.
+    xp, dtype = namespace(keys), keys.dtype.kind if keys.dtype.kind in "SU" else keys.dtype
+    return xp.searchsorted(keys, xp.asarray(np.array(bounds, dtype))).tolist()
 
 
 def between(keys: Array, low: Any, high: Any) -> slice:
     """Where the ascending ``keys`` run from ``low`` up to ``high``. ``None`` is no bound."""
-    start, stop = positions(keys, [0 if bound is None else bound for bound in (low, high)])
-    return slice(0 if low is None else start, keys.size if high is None else stop)
+    found = positions(keys, [bound for bound in (low, high) if bound is not None])
+    return slice(0 if low is None else found[0], keys.size if high is None else found[-1])
 
 
 def cut(parcel: KeyedRows, low: Any, high: Any) -> KeyedRows:
@@ -83,21 +106,12 @@ def keys_of(keyed: Grouping | KeyedRows) -> Array:
     return keyed[0]
 
 
-def union(parcels: Sequence[KeyedRows]) -> KeyedRows:
-    return (factorize(join([parcel[0] for parcel in parcels]))[1],)
-
-
-def sample(grouping: Grouping, count: int) -> Array:
+def sample(keyed: Grouping | KeyedRows, count: int) -> Array:
     """About ``count`` evenly spaced keys, on the host."""
-    keys = grouping[0][:: len(grouping[0]) // count + 1]
-    return np.array(keys.tolist(), keys.dtype)
+    return to_host(keyed[0][:: len(keyed[0]) // count + 1].copy())
 
 
 def splitters(samples: Sequence[Array], parts: int) -> Array:
     """Keys that cut the sampled ones into ``parts`` of about equal size."""
     keys = np.unique(concrete(join(samples)))
     return keys[np.arange(parts) * keys.size // parts] if keys.size else np.zeros(parts, keys.dtype)
-
-
-def rank(distinct: Array, first: int, keys: Array) -> Array:
-    return namespace(keys).searchsorted(distinct, keys).astype(INT64, copy=False) + first

@@ -4,7 +4,7 @@ Arguments may be Dask arrays or concrete ones. Nothing here computes, except ``v
 """
 
 from dindex._graph.checks import checked, validate
-from dindex._graph.distinct import factorize
+from dindex._graph.distinct import factorize, factorize_together, index_of
 from dindex._graph.dots import plan_dot
 from dindex._graph.hot import find_hot, plan_expand
 from dindex._graph.index import by_ids, index_of_runs, with_rows
@@ -27,9 +27,10 @@ from dindex._graph.segments import (
 from dindex._graph.together import reduce_together
 
 __all__ = [
-    "argsort", "by_ids", "checked", "count_distinct", "factorize", "find_hot", "from_rows",
-    "index_of_runs", "pad", "pad_segments", "plan_dot", "plan_expand", "plan_extreme_gradient",
-    "plan_gather", "plan_reduce", "plan_scatter", "plan_softmax", "quantiles", "ranges", "reduce",
-    "reduce_present", "reduce_together", "reverse", "rows_named", "rowwise", "running", "scan",
-    "take", "to_device_of", "to_rows", "topk", "unpad", "validate", "with_rows",
+    "argsort", "by_ids", "checked", "count_distinct", "factorize", "factorize_together", "find_hot",
+    "from_rows", "index_of", "index_of_runs", "pad", "pad_segments", "plan_dot", "plan_expand",
+    "plan_extreme_gradient", "plan_gather", "plan_reduce", "plan_scatter", "plan_softmax",
+    "quantiles", "ranges", "reduce", "reduce_present", "reduce_together", "reverse", "rows_named",
+    "rowwise", "running", "scan", "take", "to_device_of", "to_rows", "topk", "unpad", "validate",
+    "with_rows",
 ]  # fmt: skip

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from dindex._blocks.strings import inferred
 from dindex._ops.borrowed import borrowed
 from dindex._spec.arrays import Array, concrete, is_lazy, meta_of, require_plain
 
@@ -42,8 +43,7 @@ def adopt(x: Any, name: str) -> Array:
         if _is_columnar(item.__class__):
             return _stack([adopt(row, name) for row in x], 0, name)
         adopt(item, name)
-    if _is_a(x, "xarray", "DataArray", "Variable") and not isinstance(x.dtype, np.dtype):
-        x = x.data
+    x = _without_names(x)
     if _is_columnar(x.__class__):
         return _from_columnar(x, name)
     if hasattr(x, "__dlpack_device__"):
@@ -51,6 +51,56 @@ def adopt(x: Any, name: str) -> Array:
     if hasattr(x, "__cuda_array_interface__"):
         return borrowed(import_module("cupy").asarray(x), x)
     return np.asarray(x)
+
+
+def arrow_column(x: Any) -> Any:
+    """``x`` in Arrow, if it is a column whose values or nulls NumPy may not hold."""
+    x = _without_names(x)
+    if not _is_columnar(x.__class__) or len(getattr(x, "shape", ())) > 1:
+        return None
+    if _is_a(x, "pyarrow", "Array", "ChunkedArray"):
+        return x
+    if _is_a(x, "polars", "Series"):
+        return x.to_arrow()
+    is_plain = _is_a(x, "pandas.arrays", "NumpyExtensionArray") or isinstance(x.dtype, np.dtype)
+    if is_plain or _is_a(x.dtype, "pandas", "SparseDtype"):
+        return inferred(values) if (values := np.asarray(x)).dtype.hasobject else None
+    return import_module("pyarrow").array(x)
+
+
+def unwrapped(column: Any, name: str) -> Any:
+    """An Arrow column with no runs or extension type. If it is a dictionary, it has one chunk."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if pa.types.is_run_end_encoded(column.type):
+        column = pc.run_end_decode(column)
+    if isinstance(kind := column.type, pa.BaseExtensionType):
+        if kind.extension_name.startswith("pandas."):
+            raise TypeError(f"{name} holds {kind.extension_name}s, which NumPy has no dtype for")
+        if not isinstance(kind, pa.FixedShapeTensorType):
+            column = column.cast(
+                pa.bool_() if isinstance(kind, pa.Bool8Type) else kind.storage_type
+            )
+    if isinstance(column, pa.ChunkedArray) and pa.types.is_dictionary(kind := column.type):
+        # Arrow cannot unite dictionaries that hold a null, or outgrow their indices.
+        if any(chunk.dictionary.null_count for chunk in column.chunks):
+            return column.cast(kind.value_type)
+        return column.cast(pa.dictionary(pa.int32(), kind.value_type)).combine_chunks()
+    return column
+
+
+def may_be_altered(items: Sequence[Any], converted: Array) -> bool:
+    """NumPy writes anything in a list of strings as a string, and rounds integers beside floats."""
+    if converted.dtype.kind == "f":
+        return any(isinstance(item, int | np.integer) for item in _one_of_each_type(items))
+    return converted.dtype.kind in "SU"
+
+
+def _without_names(x: Any) -> Any:
+    """A ``DataArray`` of a pandas dtype, as its column."""
+    is_column = _is_a(x, "xarray", "DataArray", "Variable") and not isinstance(x.dtype, np.dtype)
+    return x.data if is_column else x
 
 
 def _one_of_each_type(items: Sequence[Any]) -> list[Any]:

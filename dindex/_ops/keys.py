@@ -1,38 +1,184 @@
 """Labels of any kind as dense ids."""
 
-from dindex._blocks.context import working_on
-from dindex._ops.inputs import ArrayLike, Result, engine, integers
+from functools import partial
+from typing import Any, Literal, cast
+
+import numpy as np
+
+from dindex._blocks import labels as keying
+from dindex._blocks.context import run, working_on
+from dindex._blocks.labels import MINUS_ONE, Coding
+from dindex._blocks.strings import OBJECT, are_strings
+from dindex._ops import dimensions, options
+from dindex._ops.inputs import ArrayLike, Result, engine
+from dindex._ops.labels import Labels, labels_of
+from dindex._spec import dtypes
+from dindex._spec.arrays import Array, is_lazy, meta_of, on_gpu
+from dindex._spec.dtypes import INT64, DType
+from dindex._spec.engine import Engine
+from dindex._spec.indexing import BlockInfo
 
 
-def factorize(labels: ArrayLike) -> tuple[Result, Result]:
-    """Turn sparse labels, such as user ids or hashes, into dense segment ids.
+def factorize(labels: ArrayLike, *more: ArrayLike) -> tuple[Result, Result]:
+    """Turn labels, such as user ids, names or days, into dense segment ids.
 
     Parameters
     ----------
     labels
-        Integers, of any shape.
+        Integers, bools, floats, dates or strings, of any shape.
+    more
+        Further labels of that shape. A key is then their combination.
 
     Returns
     -------
     ids
-        int64, of the shape of ``labels``: each one's position in ``uniques``.
+        int64, of the shape of ``labels``: each key's position in ``uniques``, or -1 if it or a
+        part of it is missing (NaN, NaT, ``None`` or a null).
     uniques
-        The distinct labels, ascending. With Dask, their number is unknown until computed.
+        The keys that occur, ascending; with ``more``, a tuple with an array for each part.
+        With Dask, their number is unknown until computed.
 
     Examples
     --------
     >>> import dindex as dx
     >>> dx.factorize([30, 999, 30, -4])
     (array([1, 2, 1, 0]), array([ -4,  30, 999]))
+    >>> dx.factorize(["b", "a", None, "b"], [7, 9, 7, 5])
+    (array([ 2,  0, -1,  1]), (array(['a', 'b', 'b'], dtype=object), array([9, 5, 7])))
     """
-    labels = integers(labels, "labels")
-    e, axes = engine(labels), range(labels.ndim)
-    with working_on(labels):
-        ids, uniques = e.factorize(e.to_rows(labels, axes))
-        return e.from_rows(ids, labels.shape, axes), uniques
+    columns = [labels_of(labels, "labels")]
+    shape = columns[0].values.shape
+    for k, other in enumerate(more):
+        for before in labels, *more[:k]:
+            dimensions.paired(before, other, ("labels", f"more[{k}]"))
+        columns.append(labels_of(other, f"more[{k}]"))
+        options.require_shape(columns[-1].values.shape, shape, f"more[{k}]", "labels")
+    e, lead = _engine(columns)
+    with working_on(lead):
+        keys = [_keys(_flat(column), lead) for column in columns]
+        missing = [column.coding.missing for column in columns]
+        if more:
+            ids, distinct = e.factorize_together(keys, missing)
+            uniques: Result = tuple(map(_decoded, distinct, (c.coding for c in columns)))
+        else:
+            ids, own = e.factorize(keys[0], missing[0])
+            uniques = _decoded(own, columns[0].coding)
+        return e.from_rows(ids, shape, range(len(shape))), uniques
 
 
 def index_of(
-    labels: ArrayLike, vocabulary: ArrayLike, *, mode: str = "raise", fill_value: int = -1
+    labels: ArrayLike,
+    vocabulary: ArrayLike,
+    *,
+    mode: Literal["raise", "fill"] = "raise",
+    fill_value: int = -1,
 ) -> Result:
-    raise NotImplementedError
+    """The position of each label in a vocabulary.
+
+    Parameters
+    ----------
+    labels
+        Integers, bools, floats, dates or strings, of any shape.
+    vocabulary
+        Distinct values along one axis, in any order. They are compared with the labels exactly,
+        whatever the two dtypes.
+    mode
+        What an unknown or missing label does: raise ``KeyError``, or give ``fill_value``.
+    fill_value
+        For ``mode="fill"``.
+
+    Returns
+    -------
+    positions
+        int64, of the shape of ``labels``.
+
+    Examples
+    --------
+    >>> import dindex as dx
+    >>> dx.index_of(["to", "be", "or"], ["be", "not", "to"], mode="fill")
+    array([ 2,  0, -1])
+    """
+    options.choice(mode, "mode", ("raise", "fill"))
+    fill = options.integer(fill_value, "fill_value")
+    dtypes.scalar(fill, INT64, "fill_value")
+    given, known = labels_of(labels, "labels"), labels_of(vocabulary, "vocabulary")
+    if known.values.ndim != 1:
+        raise ValueError(f"vocabulary must have one axis, but has shape {known.values.shape}")
+    (e, lead), shape = _engine([given, known]), given.values.shape
+    with working_on(lead):
+        flat = _flat(given)
+        found = _positions(flat, known, lead)
+        if mode == "raise":
+            found = e.rowwise(keying.require_known, INT64, found, *flat, BlockInfo.FIRST)
+        elif fill != -1:
+            found = e.rowwise(keying.fill_unknown, INT64, found, fill)
+        return e.from_rows(found, shape, range(len(shape)))
+
+
+def _engine(columns: list[Labels]) -> tuple[Engine, Array]:
+    """With the array whose device does the work: a GPU, if any is on one."""
+    arrays = [column.values for column in columns]
+    lead = max(arrays, key=lambda x: on_gpu(meta_of(x)))
+    return engine(lead, *arrays), lead
+
+
+def _flat(labels: Labels) -> Labels:
+    x = labels.values
+    return labels._replace(values=engine(x).to_rows(x, range(x.ndim)))
+
+
+def _keys(labels: Labels, lead: Array, dtype: DType | None = None) -> Array:
+    """The keys of flat labels, or of those as ``dtype``. All but strings go to ``lead``."""
+    x, own = labels
+    coding, e = own if dtype is None else Coding(dtype), engine(x)
+    if coding.dtype != own.dtype:
+        x = e.rowwise(keying.cast_to_keys, coding.key_dtype, x, coding)
+    elif x.dtype != coding.key_dtype:
+        x = e.rowwise(keying.to_keys, coding.key_dtype, x, coding)
+    return x if are_strings(x.dtype) else e.to_device_of(x, lead)
+
+
+def _decoded(keys: Array, coding: Coding) -> Array:
+    if coding.dictionary is None and keys.dtype == coding.dtype:
+        return keys
+    if not is_lazy(keys):
+        return keying.from_keys(keys, coding)
+    # The chunks may leave the GPU, which those of ``rowwise`` never do.
+    meta = keying.from_keys(meta_of(keys), coding)
+    return cast(Any, keys).map_blocks(partial(run, keying.from_keys), coding, meta=meta)
+
+
+def _positions(labels: Labels, known: Labels, lead: Array) -> Array:
+    """-1 for a label that is unknown. A dictionary is looked at in place of its many codes."""
+    e = engine(lead, labels.values, known.values)
+    if (dictionary := labels.coding.dictionary) is not None:
+        found = _positions(Labels(dictionary, Coding(dictionary.dtype)), known, lead)
+        return e.take(found, labels.values, 0, MINUS_ONE)
+    if (dictionary := known.coding.dictionary) is not None:
+        found = _positions(labels, Labels(dictionary, Coding(dictionary.dtype)), lead)
+        places = engine(dictionary).index_of(np.arange(dictionary.size), known.values, -1)
+        return e.take(e.to_device_of(places, found), found, 0, MINUS_ONE)
+
+    labels, known = _like(labels, known), _like(known, labels)
+    dtype = _compared_as(labels.coding.dtype, known.coding.dtype)
+    keys = _keys(labels, lead, dtype), _keys(known, lead, dtype)
+    found = e.index_of(*keys, Coding(dtype).missing)
+    if labels.coding.dtype == dtype or dtype == OBJECT:
+        return found
+    return e.rowwise(keying.unless_lost, INT64, found, labels.values, dtype)
+
+
+def _like(labels: Labels, other: Labels) -> Labels:
+    """An empty list, or a column of nulls, has no type of its own."""
+    if labels.values.size or is_lazy(labels.values) or on_gpu(labels.values):
+        return labels
+    return Labels(np.empty(0, other.coding.dtype), other.coding)
+
+
+def _compared_as(labels: DType, vocabulary: DType) -> DType:
+    kinds = ["n" if dtypes.is_number(x) else x.kind.replace("T", "U") for x in (labels, vocabulary)]
+    if are_strings(labels) and are_strings(vocabulary) and {*kinds} != {"S", "U"}:
+        return vocabulary if labels == vocabulary else OBJECT
+    if kinds[0] != kinds[1]:
+        raise TypeError(f"labels of dtype {labels} cannot be in a vocabulary of dtype {vocabulary}")
+    return vocabulary

@@ -49,6 +49,16 @@ class Input:
 
 
 @dataclass(frozen=True)
+class More:
+    """Any number of further arrays like the one before, as ``*more``."""
+
+    name: str
+    help: str
+    default: object = REQUIRED
+    required: bool = False
+
+
+@dataclass(frozen=True)
 class Option:
     name: str
     kind: Kind
@@ -68,7 +78,7 @@ class Op:
     name: str
     function: Callable[..., Any]
     #: In the order of the signature.
-    parameters: tuple[Input | Option, ...]
+    parameters: tuple[Input | More | Option, ...]
     results: tuple[str, ...] = ("result",)
 
     @property
@@ -151,6 +161,7 @@ _WRITE = (
 
 _DATA = Input("data", "Bool, integers, floats or complex numbers.")
 _ORDERED = Input("data", "Real numbers or dates.")
+_LABELS = Input("labels", "Integers, bools, floats, dates or strings, of any shape.")
 _IDS = Input("ids", "Each row's segment. Ids with several axes label as many axes of the data.")
 _COUNT = Option("num_segments", "size", "By default the greatest id plus one.", None)
 _ID_AXIS = Option("axis", "integer", "The first axis of data that ids labels.", 0)
@@ -389,8 +400,23 @@ _OPS = (
     Op(
         "factorize",
         keys.factorize,
-        (replace(_INDICES, name="labels"),),
+        (_LABELS, More("more", "Further labels of that shape. A key is then their combination.")),
         results=("ids", "uniques"),
+    ),
+    Op(
+        "index_of",
+        keys.index_of,
+        (
+            _LABELS,
+            Input("vocabulary", "Distinct values along one axis, in any order."),
+            Option(
+                "mode",
+                ("raise", "fill"),
+                "What an unknown or missing label does: raise an error, or give the fill value.",
+                "raise",
+            ),
+            Option("fill_value", "integer", 'For the mode "fill".', -1),
+        ),
     ),
     Op(
         "pad",

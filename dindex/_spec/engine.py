@@ -188,7 +188,16 @@ class Engine(Protocol):
 
     def ranges(self, index: SegmentIndex) -> tuple[Array, Array]: ...
 
-    def factorize(self, labels: Array) -> tuple[Array, Array]: ...
+    # Keys: flat integers or strings. ``missing`` is an integer below all others that is no key
+
+    def factorize(self, labels: Array, missing: int | None = None) -> tuple[Array, Array]: ...
+
+    def factorize_together(
+        self, columns: Sequence[Array], missing: Sequence[int | None], /
+    ) -> tuple[Array, tuple[Array, ...]]: ...
+
+    def index_of(self, labels: Array, vocabulary: Array, missing: int | None, /) -> Array:
+        """Each label's position in a vocabulary of its dtype, or -1."""
 
     # Masks and ragged rows
 

@@ -74,7 +74,12 @@ def cases(dtype, width, draw, chunks):
         "segment_cumsum": [{"data": x, "ids": np.sort(ids)}],
         "embedding_bag": [bags, bags | {"ids": other % 50, "num_segments": 50}],
         "gather_dot": [{"a": x, "i": ids, "b": x, "j": other}],
-        "factorize": [{"labels": ids * 10**9}, {"labels": ids.astype("int32")}],
+        "factorize": [
+            {"labels": ids * 10**9},
+            {"labels": ids.astype("int32")},
+            {"labels": ids / 3},
+        ],
+        "index_of": [{"labels": ids * 10**9, "vocabulary": rng.permutation(n) * 10**9}],
         "pad": [{"values": x, "lengths": lengths, "maxlen": 8}],
         "unpad": [{"padded": padded, "lengths": short}],
         "reverse_sequence": [{"x": padded, "lengths": short}],

@@ -43,6 +43,7 @@ CALLS = {
     "embedding_bag": BAGS,
     "gather_dot": {"a": X, "i": INDICES, "b": -X[:4], "j": IDS},
     "factorize": {"labels": INDICES * 1000},
+    "index_of": {"labels": INDICES * 1000, "vocabulary": np.array([4, 0, 5, 1, 3, 2]) * 1000},
     "pad": {"values": X, "lengths": LENGTHS, "maxlen": 3},
     "unpad": {"padded": X, "lengths": LENGTHS},
     "reverse_sequence": {"x": X, "lengths": LENGTHS},
@@ -51,7 +52,7 @@ CALLS = {
     "grad.segment_softmax": {"g": -X, "result": X / 16, "ids": IDS, "num_segments": 4},
     "grad.embedding_bag": {"g": X[:4], **BAGS},
 }
-INTEGER_ARGUMENTS = {"indices", "ids", "lengths", "labels", "i", "j"}
+INTEGER_ARGUMENTS = {"indices", "ids", "lengths", "i", "j"}
 
 
 def function(name):

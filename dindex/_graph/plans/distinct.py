@@ -1,10 +1,15 @@
 """The plan that finds distinct labels."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dindex._graph.plans.base import ID_BYTES, Budget, Bundles, Plan, Rows, bundle
 from dindex._graph.plans.route import Load, Route, plan_route, routing_cost
+from dindex._spec.dtypes import DType
+
+#: A Python string of some tens of characters, and its copy in Arrow.
+OBJECT_BYTES = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,10 +22,18 @@ class DistinctPlan(Plan):
     sweeps: bool
 
 
-def plan_distinct(labels: Rows, itemsize: int, budget: Budget) -> DistinctPlan:
-    sizes = [n * ID_BYTES for n in labels.sizes]
+def key_bytes(dtypes: Sequence[DType]) -> int:
+    """What a row of keys, and of what travels with them, counts as."""
+    return sum(OBJECT_BYTES if x.hasobject else max(ID_BYTES, 2 * x.itemsize) for x in dtypes)
+
+
+def plan_distinct(
+    labels: Rows, dtypes: Sequence[DType], budget: Budget, owners: int | None = None
+) -> DistinctPlan:
+    """``owners`` is given where they hold other labels than these."""
+    sizes, itemsize = [n * key_bytes(dtypes) for n in labels.sizes], sum(x.itemsize for x in dtypes)
     batches = bundle(sizes, budget.limit, budget.threads, labels.homes)
-    owners = min(max(math.ceil(sum(sizes) / budget.limit), 1), len(batches))
+    owners = owners or min(max(math.ceil(sum(sizes) / budget.limit), 1), len(batches))
     loads = [Load(sum(sizes[k] for k in batch), range(owners)) for batch in batches]
     sweeps = len(batches) > 1 and budget.may_spill(sum(sizes))
     return DistinctPlan(
