@@ -106,9 +106,10 @@ def keys_of(keyed: Grouping | KeyedRows) -> Array:
     return keyed[0]
 
 
-def sample(keyed: Grouping | KeyedRows, count: int) -> Array:
-    """About ``count`` evenly spaced keys, on the host."""
-    return to_host(keyed[0][:: len(keyed[0]) // count + 1].copy())
+def sample(parcel: KeyedRows, count: int, phase: float) -> Array:
+    """About ``count`` evenly spaced keys, on the host, from ``phase`` of a step on."""
+    step = len(parcel[0]) // count + 1
+    return to_host(parcel[0][int(phase * step) :: step].copy())
 
 
 def splitters(samples: Sequence[Array], parts: int) -> Array:

@@ -20,9 +20,6 @@ from dindex._graph.snapshot import Snapshot, snapshot
 from dindex._spec.arrays import Array, meta_of, on_gpu
 from dindex._spec.dtypes import INT64
 
-#: The labels that each batch offers for choosing the owners' ranges.
-SAMPLES = 256
-
 
 def factorize(labels: Array, missing: int | None = None) -> tuple[da.Array, da.Array]:
     ids, (uniques,) = _numbered(labels, missing)
@@ -105,7 +102,11 @@ def _owners(
     graph: Graph, plan: DistinctPlan, parcels: list[Node], merge: Callable[..., object]
 ) -> tuple[Callable[[int], Node], list[Node]]:
     """Where each owner's range begins, and its parts of the ``parcels`` as one."""
-    samples = many(graph.add("sample", call(distinct.sample, own, SAMPLES)) for own in parcels)
+    # Batches that are alike would all offer the same keys, if they began at the same place.
+    samples = many(
+        graph.add("sample", call(distinct.sample, own, plan.samples, k / len(parcels)))
+        for k, own in enumerate(parcels)
+    )
     splitters = graph.add("choose-ranges", call(distinct.splitters, samples, plan.owners))
 
     def bound(owner: int) -> Node:

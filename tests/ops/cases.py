@@ -55,6 +55,7 @@ def draw_arguments(name, seed, rows, width):
         "embedding_bag": bags,
         "gather_dot": {"a": table, "i": indices, "b": g, "j": ids["ids"]},
         "factorize": {"labels": indices},
+        "index_of": {"labels": indices, "vocabulary": rng.permutation(TABLE_ROWS), "mode": "fill"},
         "pad": {"values": data, "lengths": np.bincount(lengths, minlength=width + 1), "maxlen": 3},
         "unpad": {"padded": data, "lengths": lengths},
         "reverse_sequence": {"x": data, "lengths": lengths},
@@ -138,6 +139,6 @@ INDEXED = [
     *(case("one_hot_to_index", mode=mode) for mode in ("fill", "argmax")),
 ]
 # These can meet a bad value in any mode, or give a result whose shape depends on values.
-REPORTING = [CUMSUM, *map(case, ["factorize", "pad", "unpad", "reverse_sequence"])]
+REPORTING = [CUMSUM, *map(case, ["factorize", "index_of", "pad", "unpad", "reverse_sequence"])]
 EVERY_CASE = [*INDEXED, *SEGMENTED, *REPORTING]
 ONE_OF_EACH = list({each.name: each for each in reversed(EVERY_CASE)}.values())

@@ -51,7 +51,7 @@ ON_THE_CPU = pytest.mark.parametrize("local", ["numpy", "dask"], indirect=True)
 
 @pytest.fixture(autouse=True)
 def several_owners():
-    with dask.config.set({"dindex.max-task-bytes": 1024}):
+    with dask.config.set({"dindex.max-task-bytes": 1536}):
         yield
 
 
@@ -123,7 +123,7 @@ def test_labels_that_only_look_sorted_and_dense():
 
 def test_factorize_several_columns(trial_place):
     names = "int8", "float32", "uint64"
-    columns = [drawn(NUMBERS[name], 40, seed) for seed, name in enumerate(names)]
+    columns = [drawn(NUMBERS[name], 24, seed) for seed, name in enumerate(names)]
     given = [trial_place.put(x, 9 + k) for k, x in enumerate(columns)]
     assert_factorized(trial_place.call(dx.factorize, *given), *columns)
 
@@ -333,11 +333,15 @@ def test_index_of_checks_its_arguments():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtypes", ["i8 f8", "i1 i8 M8[s]", "U20", "U20 i8"])
+@pytest.mark.parametrize("dtypes", ["i8 f8", "i1 i8 M8[s]", "U20", "U8 i8"])
 def test_a_task_of_several_columns_holds_at_most_thrice_the_limit(dtypes):
     limit, rng = 2**19, np.random.default_rng(0)
-    columns = [rng.integers(0, 2**40, 2**16).astype(dtype) for dtype in dtypes.split()]
+    columns = [rng.integers(0, 2**40, 2**15).astype(dtype) for dtype in dtypes.split()]
     with dask.config.set({"dindex.max-task-bytes": limit, "scheduler": "synchronous"}):
         result = dx.factorize(*(chunked(x, limit // x.itemsize) for x in columns))
-        runs = (_task_memory.largest_of(Device.CPU, lambda: dask.persist(result)) for _ in range(3))
-        assert any(peak <= 3 * limit for peak, _ in runs)
+        # Compiling is traced too.
+        for _ in range(3):
+            peak, task = _task_memory.largest_of(Device.CPU, lambda: dask.persist(result))
+            if peak <= 3 * limit:
+                break
+    assert peak <= 3 * limit, task

@@ -64,7 +64,7 @@ class _Table:
     def labels(self) -> np.ndarray:
         return self._labels[: self._count]
 
-    def number(self, labels: Array) -> Array:
+    def number(self, labels: Array) -> np.ndarray:
         words, numbers, done = _words(labels), np.empty(labels.size, INT64), 0
         while (done := done + self._enter(words[done:], numbers[done:])) < labels.size:
             # More than ``most`` are only seen if another thread writes to the labels.
@@ -88,7 +88,7 @@ class _Table:
 
 def _words(labels: Array) -> np.ndarray:
     x = concrete(labels)
-    return np.require(x.view(INT64) if x.itemsize == 8 else x, INT64, "CA")
+    return np.require(x.view(INT64) if x.itemsize == 8 else x, INT64, ["C", "A"])
 
 
 @step

@@ -10,6 +10,8 @@ from dindex._spec.dtypes import DType
 
 #: A Python string of some tens of characters, and its copy in Arrow.
 OBJECT_BYTES = 128
+#: The least and the most keys that a batch offers for choosing the owners' ranges.
+FEW_SAMPLES, SAMPLES = 64, 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +19,7 @@ class DistinctPlan(Plan):
     """Batches send their distinct labels to owners, whose ranges come from a sample."""
 
     batches: Bundles
+    samples: int
     owners: int
     route: Route
     sweeps: bool
@@ -38,6 +41,7 @@ def plan_distinct(
     sweeps = len(batches) > 1 and budget.may_spill(sum(sizes))
     return DistinctPlan(
         batches=batches,
+        samples=min(max(budget.limit // (len(batches) * key_bytes(dtypes)), FEW_SAMPLES), SAMPLES),
         owners=owners,
         route=plan_route(loads, range(owners), budget),
         sweeps=sweeps,
