@@ -1,0 +1,135 @@
+"""Reducing one variable, by ids and weights that are matched to it by name."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from dindex._ops import gather, segment_quantile, segment_reduce
+from dindex._spec import dtypes
+from dindex._spec.arrays import is_lazy
+from dindex._spec.dates import is_date
+from dindex.xarray._groups import Grouper, combined
+
+#: These give one of the data's values, and xarray gives NaN where there is none.
+PICKING = ("min", "max", "first", "last")
+#: The answers of these depend on the order in which the elements are numbered.
+_ORDERED = ("first", "last", "argmin", "argmax")
+#: With no dimension to reduce, xarray leaves a variable as it is.
+_UNCHANGING = (*PICKING, "sum", "prod", "mean", "median", "quantile")
+
+
+@dataclass(frozen=True)
+class GroupBy:
+    """All that the variables of one call share."""
+
+    groupers: Sequence[Grouper]
+    #: The groupers' ids, ``combined``, and which of those are ``occupied``.
+    ids: xr.Variable
+    occupied: Any
+    #: The dimensions that are reduced: those of the ids, then the further ones.
+    dims: tuple[Hashable, ...]
+    reduce: str
+    weights: xr.Variable | None
+    options: dict[str, Any]
+
+    def leaves_alone(self, x: xr.Variable) -> bool:
+        is_number = isinstance(x.dtype, np.dtype) and dtypes.is_number(x.dtype)
+        stays = self.reduce in _UNCHANGING or not (is_number or self.reduce == "count")
+        return stays and not {*x.dims} & {*self.dims}
+
+    def apply(self, x: xr.Variable) -> xr.Variable:
+        """The result has the groupers' dimensions first, then any of quantiles, then the rest."""
+        names, shape = [g.name for g in self.groupers], [g.size for g in self.groupers]
+        is_weighted = self.weights is not None and not self.leaves_alone(x)
+        if is_weighted or {*x.dims} & {*self.ids.dims}:
+            result, dims = self._reduced(x, self.ids, math.prod(shape))
+        else:
+            # As in xarray, each group has the whole of such a variable.
+            if self.leaves_alone(x):
+                result, dims = x.set_dims([names[0], *x.dims]).data, x.dims
+            else:
+                one = xr.Variable(self.dims[:1], np.zeros(1, np.int64))
+                result, dims = self._reduced(x, one, 1)
+            result = np.broadcast_to(result, (math.prod(shape), *result.shape[1:])).copy()
+        if self.occupied is not None:
+            result = _with_gaps(result, self.occupied, self.options.get("fill_value"))
+        return xr.Variable((*names, *dims), result.reshape(*shape, *result.shape[1:]), x.attrs)
+
+    def _reduced(self, x: xr.Variable, ids: xr.Variable, size: int) -> tuple[Any, tuple[Any, ...]]:
+        """With one axis of groups, and the names of the axes after it."""
+        weights = {} if self.weights is None else self.weights.sizes
+        sizes = {**x.sizes, **ids.sizes, **weights}
+        # A weight goes with an id, so a kept dimension along which weights vary is grouped by too.
+        kept = [dim for dim in weights if dim not in self.dims]
+        own = [Grouper(dim, sizes[dim], xr.Variable([dim], np.arange(sizes[dim]))) for dim in kept]
+        order = (*self.dims, *kept) if self.reduce in _ORDERED else sizes
+        labelled = [dim for dim in order if dim in sizes and dim in (*self.dims, *kept)]
+        rest = [dim for dim in sizes if dim not in labelled]
+        chunks = x.chunksizes
+
+        def spread(y: xr.Variable, dims: list[Hashable]) -> Any:
+            return _broadcast(y, {dim: sizes[dim] for dim in dims}, chunks)
+
+        ids = combined([Grouper(None, size, ids), *own])
+        options = self.options
+        if self.weights is not None:
+            options = options | {"weights": spread(self.weights, labelled)}
+        count = size * math.prod(grouper.size for grouper in own)
+        data = spread(x, [*labelled, *rest])
+        result = _call(self.reduce, data, spread(ids, labelled), count, options)
+        if np.ndim(options.get("q", 0)):
+            result, rest = np.moveaxis(result, 0, 1), ["quantile", *rest]
+        if kept:
+            result = result.reshape(size, *(sizes[dim] for dim in kept), *result.shape[1:])
+        dims = [*kept, *rest]
+        ordered = sorted(dims, key=["quantile", *sizes].index)
+        return result.transpose(0, *(1 + dims.index(dim) for dim in ordered)), tuple(ordered)
+
+
+def _call(reduce: str, data: Any, ids: Any, count: int, options: dict[str, Any]) -> Any:
+    if reduce == "quantile":
+        return segment_quantile(data, ids, count, mode="drop", **options)
+    if reduce == "mean" and is_date(data.dtype):
+        # From the earliest, so that float64 keeps the last digits.
+        start = segment_reduce(data, np.zeros_like(ids), 1, reduce="min", skipna=True)
+        tick = np.ones((), data.dtype.str.replace("M8", "m8"))
+        return start + _call(reduce, (data - start) / tick, ids, count, options) * tick
+    if reduce == "count" and data.dtype.kind in "OSTU":
+        data = np.where(xr.Variable(range(data.ndim), data).notnull().data, 0.0, np.nan)
+    if reduce in PICKING and dtypes.kind(data.dtype) in "fc":
+        options = {"fill_value": np.nan} | options
+    if reduce in ("any", "all"):
+        options = options | {"skipna": False}
+    name: Any = reduce
+    return segment_reduce(data, ids, count, reduce=name, mode="drop", **options)
+
+
+def _broadcast(x: xr.Variable, sizes: dict[Hashable, int], chunks: Any) -> Any:
+    """The data of ``x`` on these dimensions. Beside lazy data, it is never made whole."""
+    data: Any = x.transpose(*(dim for dim in sizes if dim in x.dims)).data
+    if x.ndim == len(sizes):
+        return data
+    data = data[(*(slice(None) if dim in x.dims else None for dim in sizes), ...)]
+    if not chunks and not is_lazy(data):
+        return np.broadcast_to(data, tuple(sizes.values()))
+    cuts = [chunks.get(dim, (n,)) for dim, n in sizes.items()]
+    own = tuple(cut if dim in x.dims else (1,) for dim, cut in zip(sizes, cuts, strict=True))
+    data = data.rechunk(own, method="tasks") if is_lazy(data) else da.from_array(data, own)
+    return da.broadcast_to(data, tuple(sizes.values()), tuple(cuts))
+
+
+def _with_gaps(result: Any, occupied: Any, fill: Any) -> Any:
+    """NaN, or NaT, for a group with no element, in the dtype that xarray would take."""
+    if result.dtype.kind in "OSTU":
+        has_any = (occupied >= 0).reshape(-1, *[1] * (result.ndim - 1))
+        return np.where(has_any, result.astype(object), np.nan if fill is None else fill)
+    if fill is None and result.dtype.kind in "biu":
+        result = result.astype(np.promote_types(result.dtype, np.float32))
+    if fill is None:
+        fill = "NaT" if is_date(result.dtype) else np.nan
+    return gather(result, occupied, mode="fill", fill_value=fill, wrap_negative=False)

@@ -1,0 +1,209 @@
+"""``groupby_reduce`` against xarray's own group-by, without flox."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from xarray.groupers import BinGrouper, UniqueGrouper
+
+from dindex.xarray import groupby_reduce
+from tests.places import forbid_computing
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+REDUCERS = ["sum", "prod", "mean", "var", "std", "min", "max", "median", "count", "first", "last"]
+EDGES = [-90, -45, -44, 0, 30]
+
+
+@pytest.fixture(autouse=True)
+def own_groupby():
+    with xr.set_options(use_flox=False, keep_attrs=True):
+        yield
+
+
+def climate():
+    rng, dims = np.random.default_rng(0), ("lat", "time", "lon")
+    heat = rng.normal(size=(4, 14, 3))
+    heat[rng.random(heat.shape) < 0.3] = np.nan
+    heat[0, :, 0] = np.nan
+    variables = {
+        "heat": (dims, heat, {"units": "K"}),
+        "visits": (("time", "lat"), rng.integers(0, 3, (14, 4))),
+        "height": (("lon", "lat"), rng.normal(size=(3, 4))),
+    }
+    coordinates = {
+        "time": pd.date_range("2024-01-01", periods=14, freq="9D"),
+        "lat": ("lat", [60.0, 30, 0, -50], {"units": "degrees"}),
+        "station": ("lon", ["b", "a", "b"], {"source": "a list"}),
+        "region": (("lon", "lat"), [[1, 1, 5, np.nan], [5, 5, 2, 2], [1, 2, 2, np.nan]]),
+        "run": 7,
+    }
+    return xr.Dataset(variables, coordinates, {"title": "a test"})
+
+
+DATASET = climate()
+HEAT = DATASET["heat"]
+
+
+def put(place, obj):
+    if isinstance(obj, xr.Dataset):
+        return obj.assign({name: put(place, x).variable for name, x in obj.items()})
+    return obj.copy(data=place.put(obj.values, 3))
+
+
+def fetched(place, obj):
+    if isinstance(obj, xr.Dataset):
+        return obj.assign({name: fetched(place, x).variable for name, x in obj.items()})
+    return obj.copy(data=place.get(obj.data))
+
+
+def call(place, obj, *by, **options):
+    with forbid_computing():
+        result = groupby_reduce(put(place, obj), *by, **options)
+    return fetched(place, result)
+
+
+def assert_like(actual, expected):
+    """Close in the values, and identical in all else."""
+    xr.testing.assert_allclose(actual, expected)
+    xr.testing.assert_identical(xr.zeros_like(actual, float), xr.zeros_like(expected, float))
+
+
+@pytest.mark.parametrize("reduce", [*REDUCERS, "any", "all"])
+def test_every_reducer(local, reduce):
+    expected = getattr(HEAT.groupby("time.month"), reduce)()
+    actual = call(local, HEAT, "time.month", reduce=reduce)
+    assert_like(actual, expected)
+    assert actual.dtype == expected.dtype
+
+
+@pytest.mark.parametrize("obj", [HEAT, DATASET], ids=["array", "dataset"])
+@pytest.mark.parametrize(
+    "by",
+    ["time.season", "station", "region", "lat", "lon", "station time.month", "region time.month"],
+)
+def test_names_and_order(local, obj, by):
+    # By a whole dimension, xarray keeps the coordinates along it for an array, but not a dataset.
+    obj = obj.reset_coords(drop=True) if by in obj.dims else obj
+    assert_like(call(local, obj, *by.split(), reduce="sum"), obj.groupby(by.split()).sum())
+
+
+@pytest.mark.parametrize("reduce", ["mean", "std", "count", "max"])
+@pytest.mark.parametrize("dim", ["lon", ["lat", "lon"], ...])
+def test_further_dimensions(local, dim, reduce):
+    every = dim if dim is ... else ["time", *np.atleast_1d(dim).tolist()]
+    expected = getattr(DATASET.groupby("time.month"), reduce)(every)
+    assert_like(call(local, DATASET, "time.month", reduce=reduce, dim=dim), expected)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "count", "max"])
+@pytest.mark.parametrize("bins", [EDGES, 5])
+def test_an_empty_bin_is_nan(local, bins, reduce):
+    expected = getattr(DATASET.groupby_bins("lat", bins), reduce)()
+    assert_like(call(local, DATASET, "lat", bins=bins, reduce=reduce), expected)
+
+
+def test_labels_that_live_with_the_data(place):
+    region, level = DATASET["region"].reset_coords(drop=True), DATASET["height"].rename("level")
+    expected = HEAT.assign_coords(level=level).groupby(
+        region=UniqueGrouper(), level=BinGrouper([-3, 0, 3, 9])
+    )
+    options = {"groups": {"region": [5, 3, 1]}, "bins": {"level": [-3, 0, 3, 9]}}
+    actual = call(place, HEAT, put(place, region), put(place, level), reduce="count", **options)
+    assert_like(actual, expected.count().reindex(region=[5, 3, 1]))
+
+
+def test_an_unnamed_by_in_another_order(eager):
+    by = (DATASET["visits"] > 0).rename(None)
+    for reduce in "first", "mean":
+        expected = getattr(HEAT.groupby(by), reduce)()
+        assert_like(call(eager, HEAT, put(eager, by), reduce=reduce), expected)
+
+
+@pytest.mark.parametrize("q", [0.25, [0.9, 0.5]])
+@pytest.mark.parametrize("by", [["time.month"], ["region"], ["station", "time.month"]])
+@pytest.mark.parametrize("obj", [HEAT, DATASET], ids=["array", "dataset"])
+def test_quantiles(obj, by, q):
+    assert_like(groupby_reduce(obj, *by, reduce="quantile", q=q), obj.groupby(by).quantile(q))
+
+
+def test_options(local):
+    expected = HEAT.groupby("station").var(ddof=1, skipna=False)
+    assert_like(call(local, HEAT, "station", reduce="var", ddof=1, skipna=False), expected)
+    visits = DATASET["visits"]
+    filled = call(local, visits, "time.month", groups=[12, 1], reduce="sum", fill_value=-1)
+    assert filled.dtype == visits.dtype
+    assert filled.values.tolist() == [[-1] * 4, visits[:4].sum("time").values.tolist()]
+
+
+@pytest.mark.parametrize("dim", [[], ["lat"]])
+@pytest.mark.parametrize("along", [["time"], ["lat"], ["lon", "time", "lat"]])
+def test_weights_on_any_dimensions(local, along, dim):
+    shape = [HEAT.sizes[name] for name in along]
+    weights = xr.DataArray(np.random.default_rng(1).random(shape), dims=along)
+
+    def summed(x):
+        return x.groupby("time.month").sum(["time", *dim])
+
+    expected = summed(HEAT * weights) / summed(HEAT.notnull() * weights)
+    actual = call(local, HEAT, "time.month", reduce="mean", dim=dim, weights=put(local, weights))
+    xr.testing.assert_allclose(actual, expected)
+
+
+@pytest.mark.parametrize("chunks", [None, 5])
+def test_dates_and_strings_among_the_variables(chunks):
+    times = DATASET["time"]
+    seen = times.where(times.dt.day > 5).variable
+    obj = DATASET.assign(seen=seen, note=("time", [*"abcdefghijklmn"]), owner=("lon", [*"xyz"]))
+    given, bins = (
+        obj.chunk(chunks) if chunks else obj,
+        pd.date_range("2023-12", periods=5, freq="MS"),
+    )
+    for reduce in "mean", "count":
+        with dask.config.set(scheduler="synchronous"):
+            actual = groupby_reduce(given, "time", bins=bins - pd.Timedelta("1D"), reduce=reduce)
+            expected = getattr(obj.groupby_bins("time", bins - pd.Timedelta("1D")), reduce)()
+            xr.testing.assert_allclose(actual.compute(), expected)
+    with pytest.raises(TypeError, match="variable 'seen'"):
+        groupby_reduce(given, "time.month", reduce="sum")
+
+
+def test_a_variable_to_group_by_becomes_the_coordinate():
+    obj = DATASET[["heat"]].assign(kind=("time", pd.Categorical([*"ba"] * 7, ["b", "a"])))
+    assert_like(groupby_reduce(obj, "kind", reduce="max"), obj.groupby("kind").max())
+
+
+@pytest.mark.parametrize(
+    ("by", "options", "error", "words"),
+    [
+        ([], {}, TypeError, "at least one"),
+        (["depth"], {}, KeyError, "depth"),
+        ([np.arange(4)], {}, TypeError, "name or a DataArray"),
+        ([HEAT["lat"][::-1]], {}, ValueError, "coordinates of obj"),
+        ([xr.DataArray([1], dims="z")], {}, ValueError, "dimension 'z'"),
+        ([HEAT["region"].chunk()], {}, ValueError, "pass groups"),
+        ([HEAT["station"].rename("lat")], {}, ValueError, "two dimensions 'lat'"),
+        (["lat", "station"], {"groups": [1]}, TypeError, "dict by name"),
+        (["lat"], {"bins": {"lon": EDGES}}, ValueError, "bins names 'lon'"),
+        (["lat"], {"bins": EDGES, "groups": [1]}, ValueError, "both"),
+        (["lat"], {"bins": EDGES[::-1]}, ValueError, "increase"),
+        (["lat"], {"groups": [0, 0]}, ValueError, "distinct"),
+        (["lat"], {"dim": "z"}, ValueError, "dim names 'z'"),
+        (["lat"], {"weights": np.ones(4)}, TypeError, "DataArray"),
+        (["lat"], {"axis": 1}, TypeError, "no axis"),
+        (["lat"], {"reduce": "mode"}, ValueError, "reduce must be"),
+        (["lat"], {"reduce": "quantile"}, TypeError, "'q'"),
+    ],
+)
+def test_bad_calls(by, options, error, words):
+    with pytest.raises(error, match=words):
+        groupby_reduce(HEAT, *by, **{"reduce": "sum"} | options)
+
+
+def test_dindex_alone_never_imports_xarray():
+    code = "import sys, dindex; dindex.factorize; sys.exit('xarray' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], check=True)
