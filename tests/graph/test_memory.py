@@ -5,6 +5,7 @@ import dask.array as da
 import numpy as np
 import pytest
 
+import dindex as dx
 from benchmarks._device import Device
 from benchmarks.cluster import _task_memory
 from dindex._ops.registry import OPS
@@ -38,6 +39,12 @@ def cases(dtype, width, draw, chunks):
     lengths, short = np.bincount(ids // 8, minlength=n // 8), ids[: n // 8] % 9
     segments = {"data": x, "ids": ids, "num_segments": n}
     few = segments | {"ids": ids % 50, "num_segments": 50}
+    # A value that is sorted counts for 64 bytes, so these few fill as many tasks.
+    m = LIMIT // 64 * chunks // width
+    apart = {"data": x[:m], "ids": ids[:m] * m // n, "num_segments": m}
+    one = apart | {"ids": np.zeros(m, int), "num_segments": 1}
+    flat = {"data": x[:m].ravel(), "ids": np.resize(ids, m * width), "num_segments": n}
+    by_ids = dx.Segments.from_ids(flat["ids"] // 64, n // 64)
     bags = {"table": x, "indices": ids, "ids": other, "num_segments": n, "weights": x[:, 0]}
     padded = x.reshape(-1, 8, width)
 
@@ -66,12 +73,22 @@ def cases(dtype, width, draw, chunks):
         "segment_reduce": [
             *each(segments, "var logsumexp argmax first"),
             *each(few, "var mean last"),
+            *each(apart, "nunique"),
+            *each(one, "nunique"),
             *each(segments | {"skipna": True}, "last"),
             *each(segments | {"reproducible": True}, "sum"),
         ],
         **{name: [segments] for name in NAMED_FORMS},
         "segment_softmax": [segments, few],
         "segment_cumsum": [{"data": x, "ids": np.sort(ids)}],
+        "segment_quantile": [apart | {"q": 0.5}, apart | {"q": [0.1, 1]}, one | {"q": [0.1, 1]}],
+        "segment_topk": [apart | {"k": 2}, one | {"k": 10}, one | {"k": m}],
+        "segment_argsort": [flat, flat | {"ids": flat["ids"] * 0}],
+        "segment_scan": [
+            flat | {"reverse": True, "mode": "drop"},
+            *each(apart | {"num_segments": n, "skipna": True}, "prod last"),
+            few | {"reverse": True},
+        ],
         "embedding_bag": [bags, bags | {"ids": other % 50, "num_segments": 50}],
         "gather_dot": [{"a": x, "i": ids, "b": x, "j": other}],
         "factorize": [
@@ -80,7 +97,10 @@ def cases(dtype, width, draw, chunks):
             {"labels": ids / 3},
         ],
         "index_of": [{"labels": ids * 10**9, "vocabulary": rng.permutation(n) * 10**9}],
-        "pad": [{"values": x, "lengths": lengths, "maxlen": 8}],
+        "pad": [
+            {"values": x, "lengths": lengths, "maxlen": 8},
+            {"values": flat["data"], "lengths": by_ids, "maxlen": 8, "keep": "last"},
+        ],
         "unpad": [{"padded": padded, "lengths": short}],
         "reverse_sequence": [{"x": padded, "lengths": short}],
         "grad.gather": [
@@ -144,3 +164,19 @@ def test_a_task_holds_at_most_thrice_the_limit(
         for k, arguments in enumerate(cases(dtype, width, draw, chunks)[name]):
             peak, task = largest_task(name, arguments, chunks)
             assert peak <= 3, f"call {k}: {task}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("order", ["random", "ascending", "equal", "sawtooth"])
+def test_the_median_of_one_segment_that_is_many_times_the_limit(monkeypatch, order):
+    monkeypatch.setattr("dindex._backends.cpu.blocks.BLOCK_VALUES", 2**12)
+    rising = np.arange(LIMIT, dtype=float)
+    x = {
+        "random": np.random.default_rng(0).permutation(rising),
+        "ascending": rising,
+        "equal": rising * 0,
+        "sawtooth": rising % (LIMIT // 8),
+    }[order]
+    arguments = {"data": x, "ids": np.zeros(len(x), "int8"), "num_segments": 1, "q": 0.5}
+    peak, task = largest_task("segment_quantile", arguments, 8)
+    assert peak <= 3, task
