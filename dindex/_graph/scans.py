@@ -39,7 +39,7 @@ def running(given: Array, index: SegmentIndex, reduction: Reduction, reverse: bo
     identity = f"segment-scan-{reduction.name}", rows, ids, rules(index), scan
     dropped = (not_a_time if is_date(reduction.dtype) else dtypes.zero)(reduction.dtype)
 
-    if chain := plan_carries(sources, 1 if index.sorted else index.size, budget):
+    if chain := plan_carries(sources, row_bytes, 1 if index.sorted else index.size, budget):
         graph, chunks = Graph(*identity, plan=chain), range(ids.npartitions)
         reader = Reader(graph, rows, ids, index, _ROWS, tuple((k,) for k in chunks))
         edge, scan = reader.firsts.at, scan._replace(ascends=index.sorted)

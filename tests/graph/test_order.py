@@ -1,6 +1,8 @@
 """Order within segments by each route, with segments and runs of ties that span many tasks."""
 
 import logging
+import math
+from collections import Counter
 
 import dask
 import dask.array as da
@@ -8,8 +10,12 @@ import numpy as np
 import pytest
 
 import dindex as dx
-from dindex._blocks import records, shares
-from dindex._graph.plans.sort import RECORD_BYTES
+from dindex._blocks import shares
+from dindex._blocks.records import Reading
+from dindex._graph.builder import Graph, call
+from dindex._graph.plans.base import Budget, Rows
+from dindex._graph.plans.sort import RECORD_BYTES, Sort, plan_sort
+from dindex._graph.sort import Reader
 from dindex._spec.dtypes import INT64
 from dindex._spec.segments import SegmentIndex
 from tests.asserts import assert_close, assert_same, raises_at
@@ -70,8 +76,7 @@ def test_the_routes_are_what_they_are_called(route, caplog):
 )
 def test_quantiles(lazy, route, ids, row, skipna, nans):
     x = values(*row, nans=nans) + np.random.default_rng(2).integers(0, 2, (ROWS, *row)) / 3
-    # Every rank of the longest segment is asked for, and so every border between tasks.
-    q = np.linspace(0, 1, ROWS if route != "one task" and not row else 4)[::-1]
+    q = [0.4] if row else [1, 0, 0.5]
 
     def expected(own, _):
         own = own[~np.isnan(own)] if skipna else own
@@ -79,9 +84,9 @@ def test_quantiles(lazy, route, ids, row, skipna, nans):
 
     with dask.config.set({"array.chunk-size": "4 KiB"}):
         found = run(
-            lazy, dx.segment_quantile, x, ids, q=q[:: len(q) // 4], skipna=skipna, fill_value=-1
+            lazy, dx.segment_quantile, x, ids, q=q, skipna=skipna, fill_value=-1
         )
-    assert_close(found, each(expected, x, ids).swapaxes(0, 1)[:: len(q) // 4])
+    assert_close(found, each(expected, x, ids).swapaxes(0, 1))
 
 
 def test_every_rank_of_a_segment_that_spans_tasks(lazy):
@@ -194,22 +199,42 @@ def test_bad_ids_are_named(lazy, route, name):
         lazy.call(CALLS[name], x, lazy.put(ids, CHUNK))
 
 
+def test_no_period_crowds_a_pool():
+    """As when each file is sorted, and has that many chunks."""
+    budget = Budget(RECORD_BYTES, 12, 1, 1, 2**40, 2**40)
+    job = Sort(Rows.nowhere([1] * 144), RECORD_BYTES, math.inf, [1])
+    pools = plan_sort(job, budget).route[0].pools
+    assert len(pools) == 12
+    for period in (12, 24, 36):
+        assert max(max(Counter(k % period for k in pool).values()) for pool in pools) <= 5
+
+
 def test_a_pool_that_would_fill_a_worker_stops_the_job(lazy, monkeypatch):
-    """Each pool takes every third batch, and here those all belong to one third of the order."""
-    monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 0}))
-    ids = lazy.put(np.arange(169 * 8) // 8 % 13, 8)
-    with dask.config.set({"dindex.max-task-bytes": 8 * RECORD_BYTES, "dindex.max-fan-out": 13}):
-        result = dx.segment_quantile(ids, ids, 13, q=0.5)
+    budget = Budget(8 * RECORD_BYTES, 12, 1, 1, 0, 0)
+    monkeypatch.setattr("dindex._graph.snapshot.budget_for", lambda _: budget)
+    job = Sort(Rows.nowhere([8] * 144), RECORD_BYTES, math.inf, [1])
+    # The batches of one pool have all the rows that come first.
+    ids = ~np.isin(np.arange(144 * 8) // 8, plan_sort(job, budget).route[0].pools[0])
+    ids = lazy.put(ids.astype(int), 8)
     with pytest.raises(MemoryError, match="max-fan-out"):
-        result.compute()
+        lazy.call(dx.segment_quantile, ids, ids, 2, q=0.5)
 
 
-def test_positions_past_32_bits(eager):
-    first, xp = 2**32 + 5, eager.xp
-    chunk = SegmentIndex(xp.asarray([1, 0, 1, 1]), 2), first, xp.asarray([3.0, 1.0, 2.0, 2.0])
-    own = records.read([chunk], records.Reading(), INT64)
-    ends = np.zeros(2, shares.ENDS)
+def test_more_segments_than_32_bits_hold(lazy):
+    ids, x = np.array([2**32 + 1, 1, 2**32 + 1, 2**33, 1]), np.array([5, 4, 3, 2, 1])
+    assert_same(lazy.run(dx.segment_argsort, x, ids, 2**34), [4, 1, 2, 0, 3])
+    assert_same(lazy.run(dx.segment_scan, x, ids, 2**34), [5, 4, 8, 2, 5])
+
+
+def test_positions_past_32_bits(lazy):
+    """Only the last chunk is read, by an owner that has 2^33 records before it."""
+    first, xp = 2**32 + 5, lazy.xp
+    before = da.zeros_like(lazy.put(np.zeros(1, int)), shape=first, chunks=first)
+    x, ids = (da.concatenate([before, lazy.put(np.array(a), 4)]) for a in ([3, 1, 2, 2], [1, 0, 1, 1]))
+    graph, ends = Graph("test", x, ids), np.zeros(2, shares.ENDS)
+    (own,) = Reader(graph, x, ids, SegmentIndex(ids, 2), Reading(), ((1,),)).batches(())
     ends["total"][0] = 2**33
-    places, found = shares.positions(own, shares.Neighbours(ends, 1))
-    assert places.tolist() == [2**33 + k for k in range(4)]
-    assert found.tolist() == [first + k for k in (1, 2, 3, 0)]
+    answer = call(xp.stack, call(shares.positions, own, shares.Neighbours(ends, 1)))
+    places, found = lazy.get(graph.array("", ((2,), (4,)), x, INT64, lambda *_: answer))
+    assert_same(places, [2**33 + k for k in range(4)])
+    assert_same(found, [first + k for k in (1, 2, 3, 0)])

@@ -5,6 +5,7 @@ the owners into a few spans and pools the batches' parts for each span, which is
 """
 
 import math
+import random
 from bisect import bisect, bisect_left
 from collections.abc import Sequence
 from itertools import pairwise
@@ -39,7 +40,7 @@ Route: TypeAlias = tuple[Leg, ...]
 
 
 def plan_route(loads: Sequence[Load], owners: range, budget: Budget, even: bool = False) -> Route:
-    """``even`` says that all owners are known to get equal shares."""
+    """``even`` says that all owners get equal shares, of keys that may come in any order."""
     edges = _edges(loads, owners, budget.fan_out, even)
     parts: list[dict[int, Load]] = [{} for _ in edges[1:]]
     for k, (nbytes, reached) in enumerate(loads):
@@ -97,7 +98,8 @@ def _leg(
     count = math.ceil(sum(part.nbytes for part in parts.values()) / limit)
     count = min(max(count, 1), len(numbers))
     # A pool's loads lie far apart, so that sorted keys spread evenly too.
-    pools = tuple(numbers[k::count] for k in range(count))
+    dealt = _shuffled(numbers, count) if even else numbers
+    pools = tuple(dealt[k::count] for k in range(count))
     pooled = [
         Load(sum(parts[k].nbytes for k in pool), union([parts[k].owners for k in pool]))
         for pool in pools
@@ -107,3 +109,10 @@ def _leg(
     at_risk = any(sum(loads[k].nbytes for k in pool) > most for pool in pools)
     onward = plan_route(pooled, span, budget, even)
     return Leg(span, numbers, pools, onward, most if at_risk else None)
+
+
+def _shuffled(numbers: tuple[int, ...], run: int) -> tuple[int, ...]:
+    """Each run in another order, so that keys which repeat with some period do not crowd a pool."""
+    shuffle = random.Random(len(numbers)).sample
+    runs = (numbers[start : start + run] for start in range(0, len(numbers), run))
+    return tuple(k for own in runs for k in shuffle(own, len(own)))

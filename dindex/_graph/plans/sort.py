@@ -14,6 +14,8 @@ RECORD_BYTES = 64
 SAMPLES = 1024
 #: Where those would not fit in a task.
 FEWEST_SAMPLES = 64
+#: Carries pass through one task after another, and so many take about as long as scheduling those.
+MOST_CARRIED = 1 << 16
 
 
 class Sort(NamedTuple):
@@ -83,10 +85,11 @@ def plan_sort(job: Sort, budget: Budget) -> SortPlan:
     )
 
 
-def plan_carries(sources: Rows, carried: int, budget: Budget) -> Plan | None:
+def plan_carries(sources: Rows, row_bytes: int, carried: int, budget: Budget) -> Plan | None:
     """For a scan whose chunks could each pass so many rows on to the next, and so not move."""
     count = len(sources.sizes)
-    if count > 1 and carried > max(sources.total // count // 2, 1):
+    room = min(sources.total // count // 2, budget.limit // row_bytes // 2, MOST_CARRIED)
+    if count > 1 and carried > max(room, 1):
         return None
     return Plan(
         pinned=False,
