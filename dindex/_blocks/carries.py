@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dindex._blocks.distinct import KeyedRows, factorize
-from dindex._blocks.ordering import is_nan
+from dindex._blocks.ordering import as_numbers, is_nan
 from dindex._blocks.records import Records, in_row_order, joined, only, taken
 from dindex._blocks.reducing import reduce
 from dindex._blocks.rows import rounded
@@ -11,6 +11,7 @@ from dindex._blocks.running import running
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, namespace
 from dindex._spec.bits import choose
+from dindex._spec.dates import is_date
 from dindex._spec.dtypes import INT64, DType
 from dindex._spec.reducers import Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
@@ -21,6 +22,8 @@ _ARITHMETIC = {"sum": Op.ADD, "prod": Op.MUL}
 
 class Scan(NamedTuple):
     reduction: Reduction
+    #: That of the data, in this machine's byte order.
+    dtype: DType
     reverse: bool
     #: Whether the segments ascend from piece to piece, so that only one is ever open.
     ascends: bool
@@ -46,7 +49,7 @@ def scanned(scan: Scan, records: Records, carry: Records | None) -> KeyedRows:
     own = _terms(scan, records)
     rows = _running(scan, own if carry is None else joined([carry, own]))[0]
     rows = rows[len(rows) - len(own[0]) :]
-    return records[2], rounded(rows[::-1] if scan.reverse else rows, scan.reduction.dtype)
+    return records[2], _as(rows[::-1] if scan.reverse else rows, scan.reduction.dtype)
 
 
 def _terms(scan: Scan, records: Records) -> Records:
@@ -55,8 +58,8 @@ def _terms(scan: Scan, records: Records) -> Records:
     cells, rows = (records[k][::-1] if scan.reverse else records[k] for k in (0, 3))
     name, skipna = scan.reduction.name, scan.reduction.skipna
     if name == "count":
-        rows = ~is_nan(rows) if skipna else namespace(rows).ones(rows.shape, bool)
-    rows = rounded(rows, scan.works_in)
+        rows = ~is_nan(rows.view(scan.dtype)) if skipna else namespace(rows).ones(rows.shape, bool)
+    rows = _as(rows, scan.works_in)
     if skipna and name in _ARITHMETIC:
         # A total can be NaN too, from two infinities, and that one must not be skipped.
         neutral = dtypes.scalar(_ARITHMETIC[name].identity(rows.dtype), rows.dtype, name)
@@ -69,7 +72,7 @@ def _running(scan: Scan, terms: Records) -> tuple[Array, SegmentIndex]:
     plain = Reduction(name, scan.works_in, scan.reduction.skipna and name not in _ARITHMETIC)
     ids, present = factorize(terms[0])
     index = SegmentIndex(ids, len(present), checked=True)
-    return running(terms[1], index, plain, False), index
+    return as_numbers(running(terms[1].view(scan.works_in), index, plain, False)), index
 
 
 def _last(scan: Scan, terms: Records) -> Records:
@@ -84,3 +87,7 @@ def _open(scan: Scan, records: Records) -> Records:
     if not (scan.ascends and cells.size):
         return records
     return only(records, cells == (cells.min() if scan.reverse else cells.max()))
+
+
+def _as(rows: Array, dtype: DType) -> Array:
+    return rows if is_date(dtype) else rounded(rows, dtype)

@@ -10,15 +10,17 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from dindex._blocks.checks import any_true, as_int64, validate
+from dindex._blocks.checks import any_true, resolve, validate
 from dindex._blocks.distinct import KeyedRows
-from dindex._blocks.ordering import is_nan, to_keys
+from dindex._blocks.ordering import as_numbers, is_nan, to_keys
 from dindex._blocks.reading import take_rows
-from dindex._spec.arrays import Array, contiguous, join, namespace, native, to_device_of
+from dindex._spec.arrays import Array, join, namespace, to_device_of
 from dindex._spec.dtypes import Constant, DType
+from dindex._spec.indexing import Lookup
 from dindex._spec.segments import SegmentIndex
 
-#: The cells, keys and positions of some records, then whatever travels with them.
+#: The cells, keys and positions of some records, then their values if those travel too.
+#: Dates travel as their ticks.
 Records: TypeAlias = tuple[Array, ...]
 #: A record's cell, key and position.
 Splitter: TypeAlias = tuple[int, int, int]
@@ -30,13 +32,13 @@ class Reading(NamedTuple):
     """How rows become records."""
 
     #: With it, each value is a record, whose cell is its segment and column. Without it, each row
-    #: is one, whose cell is its segment and whose key is its position.
+    #: is one, whose cell is its segment and whose key is its position, and the row travels too.
     by_value: bool = True
     descending: bool = False
+    #: These three are for records by value: whether NaN is left out, whether the values travel too,
+    #: and whether dropped rows of one value make a last segment, in which all keys are equal.
     skipna: bool = False
-    #: Whether the values themselves travel too.
     carries: bool = False
-    #: Whether dropped rows make one more segment, in which all keys are equal.
     keeps_dropped: bool = False
 
 
@@ -49,30 +51,32 @@ def _read(
     index: SegmentIndex, first: int, rows: Array | None, how: Reading, integers: DType
 ) -> Records:
     validate(index, first)
-    ids = as_int64(index.ids if rows is None else to_device_of(index.ids, rows))
-    xp, dropped = namespace(ids), (ids < 0) | (ids >= index.size) if index.drop else None
-    cells = (ids if dropped is None else xp.where(dropped, index.size, ids)).astype(integers)
-    positions = xp.arange(first, first + len(ids), dtype=integers)
+    ids = index.ids if rows is None else to_device_of(index.ids, rows)
+    # A dropped row's id becomes the number of segments.
+    ids = resolve(ids, index.size, Lookup("fill", signed=False)) if index.drop else ids
+    segments = ids.astype(integers)
+    positions = namespace(ids).arange(first, first + len(ids), dtype=integers)
+    records: Records = segments, ~positions if how.descending else positions, positions
+    records += () if rows is None else (as_numbers(rows),)
+    if index.drop and not how.keeps_dropped:
+        records = only(records, segments < index.size)
     if rows is None or not how.by_value:
-        keys, values = ~positions if how.descending else positions, rows
-    else:
-        width, values = math.prod(rows.shape[1:]), native(contiguous(rows)).ravel()
-        if width != 1:
-            cells = (cells[:, None] * width + xp.arange(width, dtype=integers)).ravel()
-            positions = xp.repeat(positions, width)
-            dropped = None if dropped is None else xp.repeat(dropped, width)
-        if how.skipna:
-            dropped = is_nan(values) if dropped is None else dropped | is_nan(values)
-        keys = to_keys(values, how.descending)
-    if dropped is not None and how.keeps_dropped:
-        keys, dropped = keys * ~dropped, None
-    records = (
-        cells,
-        keys,
-        positions,
-        *([native(values)] if how.carries and values is not None else []),
-    )
-    return records if dropped is None else only(records, ~dropped)
+        return records
+    records = _by_value(records, rows.dtype.newbyteorder("="), how)
+    if index.drop and how.keeps_dropped:
+        return records[0], records[1] * (segments < index.size), records[2]
+    return records
+
+
+def _by_value(by_row: Records, dtype: DType, how: Reading) -> Records:
+    cells, _, positions, rows = by_row
+    xp, width, flat = namespace(rows), math.prod(rows.shape[1:]), rows.ravel()
+    if width != 1:
+        cells = (cells[:, None] * width + xp.arange(width, dtype=cells.dtype)).ravel()
+        positions = xp.repeat(positions, width)
+    values = flat.view(dtype)
+    records = cells, to_keys(values, how.descending), positions, *[flat] * how.carries
+    return only(records, ~is_nan(values)) if how.skipna else records
 
 
 def joined(parts: Sequence[Records]) -> Records:
@@ -152,15 +156,15 @@ def _before(fields: Sequence[Array], bound: Sequence[int]) -> Array:
 def placed(parts: Sequence[KeyedRows], low: int, high: int, fills: Sequence[Constant]) -> Records:
     """The places ``low`` up to ``high`` of some results, from rows that are keyed by place."""
     if len(parts) == 1 and len(parts[0][0]) == high - low:
-        return parts[0][1:]
+        return tuple(x.view(fill.dtype) for x, fill in zip(parts[0][1:], fills, strict=True))
     results = []
     for k, fill in enumerate(fills, 1):
         like = parts[0][k]
         result = namespace(like).empty((high - low, *like.shape[1:]), like.dtype)
-        result[...] = to_device_of(fill.array(like.dtype), like)
+        result[...] = to_device_of(as_numbers(fill.array()), like)
         for part in parts:
             result[part[0] - low] = part[k]
-        results.append(result)
+        results.append(result.view(fill.dtype))
     return tuple(results)
 
 
@@ -171,4 +175,6 @@ def pooled(parts: Sequence[KeyedRows]) -> KeyedRows:
 def piece(results: Records, which: int, low: int, start: int, stop: int) -> Array:
     """Some places of one of the ``placed`` results, which begin at place ``low``."""
     result = results[which]
-    return result if stop - start == len(result) else result[start - low : stop - low].copy()
+    if stop - start == len(result):
+        return result
+    return as_numbers(result)[start - low : stop - low].copy().view(result.dtype)

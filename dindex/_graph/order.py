@@ -18,7 +18,7 @@ from dindex._graph.checks import rules
 from dindex._graph.chunks import chunked, edges_of, narrowed, unknown, width_of
 from dindex._graph.index import by_ids
 from dindex._graph.maps import rowwise
-from dindex._graph.plans.sort import RECORD_BYTES, Sort, most_records, plan_sort
+from dindex._graph.plans.sort import RECORD_BYTES, Sort, most_records, plan_sort, value_bytes
 from dindex._graph.pull import take
 from dindex._graph.sizes import Chunks, grid, require_few, split
 from dindex._graph.snapshot import Snapshot, snapshot
@@ -155,7 +155,7 @@ def _ranked(
         def block(i: int, j: int, *column: int) -> Node:
             return columns[column](which, i * len(depths) + j)
 
-        dtype = ranking.fills[which].dtype.newbyteorder("=")
+        dtype = ranking.fills[which].dtype
         return graph.array("values" * which, (sizes, depths, *lead.chunks[1:]), lead, dtype, block)
 
     return [result(which) for which in range(len(ranking.fills))]
@@ -169,15 +169,15 @@ def _prepared(
     cluster: Snapshot,
 ) -> tuple[da.Array | None, da.Array, Sort, Chunks]:
     """The rows and ids in chunks that fit, the job, and the chunks of the results' first axes."""
-    most, depth = most_records(cluster.budget), max(ranking.depth, 1)
+    budget, depth = cluster.budget, max(ranking.depth, 1)
+    most = most_records(budget)
     arrays = [narrowed(index.ids)]
     if given is not None:
         arrays.insert(0, _narrow_rows(given, max(most // depth, 1)))
     width = max(width_of(arrays[0]), 1)
     places = index.size * width * depth
-    # A record that has a cell to itself is answered at every depth.
-    each = width * (1 if ranking.thins or places <= most else depth)
-    arrays = [*aligned(*arrays, most_rows=max(most // each, 1))]
+    row_bytes = width * value_bytes(0 if ranking.thins else depth, places, budget)
+    arrays = [*aligned(*arrays, most_rows=max(budget.limit // row_bytes, 1))]
     lead, ids = chunked(arrays[0]), chunked(arrays[-1])
     fitting = max(min(most, chunk_size() // INT64.itemsize) // width, 1)
     result = grid((index.size, ranking.depth), fitting)
@@ -186,7 +186,7 @@ def _prepared(
     require_few((*result, *lead.chunks[1:]), lead.npartitions)
     job = Sort(
         sources=cluster.rows(lead, index.ids if given is None else given),
-        row_bytes=each * RECORD_BYTES,
+        row_bytes=row_bytes,
         kept_bytes=places * RECORD_BYTES if ranking.thins else math.inf,
         results=[n * m * width * RECORD_BYTES for n, m in product(*result)],
         columns=len(columns_of(lead)),

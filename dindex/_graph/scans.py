@@ -17,7 +17,7 @@ from dindex._graph.builder import Graph, Node, after, call, columns_of, many
 from dindex._graph.checks import rules
 from dindex._graph.chunks import as_table, narrowed, width_of
 from dindex._graph.index import by_ids
-from dindex._graph.plans.sort import RECORD_BYTES, Sort, plan_carries, plan_sort
+from dindex._graph.plans.sort import Sort, plan_carries, plan_sort, scan_row_bytes
 from dindex._graph.snapshot import snapshot
 from dindex._graph.sort import Reader, Sorter
 from dindex._spec import dtypes
@@ -26,14 +26,14 @@ from dindex._spec.dates import is_date, not_a_time
 from dindex._spec.reducers import Reduction
 from dindex._spec.segments import SegmentIndex
 
-_ROWS = Reading(by_value=False, carries=True)
+_ROWS = Reading(by_value=False)
 
 
 def running(given: Array, index: SegmentIndex, reduction: Reduction, reverse: bool) -> da.Array:
     index, cluster = by_ids(index, given), snapshot(given, index.source)
-    budget, scan = cluster.budget, Scan(reduction, reverse, ascends=True)
+    budget, scan = cluster.budget, Scan(reduction, given.dtype.newbyteorder("="), reverse, True)
     rows = as_table(given, budget.limit) if isinstance(given, da.Array) else given
-    row_bytes = RECORD_BYTES + 2 * width_of(rows) * (rows.itemsize + scan.works_in.itemsize)
+    row_bytes = scan_row_bytes(width_of(rows), rows.itemsize, scan.works_in.itemsize)
     rows, ids = aligned(rows, narrowed(index.ids), most_rows=max(budget.limit // row_bytes, 1))
     sources, columns, blocks = cluster.rows(rows, given), columns_of(rows), {}
     identity = f"segment-scan-{reduction.name}", rows, ids, rules(index), scan

@@ -83,9 +83,7 @@ def test_quantiles(lazy, route, ids, row, skipna, nans):
         return np.quantile(own, q) if own.size else np.full(len(q), -1.0)
 
     with dask.config.set({"array.chunk-size": "4 KiB"}):
-        found = run(
-            lazy, dx.segment_quantile, x, ids, q=q, skipna=skipna, fill_value=-1
-        )
+        found = run(lazy, dx.segment_quantile, x, ids, q=q, skipna=skipna, fill_value=-1)
     assert_close(found, each(expected, x, ids).swapaxes(0, 1))
 
 
@@ -230,7 +228,9 @@ def test_positions_past_32_bits(lazy):
     """Only the last chunk is read, by an owner that has 2^33 records before it."""
     first, xp = 2**32 + 5, lazy.xp
     before = da.zeros_like(lazy.put(np.zeros(1, int)), shape=first, chunks=first)
-    x, ids = (da.concatenate([before, lazy.put(np.array(a), 4)]) for a in ([3, 1, 2, 2], [1, 0, 1, 1]))
+    x, ids = (
+        da.concatenate([before, lazy.put(np.array(a), 4)]) for a in ([3, 1, 2, 2], [1, 0, 1, 1])
+    )
     graph, ends = Graph("test", x, ids), np.zeros(2, shares.ENDS)
     (own,) = Reader(graph, x, ids, SegmentIndex(ids, 2), Reading(), ((1,),)).batches(())
     ends["total"][0] = 2**33

@@ -10,6 +10,8 @@ from dindex._graph.plans.route import Load, Route, plan_route, routing_cost, sta
 #: What a record counts for. It takes a quarter to a half of this, and several times that while it
 #: is sorted. That leaves room for an owner that the sample gives more than its share.
 RECORD_BYTES = 64
+#: What it counts for besides, for each answer that it gets if it has a cell to itself.
+ANSWER_BYTES = 32
 #: The records that are sampled for each part of a stage, whose sizes then differ by about 3%.
 SAMPLES = 1024
 #: Where those would not fit in a task.
@@ -50,6 +52,16 @@ class SortPlan(Plan):
 
 def most_records(budget: Budget) -> int:
     return max(budget.limit // RECORD_BYTES, 1)
+
+
+def value_bytes(answers: int, places: int, budget: Budget) -> int:
+    """What a value counts for if its cell gets so many ``answers``, of ``places`` in all."""
+    return RECORD_BYTES + (ANSWER_BYTES * answers if 2 * places > most_records(budget) else 0)
+
+
+def scan_row_bytes(width: int, itemsize: int, working_itemsize: int) -> int:
+    """What a row counts for. A scan holds up to six copies of it, most of them in a wide dtype."""
+    return RECORD_BYTES + width * (2 * itemsize + 3 * working_itemsize)
 
 
 def plan_sort(job: Sort, budget: Budget) -> SortPlan:
