@@ -47,13 +47,12 @@ def draw(device: Device, rows: int, size: int, skew: float) -> Data:
 def by_sorting(data: Data, pick: Callable[..., Array]) -> Forms:
     """``pick`` takes a way to read the sorted values, and each group's start and stop."""
     xp = Device.GPU.xp
+    # The bits of a float sort as it does once the sign bit is flipped, or all of them if it is set.
     join = xp.ElementwiseKernel(
-        "int64 id, int32 bits",
-        "int64 key",
-        "key = id << 32 | unsigned(bits ^ (bits >> 31 | 1 << 31))",
+        "int64 id, int32 b", "int64 key", "key = id << 32 | unsigned(b ^ (b >> 31 | 1u << 31))"
     )
     split = xp.ElementwiseKernel(
-        "int64 key", "float32 x", "int b = key; x = __int_as_float(b ^ (~b >> 31 | 1 << 31))"
+        "int64 key", "float32 x", "int b = key; x = __int_as_float(b ^ (~b >> 31 | 1u << 31))"
     )
 
     def answer(sort: Callable[[Array], Array]) -> Array:

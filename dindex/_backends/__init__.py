@@ -9,7 +9,7 @@ from dindex._spec.arrays import Array, on_gpu
 from dindex._spec.dtypes import Constant, DType
 from dindex._spec.indexing import Ragged
 from dindex._spec.optimizers import Coefficients, Rule
-from dindex._spec.ordering import Coding
+from dindex._spec.ordering import Cells, Coding, Positions
 from dindex._spec.reducers import Reduction
 from dindex._spec.segments import Groups, RowSource, Runs, SegmentIndex
 from dindex._spec.terms import Op
@@ -133,38 +133,35 @@ class Backend(Protocol):
     def scan(self, values: Array, ids: Array, out: Array, op: Op = Op.ADD) -> None:
         """Running folds of 2-d ``values``, starting again wherever the ids change."""
 
-    def group(self, index: SegmentIndex, stable: bool) -> Groups:
-        """The rows of each segment, which keep their order if ``stable``. This checks the ids."""
+    def scan_unsorted(self, values: Array, index: SegmentIndex, out: Array, op: Op) -> None:
+        """The same within the segments of checked ids, which are not sorted and drop no row."""
 
-    # The next five take arrays that may be empty. A *cell* is one segment's part of one column.
-    # Arrays with a number for each cell are contiguous, with the axes (columns, segments).
+    def stable_groups(self, index: SegmentIndex) -> Groups:
+        """The rows of each segment, ascending. This checks the ids."""
 
-    def keys(self, values: Array, groups: Groups, coding: Coding) -> tuple[Array, Array]:
-        """The keys of each column in the order of the groups, and each cell's count of NaN.
+    def cells_of(
+        self, values: Array, index: SegmentIndex, coding: Coding, positions: Positions
+    ) -> Cells:
+        """The keys of 2-d ``values``, where dates are their ticks. This checks the ids.
 
-        The keys have the axes (columns, rows). Those outside the offsets are unspecified.
+        Here and in the next four, arrays may be empty, and the keys of a cell may change places.
+        Those with a number for each cell are contiguous, with the axes (columns, segments).
         """
 
-    def select(self, keys: Array, groups: Groups, ranks: Array) -> tuple[Array, Array]:
-        """Each cell's key of a rank, and of the next; unspecified where the cell has none.
+    def select(self, cells: Cells, ranks: Array) -> tuple[Array, Array]:
+        """Each cell's key of a rank, and of the next; unspecified where the cell has none."""
 
-        The keys of a cell may change places.
-        """
-
-    def least(self, keys: Array, groups: Groups, ranks: Array, k: int) -> Array:
+    def least(self, cells: Cells, ranks: Array, k: int) -> Array:
         """The positions of each cell's keys up to a rank, by key and then position; then -1.
 
         A rank is -1 for none, and below ``k``. The result has the axes (segments, k, columns).
         """
 
-    def argsort(self, keys: Array, groups: Groups) -> Array:
-        """The int64 places in their row that sort each cell's keys. Ties keep their order.
+    def argsort(self, cells: Cells) -> Array:
+        """The int64 places in their column that sort each cell's keys. Ties keep their order."""
 
-        The keys of a cell may change places.
-        """
-
-    def count_distinct(self, keys: Array, groups: Groups) -> Array:
-        """How many different keys each cell has. They may change places."""
+    def count_distinct(self, cells: Cells) -> Array:
+        """How many different keys each cell has."""
 
     def unique(self, labels: Array) -> tuple[Array, Array]:
         """The distinct ones of 1-d integers, ascending, and each label's int64 place among them."""

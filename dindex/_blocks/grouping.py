@@ -3,26 +3,39 @@
 from dindex._backends import backend_of
 from dindex._blocks.checks import checked, raise_bad_id, resolve, validate
 from dindex._blocks.index import placed
-from dindex._spec.arrays import Array, namespace
+from dindex._blocks.rows import matrix
+from dindex._spec.arrays import Array, namespace, native
+from dindex._spec.dates import is_date, ticks
 from dindex._spec.dtypes import INT64
 from dindex._spec.errors import Rejected
 from dindex._spec.indexing import Lookup
+from dindex._spec.ordering import Cells, Coding, Positions
 from dindex._spec.segments import Groups, RowSource, SegmentIndex
 
 #: With more segments than this for each row, numbering them anew costs less than their offsets.
-_SPARSE = 16
+_SPARSE = 4
 
 
-def groups_of(index: SegmentIndex, rows: Array, stable: bool) -> Groups:
-    """Where ``rows`` are. With ``stable``, those of a segment keep their order."""
-    if not len(rows) or not index.size:
-        validate(index)
-        return Groups(namespace(rows).zeros(index.size + 1, INT64))
-    index = placed(index, rows)
+def stable_groups(index: SegmentIndex, rows: Array) -> Groups:
+    """The rows of each segment, ascending."""
+    index = _ready(index, rows)
     try:
-        return backend_of(rows).group(index, stable)
+        return backend_of(rows).stable_groups(index)
     except Rejected:
         raise_bad_id((index, RowSource(None)))
+
+
+def cells_of(rows: Array, index: SegmentIndex, coding: Coding, positions: Positions) -> Cells:
+    index = _ready(index, rows)
+    try:
+        return backend_of(rows).cells_of(matrix(as_numbers(rows)), index, coding, positions)
+    except Rejected:
+        raise_bad_id((index, RowSource(None)))
+
+
+def as_numbers(x: Array) -> Array:
+    """``x`` in this machine's byte order, with dates as their ticks, which CuPy can copy."""
+    return ticks(x) if is_date(x.dtype) else native(x)
 
 
 def covering(index: SegmentIndex) -> SegmentIndex:
@@ -38,3 +51,12 @@ def covering(index: SegmentIndex) -> SegmentIndex:
         return SegmentIndex(ids, index.size + 1 if index.rows else 0, checked=True)
     present, places = backend_of(ids).unique(ids)
     return SegmentIndex(places, len(present), checked=True)
+
+
+def _ready(index: SegmentIndex, rows: Array) -> SegmentIndex:
+    """No back end groups ids for no rows or no segments."""
+    if len(rows) and index.size:
+        return placed(index, rows)
+    validate(index)
+    offsets = namespace(rows).zeros(index.size + 1, INT64)
+    return SegmentIndex(None, index.size, True, True, True, (len(rows),), offsets)

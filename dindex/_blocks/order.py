@@ -1,41 +1,23 @@
-"""Quantiles, the best few and sorting, within the segments of concrete arrays.
-
-Each starts from the keys of the values, a row of them for each column, with each segment's
-together. A *cell* is one segment's part of one column.
-"""
-
-from typing import NamedTuple
+"""Quantiles, the best few and sorting, within the segments of concrete arrays."""
 
 from dindex._backends import backend_of
 from dindex._blocks.distinct import factorize
-from dindex._blocks.grouping import covering, groups_of
+from dindex._blocks.grouping import as_numbers, cells_of, covering
 from dindex._blocks.index import by_ids
-from dindex._blocks.ordering import as_numbers, interpolated, is_nan, rank_of, to_keys
+from dindex._blocks.ordering import interpolated, is_nan, rank_of, to_keys
 from dindex._blocks.reading import take_rows
-from dindex._blocks.rows import matrix
 from dindex._blocks.running import blank_dropped
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Shape, contiguous, namespace, native
 from dindex._spec.bits import choose
 from dindex._spec.dates import NAT
 from dindex._spec.dtypes import INT64, Constant
-from dindex._spec.ordering import coding_of
-from dindex._spec.segments import Groups, SegmentIndex
+from dindex._spec.ordering import Cells, Positions, coding_of
+from dindex._spec.segments import SegmentIndex
 
 #: Putting the best k in order takes k steps for each. Past this, sorting whole cells takes fewer.
 MOST_SELECTED = 1024
 _NOWHERE = dtypes.scalar(-1, INT64, "no position")
-
-
-class _Cells(NamedTuple):
-    keys: Array
-    groups: Groups
-    #: For each column and segment.
-    nans: Array
-
-    @property
-    def lengths(self) -> Array:
-        return self.groups.offsets[1:] - self.groups.offsets[:-1]
 
 
 def quantiles(
@@ -47,12 +29,12 @@ def quantiles(
     chunks: Shape | None = None,
     midpoint: bool = False,
 ) -> Array:
-    xp, cells = namespace(rows), _cells_of(rows, index)
-    counts = cells.lengths - cells.nans
+    xp, cells = namespace(rows), cells_of(rows, index, coding_of(rows.dtype), Positions.NONE)
+    counts = _lengths(cells) - cells.nans
     dtype = dtypes.averaged(rows.dtype.newbyteorder("="))
     out = xp.empty((len(q), index.size, len(counts)), dtype)
     for k, level in enumerate(q):
-        low, high = backend_of(rows).select(cells.keys, cells.groups, rank_of(counts, level))
+        low, high = backend_of(rows).select(cells, rank_of(counts, level))
         out[k] = _transposed(
             interpolated(low, high, counts, cells.nans, level, rows.dtype, skipna, fill, midpoint)
         )
@@ -66,8 +48,9 @@ def count_distinct(
     fill: Constant | None,
     chunks: Shape | None = None,
 ) -> Array:
-    xp, cells = namespace(rows), _cells_of(_paired(rows) if rows.dtype.kind == "c" else rows, index)
-    counts = backend_of(rows).count_distinct(cells.keys, cells.groups)
+    rows = _paired(rows) if rows.dtype.kind == "c" else rows
+    xp, cells = namespace(rows), cells_of(rows, index, coding_of(rows.dtype), Positions.NONE)
+    counts = backend_of(rows).count_distinct(cells)
     counts = counts - xp.minimum(cells.nans, 1) if skipna else counts
     counts = counts if fill is None else choose(counts == 0, fill.array(), counts)
     return contiguous(_transposed(counts)).reshape(index.size, *rows.shape[1:])
@@ -83,15 +66,17 @@ def topk(
     chunks: Shape | None = None,
 ) -> tuple[Array, Array]:
     xp, by_sorting = namespace(rows), k > MOST_SELECTED
-    cells = _cells_of(rows, index, descending=largest, nan_last=skipna, stable=by_sorting)
-    counts = xp.minimum(cells.lengths - cells.nans * bool(skipna), k)
+    coding = coding_of(rows.dtype, descending=largest, nan_last=skipna)
+    cells = cells_of(rows, index, coding, Positions.ASCENDING if by_sorting else Positions.ANY)
+    counts = xp.minimum(_lengths(cells) - cells.nans * bool(skipna), k)
     if by_sorting:
         positions = _first_sorted(cells, counts, k)
     else:
-        positions = backend_of(rows).least(cells.keys, cells.groups, counts - 1, k)
+        positions = backend_of(rows).least(cells, counts - 1, k)
     width, shape = len(counts), (index.size, k, *rows.shape[1:])
     flat = positions if width == 1 else positions * width + xp.arange(width)
-    values = take_rows(as_numbers(rows).reshape(-1).view(fill.dtype), flat, fill)
+    numbers = as_numbers(rows).reshape(-1)
+    values = take_rows(numbers, flat, fill._replace(dtype=numbers.dtype)).view(fill.dtype)
     return values.reshape(shape), positions.reshape(shape)
 
 
@@ -100,19 +85,12 @@ def argsort(values: Array, index: SegmentIndex, descending: bool) -> Array:
     if index.drop:
         # Dropped rows tie, and so keep their order.
         values = blank_dropped(native(values), index.ids, index.size)
-    return _sorted_rows(_cells_of(values, covering(index), descending, stable=True))[0]
+    coding = coding_of(values.dtype, descending)
+    return _sorted_rows(cells_of(values, covering(index), coding, Positions.ASCENDING))[0]
 
 
-def _cells_of(
-    rows: Array,
-    index: SegmentIndex,
-    descending: bool = False,
-    nan_last: bool = False,
-    stable: bool = False,
-) -> _Cells:
-    groups, coding = groups_of(index, rows, stable), coding_of(rows.dtype, descending, nan_last)
-    keys, nans = backend_of(rows).keys(matrix(as_numbers(rows)), groups, coding)
-    return _Cells(keys, groups, nans)
+def _lengths(cells: Cells) -> Array:
+    return cells.groups.offsets[1:] - cells.groups.offsets[:-1]
 
 
 def _paired(rows: Array) -> Array:
@@ -122,13 +100,13 @@ def _paired(rows: Array) -> Array:
     return namespace(rows).where(is_nan(rows), NAT, pairs).view("m8[s]")
 
 
-def _sorted_rows(cells: _Cells) -> Array:
+def _sorted_rows(cells: Cells) -> Array:
     """For each column, the positions of each segment's rows by key."""
-    places, order = backend_of(cells.keys).argsort(cells.keys, cells.groups), cells.groups.order
+    places, order = backend_of(cells.keys).argsort(cells), cells.groups.order
     return places if order is None else take_rows(order.astype(INT64, copy=False), places, _NOWHERE)
 
 
-def _first_sorted(cells: _Cells, counts: Array, k: int) -> Array:
+def _first_sorted(cells: Cells, counts: Array, k: int) -> Array:
     xp, (width, rows) = namespace(counts), cells.keys.shape
     place = xp.arange(k)[:, None]
     flat = cells.groups.offsets[:-1, None, None] + place + xp.arange(width) * rows

@@ -2,27 +2,22 @@
 
 import numpy as np
 
-from dindex._backends import backend_of
+from dindex._blocks.grouping import as_numbers, cells_of
 from dindex._blocks.rows import rounded
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, namespace, native
+from dindex._spec.arrays import Array, namespace
 from dindex._spec.bits import choose
 from dindex._spec.dates import NAT, is_date, ticks
 from dindex._spec.dtypes import FLOAT64, INT64, Constant, DType
-from dindex._spec.ordering import coding_of
-from dindex._spec.segments import Groups
-
-
-def as_numbers(x: Array) -> Array:
-    """``x`` in this machine's byte order, with dates as their ticks, which CuPy can copy."""
-    return ticks(x) if is_date(x.dtype) else native(x)
+from dindex._spec.ordering import Positions, coding_of
+from dindex._spec.segments import SegmentIndex
 
 
 def to_keys(x: Array, descending: bool = False, nan_last: bool = False) -> Array:
     """Unsigned integers in the order of ``x``. NaN is the largest value, or else last of all."""
-    whole = Groups(namespace(x).arange(2, dtype=INT64) * x.size)
+    whole = SegmentIndex(None, 1, True, checked=True, shape=(x.size,), period=x.size)
     coding = coding_of(x.dtype, descending, nan_last)
-    return backend_of(x).keys(as_numbers(x).reshape(-1, 1), whole, coding)[0].reshape(x.shape)
+    return cells_of(as_numbers(x).reshape(-1), whole, coding, Positions.NONE).keys.reshape(x.shape)
 
 
 def from_keys(keys: Array, dtype: DType) -> Array:

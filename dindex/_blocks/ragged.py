@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from dindex._backends import backend_of
-from dindex._blocks.grouping import groups_of
+from dindex._blocks.grouping import stable_groups
 from dindex._blocks.lengths import check_total, runs_of
 from dindex._blocks.reading import take_rows
 from dindex._spec import dtypes
@@ -25,7 +25,7 @@ def pad(values: Array, lengths: Array, places: int, fill: Constant) -> Array:
 def pad_segments(
     values: Array, index: SegmentIndex, places: int, last: bool, fill: Constant
 ) -> Array:
-    offsets, order, _ = groups_of(index, values, stable=True)
+    offsets, order, _ = stable_groups(index, values)
     if order is None and not last:
         shape = index.size, places, *values.shape[1:]
         return _moved(Ragged.PAD, values, offsets, places, shape, fill)

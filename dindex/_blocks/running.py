@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from dindex._blocks.checks import checked
-from dindex._blocks.grouping import covering, groups_of
+from dindex._blocks.checks import checked, flat
+from dindex._blocks.grouping import as_numbers, covering
 from dindex._blocks.index import by_ids
-from dindex._blocks.ordering import as_numbers
 from dindex._blocks.reading import take_rows
 from dindex._blocks.rows import matrix, rounded
 from dindex._blocks.runs import scanned
@@ -24,19 +23,13 @@ _OPS = {name: op for op, name in BY_OP.items()}
 
 
 def running(rows: Array, index: SegmentIndex, reduction: Reduction, reverse: bool) -> Array:
-    xp, index, values = namespace(rows), checked(by_ids(index, rows)), matrix(as_numbers(rows))
-    name, dates = reduction.name, is_date(rows.dtype)
-    rule = name, reduction.skipna and has_nan(rows.dtype), dates
-    order = None if index.sorted else groups_of(covering(index), rows, stable=True).order
-    way = slice(None, None, -1 if reverse else 1)
-    if order is None:
-        out = contiguous(_within_runs(values[way], index.ids[way], *rule)[way])
-    else:
-        order, places = order[way], xp.empty(len(order), order.dtype)
-        places[order] = xp.arange(len(order), dtype=order.dtype)
-        out = _within_runs(take_rows(values, order), take_rows(index.ids, order), *rule)
-        out = take_rows(out, places)
-    out = out.reshape(rows.shape)
+    index, values = checked(by_ids(index, rows)), matrix(as_numbers(rows))
+    name, dates, way = reduction.name, is_date(rows.dtype), slice(None, None, -1 if reverse else 1)
+    own = index if index.sorted else covering(index)
+    if reverse:
+        own = SegmentIndex(flat(own.ids[way]), own.size, own.sorted, checked=True)
+    out = _forwards(values[way], own, name, reduction.skipna and has_nan(rows.dtype), dates)
+    out = contiguous(out[way]).reshape(rows.shape)
     out = from_ticks(out, rows.dtype) if dates and name != "count" else out
     return blank_dropped(out, index.ids, index.size) if index.drop else out
 
@@ -49,27 +42,27 @@ def blank_dropped(rows: Array, ids: Array, size: int) -> Array:
     return zero_dropped(rows, ids, size)
 
 
-def _within_runs(values: Array, ids: Array, name: str, skipna: bool, dates: bool) -> Array:
+def _forwards(values: Array, index: SegmentIndex, name: str, skipna: bool, dates: bool) -> Array:
     xp, dtype = namespace(values), values.dtype
     skipped = (values == NAT if dates else values != values) if skipna else None
     if name == "count":
         ones = xp.ones(values.shape, bool) if skipped is None else ~skipped
-        return scanned(ones, ids, INT64, Op.ADD)
+        return scanned(ones, index, INT64, Op.ADD)
     if name == "last":
-        return values.copy() if skipped is None else _filled_forward(values, ids, skipped)
+        return values.copy() if skipped is None else _filled_forward(values, index, skipped)
     op = _OPS[name]
     if dates:
         # As the greatest, NaT wins a max and loses a min.
         nat_last = skipna == (op is Op.MIN)
-        return from_ticks(scanned(ticks(values, nat_last), ids, INT64, op), INT64, nat_last)
+        return from_ticks(scanned(ticks(values, nat_last), index, INT64, op), INT64, nat_last)
     if skipped is not None:
         values = choose(skipped, np.array(op.identity(dtype), dtype), values)
     dtype = dtypes.summed(dtype) if op <= Op.MUL else dtype
-    return rounded(scanned(values, ids, dtype, op), dtype)
+    return rounded(scanned(values, index, dtype, op), dtype)
 
 
-def _filled_forward(values: Array, ids: Array, skipped: Array) -> Array:
+def _filled_forward(values: Array, index: SegmentIndex, skipped: Array) -> Array:
     xp = namespace(values)
     own = xp.arange(values.size).reshape(values.shape)
-    latest = scanned(xp.where(skipped, -1, own), ids, INT64, Op.MAX)
+    latest = scanned(xp.where(skipped, -1, own), index, INT64, Op.MAX)
     return take_rows(values.reshape(-1), xp.where(latest < 0, own, latest))

@@ -8,6 +8,7 @@ from dindex._blocks.rows import matrix, rounded
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, contiguous, namespace, to_device_of
 from dindex._spec.dtypes import INT64, DType
+from dindex._spec.errors import UNBOUNDED
 from dindex._spec.segments import SegmentIndex
 from dindex._spec.terms import Op
 
@@ -21,20 +22,26 @@ def scan(x: Array, index: SegmentIndex | None, dtype: DType) -> Array:
 
 def scan_block(x: Array, ids: Array | None, dtype: DType, carry: Carry) -> Array:
     ids = _or_zeros(ids, x)
-    out = scanned(matrix(x), ids, dtype, Op.ADD)
+    out = scanned(matrix(x), SegmentIndex(ids, UNBOUNDED, sorted=True), dtype, Op.ADD)
     if out.size and carry is not None and carry[1] == int(ids[0]):
         run = out[: int((ids == ids[0]).sum())]
         run[...] = run + carry[0]
     return rounded(out, dtype).reshape(x.shape)
 
 
-def scanned(values: Array, ids: Array, dtype: DType, op: Op) -> Array:
-    """The running folds of 2-d ``values`` within runs of equal ids, in ``dtype`` widened."""
+def scanned(values: Array, index: SegmentIndex, dtype: DType, op: Op) -> Array:
+    """The running folds of 2-d ``values``, in ``dtype`` widened.
+
+    Sorted ids are only asked where they change. Any others must be checked, and drop no row.
+    """
     out = namespace(values).empty(values.shape, dtypes.widened(dtype))
     if out.size:
         in_parts = dtype.kind == "c" and op is Op.ADD
         parts = [contiguous(a).view(dtypes.real(a.dtype)) if in_parts else a for a in (values, out)]
-        backend_of(values).scan(parts[0], flat(ids), parts[1], op)
+        if index.sorted:
+            backend_of(values).scan(parts[0], flat(index.ids), parts[1], op)
+        else:
+            backend_of(values).scan_unsorted(parts[0], index, parts[1], op)
     return out
 
 

@@ -9,7 +9,7 @@ from dindex._blocks.context import working_on
 from dindex._blocks.spreading import zero_dropped
 from dindex._ops import dimensions, options
 from dindex._ops.index import Ids, SegmentMode, labelled_axes, segment_index
-from dindex._ops.inputs import ArrayLike, Result, array, engine, numbers
+from dindex._ops.inputs import ArrayLike, Result, engine, numbers, numbers_or_dates
 from dindex._ops.reductions import reduction_of
 from dindex._spec.arrays import Array
 from dindex._spec.engine import Engine
@@ -193,7 +193,7 @@ def segment_scan(
     """
     dimensions.along(data, ids, axis)
     options.choice(reduce, "reduce", get_args(ScanReducer))
-    data, index = array(data, "data"), segment_index(ids, num_segments, sorted, mode)
+    data, index = numbers_or_dates(data, "data"), segment_index(ids, num_segments, sorted, mode)
     reduction = reduction_of(reduce, data.dtype, skipna=skipna)
     e, axes = engine(data, index.source), labelled_axes(index, data, axis)
     with working_on(data):

@@ -3,13 +3,16 @@
 Every loop that sorts or selects works on keys alone, so two forms of it serve all dtypes.
 """
 
+from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from dindex._spec.arrays import Array
 from dindex._spec.dates import is_date
 from dindex._spec.dtypes import UINT32, UINT64, DType, kind
+from dindex._spec.segments import Groups
 
 
 class Coding(NamedTuple):
@@ -28,6 +31,26 @@ class Coding(NamedTuple):
     #: Whether all bits are then flipped; and whether 1 is then taken, so that NaN is last again.
     descending: int
     nan_last: int
+
+
+class Positions(Enum):
+    """What a caller needs to know of the rows that keys come from."""
+
+    NONE = 0
+    #: Each key's row, by the order of the groups.
+    ANY = 1
+    #: The same, where each segment's rows ascend.
+    ASCENDING = 2
+
+
+class Cells(NamedTuple):
+    """Keys with those of each *cell* together: of one segment in one column."""
+
+    #: With the axes (columns, rows). Those outside the groups' offsets are unspecified.
+    keys: Array
+    groups: Groups
+    #: Each cell's count of NaN, with the axes (columns, segments).
+    nans: Array
 
 
 def key_dtype(dtype: DType) -> DType:

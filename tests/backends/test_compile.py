@@ -14,9 +14,9 @@ import pytest
 import dindex as dx
 from dindex._spec import steps
 from dindex._spec.optimizers import Coefficients, Rule, Squares
-from dindex._spec.ordering import coding_of
+from dindex._spec.ordering import Positions, coding_of
 from dindex._spec.reducers import RANGES
-from dindex._spec.segments import Groups, RowSource, SegmentIndex
+from dindex._spec.segments import RowSource, SegmentIndex
 from dindex._spec.terms import Op
 
 cupy = pytest.importorskip("cupy")
@@ -51,6 +51,11 @@ def ids(*shape, dtype="i8"):
 def reduce(name, rows, width, dtype="f4", size=1000, id_dtype="i8", **options):
     data, labels = x(rows, width, dtype=dtype), ids(rows, dtype=id_dtype)
     return dx.segment_reduce(data, labels, size, reduce=name, **options)
+
+
+def cells(rows, dtype):
+    index, coding = SegmentIndex(None, 3, shape=(rows,), offsets=ids(4)), coding_of(np.dtype(dtype))
+    return cuda.cells_of(x(rows, 2, dtype=dtype), index, coding, Positions.ANY)
 
 
 def step(rule, dtype, working="f4"):
@@ -89,6 +94,8 @@ CALLS = {
         lambda: reduce("max", 1 << 31, 33),
         lambda: fold(RANGES, [(SegmentIndex(ids(FEW), 9, True), RowSource(None))]),
         lambda: reduce("var", FEW, 4, skipna=True),
+        lambda: reduce(("std", "min", "max"), MANY, 1, sorted=True),
+        lambda: reduce(("min", "max"), FEW, 4, "u1"),
         lambda: reduce("std", FEW, 1, "c16"),
         lambda: reduce("argmin", FEW, 3, "u1"),
         lambda: reduce("any", FEW, 4, "?", sorted=True),
@@ -117,15 +124,11 @@ CALLS = {
         lambda: cuda.scan(x(FEW, 3, dtype=BF16), ids(FEW), x(FEW, 3), Op.MIN),
         lambda: cuda.scan(x(FEW, 4, dtype="?"), ids(FEW), x(FEW, 4, dtype="i4"), Op.MAX),
     ],
-    "keys": [
-        lambda: cuda.keys(x(9, 3, dtype="f2"), Groups(ids(4)), coding_of(np.dtype("f2"))),
-        lambda: cuda.keys(x(9, 1, dtype="f8"), Groups(ids(4), ids(9)), coding_of(np.dtype("f8"))),
-    ],
+    "keys": [lambda: cells(9, "f2"), lambda: cells(9, "i8")],
     "select": [
-        lambda: cuda.select(x(1, MANY, dtype="u4"), Groups(ids(4)), ids(1, 3)),
-        lambda: cuda.select(x(1, MANY, dtype="u8"), Groups(ids(4)), ids(1, 3)),
-        lambda: cuda.least(x(2, MANY, dtype="u8"), Groups(ids(4)), ids(2, 3), 5),
-        lambda: cuda.least(x(1, 1 << 32, dtype="u4"), Groups(ids(4)), ids(1, 3), 5),
+        lambda: cuda.select(cells(MANY, "f4"), ids(2, 3)),
+        lambda: cuda.least(cells(MANY, "f8"), ids(2, 3), 5),
+        lambda: cuda.least(cells(1 << 32, "f4"), ids(2, 3), 5),
     ],
     "dot": [
         lambda: dx.gather_dot(x(9, 2, 8, dtype=BF16), ids(5), x(9, 2, 8), ids(5, dtype="i4")),

@@ -38,7 +38,13 @@ def draw(dtype, *columns, rows=ROWS, extreme=True):
 
 
 def run(place, function, data, ids, *args, **options):
-    return place.call(function, place.put(data, CHUNK), place.put(ids, CHUNK), *args, **options)
+    if data.dtype.kind not in "mM" or place.xp is np:
+        data = place.put(data, CHUNK)
+    elif place.lazy:
+        pytest.skip("Dask cannot make CuPy's dates, which exist only as views")
+    else:
+        data = place.put(data.view("i8")).view(data.dtype)
+    return place.call(function, data, place.put(ids, CHUNK), *args, **options)
 
 
 def assert_same_pair(actual, expected):

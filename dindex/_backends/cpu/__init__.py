@@ -10,11 +10,11 @@ from dindex._backends.cpu.dots import plan_dot
 from dindex._backends.cpu.finishing import cast, finish
 from dindex._backends.cpu.folds import fold
 from dindex._backends.cpu.hot import find_hot, plan_expand
-from dindex._backends.cpu.keys import group, keys
+from dindex._backends.cpu.keys import cells_of, stable_groups
 from dindex._backends.cpu.moves import plan_check, plan_pull, plan_put
 from dindex._backends.cpu.ragged import plan_ragged
 from dindex._backends.cpu.reductions import plan_reduce
-from dindex._backends.cpu.scans import scan
+from dindex._backends.cpu.scans import scan, scan_unsorted
 from dindex._backends.cpu.segments import check, ids_of, runs
 from dindex._backends.cpu.selection import least, select
 from dindex._backends.cpu.shares import plan_extreme_gradient, plan_softmax
@@ -22,8 +22,8 @@ from dindex._backends.cpu.sorting import argsort, count_distinct
 from dindex._backends.cpu.updates import last_points, plan_update
 
 __all__ = [
-    "argsort", "cast", "check", "count_distinct", "descend", "find_hot", "finish", "fold", "group",
-    "ids_of", "keys", "last_points", "least", "plan_check", "plan_dot", "plan_expand",
+    "argsort", "cast", "cells_of", "check", "count_distinct", "descend", "find_hot", "finish",
+    "fold", "ids_of", "last_points", "least", "plan_check", "plan_dot", "plan_expand",
     "plan_extreme_gradient", "plan_pull", "plan_put", "plan_ragged", "plan_reduce", "plan_softmax",
-    "plan_update", "runs", "scan", "select", "unique",
+    "plan_update", "runs", "scan", "scan_unsorted", "select", "stable_groups", "unique",
 ]  # fmt: skip

@@ -1,17 +1,20 @@
-"""Running folds within runs of equal ids."""
+"""Running folds: within runs of equal ids, or in a table of segments for ids in any order."""
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from dindex._backends.cpu import cells
-from dindex._backends.cpu.blocks import packed, spans
-from dindex._backends.cpu.jit import Memory, loop
-from dindex._backends.cpu.memory import entry, view
+from dindex._backends.cpu.blocks import blocks, packed, spans
+from dindex._backends.cpu.jit import Memory, loop, step
+from dindex._backends.cpu.memory import Pointer, entry, view
+from dindex._backends.cpu.sweep import sweep
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import DType
+from dindex._spec.segments import RowSource, SegmentIndex
 from dindex._spec.terms import Op
 
 
@@ -29,6 +32,26 @@ def scan(values: Array, ids: Array, out: Array, op: Op = Op.ADD) -> None:
         run(ids, ids.itemsize, span.start, span.stop, block, stride, width, running, sums)
         if work != out.dtype:
             rows[span] = sums
+
+
+@np.errstate(all="ignore")
+def scan_unsorted(values: Array, index: SegmentIndex, out: Array, op: Op) -> None:
+    table = np.full((index.size, values.shape[1]), op.identity(out.dtype), op.precise(out.dtype))
+    for block in blocks(index, RowSource(values), out.dtype):
+        sweep(_running(op), block, table, out=out[block.first : block.first + block.ids.rows])
+
+
+@cache
+def _running(op: Op) -> cells.Cell:
+    """The cell of ``op``, but giving what it has folded so far."""
+    fold = cells.BY_OP[op]
+
+    def running(value: Any, position: int, k: int, table: Pointer, b: Pointer, c: Pointer) -> Any:
+        fold(value, position, k, table, b, c)
+        return table[k]
+
+    running.__name__ = running.__qualname__ = f"running_{fold.__name__}"
+    return step(running)
 
 
 @cache

@@ -7,28 +7,28 @@ from typing import Any
 import numpy as np
 
 from dindex._backends.cpu.jit import Memory, loop, step
-from dindex._backends.cpu.keys import Cells, cells_of
+from dindex._backends.cpu.keys import Keyed, as_keyed
 from dindex._backends.cpu.memory import Pointer, view
 from dindex._backends.cpu.segments import row_at, run_of
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import INT64, DType
-from dindex._spec.segments import Groups
+from dindex._spec.ordering import Cells
 
 #: From this many keys, a pivot is worth taking from three. It is drawn by Knuth's generator.
 _SAMPLED, _MULTIPLIER, _INCREMENT = 16, 6364136223846793005, 1442695040888963407
 
 
-def select(keys: Array, groups: Groups, ranks: Array) -> tuple[Array, Array]:
-    low, high = np.zeros((2, *ranks.shape), keys.dtype)
-    _selector(keys.dtype)(cells_of(keys, groups), ranks, low, high)
+def select(cells: Cells, ranks: Array) -> tuple[Array, Array]:
+    low, high = np.zeros((2, *ranks.shape), cells.keys.dtype)
+    _selector(low.dtype)(as_keyed(cells), ranks, low, high)
     return low, high
 
 
-def least(keys: Array, groups: Groups, ranks: Array, k: int) -> Array:
-    width, size = ranks.shape
+def least(cells: Cells, ranks: Array, k: int) -> Array:
+    (width, size), keys = ranks.shape, cells.keys
     # Only as much of the scratch as the longest cell needs is ever touched.
     out, scratch = np.full((size, k, width), -1, INT64), np.empty(keys.shape[1], keys.dtype)
-    _collector(keys.dtype)(cells_of(keys, groups), ranks, k, scratch, out)
+    _collector(keys.dtype)(as_keyed(cells), ranks, k, scratch, out)
     return out
 
 
@@ -75,7 +75,7 @@ def _settle(keys: Pointer, start: int, stop: int, at: int) -> None:
 
 @cache
 def _selector(dtype: DType) -> Callable[..., None]:
-    def select(cells: Cells, ranks: Memory, low: Memory, high: Memory) -> None:
+    def select(cells: Keyed, ranks: Memory, low: Memory, high: Memory) -> None:
         for column in range(cells.width):
             keys = view(cells.keys + column * cells.rows * size, dtype)
             for segment in range(cells.groups.size):
@@ -95,7 +95,7 @@ def _selector(dtype: DType) -> Callable[..., None]:
 
 @cache
 def _collector(dtype: DType) -> Callable[..., None]:
-    def collect(cells: Cells, ranks: Memory, k: int, scratch: Memory, out: Memory) -> None:
+    def collect(cells: Keyed, ranks: Memory, k: int, scratch: Memory, out: Memory) -> None:
         best, width = view(scratch, dtype), cells.width
         for column in range(width):
             keys = view(cells.keys + column * cells.rows * size, dtype)

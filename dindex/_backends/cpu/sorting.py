@@ -1,4 +1,4 @@
-"""Sorting the keys of each cell, by merging."""
+"""Sorting the keys of each cell, and counting the distinct ones."""
 
 from collections.abc import Callable
 from functools import cache
@@ -6,72 +6,109 @@ from functools import cache
 import numpy as np
 
 from dindex._backends.cpu.jit import Memory, loop, step
-from dindex._backends.cpu.keys import Cells, cells_of
+from dindex._backends.cpu.keys import Keyed, as_keyed
 from dindex._backends.cpu.memory import Pointer, view
 from dindex._backends.cpu.segments import run_of
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import INT64, DType
-from dindex._spec.segments import Groups
+from dindex._spec.ordering import Cells
+
+#: From this length, a call of NumPy's sort costs little beside its work.
+_LONG = 256
 
 
-def argsort(keys: Array, groups: Groups) -> Array:
-    places = np.tile(np.arange(keys.shape[1]), (len(keys), 1))
-    _sort(keys, groups, places)
+def argsort(cells: Cells) -> Array:
+    width, rows = cells.keys.shape
+    # Only as much of the scratch as the longest cell needs is ever touched.
+    spare = np.empty(rows, cells.keys.dtype), np.empty(rows, INT64)
+    places = np.empty((width, rows), INT64)
+    _sorter(cells.keys.dtype)(as_keyed(cells), places, *spare)
     return places
 
 
-def count_distinct(keys: Array, groups: Groups) -> Array:
-    return _sort(keys, groups, None)
-
-
-def _sort(keys: Array, groups: Groups, places: Array | None) -> Array:
-    """Sort the places by their keys; or with none, count the distinct keys of each cell."""
-    (width, rows), size = keys.shape, groups.offsets.size - 1
-    # Only as much of the scratch as the longest cell needs is ever touched.
-    spare = np.empty(rows, keys.dtype), None if places is None else np.empty(rows, INT64)
-    counts = np.zeros((width, size), INT64)
-    _sorter(keys.dtype, places is not None)(cells_of(keys, groups), places, *spare, counts)
+def count_distinct(cells: Cells) -> Array:
+    offsets, counts = cells.groups.offsets, np.zeros(cells.nans.shape, INT64)
+    for segment in np.flatnonzero(offsets[1:] - offsets[:-1] >= _LONG):
+        cells.keys[:, offsets[segment] : offsets[segment + 1]].sort()
+    _counter(cells.keys.dtype)(as_keyed(cells), np.empty(4 * _LONG, cells.keys.dtype), counts)
     return counts
 
 
 @step
 def _merge_runs(
-    keys: Pointer, places: Pointer, to_keys: Pointer, to_places: Pointer, count: int, run: int,
-    with_places: bool,
-) -> None:  # fmt: skip
+    keys: Pointer, places: Pointer, to_keys: Pointer, to_places: Pointer, count: int, run: int
+) -> None:
     """Merge each two sorted runs into one. Ties go to the left, and no branch is a guess."""
     for start in range(0, count, 2 * run):
         middle, stop = min(start + run, count), min(start + 2 * run, count)
-        left, right = start, middle
-        for i in range(start, stop):
-            a, b = keys[min(left, middle - 1)], keys[min(right, stop - 1)]
-            from_right = (left == middle) | ((right < stop) & (b < a))
-            at = left + (right - left) * from_right
-            to_keys[i] = keys[at]
-            if with_places:
-                to_places[i] = places[at]
-            left, right = left + 1 - from_right, right + from_right
+        left, right, i = start, middle, start
+        while left < middle and right < stop:
+            from_right = keys[right] < keys[left]
+            at = left + (right - left & -int(from_right))
+            to_keys[i], to_places[i] = keys[at], places[at]
+            left, right, i = left + 1 - from_right, right + from_right, i + 1
+        rest = (left if left < middle else right) - i
+        for at in range(i, stop):
+            to_keys[at], to_places[at] = keys[at + rest], places[at + rest]
 
 
 @cache
-def _sorter(dtype: DType, with_places: bool) -> Callable[..., None]:
-    def sort(cells: Cells, all_places: Memory, spare: Memory, more: Memory, counts: Memory) -> None:
+def _sorter(dtype: DType) -> Callable[..., None]:
+    size = dtype.itemsize
+
+    def sort(cells: Keyed, out: Memory, spare_keys: Memory, spare_places: Memory) -> None:
         for cell in range(cells.width * cells.groups.size):
             column, segment = divmod(cell, cells.groups.size)
             start, stop = run_of(cells.groups, segment)
-            first, count = column * cells.rows + start, stop - start
-            keys, other_keys = view(cells.keys + first * size, dtype), view(spare, dtype)
-            places = own = view(all_places + first * 8 * with_places, INT64)
-            other_places, run = view(more, INT64), 1
+            first, count, run = column * cells.rows + start, stop - start, 1
+            keys, other_keys = view(cells.keys + first * size, dtype), view(spare_keys, dtype)
+            places, other_places = view(out + first * 8, INT64), view(spare_places, INT64)
+            for i in range(count):
+                places[i] = start + i
             while run < count:
-                _merge_runs(keys, places, other_keys, other_places, count, run, with_places)
+                _merge_runs(keys, places, other_keys, other_places, count, run)
                 keys, other_keys, places, other_places = other_keys, keys, other_places, places
                 run *= 2
             for i in range(count):
-                if with_places:
-                    own[i] = places[i]
-                else:
-                    view(counts, INT64)[cell] += (i == 0) | (keys[i] != keys[max(i - 1, 0)])
+                view(out, INT64)[first + i] = places[i]
 
-    size = dtype.itemsize
     return loop(sort)
+
+
+@step
+def _count_by_hashing(keys: Pointer, count: int, table: Pointer) -> int:
+    """The first key marks the free slots of a table that stays at most a quarter full."""
+    slots, free, distinct = 4, keys[0], 1
+    while slots < 4 * count:
+        slots *= 2
+    for slot in range(slots):
+        table[slot] = free
+    for i in range(1, count):
+        key = keys[i]
+        mixed = np.int64(key) * -0x61C8864680B583EB
+        slot = (mixed ^ mixed >> 32) * -0x61C8864680B583EB >> 40 & slots - 1
+        while table[slot] != free and table[slot] != key:
+            slot = slot + 1 & slots - 1
+        distinct += table[slot] != key
+        table[slot] = key
+    return distinct
+
+
+@cache
+def _counter(dtype: DType) -> Callable[..., None]:
+    size = dtype.itemsize
+
+    def count(cells: Keyed, table: Memory, counts: Memory) -> None:
+        """The long cells are sorted."""
+        for cell in range(cells.width * cells.groups.size):
+            column, segment = divmod(cell, cells.groups.size)
+            start, stop = run_of(cells.groups, segment)
+            keys, distinct = view(cells.keys + (column * cells.rows + start) * size, dtype), 1
+            if stop - start >= _LONG:
+                for i in range(1, stop - start):
+                    distinct += keys[i] != keys[i - 1]
+            elif stop > start:
+                distinct = _count_by_hashing(keys, stop - start, view(table, dtype))
+            view(counts, INT64)[cell] = distinct if stop > start else 0
+
+    return loop(count)

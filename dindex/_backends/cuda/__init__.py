@@ -13,7 +13,7 @@ from dindex._backends.cuda.folds import (
 )
 from dindex._backends.cuda.grouping import check, ids_of, runs
 from dindex._backends.cuda.hot import find_hot, plan_expand
-from dindex._backends.cuda.keys import group, keys
+from dindex._backends.cuda.keys import cells_of, stable_groups
 from dindex._backends.cuda.moves import (
     cast,
     last_points,
@@ -22,13 +22,13 @@ from dindex._backends.cuda.moves import (
     plan_put,
     plan_ragged,
 )
-from dindex._backends.cuda.scans import scan
+from dindex._backends.cuda.scans import scan, scan_unsorted
 from dindex._backends.cuda.selection import least, select
 from dindex._backends.cuda.sorting import argsort, count_distinct
 
 __all__ = [
-    "argsort", "cast", "check", "count_distinct", "descend", "find_hot", "finish", "fold", "group",
-    "ids_of", "keys", "last_points", "least", "plan_check", "plan_dot", "plan_expand",
+    "argsort", "cast", "cells_of", "check", "count_distinct", "descend", "find_hot", "finish",
+    "fold", "ids_of", "last_points", "least", "plan_check", "plan_dot", "plan_expand",
     "plan_extreme_gradient", "plan_pull", "plan_put", "plan_ragged", "plan_reduce", "plan_softmax",
-    "plan_update", "runs", "scan", "select", "unique",
+    "plan_update", "runs", "scan", "scan_unsorted", "select", "stable_groups", "unique",
 ]  # fmt: skip

@@ -11,11 +11,15 @@ from dindex._backends.cuda.policy import IN_FLIGHT
 from dindex._backends.cuda.status import watched
 from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import INT64, UINT64, DType
-from dindex._spec.ordering import Coding, key_dtype
+from dindex._spec.ordering import Cells, Coding, Positions, key_dtype
 from dindex._spec.segments import Groups, SegmentIndex
 
 
-def group(index: SegmentIndex, stable: bool) -> Groups:
+def stable_groups(index: SegmentIndex) -> Groups:
+    return _groups(index, stable=True)
+
+
+def _groups(index: SegmentIndex, stable: bool) -> Groups:
     if index.offsets is not None:
         return Groups(index.offsets, None, index.longest)
     if index.given_ids is None:
@@ -39,7 +43,7 @@ def _by_sorting(index: SegmentIndex) -> Groups:
     ids = ids.astype(grouping.order_dtype(index.size), copy=False)
     order = cupy.argsort(ids)
     in_order = replace(index, given_ids=ids[order], sorted=True, drop=True, checked=True)
-    return group(replace(in_order, prepared=None), True)._replace(order=order)
+    return stable_groups(replace(in_order, prepared=None))._replace(order=order)
 
 
 def position_dtype(groups: Groups, rows: int) -> DType:
@@ -47,8 +51,9 @@ def position_dtype(groups: Groups, rows: int) -> DType:
     return grouping.order_dtype(rows) if groups.order is None else key_dtype(groups.order.dtype)
 
 
-def keys(values: Array, groups: Groups, coding: Coding) -> tuple[Array, Array]:
-    (rows, width), size = values.shape, len(groups.offsets) - 1
+def cells_of(values: Array, index: SegmentIndex, coding: Coding, positions: Positions) -> Cells:
+    groups = _groups(index, stable=positions is Positions.ASCENDING)
+    (rows, width), size = values.shape, index.size
     out, nans = cupy.empty((width, rows), key_dtype(values.dtype)), cupy.empty((width, size), INT64)
     if nans.size:
         zero(at(nans), nans.nbytes)
@@ -61,4 +66,4 @@ def keys(values: Array, groups: Groups, coding: Coding) -> tuple[Array, Array]:
         threads = -(-rows // (32 * IN_FLIGHT)) * width * 32
         launch = Kernels("keys", settings).launcher(threads, fixed + structs.divisor(width), 5)
         launch(*map(at, (values, groups.offsets, groups.order, out, nans)))
-    return out, nans
+    return Cells(out, groups, nans)

@@ -3,9 +3,10 @@
 import cupy
 
 from dindex._backends.cuda import policy, structs
+from dindex._backends.cuda.keys import stable_groups
 from dindex._backends.cuda.launch import Kernels, at, card
 from dindex._spec.arrays import Array
-from dindex._spec.segments import RowSource
+from dindex._spec.segments import RowSource, SegmentIndex
 from dindex._spec.terms import Op
 
 
@@ -33,3 +34,9 @@ def scan(values: Array, ids: Array, out: Array, op: Op = Op.ADD) -> None:
         launch(carry_ids, carries)
         scan(carries, carry_ids, resume := cupy.empty_like(carries), op)
     launch(None, resume)
+
+
+def scan_unsorted(values: Array, index: SegmentIndex, out: Array, op: Op) -> None:
+    order, grouped = stable_groups(index).order, cupy.empty_like(out)
+    scan(values[order], index.ids[order], grouped, op)
+    out[order] = grouped

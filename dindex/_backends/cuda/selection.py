@@ -8,8 +8,8 @@ from dindex._backends.cuda.keys import position_dtype
 from dindex._backends.cuda.launch import Kernels, Scratch, at, card, zero
 from dindex._backends.cuda.policy import IN_FLIGHT, RESIDENT, THREADS
 from dindex._spec.arrays import Array
-from dindex._spec.dtypes import INT64
-from dindex._spec.segments import Groups
+from dindex._spec.dtypes import INT64, DType
+from dindex._spec.ordering import Cells
 
 #: The most keys that one warp reads: 16 for each bin that it then adds to a long cell's.
 SPAN = 4096
@@ -19,33 +19,33 @@ WAVES = 4
 _LISTED_BYTES, _PIECE_BYTES, _LONG_BYTES = 16, 16, 64 + 8 * 256
 
 
-def select(keys: Array, groups: Groups, ranks: Array) -> tuple[Array, Array]:
-    low, high = cupy.empty(ranks.shape, keys.dtype), cupy.empty(ranks.shape, keys.dtype)
+def select(cells: Cells, ranks: Array) -> tuple[Array, Array]:
+    low, high = (cupy.empty(ranks.shape, cells.keys.dtype) for _ in range(2))
     if ranks.size:
-        _Search(keys, groups, ranks, low, high).run()
+        _Search(cells, ranks, low, high).run()
     return low, high
 
 
-def least(keys: Array, groups: Groups, ranks: Array, k: int) -> Array:
+def least(cells: Cells, ranks: Array, k: int) -> Array:
     width, size = ranks.shape
     out = cupy.empty((size, k, width), INT64)
     if out.size:
-        found = (
-            cupy.empty(out.size, t) for t in (keys.dtype, position_dtype(groups, keys.shape[1]))
-        )
-        search = _Search(keys, groups, ranks, *found, k=k)
+        found = (cupy.empty(out.size, dtype) for dtype in (cells.keys.dtype, _order_of(cells)))
+        search = _Search(cells, ranks, *found, k=k)
         search.run()
         search.launch("arrange", out.size, structs.divisor(k) + structs.numbers(width, at(out)))
     return out
 
 
+def _order_of(cells: Cells) -> DType:
+    return position_dtype(cells.groups, cells.keys.shape[1])
+
+
 class _Search:
     """A ``Work`` of select.cu. With ``k``, ties go by position, and the items are collected."""
 
-    def __init__(
-        self, keys: Array, groups: Groups, ranks: Array, first: Array, second: Array, k: int = 0
-    ) -> None:
-        (_, rows), order = keys.shape, position_dtype(groups, keys.shape[1])
+    def __init__(self, cells: Cells, ranks: Array, first: Array, second: Array, k: int = 0) -> None:
+        (keys, groups, _), rows, order = cells, cells.keys.shape[1], _order_of(cells)
         settings = {
             "Key": keys.dtype, "Order": order, "BY_POSITION": k > 0, "IN_FLIGHT": 2 * IN_FLIGHT,
             "SPAN": SPAN, "THREADS": THREADS, "LONG_BYTES": _LONG_BYTES,
@@ -57,7 +57,7 @@ class _Search:
         self._pieces = keys.size // SPAN + self._long
         scratch, sizes = Scratch(), (self._long * _LONG_BYTES, self._pieces * _PIECE_BYTES)
         parts = [*map(scratch.part, (_LISTED_BYTES, *sizes))]
-        self._arrays = keys, groups.offsets, groups.order, ranks, first, second
+        self._arrays = cells.offsets, groups.order, ranks, first, second
         self._scratch = alloc(scratch.nbytes)
         self._work = (
             structs.numbers(ranks.size, rows, k)

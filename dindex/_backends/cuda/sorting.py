@@ -5,48 +5,48 @@ import cupy
 from dindex._backends.cuda.grouping import ids_of, order_dtype
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import INT64, UINT32, UINT64
-from dindex._spec.segments import Groups, SegmentIndex
+from dindex._spec.ordering import Cells
+from dindex._spec.segments import SegmentIndex
 
 
-def argsort(keys: Array, groups: Groups) -> Array:
+def argsort(cells: Cells) -> Array:
+    (width, rows), keys = cells.keys.shape, cells.keys.ravel()
     if not keys.size:
-        return cupy.empty(keys.shape, INT64)
-    cells, flat = _cell_numbers(keys, groups), keys.ravel()
-    if cells.dtype == flat.dtype == UINT32:
-        places = cupy.argsort(_joined(cells, flat))
-    else:
-        by_key = cupy.argsort(flat)
-        places = by_key[cupy.argsort(cells[by_key])]
-    return (places if len(keys) == 1 else places % keys.shape[1]).reshape(keys.shape)
+        return cupy.empty((width, rows), INT64)
+    places = _sorted_places(_cell_numbers(cells), keys)
+    return (places if width == 1 else places % rows).reshape(width, rows)
 
 
-def count_distinct(keys: Array, groups: Groups) -> Array:
-    (width, rows), offsets = keys.shape, groups.offsets
+def count_distinct(cells: Cells) -> Array:
+    (width, rows), keys = cells.keys.shape, cells.keys.ravel()
     if not keys.size:
-        return cupy.zeros((width, len(offsets) - 1), INT64)
-    if keys.dtype == UINT32 == _number_dtype(keys, groups):
-        ordered = _joined(_cell_numbers(keys, groups), keys.ravel())
-        ordered.sort()
+        return cupy.zeros(cells.nans.shape, INT64)
+    numbers = _cell_numbers(cells)
+    if numbers.dtype == keys.dtype == UINT32:
+        (ordered := _joined(numbers, keys)).sort()
     else:
-        ordered = cupy.take_along_axis(keys, argsort(keys, groups), 1).ravel()
+        ordered = keys[_sorted_places(numbers, keys)]
     # How often the key has changed, up to each place. There is one more for cells at the very end.
     changes = cupy.zeros(keys.size + 1, INT64)
     changes[1:-1] = ordered[1:] != ordered[:-1]
-    changes, borders = changes.cumsum(), offsets + cupy.arange(width)[:, None] * rows
+    changes, borders = changes.cumsum(), cells.groups.offsets + cupy.arange(width)[:, None] * rows
     starts, stops = borders[:, :-1], borders[:, 1:]
     return cupy.where(stops > starts, changes[stops - 1] - changes[starts] + 1, 0)
 
 
-def _number_dtype(keys: Array, groups: Groups) -> cupy.dtype:
-    return order_dtype(len(keys) * (len(groups.offsets) + 1))
+def _sorted_places(numbers: Array, keys: Array) -> Array:
+    if numbers.dtype == keys.dtype == UINT32:
+        return cupy.argsort(_joined(numbers, keys))
+    by_key = cupy.argsort(keys)
+    return by_key[cupy.argsort(numbers[by_key])]
 
 
-def _cell_numbers(keys: Array, groups: Groups) -> Array:
+def _cell_numbers(cells: Cells) -> Array:
     """They ascend. The places before a column's first cell have one, as do those after its last."""
-    (width, rows), size, dtype = keys.shape, len(groups.offsets) - 1, _number_dtype(keys, groups)
-    ids = ids_of(SegmentIndex(None, size, shape=(rows,), offsets=groups.offsets))
-    firsts = cupy.arange(width, dtype=dtype)[:, None] * (size + 2) + 1
-    return (ids.astype(dtype) + firsts).ravel()
+    (width, size), rows = cells.nans.shape, cells.keys.shape[1]
+    ids = ids_of(SegmentIndex(None, size, shape=(rows,), offsets=cells.groups.offsets))
+    dtype = order_dtype(width * (size + 2))
+    return (ids.astype(dtype) + (cupy.arange(width, dtype=dtype)[:, None] * (size + 2) + 1)).ravel()
 
 
 def _joined(high: Array, low: Array) -> Array:
