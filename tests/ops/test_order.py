@@ -311,3 +311,20 @@ def test_nunique(local, dtype, skipna):
         data.imag = data.real[::-1]
     actual = run(local, dx.segment_reduce, data, ids, SIZE, reduce="nunique", skipna=skipna, **DROP)
     assert_same(actual, ordering.nunique(data, ids, SIZE, skipna=skipna))
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_positions_and_ranks_past_32_bits():
+    cupy, rows = pytest.importorskip("cupy"), 2**32 + 1000
+    cupy.get_default_memory_pool().free_all_blocks()
+    if cupy.cuda.Device().mem_info[0] < 32 * 2**30:
+        pytest.skip("needs 32 GiB of free GPU memory")
+    data, segments = cupy.zeros(rows, "u1"), dx.Segments.from_lengths([rows - 2, 2])
+    data[-7:] = cupy.asarray([9, 9, 9, 9, 200, 3, 5], "u1")
+    values, positions = dx.segment_topk(data, segments, k=3)
+    assert values.tolist() == [[200, 9, 9], [5, 3, 0]]
+    assert positions.tolist() == [[rows - 3, rows - 7, rows - 6], [rows - 1, rows - 2, -1]]
+    near_the_end = 1 - 2.5 / rows
+    assert dx.segment_quantile(data, segments, q=[0.5, near_the_end])[:, 0].tolist() == [0, 9]
+    cupy.get_default_memory_pool().free_all_blocks()

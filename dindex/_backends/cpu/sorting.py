@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from dindex._spec.ordering import Cells
 
 #: From this length, a call of NumPy's sort costs little beside its work.
 _LONG = 256
+#: 2^64 over the golden ratio, as an int64: the multiplier that spreads keys best.
+_GOLDEN = -0x61C8864680B583EB
 
 
 def argsort(cells: Cells) -> Array:
@@ -85,8 +88,8 @@ def _count_by_hashing(keys: Pointer, count: int, table: Pointer) -> int:
         table[slot] = free
     for i in range(1, count):
         key = keys[i]
-        mixed = np.int64(key) * -0x61C8864680B583EB
-        slot = (mixed ^ mixed >> 32) * -0x61C8864680B583EB >> 40 & slots - 1
+        mixed: Any = np.int64(key) * _GOLDEN
+        slot = (mixed ^ mixed >> 32) * _GOLDEN >> 40 & slots - 1
         while table[slot] != free and table[slot] != key:
             slot = slot + 1 & slots - 1
         distinct += table[slot] != key

@@ -30,8 +30,8 @@ def least(cells: Cells, ranks: Array, k: int) -> Array:
     width, size = ranks.shape
     out = cupy.empty((size, k, width), INT64)
     if out.size:
-        found = (cupy.empty(out.size, dtype) for dtype in (cells.keys.dtype, _order_of(cells)))
-        search = _Search(cells, ranks, *found, k=k)
+        keys, positions = (cupy.empty(out.size, t) for t in (cells.keys.dtype, _order_of(cells)))
+        search = _Search(cells, ranks, keys, positions, k)
         search.run()
         search.launch("arrange", out.size, structs.divisor(k) + structs.numbers(width, at(out)))
     return out
@@ -57,7 +57,7 @@ class _Search:
         self._pieces = keys.size // SPAN + self._long
         scratch, sizes = Scratch(), (self._long * _LONG_BYTES, self._pieces * _PIECE_BYTES)
         parts = [*map(scratch.part, (_LISTED_BYTES, *sizes))]
-        self._arrays = cells.offsets, groups.order, ranks, first, second
+        self._arrays = keys, groups.offsets, groups.order, ranks, first, second
         self._scratch = alloc(scratch.nbytes)
         self._work = (
             structs.numbers(ranks.size, rows, k)

@@ -3,7 +3,7 @@
 import cupy
 
 from dindex._backends.cuda.grouping import ids_of, order_dtype
-from dindex._spec.arrays import Array
+from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import INT64, UINT32, UINT64
 from dindex._spec.ordering import Cells
 from dindex._spec.segments import SegmentIndex
@@ -23,7 +23,7 @@ def count_distinct(cells: Cells) -> Array:
         return cupy.zeros(cells.nans.shape, INT64)
     numbers = _cell_numbers(cells)
     if numbers.dtype == keys.dtype == UINT32:
-        (ordered := _joined(numbers, keys)).sort()
+        concrete(ordered := _joined(numbers, keys)).sort()
     else:
         ordered = keys[_sorted_places(numbers, keys)]
     # How often the key has changed, up to each place. There is one more for cells at the very end.
