@@ -11,6 +11,7 @@ from dindex._graph.builder import Column, Graph, Node, after, call, many
 from dindex._graph.checks import check_borders
 from dindex._graph.chunks import Edges
 from dindex._graph.exchange import Exchange
+from dindex._graph.plans.base import Bundles
 from dindex._graph.plans.push import DensePush, SparsePush, teams_of
 from dindex._spec.segments import SegmentIndex
 from dindex._spec.unions import Reducing
@@ -85,6 +86,7 @@ class Pusher(NamedTuple):
         combine = partial(call, merging.merge_sparse, reduction)
         for column in self.columns:
             parcels = [fold(*pair, column) for pair in zip(plan.batches, groupings, strict=True)]
+            parcels = self._in_rounds(merging.merge_sparse, parcels, plan.local)
             received[column] = [
                 self._thinned(merging.merge_sparse, parts, plan.fan_in)
                 for parts in exchange.deliver(plan.route, parcels, combine)
@@ -98,8 +100,7 @@ class Pusher(NamedTuple):
             members = (self.sources[k] for k in batch)
             pieces = many(many([self._index(s), s.rows_of(column)]) for s in members)
             tables.append(graph.add("fold", call(folding.fold, self.reduction, pieces)))
-        for teams in plan.local:
-            tables = [self._merged(merge, [tables[k] for k in team]) for team in teams]
+        tables = self._in_rounds(merge, tables, plan.local)
 
         def share(owner: int, table: Node) -> Node:
             if len(plan.owners) == 1:
@@ -116,11 +117,15 @@ class Pusher(NamedTuple):
     def _index(self, source: Source) -> Node:
         return call(SegmentIndex, source.ids, self.edges.at(-1), self.rules.sorted, self.rules.drop)
 
+    def _in_rounds(self, merge: Merge, nodes: list[Node], rounds: Sequence[Bundles]) -> list[Node]:
+        for teams in rounds:
+            nodes = [self._merged(merge, [nodes[k] for k in team]) for team in teams]
+        return nodes
+
     def _thinned(self, merge: Merge, nodes: list[Node], fan_in: int) -> list[Node]:
         """Merge partial results until one task can take them all."""
         while len(nodes) > fan_in:
-            teams = teams_of(len(nodes), fan_in)
-            nodes = [self._merged(merge, [nodes[k] for k in team]) for team in teams]
+            nodes = self._in_rounds(merge, nodes, [teams_of(len(nodes), fan_in)])
         return nodes
 
     def _merged(self, merge: Merge, nodes: list[Node]) -> Node:

@@ -6,6 +6,9 @@ from itertools import starmap
 from typing import Any
 
 import dask.array as da
+import numpy as np
+from dask.core import istask
+from dask.highlevelgraph import MaterializedLayer
 
 from dindex._blocks import finishing
 from dindex._blocks.weighing import WEIGHING_BYTES
@@ -15,13 +18,14 @@ from dindex._graph.bounds import SEGMENTS, touched
 from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Column, Graph, Node, call, columns_of
 from dindex._graph.checks import rules
-from dindex._graph.chunks import Edges, as_table, narrowed, width_of
+from dindex._graph.chunks import Edges, as_table, narrowed, unknown, width_of
 from dindex._graph.plans.base import Budget, Rows
 from dindex._graph.plans.push import Push, most_rows, owner_rows, plan_push
+from dindex._graph.plans.streams import plan_stream
 from dindex._graph.push import Pusher, Source
 from dindex._graph.sizes import require_few, split
 from dindex._graph.snapshot import Snapshot, snapshot
-from dindex._spec.arrays import Shape
+from dindex._spec.arrays import Array, Shape
 from dindex._spec.dtypes import INT64, Constant
 from dindex._spec.reducers import RANGES, Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
@@ -113,7 +117,12 @@ def _push_rows(
     data, ids, columns = arrays[0], arrays[-1], columns_of(arrays[0])
     chunks = cluster.rows(data, given[0])
     job = Push(chunks, row_bytes, Rows.nowhere(sizes), state_bytes, len(columns), index.sorted)
-    plan = plan_push(job, budget, partial(touched, index.ids, ids, index.bounds, sizes, SEGMENTS))
+    named = partial(touched, index.ids, ids, index.bounds, sizes, SEGMENTS)
+    if budget.workers == 1 and not budget.gpu and not _is_held(given[0]) and not unknown(data):
+        at_hand = index.ids if isinstance(index.ids, np.ndarray) else None
+        plan = plan_stream(job, budget, named, at_hand)
+    else:
+        plan = plan_push(job, budget, named)
     graph = Graph(f"segment-{name}", reduction, arrays, rules(index), fill, sizes, plan=plan)
     firsts = Edges(graph, ids)
 
@@ -128,6 +137,14 @@ def _push_rows(
     ]
     pusher = Pusher(graph, reduction, index, Edges(graph, sizes), sources, columns)
     return graph, data, pusher.partials(plan)
+
+
+def _is_held(x: Array) -> bool:
+    """Whether the chunks of ``x`` exist already, so that a task costs no memory by holding many."""
+    if not isinstance(x, da.Array):
+        return True
+    layer, first = x.dask.layers.get(x.name), (x.name, *(0,) * x.ndim)
+    return isinstance(layer, MaterializedLayer) and not istask(layer.get(first))
 
 
 def _result_chunks(

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dindex._backends import Piece
-from dindex._backends.cpu import bags, cells, digits
-from dindex._backends.cpu.blocks import Block, block_of, blocks
+from dindex._backends.cpu import bags, cells, digits, summaries
+from dindex._backends.cpu.blocks import WIDE, Block, block_of, blocks
 from dindex._backends.cpu.cells import Cell
 from dindex._backends.cpu.sums import add_up
 from dindex._backends.cpu.sweep import sweep
@@ -145,6 +145,11 @@ def _moments(rows: _Rows, total: Array, drift: Array, spread: Array) -> None:
 
 
 def _summary(rows: _Rows, total: Array, least: Array, most: Array, *deviations: Array) -> None:
+    if total.shape[1] < WIDE:
+        tables = summaries.Tables(rows.counts, total, least, most, *deviations)
+        summaries.summarize(rows.blocks(), tables, rows.skipna)
+        return
+    # Wide rows fill their cache lines, and a loop for each table takes them by vectors.
     if deviations:
         _moments(rows, total, *deviations)
     else:

@@ -64,6 +64,8 @@ class SparsePush(Plan):
     """Each batch folds into the segments that it has, and sends them to their owners."""
 
     batches: Bundles
+    #: Rounds of merges among batches that have much the same segments, before any is routed.
+    local: tuple[Bundles, ...] = ()
     owners: Bundles
     route: Route
     fan_in: int
@@ -117,14 +119,17 @@ def plan_push(
 ) -> DensePush | SparsePush:
     """``named`` gives the result's chunks that each source may have rows for, which takes time."""
     sparse_batches = batches or _batches(job, budget, sparse=True)
-    limit = budget.limit // OWNER_SHARE
-    owners = bundle(_owned(job), limit, budget.threads)
+    owners = _owners(job, budget)
     if fits_densely(job.dense_bytes, budget):
         dense = plan_dense(job, budget, batches or _batches(job, budget, sparse=False))
         sparse = _sparse_cost(job, budget, sparse_batches, len(owners))
         if budget.seconds(dense.cost) <= budget.seconds(sparse):
             return dense
     return _plan_sparse(job, budget, sparse_batches, owners, named())
+
+
+def plan_sparse(job: Push, budget: Budget, batches: Bundles, reach: Reach) -> SparsePush:
+    return _plan_sparse(job, budget, batches, _owners(job, budget), reach)
 
 
 def plan_scatter(job: Push, budget: Budget, named: Callable[[], Reach]) -> DensePush | SparsePush:
@@ -210,6 +215,10 @@ def _plan_sparse(
 
 def _anchors(job: Push, budget: Budget, owner: tuple[int, ...]) -> tuple[int, ...]:
     return grouped(job.result, owner, job.state_bytes, budget.limit // 2)[0]
+
+
+def _owners(job: Push, budget: Budget) -> Bundles:
+    return bundle(_owned(job), budget.limit // OWNER_SHARE, budget.threads)
 
 
 def _owned(job: Push) -> list[int]:
