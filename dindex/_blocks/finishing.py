@@ -11,7 +11,7 @@ from dindex._spec import dates
 from dindex._spec.arrays import Array, concrete, contiguous, namespace, to_device_of
 from dindex._spec.bits import choose
 from dindex._spec.dtypes import INT64, Constant
-from dindex._spec.reducers import RANGES, Reduction
+from dindex._spec.reducers import RANGES, Finish, Fold, Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
 from dindex._spec.unions import Union
 
@@ -35,9 +35,14 @@ def finish(reduction: Reduction, fill: Constant | None, partial: Partial) -> Arr
 
 def finish_member(union: Union, k: int, fill: Constant | None, partial: Partial) -> Array:
     member = union.members[k]
-    out = finish(member, fill, share_of(union, member, partial))
-    # Such an answer may be one of the tables, which an earlier member has given already.
-    return out.copy() if member.fold is None and member.name in union.names[:k] else out
+    like, *tables = own = share_of(union, member, partial)
+    is_value = member.fold is Fold.PLAIN and member.reducer.finish is Finish.VALUE
+    if is_value and fill is None and tables[-1].dtype == member.dtype:
+        out = tables[-1].reshape(len(tables[-1]), *like.shape[1:])
+    else:
+        out = finish(member, fill, own)
+    # An answer may be one of the tables, which an earlier member has given already.
+    return out.copy() if any(other.name == member.name for other in union.members[:k]) else out
 
 
 def starts(total: int, partial: Partial) -> Array:

@@ -35,11 +35,8 @@ def states(reduction: Reduction, partial: Partial) -> States:
 
 def share_of(union: Union, member: Reduction, partial: Partial) -> Partial:
     """A member's own partial result. A sum may be held with more precision than it asks for."""
-    tables = (partial[1 + slot] for slot in union.slots(member))
-    return partial[0], *(
-        rounded(table, state.dtype(member.reads))
-        for state, table in zip(member.states, tables, strict=True)
-    )
+    cast, held = backend_of(partial[0]).cast, zip(union.slots(member), member.states, strict=True)
+    return partial[0], *[cast(partial[1 + k], state.dtype(member.reads)) for k, state in held]
 
 
 def fold(reducing: Reducing, pieces: Sequence[Piece]) -> Partial:

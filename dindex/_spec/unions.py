@@ -35,10 +35,6 @@ class Union(NamedTuple):
     data: DType | None = None
 
     @property
-    def names(self) -> list[str]:
-        return [member.name for member in self.members]
-
-    @property
     def tables(self) -> tuple[Held, ...]:
         return _layout(self).tables
 

@@ -145,7 +145,7 @@ def _moments(rows: _Rows, total: Array, drift: Array, spread: Array) -> None:
 
 
 def _summary(rows: _Rows, total: Array, least: Array, most: Array, *deviations: Array) -> None:
-    if total.shape[1] < WIDE:
+    if 0 < total.shape[1] < WIDE:
         tables = summaries.Tables(rows.counts, total, least, most, *deviations)
         summaries.summarize(rows.blocks(), tables, rows.skipna)
         return

@@ -1,6 +1,7 @@
 """Reductions: choosing between atomics and groups, and seeing that the ids are checked."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import cupy
@@ -20,7 +21,7 @@ from dindex._backends.cuda.ungrouped import plan_ungrouped
 from dindex._spec.address import of_ids
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import Constant, DType
-from dindex._spec.reducers import BY_OP, Fold, Reduction
+from dindex._spec.reducers import BY_OP, Fold, Reduction, Table
 from dindex._spec.segments import RowSource, SegmentIndex
 from dindex._spec.steps import run
 from dindex._spec.terms import LONG_CHAIN, Op
@@ -34,19 +35,16 @@ def plan_reduce(
 
 
 def fold(reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
-    (index, source), folding = pieces[0], Folding.of(reduction)
+    index, source = pieces[0]
     width = 1 if source.values is None else source.values.shape[1]
     pieces = [piece for piece in pieces if piece[0].rows and index.size and width]
     # Each piece keeps its own chains short, but cannot see those of the others.
     chain = sum(min(own.longest, own.rows) for own, _ in pieces)
-    if len(pieces) > 1 and chain > LONG_CHAIN and reduction.lead.op is Op.ADD:
-        folding = folding._replace(cell=Op.ADD.precise(folding.cell))
-    shapes = [reduction.table(state, width) for state in reduction.states]
+    folding, shapes, cells = _tables(reduction, width, len(pieces) > 1 and chain > LONG_CHAIN)
     if not pieces:
         return tuple(cupy.full((index.size, t.columns), t.start, t.dtype) for t in shapes)
     tables = [
-        cupy.empty((index.size, t.columns), folding.cell_of(state))
-        for state, t in zip(reduction.states, shapes, strict=True)
+        cupy.ndarray((index.size, t.columns), cell) for t, cell in zip(shapes, cells, strict=True)
     ]
     addresses = _addresses(folding, tables)
     for k, (index, source) in enumerate(pieces):
@@ -59,8 +57,7 @@ def fold(reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
 def finish(
     reduction: Reduction, tables: Sequence[Array], fill: Constant | None, out: Array
 ) -> None:
-    folding = Folding.of(reduction, fill)
-    folding.finisher(len(out), out.size // len(out))(*_addresses(folding, tables), at(out))
+    run(_plan_finish, (out,), reduction, fill)(tables, out)
 
 
 def plan_softmax(
@@ -90,6 +87,26 @@ def _plan_spread(
         step(RowSource(values), index, 0, at(out), at(g), 0, 0)
 
     return spread
+
+
+@lru_cache(256)
+def _tables(
+    reduction: Reduction, width: int, precise: bool
+) -> tuple[Folding, list[Table], list[DType]]:
+    """How to fold, the table of each state, and its dtype until the fold is done."""
+    folding, states = Folding.of(reduction), reduction.states
+    if precise and reduction.lead.op is Op.ADD:
+        folding = folding._replace(cell=Op.ADD.precise(folding.cell))
+    tables = [reduction.table(state, width) for state in states]
+    return folding, tables, [*map(folding.cell_of, states)]
+
+
+def _plan_finish(
+    operands: tuple[Array], reduction: Reduction, fill: Constant | None
+) -> Callable[..., Callable[[Sequence[Array], Array], None]]:
+    (out,), folding = operands, Folding.of(reduction, fill)
+    launch = folding.finisher(len(out), out.size // len(out))
+    return lambda _: lambda tables, out: launch(*_addresses(folding, tables), at(out))
 
 
 def _addresses(folding: Folding, tables: Sequence[Array]) -> list[int]:
