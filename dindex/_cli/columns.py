@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dindex._blocks.strings import is_opaque
+
 _LISTS = (
     pa.FixedSizeListType,
     pa.ListType,
@@ -50,7 +52,7 @@ def value_type(arrow_type: pa.DataType) -> pa.DataType:
 
 
 def common_type(types: Mapping[str, pa.DataType]) -> pa.DataType:
-    """The type that holds the values of every file. Dates are UTC in any time zone."""
+    """The type that holds the values of every file. Dates lose their time zone, and are UTC."""
     common, source = pa.null(), ""
     for file, other in types.items():
         other = pa.timestamp(other.unit) if pa.types.is_timestamp(other) else other
@@ -61,13 +63,55 @@ def common_type(types: Mapping[str, pa.DataType]) -> pa.DataType:
             raise TypeError(f"the column is {common} in {source}, {other} in {file}") from None
         if wider != common:
             common, source = wider, file
-    if pa.types.is_null(common):
-        raise TypeError("the column has no type, as it holds nothing but nulls")
     return common
 
 
 def dtype_of(arrow_type: pa.DataType) -> np.dtype:
     return pa.nulls(0, arrow_type).to_numpy(zero_copy_only=False).dtype
+
+
+def decoded(arrow_type: pa.DataType) -> pa.DataType:
+    return arrow_type.value_type if pa.types.is_dictionary(arrow_type) else arrow_type
+
+
+def label_form(arrow_type: pa.DataType) -> pa.DataType:
+    """A type with the same bits and order, which ``factorize`` takes: for times, integers."""
+    if isinstance(arrow_type, pa.BaseExtensionType):
+        return label_form(arrow_type.storage_type)
+    if pa.types.is_nested(arrow_type):
+        raise TypeError(f"it is {arrow_type}, but each row must have one value")
+    if pa.types.is_temporal(arrow_type):
+        return pa.int32() if arrow_type.bit_width == 32 else pa.int64()
+    return arrow_type
+
+
+def label_dtype(arrow_type: pa.DataType) -> np.dtype:
+    return dtype_of(label_form(arrow_type))
+
+
+def needs_ids(arrow_type: pa.DataType) -> bool:
+    """Whether its values have an order, but no NumPy dtype that holds them exactly."""
+    return is_opaque(label_form(arrow_type)) or pa.types.is_time(arrow_type)
+
+
+def to_labels(values: pa.Array, as_type: pa.DataType) -> pa.Array:
+    """In the ``label_form`` of a type. Strings become, or stay, a dictionary."""
+    form = label_form(as_type)
+    if pa.types.is_dictionary(values.type):
+        if is_opaque(form):
+            return _fitted(values, pa.dictionary(pa.int32(), form))
+        values = values.dictionary_decode()
+    values = _fitted(values, as_type).view(form)
+    return values.dictionary_encode() if is_opaque(form) else values
+
+
+def from_numpy(values: np.ndarray, nulls: np.ndarray | None, as_type: pa.DataType) -> pa.Array:
+    """From the dtype of ``to_numpy``, or of ``to_labels``. NaN and NaT are null too."""
+    if values.dtype.kind in "fmM":
+        nulls = np.isnan(values) if nulls is None else nulls | np.isnan(values)
+    if values.dtype.kind in "mM":
+        values = values.view(np.int64).astype(label_dtype(as_type))
+    return pa.array(values, label_form(as_type), mask=nulls).view(as_type)
 
 
 def row_shape(arrow_type: pa.DataType, values: pa.Array | None = None) -> tuple[int | None, ...]:
@@ -121,6 +165,10 @@ def _cast(values: pa.Array, as_type: pa.DataType) -> pa.Array:
     if pa.types.is_decimal(values.type):
         # Arrow's direct cast is often one bit off the nearest float.
         values = values.cast(pa.string())
+    return _fitted(values, as_type)
+
+
+def _fitted(values: pa.Array, as_type: pa.DataType) -> pa.Array:
     try:
         return values.cast(as_type)
     except pa.ArrowInvalid as error:

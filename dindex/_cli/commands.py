@@ -20,6 +20,14 @@ _cluster_option = click.option(
 _verbose_option = click.option(
     "-v", "--verbose", is_flag=True, help="Show plans, the workers' logs and tracebacks."
 )
+_overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace old outputs once the new are whole."
+)
+_report_option = click.option(
+    "--report",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Save Dask's performance report, an HTML file.",
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -50,14 +58,14 @@ def info() -> None:
 
 
 class _Operations(click.Group):
-    """One command for each public function."""
+    """One command for each public function, beside those that are added by hand."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name.replace("_", "-") for name in operation_names()]
+        return [*self.commands, *(name.replace("_", "-") for name in operation_names())]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = cmd_name.replace("-", "_")
-        return _command(Operation(name)) if name in operation_names() else None
+        return _command(Operation(name)) if name in operation_names() else self.commands.get(name)
 
 
 @main.group(cls=_Operations, subcommand_metavar="OP INPUT... -o OUTPUT")
@@ -65,19 +73,61 @@ def run() -> None:
     """Stream files through an operation, on a cluster.
 
     An input is a.npy, a.zarr or a.parquet:column. The output is .zarr or .npy.
+    Only aggregate takes whole Parquet files, and writes one.
     `dindex run OP --help` lists an operation's inputs and options.
     """
 
 
+@run.command()
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.option(
+    "--by", multiple=True, required=True, metavar="COLUMN", help="A column of the key. Repeatable."
+)
+@click.option(
+    "--agg",
+    multiple=True,
+    required=True,
+    metavar="COLUMN:REDUCER[,REDUCER]",
+    help="A column, and any reducers of segment-reduce, as in amount:mean,max. Repeatable.",
+)
+@click.option(
+    "--ddof",
+    type=click.IntRange(min=0),
+    default=1,
+    show_default=True,
+    metavar="INTEGER",
+    help="For var and std: the divisor is the count less this.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    required=True,
+    help="Where the result goes: a .parquet file.",
+)
+@_overwrite_option
+@_report_option
+@_cluster_option
+@_verbose_option
+def aggregate(
+    inputs: tuple[str, ...], by: tuple[str, ...], agg: tuple[str, ...], ddof: int, **common: Any
+) -> None:
+    """Statistics of Parquet columns for each key, as in a group-by.
+
+    An INPUT is a Parquet file or a folder of them. The output has a row for each key, ascending.
+    Nulls and NaN are skipped, and a row with a null key is left out.
+    """
+    from dindex._cli.aggregate import AggregateJob
+
+    with stoppable(), one_line_errors(common["verbose"]):
+        AggregateJob(inputs, by, agg, ddof).run(**common)
+
+
 def _command(operation: Operation) -> click.Command:
     @click.command(help=operation.help, params=operation.click_parameters())
-    @click.option("--overwrite", is_flag=True, help="Replace old outputs once the new are whole.")
+    @_overwrite_option
     @click.option("--raw", is_flag=True, help="Read Zarr as stored, without xarray's encodings.")
-    @click.option(
-        "--report",
-        type=click.Path(dir_okay=False, path_type=Path),
-        help="Save Dask's performance report, an HTML file.",
-    )
+    @_report_option
     @_cluster_option
     @_verbose_option
     def command(
@@ -89,10 +139,10 @@ def _command(operation: Operation) -> click.Command:
         output: Path | None = None,
         **arguments: Any,
     ) -> None:
-        from dindex._cli.job import Job
+        from dindex._cli.operation_job import OperationJob
 
         with stoppable(), one_line_errors(verbose):
-            Job(operation, arguments, raw).run(output, report, overwrite, cluster, verbose)
+            OperationJob(operation, arguments, raw).run(output, report, overwrite, cluster, verbose)
 
     if operation.returns_arrays:
         text = "Where the result goes: a .zarr folder or a .npy file."

@@ -21,10 +21,10 @@ from dindex._cli.stores import plan_zarr
 class Input:
     """``a.npy``, ``a.zarr`` or ``a.parquet:column``, in C order and native byte order."""
 
-    def __init__(self, spec: str, raw: bool = False) -> None:
+    def __init__(self, spec: str, raw: bool = False, plan: Plan | None = None) -> None:
         self.spec = spec
         with naming(spec):
-            self.plan = _plan(spec, raw)
+            self.plan = plan or _plan(spec, raw)
             if self.plan.dtype.hasobject:
                 raise TypeError("it holds strings or other objects; only fixed-size types work")
 

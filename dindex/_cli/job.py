@@ -1,200 +1,95 @@
-"""One ``dindex run``: check what can be checked, start the cluster, size the result, write it."""
+"""One ``dindex run``: check what can be checked, start the cluster, compute, and publish."""
 
 from __future__ import annotations
 
-import math
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import click
-import dask
-import dask.array as da
-from dask.utils import format_bytes
 from distributed import Client, performance_report
 
-from dindex._cli.copies import to_gpu, to_host
 from dindex._cli.destination import Destination
-from dindex._cli.dimensions import named, result_dims
 from dindex._cli.failures import WrongCall, naming
-from dindex._cli.inputs import Input, paths_of
-from dindex._cli.layout import Dims
-from dindex._cli.nulls import without_nulls
-from dindex._cli.operations import Operation
-from dindex._cli.outputs import Result, store
-from dindex._cli.session import job_session, say, show_progress, unlogged, with_progress
+from dindex._cli.session import job_session, say, with_progress
 from dindex._cluster import has_gpu_workers
 from dindex._cluster.gpus import find_gpus
 
-# A missing size is the maximum of this input, plus 0 or 1.
-_FOUND_FROM = {"num_segments": ("ids", 1), "maxlen": ("lengths", 0)}
-_NO_LIMITS = dict.fromkeys(["array.chunk-size", "dindex.max-task-bytes"], 2**200)
 
-
-class Job:
-    def __init__(self, operation: Operation, arguments: dict[str, Any], raw: bool) -> None:
-        self.operation = operation
-        self.raw = raw
-        self.files = {n: arguments[n] for n in operation.inputs if arguments[n] is not None}
-        self.inputs: dict[str, Input] = {}
-        self.arguments = arguments
-        # Bags with no ids are as many as the rows of their indices.
-        self.size = None if {*operation.inputs} - {*self.files} >= {"ids"} else operation.size
-        # The result's bytes; at sizes 1 and 2 if it has a size that need not agree with a g.
-        self._trials: list[int] = []
-
-    def __str__(self) -> str:
-        return f"{self.operation.name}({', '.join(f'{k}={v}' for k, v in self.files.items())})"
+class Job(ABC):
+    """What every job guarantees. Its ``str`` stands in front of the errors of its work."""
 
     def run(
         self, output: Path | None, report: Path | None, overwrite: bool, cluster: str, verbose: bool
     ) -> None:
         began = time.perf_counter()
-        self._check_call(output, report)
-        self.inputs = {name: Input(spec, self.raw) for name, spec in self.files.items()}
-        self.arguments |= {name: source.array() for name, source in self.inputs.items()}
-        self._protect_inputs(output, report)
+        self.check_call(output)
+        if output and report and output.resolve() == report.resolve():
+            raise WrongCall(f"{output}: the report needs a path of its own")
+        _protect(self.open_inputs(), output, report)
         # Drafts are entered first so that they are removed last, when no worker writes any more.
         with ExitStack() as stack:
             result = stack.enter_context(Destination(output, overwrite)) if output else None
             page = report and stack.enter_context(Destination(report, overwrite))
             if result:
-                self._rehearse()
-                self._check_size(result)
+                self.rehearse(result)
             client = stack.enter_context(job_session(cluster, verbose))
             with ExitStack() as recording, naming(self), with_progress():
                 if page:
                     recording.enter_context(performance_report(page.draft))
-                summary = self._compute(client, result)
+                summary = self.compute(client, result)
             if page:
                 page.publish()
             click.echo(f"{summary} in {time.perf_counter() - began:.1f} s")
-            for spec, note in {x.spec: x.plan.note for x in self.inputs.values()}.items():
-                if note:
-                    click.echo(f"{spec}: {note}")
+            for note in self.notes():
+                click.echo(note)
 
-    def _check_call(self, output: Path | None, report: Path | None) -> None:
-        if output and output.suffix not in (".zarr", ".npy"):
-            raise WrongCall(f"{output}: the output must end in .zarr or .npy")
-        if output and output.suffix == ".npy" and len(names := self.operation.result_names) > 1:
-            raise WrongCall(f"{output}: {' and '.join(names)} need a .zarr output, as a group")
-        if output and report and output.resolve() == report.resolve():
-            raise WrongCall(f"{output}: the report needs a path of its own")
-        if self._lacks_size() and self.arguments.get("mode") == "drop":
-            raise WrongCall("--mode drop needs --num-segments, to know which ids to drop")
+    @abstractmethod
+    def check_call(self, output: Path | None) -> None:
+        """Refuse a wrong command line."""
 
-    def _protect_inputs(self, output: Path | None, report: Path | None) -> None:
-        """A result may take the place of an input, but not of a group that holds one."""
-        result = output and output.resolve()
-        old_report = report.resolve() if report and report.exists() else None
-        for spec in self.files.values():
-            for path in paths_of(spec):
-                if result in path.parents:
-                    raise WrongCall(f"{output}: it holds the input {spec}, so it is never replaced")
-                if old_report and old_report.is_relative_to(path):
-                    raise WrongCall(f"{report}: the report would replace the input {spec}")
+    @abstractmethod
+    def open_inputs(self) -> Mapping[str, list[Path]]:
+        """Read their metadata. For each as it was typed, give the files that it is read from."""
 
-    def _compute(self, client: Client, destination: Destination | None) -> str:
-        if destination and self._lacks_size():
-            self._find_size()
-            if not self._trials:
-                with unlogged():
-                    self._rehearse()
-            self._check_size(destination)
-        device = "GPU" if self._can_use_gpus(client) else "CPU"
-        call, restore = without_nulls(self.inputs, self.arguments)
-        if device == "GPU":
-            call = call | {n: to_gpu(call[n]) for n in self.files}
-        results = self._call(**call)
-        workers = len(client.nthreads())
-        where = f"on {workers} {device} worker{'s' * (workers > 1)}"
-        if not destination:
-            return f"{self} passed {where}"
+    @abstractmethod
+    def rehearse(self, destination: Destination) -> None:
+        """Refuse what can be seen to fail before a cluster starts."""
 
-        if device == "GPU":
-            results = [to_host(x) for x in results]
-        results = [restore(x) for x in results]
-        if any(math.isnan(x.size) for x in results):
-            show_progress(results := client.persist(results))
-            results = [x.compute_chunk_sizes() for x in results]
-        nbytes = _nbytes(results)
-        destination.check_room(nbytes, "the result")
-        dask.compute(store(self._described(results, destination), destination))
-        destination.publish()
-        shapes = " and ".join(f"{x.dtype} {tuple(map(int, x.shape))}" for x in results)
-        return f"Wrote {destination.label}: {shapes}, {format_bytes(nbytes)}, {where}"
+    @abstractmethod
+    def compute(self, client: Client, destination: Destination | None) -> str:
+        """Write and publish the result, and give the summary."""
 
-    def _dims(self) -> dict[str, Dims]:
-        return {name: source.plan.dims for name, source in self.inputs.items()}
-
-    def _described(self, results: list[da.Array], destination: Destination) -> dict[str, Result]:
-        """The results by name, with what they keep of the inputs' metadata."""
-        names = self.operation.result_names if len(results) > 1 else ["result"]
-        dims = result_dims(self.operation.name, self._dims(), self.arguments, results)
-        zone = next((x.plan.zone for x in self.inputs.values() if x.plan.zone), None)
-        zones = [zone if x.dtype.kind == "M" else None for x in results]
-        if any(zones) and destination.label.suffix == ".npy":
-            say(
-                f"Warning: .npy cannot keep the time zone {zone}, as .zarr does; the dates are UTC."
-            )
-        return dict(zip(names, map(Result, results, dims, zones), strict=True))
-
-    def _call(self, **overrides: Any) -> list[da.Array]:
-        result = self.operation.function(**self.arguments | overrides)
-        return list(result) if isinstance(result, tuple) else [result]
-
-    def _lacks_size(self) -> bool:
-        return self.size is not None and self.arguments[self.size] is None
-
-    def _find_size(self) -> None:
-        assert self.size
-        source, extra = _FOUND_FROM[self.size]
-        values = self.arguments[source]
-        found = max(int(values.max().compute()) + extra, 0) if values.size else 0
-        self.arguments[self.size] = found
-        flag = f"--{self.size.replace('_', '-')}"
-        say(f"A first pass over {self.files[source]} found {self.size} = {found}; {flag} skips it.")
-
-    def _rehearse(self) -> None:
-        """Refuse bad inputs and options before a cluster starts, and see how the result grows."""
-        if self.size and "g" not in self.files:
-            self._trials = [self._result_bytes(**{self.size: n}) for n in (1, 2)]
-        elif not self._lacks_size():
-            self._trials = [self._result_bytes()]
-
-    def _result_bytes(self, **overrides: Any) -> int:
-        """Found from a graph in which each array is one chunk, which is quick at any size."""
-        for name, dims in self._dims().items():
-            x = self.arguments[name]
-            overrides[name] = named(da.empty(x.shape, dtype=x.dtype, chunks=-1), dims)
-        if "chunks" in self.arguments:
-            overrides["chunks"] = None
-        with naming(self), dask.config.set(_NO_LIMITS):
-            return _nbytes([x for x in self._call(**overrides) if not math.isnan(x.size)])
-
-    def _check_size(self, destination: Destination) -> None:
-        """Refuse a result that is too large, before a graph of that size is built."""
-        if len(self._trials) == 1:
-            destination.check_room(self._trials[0], str(self))
-        elif self.size and self._trials and (size := self.arguments[self.size]):
-            one, two = self._trials
-            # Where the result does not grow with the size, as in a softmax, a table behind it does.
-            nbytes = one + (size - 1) * (two - one or 8)
-            destination.check_room(nbytes, f"{self} with {self.size} = {size}")
-
-    def _can_use_gpus(self, client: Client) -> bool:
-        if not has_gpu_workers(client):
-            return False
-        odd = [
-            spec for n, spec in self.files.items() if self.arguments[n].dtype.kind not in "biufc"
-        ]
-        if odd:
-            say(f"Using the workers' CPUs: CuPy cannot hold the dtype of {odd[0]}.")
-        elif problem := find_gpus().problem:
-            say(f"Using the workers' CPUs: a GPU job needs a GPU on this machine too. {problem}.")
-        return not odd and not problem
+    @abstractmethod
+    def notes(self) -> Iterable[str]:
+        """The lines that follow the summary."""
 
 
-def _nbytes(results: list[da.Array]) -> int:
-    return sum(int(x.nbytes) for x in results)
+def can_use_gpus(client: Client, on_the_host: Iterable[str] = ()) -> bool:
+    """``on_the_host`` are the inputs with a dtype that CuPy lacks."""
+    if not has_gpu_workers(client):
+        return False
+    if odd := next(iter(on_the_host), None):
+        say(f"Using the workers' CPUs: CuPy cannot hold the dtype of {odd}.")
+    elif problem := find_gpus().problem:
+        say(f"Using the workers' CPUs: a GPU job needs a GPU on this machine too. {problem}.")
+    return not odd and not problem
+
+
+def on_workers(client: Client, gpu: bool) -> str:
+    workers = len(client.nthreads())
+    return f"on {workers} {'GPU' if gpu else 'CPU'} worker{'s' * (workers > 1)}"
+
+
+def _protect(inputs: Mapping[str, list[Path]], output: Path | None, report: Path | None) -> None:
+    """A result may take the place of an input, but not of a group that holds one."""
+    result = output and output.resolve()
+    old_report = report.resolve() if report and report.exists() else None
+    for spec, paths in inputs.items():
+        for path in paths:
+            if result in path.parents:
+                raise WrongCall(f"{output}: it holds the input {spec}, so it is never replaced")
+            if old_report and old_report.is_relative_to(path):
+                raise WrongCall(f"{report}: the report would replace the input {spec}")

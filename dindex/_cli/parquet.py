@@ -1,4 +1,4 @@
-"""Read a column of a Parquet file, or of a folder of them, in chunks of whole row groups."""
+"""Read the columns of a Parquet file, or of a folder of them, in chunks of whole row groups."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import itertools
 import logging
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +20,9 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from dask.utils import natural_sort_key
 
+from dindex._blocks.strings import is_opaque
 from dindex._cli import columns
+from dindex._cli.failures import naming
 from dindex._cli.layout import Plan, Reader, refuse_nulls, working_dtype
 from dindex._graph.budget import chunk_size
 
@@ -28,6 +32,11 @@ logger = logging.getLogger("dindex")
 BATCH = 1 << 18
 #: The bytes that are read at a time. Arrow would load all of a chunk first, on threads of its own.
 BUFFER = 1 << 20
+
+#: The row groups of one chunk: the number of each one's file, and its number there.
+Batch: TypeAlias = list[tuple[int, int]]
+LabelReader: TypeAlias = Callable[[], pa.ChunkedArray]
+_Footers: TypeAlias = dict[Path, tuple[Path, pq.FileMetaData, pa.Schema]]
 
 
 class _Part(NamedTuple):
@@ -40,46 +49,130 @@ class _Part(NamedTuple):
     names: tuple[str, ...]
     type: pa.DataType
     group_rows: list[int]
+    #: Of each row group, before compression.
+    group_bytes: list[int]
     has_nulls: bool
     is_int96: bool = False
     #: The value of a partition key.
-    key: int | None = None
+    key: int | str | None = None
 
     def __str__(self) -> str:
         return self.label
 
 
-def plan_parquet(path: Path, column: str | None) -> Plan:
-    parts, note = _find_column(path, column), None
-    int96_unit = "ns"
-    if any(part.is_int96 for part in parts) and not all(map(_fits_nanoseconds, parts)):
-        int96_unit, note = "us", "read in microseconds, as nanoseconds cannot hold all its dates"
-    types = {
-        part.label: pa.timestamp(int96_unit) if part.is_int96 else columns.value_type(part.type)
-        for part in parts
-    }
-    value_type = columns.common_type(types)
-    dtype, row_shape = columns.dtype_of(value_type), _row_shape(parts)
-    nullable = dtype.kind in "biu" and any(part.has_nulls for part in parts)
-    # A narrow column is cut as one of int64 ids is, so that neither has to be rechunked.
-    row_bytes = max(working_dtype(dtype, nullable).itemsize * math.prod(row_shape), 8)
+@dataclass
+class Column:
+    """A column in every file."""
 
-    # Neighbouring row groups share a chunk until it is full.
-    most_rows = chunk_size() // row_bytes
-    batches: list[list[tuple[_Part, int]]] = [[]]
-    rows = [0]
-    for part in parts:
-        for group, count in enumerate(part.group_rows):
-            if rows[-1] and rows[-1] + count > most_rows:
-                batches.append([])
-                rows.append(0)
-            batches[-1].append((part, group))
-            rows[-1] += count
-    readers: list[Reader] = [
-        partial(_read, batch, int96_unit, value_type, row_shape) for batch in batches
+    name: str
+    parts: list[_Part]
+
+    @cached_property
+    def int96_unit(self) -> str:
+        is_int96 = any(part.is_int96 for part in self.parts)
+        return "us" if is_int96 and not all(map(_fits_nanoseconds, self.parts)) else "ns"
+
+    @property
+    def note(self) -> str | None:
+        if self.int96_unit == "ns":
+            return None
+        return "read in microseconds, as nanoseconds cannot hold all its dates"
+
+    @cached_property
+    def zone(self) -> str | None:
+        types = self._types(lambda x: columns.value_type(x) if pa.types.is_nested(x) else x)
+        zones = {x.tz for x in map(columns.decoded, types.values()) if pa.types.is_timestamp(x)}
+        if len(zones) <= 1:
+            return next(iter(zones), None)
+        logger.warning("Warning: the files of %s differ in time zone; all are read as UTC.", self)
+        return "UTC"
+
+    @cached_property
+    def label_type(self) -> pa.DataType:
+        """The type that holds the column's values as they are."""
+        common = columns.common_type(self._types(columns.decoded))
+        return pa.timestamp(common.unit, self.zone) if pa.types.is_timestamp(common) else common
+
+    def __str__(self) -> str:
+        return f"the column {self.name}"
+
+    def rows(self, batch: Batch) -> int:
+        return sum(self.parts[k].group_rows[n] for k, n in batch)
+
+    def plan(self, batches: list[Batch] | None = None, if_null: pa.DataType | None = None) -> Plan:
+        """For numbers or dates. ``if_null`` is the type of a column with nothing but nulls."""
+        value_type = columns.common_type(self._types(columns.value_type))
+        if pa.types.is_null(value_type) and (value_type := if_null) is None:
+            raise TypeError("the column has no type, as it holds nothing but nulls")
+        dtype, row_shape = columns.dtype_of(value_type), _row_shape(self.parts)
+        nullable = dtype.kind in "biu" and any(part.has_nulls for part in self.parts)
+        # A narrow column is cut as one of int64 ids is, so that neither has to be rechunked.
+        row_bytes = max(working_dtype(dtype, nullable).itemsize * math.prod(row_shape), 8)
+        batches = batches or _batches([[n * row_bytes for n in x.group_rows] for x in self.parts])
+        readers: list[Reader] = [
+            partial(_read, self._groups(batch), self.int96_unit, value_type, row_shape)
+            for batch in batches
+        ]
+        chunks = (tuple(map(self.rows, batches)), *((size,) for size in row_shape))
+        return Plan(dtype, chunks, readers, nullable, zone=self.zone, note=self.note)
+
+    def label_reader(self, batch: Batch) -> LabelReader:
+        return partial(_read_labels, self._groups(batch), self.int96_unit, self.label_type)
+
+    def _groups(self, batch: Batch) -> list[tuple[_Part, int]]:
+        return [(self.parts[k], n) for k, n in batch]
+
+    def _types(self, read_as: Callable[[pa.DataType], pa.DataType]) -> dict[str, pa.DataType]:
+        return {
+            x.label: pa.timestamp(self.int96_unit) if x.is_int96 else read_as(x.type)
+            for x in self.parts
+        }
+
+
+def plan_parquet(path: Path, column: str | None) -> Plan:
+    parts = _find_column(_footers(path), column)
+    if part := next((part for part in parts if _is_text(part.key)), None):
+        raise TypeError(
+            f"the partition key holds strings, not numbers: {part.key!r} in {part} is no int64"
+        )
+    return Column(str(column), parts).plan()
+
+
+def find_columns(inputs: Sequence[tuple[str, Path]], names: Collection[str]) -> dict[str, Column]:
+    """In the files of several inputs, each given as it was typed and as a path."""
+    parts: dict[str, list[_Part]] = {name: [] for name in sorted(names)}
+    for spec, path in inputs:
+        with naming(spec):
+            if not spec or not path.exists():
+                raise FileNotFoundError("no such file or folder")
+            footers = _footers(path)
+            for name, own in parts.items():
+                for part in _find_column(footers, name):
+                    own.append(part._replace(label=str(spec / part.file.relative_to(path))))
+    return {name: Column(name, _with_rows(own)) for name, own in parts.items()}
+
+
+def shared_batches(found: Sequence[Column]) -> list[Batch]:
+    """Chunks that are of an ordinary size with all of these columns together."""
+    sizes = [
+        [np.maximum(np.multiply(x.group_rows, 8), x.group_bytes) for x in column.parts]
+        for column in found
     ]
-    chunks = (tuple(rows), *((size,) for size in row_shape))
-    return Plan(dtype, chunks, readers, nullable, zone=_zone(path, parts), note=note)
+    return _batches([np.sum(of_file, axis=0).tolist() for of_file in zip(*sizes, strict=True)])
+
+
+def _batches(group_bytes: Sequence[Sequence[int]]) -> list[Batch]:
+    """Neighbouring row groups share a chunk until it is full."""
+    batches: list[Batch] = [[]]
+    held, most = 0, chunk_size()
+    for file, sizes in enumerate(group_bytes):
+        for group, size in enumerate(sizes):
+            if held and held + size > most:
+                batches.append([])
+                held = 0
+            batches[-1].append((file, group))
+            held += size
+    return batches
 
 
 def parquet_files(path: Path) -> list[Path]:
@@ -106,16 +199,23 @@ def parquet_files(path: Path) -> list[Path]:
     return sorted(files, key=lambda file: natural_sort_key(str(file)))
 
 
-def _find_column(path: Path, column: str | None) -> list[_Part]:
+def _footers(path: Path) -> _Footers:
+    """For each file, its path within the folder and its metadata."""
     labels = {file: file.relative_to(path) for file in parquet_files(path)}
     labels = {file: label if label.name else Path(file.name) for file, label in labels.items()}
-    footers = {file: _footer(file, str(label)) for file, label in labels.items()}
+    footers = {file: (label, *_footer(file, str(label))) for file, label in labels.items()}
     # Writers guess at the types of a part with no rows.
-    footers = {file: footer for file, footer in footers.items() if footer[0].num_rows} or footers
-    keys = _partition_keys([labels[file] for file in footers], column)
+    return {file: footer for file, footer in footers.items() if footer[1].num_rows} or footers
+
+
+def _with_rows(parts: list[_Part]) -> list[_Part]:
+    return [part for part in parts if any(part.group_rows)] or parts
+
+
+def _find_column(footers: _Footers, column: str | None) -> list[_Part]:
+    keys = _partition_keys([label for label, _, _ in footers.values()], column)
     parts = []
-    for file, (footer, schema) in footers.items():
-        label = labels[file]
+    for file, (label, footer, schema) in footers.items():
         groups = [footer.row_group(n) for n in range(footer.num_row_groups)]
         rows = [group.num_rows for group in groups]
         fields = columns.fields(schema)
@@ -125,10 +225,14 @@ def _find_column(path: Path, column: str | None) -> list[_Part]:
             counts = [group.column(n).statistics for group in groups for n in leaves]
             has_nulls = not all(c and c.has_null_count and not c.null_count for c in counts)
             is_int96 = any(footer.schema.column(n).physical_type == "INT96" for n in leaves)
-            parts.append(_Part(file, str(label), names, arrow_type, rows, has_nulls, is_int96))
+            sizes = [sum(x.column(n).total_uncompressed_size for n in leaves) for x in groups]
+            found = names, arrow_type, rows, sizes, has_nulls, is_int96
+            parts.append(_Part(file, str(label), *found))
         elif label in keys:
-            key = _integer_key(keys[label], label)
-            parts.append(_Part(file, str(label), (), pa.int64(), rows, key is None, key=key))
+            key, none = keys[label], [0] * len(rows)
+            parts.append(
+                _Part(file, str(label), (), key.type, rows, none, not key.is_valid, key=key.as_py())
+            )
         else:
             known = [*fields, *(n.partition("=")[0] for n in label.parent.parts if "=" in n)]
             problem = f"{label} has no column {column!r}" if column else "add :COLUMN"
@@ -152,22 +256,21 @@ def _footer(file: Path, label: str) -> tuple[pq.FileMetaData, pa.Schema]:
         raise ValueError(f"{label} has a damaged schema or footer ({error})") from error
 
 
-def _partition_keys(labels: Sequence[Path], column: str | None) -> dict[Path, str | None]:
-    """For each file below a folder ``column=value``, that value."""
+def _partition_keys(labels: Sequence[Path], column: str | None) -> dict[Path, pa.Scalar]:
+    """For each file below a folder ``column=value``, that value: an int64 if all of them are."""
     if not column:
         return {}
     hive = ds.HivePartitioning(pa.schema({column: pa.string()}))
     found = {label: ds.get_partition_keys(hive.parse(label.as_posix())) for label in labels}
-    return {label: keys[column] for label, keys in found.items() if keys}
+    texts = {label: keys[column] for label, keys in found.items() if keys}
+    values = pa.array(texts.values(), pa.string())
+    with suppress(pa.ArrowInvalid):
+        values = values.cast(pa.int64())
+    return dict(zip(texts, values, strict=True))
 
 
-def _integer_key(text: str | None, label: Path) -> int | None:
-    try:
-        return pa.scalar(text, pa.string()).cast(pa.int64()).as_py()
-    except pa.ArrowInvalid:
-        raise TypeError(
-            f"the partition key holds strings, not numbers: {text!r} in {label} is no int64"
-        ) from None
+def _is_text(key: int | str | None) -> bool:
+    return isinstance(key, str) and not key.removeprefix("-").isdecimal()
 
 
 def _fits_nanoseconds(part: _Part) -> bool:
@@ -183,7 +286,7 @@ def _fits_nanoseconds(part: _Part) -> bool:
 
 def _row_shape(parts: Sequence[_Part]) -> tuple[int, ...]:
     """From the types or, for lists that do not state their length, from the first of them."""
-    typed = [part for part in parts if not pa.types.is_null(part.type)]
+    typed = [part for part in parts if not pa.types.is_null(part.type)] or parts
     first, shape = typed[0], columns.row_shape(typed[0].type)
     for part in typed:
         if len(columns.row_shape(part.type)) != len(shape):
@@ -194,23 +297,17 @@ def _row_shape(parts: Sequence[_Part]) -> tuple[int, ...]:
     return tuple(size or 0 for size in shape)
 
 
-def _zone(path: Path, parts: Sequence[_Part]) -> str | None:
-    types = [columns.value_type(part.type) for part in parts]
-    zones = {arrow_type.tz for arrow_type in types if pa.types.is_timestamp(arrow_type)}
-    if len(zones) <= 1:
-        return next(iter(zones), None)
-    logger.warning("Warning: the files of %s differ in time zone; all are read as UTC.", path)
-    return "UTC"
-
-
 def _scan(
     part: _Part, int96_unit: str = "ns", batch_size: int = BATCH, groups: list[int] | None = None
 ) -> Iterator[pa.Array]:
+    # Strings that the file keeps once are not written out for each row.
+    is_coded = len(part.names) == 1 and is_opaque(part.type)
     try:
         with pq.ParquetFile(
             part.file,
             buffer_size=BUFFER,
             pre_buffer=False,
+            read_dictionary=part.names if is_coded else None,
             coerce_int96_timestamp_unit=int96_unit,
             page_checksum_verification=True,
         ) as reader:
@@ -243,6 +340,20 @@ def _read(
             rest[: len(piece)] = piece
             rest = rest[len(piece) :]
     return chunk
+
+
+def _read_labels(
+    groups: list[tuple[_Part, int]], int96_unit: str, label_type: pa.DataType
+) -> pa.ChunkedArray:
+    pieces = [columns.to_labels(pa.nulls(0, label_type), label_type)]
+    for part, n in groups:
+        # Each batch of a row group would have a copy of its dictionary.
+        for values in _read_groups(part, [n], int96_unit, max(part.group_rows[n], 1)):
+            try:
+                pieces.append(columns.to_labels(values, label_type))
+            except ValueError as error:
+                raise ValueError(f"in {part}, {error}") from error
+    return pa.chunked_array(pieces)
 
 
 def _read_groups(

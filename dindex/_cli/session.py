@@ -89,6 +89,16 @@ def _get(graph: Any, keys: Any, **_: Any) -> Any:
     return client.gather(futures)
 
 
+def persisted(client: distributed.Client, arrays: list[Any]) -> list[Any]:
+    """Dask arrays, computed and held by the workers. An error among them is raised here."""
+    show_progress(held := list(client.persist(arrays)))
+    futures = distributed.futures_of(held)
+    for future in distributed.as_completed(futures) if futures else ():
+        if future.status != "finished":
+            future.result()
+    return held
+
+
 def show_progress(work: Any) -> None:
     """Follow futures or persisted arrays with a progress bar, if a person is watching."""
     if sys.stderr.isatty():

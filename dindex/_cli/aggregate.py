@@ -1,0 +1,167 @@
+"""``dindex run aggregate``: statistics of Parquet columns for each key, as one Parquet file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+import pyarrow as pa
+from dask.utils import format_bytes
+from distributed import Client
+
+import dindex
+from dindex._cli import columns
+from dindex._cli.copies import to_gpu, to_host
+from dindex._cli.destination import Destination
+from dindex._cli.failures import WrongCall, naming
+from dindex._cli.inputs import Input
+from dindex._cli.job import Job, can_use_gpus, on_workers
+from dindex._cli.numbering import Numbering, labels_at, number
+from dindex._cli.parquet import Column, find_columns, parquet_files, shared_batches
+from dindex._cli.session import unlogged
+from dindex._cli.tables import Field, write_table
+from dindex._graph.budget import chunk_size
+from dindex._spec.reducers import REDUCERS
+
+#: These give one of the column's values.
+_PICKING = ("min", "max", "first", "last")
+#: These need no more of the values than their order, so ids can stand in for strings.
+_ORDERING = (*_PICKING, "argmin", "argmax", "count", "nunique")
+#: These have an answer for a group with no values. Any other gives null.
+_TOTAL = ("count", "nunique", "sum", "prod")
+
+
+class _Reading(NamedTuple):
+    """The reducers that share one reading of a column."""
+
+    column: Column
+    reducers: tuple[str, ...]
+    #: The values; or none, if their ids stand in for them.
+    source: Input | None
+
+
+class AggregateJob(Job):
+    def __init__(
+        self, inputs: Sequence[str], by: Sequence[str], aggs: Sequence[str], ddof: int
+    ) -> None:
+        self._inputs, self._by, self._ddof = inputs, by, ddof
+        self._wanted = [pair for agg in aggs for pair in _parse(agg)]
+        self._notes: list[str] = []
+
+    def __str__(self) -> str:
+        return f"aggregate({', '.join(self._inputs)})"
+
+    def check_call(self, output: Path | None) -> None:
+        if output and output.suffix.lower() not in (".parquet", ".pq"):
+            raise WrongCall(f"{output}: the output must end in .parquet")
+        names = [*self._by, *map("_".join, self._wanted)]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise WrongCall(f"the output would have two columns {twice[0]!r}")
+
+    def open_inputs(self) -> Mapping[str, list[Path]]:
+        values = list(dict.fromkeys(name for name, _ in self._wanted))
+        paths = {spec: Path(spec).expanduser().absolute() for spec in self._inputs}
+        found = find_columns([(spec, paths[spec]) for spec in self._inputs], {*self._by, *values})
+        self._batches = shared_batches(list(found.values()))
+        self._keys = [found[name] for name in self._by]
+        for key in self._keys:
+            with naming(f"column {key.name}"):
+                columns.label_dtype(key.label_type)
+        self._readings = [reading for name in values for reading in self._plan(found[name])]
+        self._notes = [f"{name}: {column.note}" for name, column in found.items() if column.note]
+        return {spec: [x.resolve() for x in parquet_files(path)] for spec, path in paths.items()}
+
+    def rehearse(self, destination: Destination) -> None:
+        for column, reducers, source in self._readings:
+            data = da.zeros(1, dtype=source.plan.dtype if source else np.int64)
+            with naming(f"column {column.name}"), unlogged():
+                self._reduce(data, np.zeros(1, np.int64), 1, reducers)
+
+    def compute(self, client: Client, destination: Destination | None) -> str:
+        assert destination
+        gpu, keys = can_use_gpus(client), number(client, self._keys, self._batches)
+        groups, width = keys.uniques[0].size, len(self._by) + len(self._wanted)
+        step = max(chunk_size() // (8 * width), 1)
+        fields = {
+            key.name: Field(x.rechunk(step, method="tasks"), key.label_type)
+            for key, x in zip(self._keys, keys.uniques, strict=True)
+        }
+        found: dict[tuple[str, str], Field] = {}
+        for reading in self._readings:
+            found |= self._statistics(client, reading, keys, step, gpu)
+        fields |= {"_".join(pair): found[pair] for pair in self._wanted}
+
+        nbytes = sum(int(field.values.nbytes) for field in fields.values())
+        destination.check_room(nbytes, "the result")
+        write_table(client, fields, destination)
+        destination.publish()
+        if keys.nulls:
+            self._notes.append(f"Left out {_counted(keys.nulls, 'row')} with a null key.")
+        return (
+            f"Wrote {destination.label}: {_counted(groups, 'group')} of "
+            f"{_counted(keys.ids.size - keys.nulls, 'row')}, {width} columns, "
+            f"{format_bytes(nbytes)}, {on_workers(client, gpu)}"
+        )
+
+    def notes(self) -> list[str]:
+        return self._notes
+
+    def _plan(self, column: Column) -> Iterator[_Reading]:
+        reducers = [reducer for name, reducer in self._wanted if name == column.name]
+        with naming(f"column {column.name}"):
+            is_opaque = columns.needs_ids(column.label_type)
+            if by_ids := tuple(r for r in reducers if is_opaque and r in _ORDERING):
+                yield _Reading(column, by_ids, None)
+            if others := tuple(r for r in reducers if r not in by_ids):
+                plan = column.plan(self._batches, pa.float64())
+                yield _Reading(column, others, Input(f"column {column.name}", plan=plan))
+
+    def _statistics(
+        self, client: Client, reading: _Reading, keys: Numbering, step: int, gpu: bool
+    ) -> dict[tuple[str, str], Field]:
+        (column, reducers, source), ids, labels = reading, keys.ids, None
+        if source is None:
+            data, (labels,), _ = number(client, [column], self._batches)
+            ids = da.where(data < 0, -1, ids)
+        elif source.plan.nullable:
+            data, nulls = source.array_and_nulls()
+            ids = da.where(nulls, -1, ids)
+        else:
+            data = source.array()
+        names = tuple(dict.fromkeys([*reducers, "count"]))
+        if gpu := gpu and data.dtype.kind in "biuf":
+            data, ids = to_gpu(data), to_gpu(ids)
+        reduced = self._reduce(data, ids, keys.uniques[0].size, names, step)
+        results = dict(zip(names, map(to_host, reduced) if gpu else reduced, strict=True))
+
+        def field(reducer: str) -> Field:
+            x, counts = results[reducer], None if reducer in _TOTAL else results["count"]
+            if reducer not in _PICKING or pa.types.is_null(column.label_type):
+                return Field(x, pa.from_numpy_dtype(x.dtype), counts)
+            return Field(x if labels is None else labels_at(labels, x), column.label_type, counts)
+
+        return {(column.name, reducer): field(reducer) for reducer in reducers}
+
+    def _reduce(
+        self, data: da.Array, ids: Any, groups: int, names: Any, step: int | None = None
+    ) -> tuple[da.Array, ...]:
+        return dindex.segment_reduce(
+            data, ids, groups, reduce=names, mode="drop", skipna=True, ddof=self._ddof, chunks=step
+        )
+
+
+def _parse(agg: str) -> list[tuple[str, str]]:
+    column, _, reducers = agg.rpartition(":")
+    if not column:
+        raise WrongCall(f"--agg {agg}: write COLUMN:REDUCER, as in amount:mean,max")
+    pairs = [(column, reducer.strip()) for reducer in reducers.split(",")]
+    if unknown := [reducer for _, reducer in pairs if reducer not in REDUCERS]:
+        raise WrongCall(f"--agg {agg}: {unknown[0]!r} is none of {', '.join(REDUCERS)}")
+    return pairs
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,108 @@
+"""Dense ids for Parquet columns of any type.
+
+Each chunk is numbered as it is read, while it is still in Arrow. Only its distinct keys then become
+NumPy arrays, to be numbered among all chunks.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import uuid
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.task_spec import Task, TaskRef
+from distributed import Client
+
+import dindex
+from dindex._blocks.distinct import narrow
+from dindex._cli import columns
+from dindex._cli.failures import naming
+from dindex._cli.overlap import file_task
+from dindex._cli.parquet import Batch, Column, LabelReader
+from dindex._cli.session import persisted
+
+
+class Numbering(NamedTuple):
+    #: For each row its key's position in ``uniques``, or -1 if a part of that is null.
+    ids: da.Array
+    #: For each column, its part of the ascending keys.
+    uniques: list[da.Array]
+    nulls: int
+
+
+def number(client: Client, keys: Sequence[Column], batches: Sequence[Batch]) -> Numbering:
+    """Reads the columns. What it gives is held by the workers, which may spill it."""
+    own_ids, nulls, *own_keys = persisted(client, _by_chunk(keys, batches))
+    sizes = own_keys[0].compute_chunk_sizes().chunks
+    places, found = dindex.factorize(*(_with_chunks(x, sizes) for x in own_keys))
+    places, *uniques = persisted(client, [places.rechunk(sizes), *(found if keys[1:] else [found])])
+    name = f"ids-{uuid.uuid4().hex}"
+    ids = da.blockwise(
+        _renumber, "i", own_ids, "i", places, "i", name=name, align_arrays=False,
+        adjust_chunks={"i": own_ids.chunks[0]}, meta=np.empty(0, np.int64),
+    )  # fmt: skip
+    sizes = uniques[0].compute_chunk_sizes().chunks
+    return Numbering(ids, [_with_chunks(x, sizes) for x in uniques], int(nulls.sum().compute()))
+
+
+def labels_at(uniques: da.Array, ids: da.Array) -> da.Array:
+    """As ``uniques[ids]`` for any dtype, a chunk of each at a time. An id of -1 gives anything."""
+    firsts, pieces = list(accumulate(uniques.chunks[0], initial=0)), []
+    tables = uniques.to_delayed(optimize_graph=False)
+    for block, size in zip(ids.to_delayed(optimize_graph=False), ids.chunks[0], strict=True):
+        labels = dask.delayed(np.empty)(size, uniques.dtype)
+        for table, first in zip(tables, firsts, strict=False):
+            labels = dask.delayed(_fill_in)(labels, block, table, first)
+        pieces.append(da.from_delayed(labels, (size,), meta=np.empty(0, uniques.dtype)))
+    return da.concatenate(pieces)
+
+
+def _by_chunk(keys: Sequence[Column], batches: Sequence[Batch]) -> list[da.Array]:
+    """Each chunk's own ids, how many of them are -1, and the columns of its distinct keys."""
+    token, count = uuid.uuid4().hex, len(batches)
+    graph: dict[Any, Task] = {}
+    for k, batch in enumerate(batches):
+        readers = {key.name: key.label_reader(batch) for key in keys}
+        graph[f"number-{token}", k] = file_task((f"number-{token}", k), _number_chunk, readers)
+    rows = tuple(map(keys[0].rows, batches))
+    forms = [(rows, np.dtype(np.int32 if max(rows) < 2**31 else np.int64)), ((1,) * count, int)]
+    forms += [((math.nan,) * count, columns.label_dtype(key.label_type)) for key in keys]
+    arrays = []
+    for part, (sizes, dtype) in enumerate(forms):
+        name = f"numbered-{part}-{token}"
+        own = {
+            (name, k): Task((name, k), operator.getitem, TaskRef((f"number-{token}", k)), part)
+            for k in range(count)
+        }
+        arrays.append(da.Array(graph | own, name, (sizes,), meta=np.empty(0, dtype)))
+    return arrays
+
+
+def _number_chunk(readers: dict[str, LabelReader]) -> tuple[Any, ...]:
+    labels = []
+    for name, read in readers.items():
+        with naming(f"column {name}"):
+            labels.append(read())
+    ids, uniques = dindex.factorize(*labels)
+    uniques = uniques if labels[1:] else (uniques,)
+    return narrow(ids, len(ids)), np.array([np.count_nonzero(ids < 0)]), *uniques
+
+
+def _renumber(ids: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return dindex.gather(places, ids, mode="fill", fill_value=-1, wrap_negative=False)
+
+
+def _fill_in(labels: np.ndarray, ids: np.ndarray, table: np.ndarray, first: int) -> np.ndarray:
+    labels, own = labels.copy(), (ids >= first) & (ids < first + len(table))
+    labels[own] = table[ids[own] - first]
+    return labels
+
+
+def _with_chunks(x: da.Array, chunks: Any) -> da.Array:
+    return da.Array(x.dask, x.name, chunks, meta=np.empty(0, x.dtype))

@@ -1,0 +1,154 @@
+"""The job of an operation of the registry: size its result, call it, and write its arrays."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+import dask
+import dask.array as da
+from dask.utils import format_bytes
+from distributed import Client
+
+from dindex._cli.copies import to_gpu, to_host
+from dindex._cli.destination import Destination
+from dindex._cli.dimensions import named, result_dims
+from dindex._cli.failures import WrongCall, naming
+from dindex._cli.inputs import Input, paths_of
+from dindex._cli.job import Job, can_use_gpus, on_workers
+from dindex._cli.layout import Dims
+from dindex._cli.nulls import without_nulls
+from dindex._cli.operations import Operation
+from dindex._cli.outputs import Result, store
+from dindex._cli.session import persisted, say, unlogged
+
+# A missing size is the maximum of this input, plus 0 or 1.
+_FOUND_FROM = {"num_segments": ("ids", 1), "maxlen": ("lengths", 0)}
+_NO_LIMITS = dict.fromkeys(["array.chunk-size", "dindex.max-task-bytes"], 2**200)
+
+
+class OperationJob(Job):
+    def __init__(self, operation: Operation, arguments: dict[str, Any], raw: bool) -> None:
+        self.operation = operation
+        self.raw = raw
+        self.files = {n: arguments[n] for n in operation.inputs if arguments[n] is not None}
+        self.inputs: dict[str, Input] = {}
+        self.arguments = arguments
+        # Bags with no ids are as many as the rows of their indices.
+        self.size = None if {*operation.inputs} - {*self.files} >= {"ids"} else operation.size
+        # The result's bytes; at sizes 1 and 2 if it has a size that need not agree with a g.
+        self._trials: list[int] = []
+
+    def __str__(self) -> str:
+        return f"{self.operation.name}({', '.join(f'{k}={v}' for k, v in self.files.items())})"
+
+    def check_call(self, output: Path | None) -> None:
+        if output and output.suffix not in (".zarr", ".npy"):
+            raise WrongCall(f"{output}: the output must end in .zarr or .npy")
+        if output and output.suffix == ".npy" and len(names := self.operation.result_names) > 1:
+            raise WrongCall(f"{output}: {' and '.join(names)} need a .zarr output, as a group")
+        if self._lacks_size() and self.arguments.get("mode") == "drop":
+            raise WrongCall("--mode drop needs --num-segments, to know which ids to drop")
+
+    def open_inputs(self) -> dict[str, list[Path]]:
+        self.inputs = {name: Input(spec, self.raw) for name, spec in self.files.items()}
+        self.arguments |= {name: source.array() for name, source in self.inputs.items()}
+        return {spec: paths_of(spec) for spec in self.files.values()}
+
+    def rehearse(self, destination: Destination) -> None:
+        self._rehearse()
+        self._check_size(destination)
+
+    def notes(self) -> list[str]:
+        return list({f"{x.spec}: {x.plan.note}": 0 for x in self.inputs.values() if x.plan.note})
+
+    def compute(self, client: Client, destination: Destination | None) -> str:
+        if destination and self._lacks_size():
+            self._find_size()
+            if not self._trials:
+                with unlogged():
+                    self._rehearse()
+            self._check_size(destination)
+        odd = (x.spec for x in self.inputs.values() if x.plan.dtype.kind not in "biufc")
+        gpu = can_use_gpus(client, odd)
+        call, restore = without_nulls(self.inputs, self.arguments)
+        if gpu:
+            call = call | {n: to_gpu(call[n]) for n in self.files}
+        results, where = self._call(**call), on_workers(client, gpu)
+        if not destination:
+            return f"{self} passed {where}"
+
+        if gpu:
+            results = [to_host(x) for x in results]
+        results = [restore(x) for x in results]
+        if any(math.isnan(x.size) for x in results):
+            results = [x.compute_chunk_sizes() for x in persisted(client, results)]
+        nbytes = _nbytes(results)
+        destination.check_room(nbytes, "the result")
+        dask.compute(store(self._described(results, destination), destination))
+        destination.publish()
+        shapes = " and ".join(f"{x.dtype} {tuple(map(int, x.shape))}" for x in results)
+        return f"Wrote {destination.label}: {shapes}, {format_bytes(nbytes)}, {where}"
+
+    def _dims(self) -> dict[str, Dims]:
+        return {name: source.plan.dims for name, source in self.inputs.items()}
+
+    def _described(self, results: list[da.Array], destination: Destination) -> dict[str, Result]:
+        """The results by name, with what they keep of the inputs' metadata."""
+        names = self.operation.result_names if len(results) > 1 else ["result"]
+        dims = result_dims(self.operation.name, self._dims(), self.arguments, results)
+        zone = next((x.plan.zone for x in self.inputs.values() if x.plan.zone), None)
+        zones = [zone if x.dtype.kind == "M" else None for x in results]
+        if any(zones) and destination.label.suffix == ".npy":
+            say(
+                f"Warning: .npy cannot keep the time zone {zone}, as .zarr does; the dates are UTC."
+            )
+        return dict(zip(names, map(Result, results, dims, zones), strict=True))
+
+    def _call(self, **overrides: Any) -> list[da.Array]:
+        result = self.operation.function(**self.arguments | overrides)
+        return list(result) if isinstance(result, tuple) else [result]
+
+    def _lacks_size(self) -> bool:
+        return self.size is not None and self.arguments[self.size] is None
+
+    def _find_size(self) -> None:
+        assert self.size
+        source, extra = _FOUND_FROM[self.size]
+        values = self.arguments[source]
+        found = max(int(values.max().compute()) + extra, 0) if values.size else 0
+        self.arguments[self.size] = found
+        flag = f"--{self.size.replace('_', '-')}"
+        say(f"A first pass over {self.files[source]} found {self.size} = {found}; {flag} skips it.")
+
+    def _rehearse(self) -> None:
+        """Refuse bad inputs and options before a cluster starts, and see how the result grows."""
+        if self.size and "g" not in self.files:
+            self._trials = [self._result_bytes(**{self.size: n}) for n in (1, 2)]
+        elif not self._lacks_size():
+            self._trials = [self._result_bytes()]
+
+    def _result_bytes(self, **overrides: Any) -> int:
+        """Found from a graph in which each array is one chunk, which is quick at any size."""
+        for name, dims in self._dims().items():
+            x = self.arguments[name]
+            overrides[name] = named(da.empty(x.shape, dtype=x.dtype, chunks=-1), dims)
+        if "chunks" in self.arguments:
+            overrides["chunks"] = None
+        with naming(self), dask.config.set(_NO_LIMITS):
+            return _nbytes([x for x in self._call(**overrides) if not math.isnan(x.size)])
+
+    def _check_size(self, destination: Destination) -> None:
+        """Refuse a result that is too large, before a graph of that size is built."""
+        if len(self._trials) == 1:
+            destination.check_room(self._trials[0], str(self))
+        elif self.size and self._trials and (size := self.arguments[self.size]):
+            one, two = self._trials
+            # Where the result does not grow with the size, as in a softmax, a table behind it does.
+            nbytes = one + (size - 1) * (two - one or 8)
+            destination.check_room(nbytes, f"{self} with {self.size} = {size}")
+
+
+def _nbytes(results: list[da.Array]) -> int:
+    return sum(int(x.nbytes) for x in results)
