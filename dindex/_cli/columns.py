@@ -74,6 +74,10 @@ def decoded(arrow_type: pa.DataType) -> pa.DataType:
     return arrow_type.value_type if pa.types.is_dictionary(arrow_type) else arrow_type
 
 
+def is_text(arrow_type: pa.DataType) -> bool:
+    return decoded(arrow_type) in (pa.string(), pa.large_string(), pa.string_view())
+
+
 def label_form(arrow_type: pa.DataType) -> pa.DataType:
     """A type with the same bits and order, which ``factorize`` takes: for times, integers."""
     if isinstance(arrow_type, pa.BaseExtensionType):

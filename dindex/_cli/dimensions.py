@@ -12,11 +12,13 @@ from dindex._spec.dimensions import Dims, chosen
 _LIKE_INPUT = {
     "grad.segment_reduce": "data",
     "grad.segment_softmax": "result",
+    "index_of": "labels",
     "reverse_sequence": "x",
     "scatter": "x",
     "scatter_along_axis": "x",
     "scatter_nd": "x",
     "segment_cumsum": "data",
+    "segment_scan": "data",
     "segment_softmax": "data",
 }
 
@@ -70,6 +72,10 @@ def _inherited(name: str, dims: Mapping[str, Dims], call: Mapping[str, Any], num
             return ("segment",) if number else dims["labels"]
         case "segment_ranges":
             return ("segment",)
+        case "segment_quantile" if isinstance(call["q"], tuple | list):
+            return "quantile", *_replaced(dims["data"], axis, len(dims["ids"]), ("segment",))
+        case "segment_topk":
+            return _replaced(dims["data"], axis, len(dims["ids"]), ("segment", "position"))
         case "sequence_mask":
             return *dims["lengths"], "position"
         case "one_hot":

@@ -47,9 +47,9 @@ class Encoding:
 
 def encoding_of(array: zarr.Array, path: Path) -> Encoding | None:
     """None if the stored values are the values."""
-    attrs, dtype = array.attrs.asdict(), array.dtype.newbyteorder("=")
-    if dtype.kind not in "iufc":
+    if array.dtype.kind not in "iufc":
         return None
+    attrs, dtype = array.attrs.asdict(), array.dtype.newbyteorder("=")
     found = {key: _numbers(key, attrs[key], dtype) for key in ATTRIBUTES if key in attrs}
     packed = any(map(found.get, _PACKING))
     # In format 2 xarray keeps _FillValue as Zarr's own fill value, whose default is 0.

@@ -17,15 +17,25 @@ from dindex._cli.overlap import file_task
 from dindex._cli.parquet import parquet_files, plan_parquet
 from dindex._cli.stores import plan_zarr
 
+#: How the names of a function's further arrays begin: more_0, more_1 and so on.
+MORE = "more_"
+
+
+def is_labels(name: str) -> bool:
+    """Whether the input of this name may hold strings."""
+    return name in ("labels", "vocabulary") or name.startswith(MORE)
+
 
 class Input:
     """``a.npy``, ``a.zarr`` or ``a.parquet:column``, in C order and native byte order."""
 
-    def __init__(self, spec: str, raw: bool = False, plan: Plan | None = None) -> None:
+    def __init__(
+        self, spec: str, raw: bool = False, strings: bool = False, plan: Plan | None = None
+    ) -> None:
         self.spec = spec
         with naming(spec):
-            self.plan = plan or _plan(spec, raw)
-            if self.plan.dtype.hasobject:
+            self.plan = plan or _plan(spec, raw, strings)
+            if self.plan.dtype.hasobject and not strings:
                 raise TypeError("it holds strings or other objects; only fixed-size types work")
 
     def array(self) -> da.Array:
@@ -41,7 +51,8 @@ class Input:
         )
 
     def _chunks(self, masked: bool) -> da.Array:
-        dtype, chunks = self.plan.dtype.newbyteorder("="), self.plan.chunks
+        dtype, chunks = self.plan.dtype, self.plan.chunks
+        dtype = np.dtype(object) if dtype.hasobject else dtype.newbyteorder("=")
         # Never the same twice: a shared scheduler may still hold chunks of a file that has changed.
         name = f"read-{uuid.uuid4().hex}"
         keys = [(name, *index) for index in np.ndindex(*map(len, chunks))]
@@ -63,7 +74,7 @@ def _read_chunk(spec: str, read: Reader, masked: bool, dtype: np.dtype) -> np.nd
         return (np.asanyarray if masked else np.asarray)(read(masked), dtype, order="C")
 
 
-def _plan(spec: str, raw: bool) -> Plan:
+def _plan(spec: str, raw: bool, strings: bool) -> Plan:
     path, column = _split(spec)
     suffix = path.suffix.lower()
     if suffix in (".npz", ".zip") and zipfile.is_zipfile(path):
@@ -73,7 +84,7 @@ def _plan(spec: str, raw: bool) -> Plan:
     if column is not None and suffix in (".npy", ".zarr"):
         raise ValueError("only Parquet takes :COLUMN; for an array in a Zarr group, write /NAME")
     if column is not None or suffix in (".parquet", ".pq"):
-        return plan_parquet(path, column)
+        return plan_parquet(path, column, strings)
     return plan_zarr(path, raw) if path.is_dir() else _plan_npy(path)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dindex._graph.budget import chunk_size
+from dindex._graph.plans.distinct import OBJECT_BYTES
 
 Chunks = tuple[tuple[int, ...], ...]
 #: Reads one chunk. Given true, it masks the nulls of integers and bools; else it refuses them.
@@ -41,6 +42,8 @@ def refuse_nulls(which: str) -> ValueError:
 
 def working_dtype(dtype: np.dtype, nullable: bool) -> np.dtype:
     """The dtype to size chunks by: to leave out nulls takes an int64 id for each value."""
+    if dtype.hasobject:
+        return np.dtype(f"V{OBJECT_BYTES}")
     return np.dtype(np.int64) if nullable else dtype
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any
 
 import dask.array as da
@@ -11,22 +13,53 @@ import numpy as np
 
 import dindex
 from dindex._cli.failures import naming
-from dindex._cli.inputs import Input
+from dindex._cli.inputs import MORE, Input
+from dindex._spec.dtypes import extremes
 
 Arguments = dict[str, Any]
-#: Turns the result of a call that was changed into that of the call that was asked for.
-Restore = Callable[[da.Array], da.Array]
+#: Turns the results of a call that was changed into those of the call that was asked for.
+Restore = Callable[[list[da.Array]], list[da.Array]]
 
 
-def without_nulls(inputs: Mapping[str, Input], call: Arguments) -> tuple[Arguments, Restore]:
+def without_nulls(
+    operation: str, inputs: Mapping[str, Input], call: Arguments
+) -> tuple[Arguments, Restore]:
     """The call that skips the nulls that the options allow. Any other stays an error."""
     nullable = {name for name, source in inputs.items() if source.plan.nullable}
     if call.get("mode") in ("drop", "fill"):
         for name in nullable & {"ids", "indices", "i", "j"}:
             call = _without_null_ids(inputs[name], name, call)
     if call.get("skipna") and "data" in nullable and call["data"].size:
-        return _without_null_data(inputs["data"], call)
-    return call, _unchanged
+        skip = _without_null_steps if operation == "segment_scan" else _without_null_data
+        return skip(inputs["data"], call)
+    if operation == "factorize" and nullable:
+        return _with_missing_keys({name: inputs[name] for name in nullable}, call)
+    if "labels" in nullable and call["mode"] == "fill":
+        labels, nulls = inputs["labels"].array_and_nulls()
+        return call | {"labels": labels}, lambda found: [
+            da.where(nulls, call["fill_value"], *found)
+        ]
+    return call, list
+
+
+def _with_missing_keys(sources: Mapping[str, Input], call: Arguments) -> tuple[Arguments, Restore]:
+    """One more part of the key is the same in every row, but NaN where another is null."""
+    read = {name: source.array_and_nulls() for name, source in sources.items()}
+    nulls = reduce(operator.or_, (own for _, own in read.values()))
+    last = {f"{MORE}nulls": da.where(nulls, np.float32("nan"), np.float32(0))}
+    return call | {name: x for name, (x, _) in read.items()} | last, lambda results: results[:-1]
+
+
+def _without_null_steps(source: Input, call: Arguments) -> tuple[Arguments, Restore]:
+    """A null's row still needs its answer, so it gets a value that changes nothing."""
+    data, nulls = source.array_and_nulls()
+    if call["reduce"] == "last":
+        raise ValueError(f"a forward fill of {source.spec} needs NaN, which {data.dtype} lacks")
+    if call["reduce"] == "count":
+        return call | {"data": ~nulls, "reduce": "sum"}, list
+    least, greatest = extremes(data.dtype)
+    neutral = {"sum": 0, "prod": 1, "min": greatest, "max": least}[call["reduce"]]
+    return call | {"data": da.where(nulls, data.dtype.type(neutral), data)}, list
 
 
 def _without_null_ids(source: Input, name: str, call: Arguments) -> Arguments:
@@ -56,16 +89,28 @@ def _without_null_data(source: Input, call: Arguments) -> tuple[Arguments, Resto
     cells = da.where(nulls | (ids < 0) | (ids >= size), -1, cells)
     flat = call | {"data": data, "ids": cells, "mode": "drop", "sorted": False, "axis": 0}
     if not before + after:
-        return flat, _unchanged
-
+        return flat, list
+    if (weights := call.get("weights")) is not None:
+        weights = weights[(..., *[None] * len(after))]
+        flat["weights"] = da.broadcast_to(weights, data.shape).rechunk(data.chunks, method="tasks")
     finds_rows, fill = call.get("reduce") in ("argmin", "argmax"), call["fill_value"]
 
-    def restore(result: da.Array) -> da.Array:
+    def as_rows(found: da.Array, none: int) -> da.Array:
+        return da.where(found < 0, none, found // math.prod(after) % ids.size)
+
+    def unflatten(x: da.Array) -> da.Array:
+        if "k" in call:
+            x, at = da.moveaxis(x.reshape(*before, size, *after, call["k"]), -1, axis + 1), axis
+        else:
+            x, at = x.reshape(*x.shape[:-1], *before, size, *after), axis + x.ndim - 1
+        return x.rechunk({at: call["chunks"]}) if call["chunks"] else x
+
+    def restore(results: list[da.Array]) -> list[da.Array]:
         if finds_rows:
-            rows = result // math.prod(after) % ids.size
-            result = da.where(result < 0, -1 if fill is None else int(fill), rows)
-        result = result.reshape(*before, size, *after)
-        return result.rechunk({axis: call["chunks"]}) if call["chunks"] else result
+            results = [as_rows(results[0], -1 if fill is None else int(fill))]
+        elif "k" in call:
+            results = [results[0], as_rows(results[1], -1)]
+        return [*map(unflatten, results)]
 
     flat |= {"num_segments": math.prod((*before, size, *after)), "chunks": None}
     return flat | {"fill_value": None if finds_rows else fill}, restore
@@ -83,7 +128,3 @@ def _check_ids(call: Arguments) -> None:
 def _positions(x: da.Array, axis: int) -> da.Array:
     along = da.arange(x.shape[axis], chunks=(x.chunks[axis],), dtype=np.int64)
     return along[(..., *[None] * (x.ndim - axis - 1))]
-
-
-def _unchanged(result: da.Array) -> da.Array:
-    return result

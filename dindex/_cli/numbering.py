@@ -71,8 +71,11 @@ def _by_chunk(keys: Sequence[Column], batches: Sequence[Batch]) -> list[da.Array
         readers = {key.name: key.label_reader(batch) for key in keys}
         graph[f"number-{token}", k] = file_task((f"number-{token}", k), _number_chunk, readers)
     rows = tuple(map(keys[0].rows, batches))
-    forms = [(rows, np.dtype(np.int32 if max(rows) < 2**31 else np.int64)), ((1,) * count, int)]
-    forms += [((math.nan,) * count, columns.label_dtype(key.label_type)) for key in keys]
+    forms: list[tuple[Any, Any]] = [
+        (rows, np.int32 if max(rows) < 2**31 else np.int64),
+        ((1,) * count, np.int64),
+        *(((math.nan,) * count, columns.label_dtype(key.label_type)) for key in keys),
+    ]
     arrays = []
     for part, (sizes, dtype) in enumerate(forms):
         name = f"numbered-{part}-{token}"

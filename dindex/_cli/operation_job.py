@@ -15,7 +15,7 @@ from dindex._cli.copies import to_gpu, to_host
 from dindex._cli.destination import Destination
 from dindex._cli.dimensions import named, result_dims
 from dindex._cli.failures import WrongCall, naming
-from dindex._cli.inputs import Input, paths_of
+from dindex._cli.inputs import MORE, Input, is_labels, paths_of
 from dindex._cli.job import Job, can_use_gpus, on_workers
 from dindex._cli.layout import Dims
 from dindex._cli.nulls import without_nulls
@@ -33,6 +33,8 @@ class OperationJob(Job):
         self.operation = operation
         self.raw = raw
         self.files = {n: arguments[n] for n in operation.inputs if arguments[n] is not None}
+        self._more = {f"{MORE}{k}": spec for k, spec in enumerate(arguments.pop("more", ()))}
+        self.files |= self._more
         self.inputs: dict[str, Input] = {}
         self.arguments = arguments
         # Bags with no ids are as many as the rows of their indices.
@@ -52,7 +54,10 @@ class OperationJob(Job):
             raise WrongCall("--mode drop needs --num-segments, to know which ids to drop")
 
     def open_inputs(self) -> dict[str, list[Path]]:
-        self.inputs = {name: Input(spec, self.raw) for name, spec in self.files.items()}
+        self.inputs = {
+            name: Input(spec, self.raw, strings=is_labels(name))
+            for name, spec in self.files.items()
+        }
         self.arguments |= {name: source.array() for name, source in self.inputs.items()}
         return {spec: paths_of(spec) for spec in self.files.values()}
 
@@ -72,16 +77,16 @@ class OperationJob(Job):
             self._check_size(destination)
         odd = (x.spec for x in self.inputs.values() if x.plan.dtype.kind not in "biufc")
         gpu = can_use_gpus(client, odd)
-        call, restore = without_nulls(self.inputs, self.arguments)
+        call, restore = without_nulls(self.operation.name, self.inputs, self.arguments)
         if gpu:
-            call = call | {n: to_gpu(call[n]) for n in self.files}
+            call = call | {n: to_gpu(x) for n, x in call.items() if isinstance(x, da.Array)}
         results, where = self._call(**call), on_workers(client, gpu)
         if not destination:
             return f"{self} passed {where}"
 
         if gpu:
             results = [to_host(x) for x in results]
-        results = [restore(x) for x in results]
+        results = restore(results)
         if any(math.isnan(x.size) for x in results):
             results = [x.compute_chunk_sizes() for x in persisted(client, results)]
         nbytes = _nbytes(results)
@@ -97,9 +102,13 @@ class OperationJob(Job):
     def _described(self, results: list[da.Array], destination: Destination) -> dict[str, Result]:
         """The results by name, with what they keep of the inputs' metadata."""
         names = self.operation.result_names if len(results) > 1 else ["result"]
+        if self._more:
+            names = [names[0], *(f"{names[1]}_{k}" for k in range(len(results) - 1))]
         dims = result_dims(self.operation.name, self._dims(), self.arguments, results)
         zone = next((x.plan.zone for x in self.inputs.values() if x.plan.zone), None)
         zones = [zone if x.dtype.kind == "M" else None for x in results]
+        if self._more:
+            zones = [None, *(x.plan.zone for x in self.inputs.values())]
         if any(zones) and destination.label.suffix == ".npy":
             say(
                 f"Warning: .npy cannot keep the time zone {zone}, as .zarr does; the dates are UTC."
@@ -107,8 +116,11 @@ class OperationJob(Job):
         return dict(zip(names, map(Result, results, dims, zones), strict=True))
 
     def _call(self, **overrides: Any) -> list[da.Array]:
-        result = self.operation.function(**self.arguments | overrides)
-        return list(result) if isinstance(result, tuple) else [result]
+        call = self.arguments | overrides
+        # Further arrays have no names, so that before them cannot be passed by name either.
+        more = [call.pop(name) for name in list(call) if name.startswith(MORE)]
+        first = call.pop(self.operation.inputs[0])
+        return _flat(self.operation.function(first, *more, **call))
 
     def _lacks_size(self) -> bool:
         return self.size is not None and self.arguments[self.size] is None
@@ -148,6 +160,10 @@ class OperationJob(Job):
             # Where the result does not grow with the size, as in a softmax, a table behind it does.
             nbytes = one + (size - 1) * (two - one or 8)
             destination.check_room(nbytes, f"{self} with {self.size} = {size}")
+
+
+def _flat(result: Any) -> list[da.Array]:
+    return [x for part in result for x in _flat(part)] if isinstance(result, tuple) else [result]
 
 
 def _nbytes(results: list[da.Array]) -> int:

@@ -24,12 +24,13 @@ def operation_names() -> list[str]:
 
 class Operation:
     def __init__(self, name: str) -> None:
-        from dindex._ops.registry import OPS
+        from dindex._ops.registry import OPS, More
 
         self._op = op = OPS[name]
         self.name = name
         self.function = op.function
         self.inputs = [p.name for p in op.inputs]
+        self._more = [p for p in op.parameters if isinstance(p, More)]
         self.size = op.size
         self.result_names = list(op.results)
         self.returns_arrays = bool(op.results)
@@ -38,10 +39,12 @@ class Operation:
     def help(self) -> str:
         summary = self._op.summary.replace("`", "")
         files = [f"{p.name.upper()}: {p.help}" for p in self._op.inputs if not p.keyword_only]
+        files += [f"{p.name.upper()}: {p.help}" for p in self._more]
         return "\n\n".join([summary, *files])
 
     def click_parameters(self) -> list[click.Parameter]:
         made = {p.name: _file(p) for p in self._op.inputs}
+        made |= {p.name: click.Argument([p.name], nargs=-1) for p in self._more}
         made |= {p.name: self._option(p) for p in self._op.options if not p.call_only}
         return [made[p.name] for p in self._op.parameters if p.name in made]
 

@@ -73,7 +73,7 @@ def _create_zarr(result: Result, path: Path) -> tuple[da.Array, Write]:
     zarr.create_array(
         path,
         shape=x.shape,
-        dtype=x.dtype,
+        dtype=str if x.dtype.hasobject else x.dtype,
         chunks=chunks,
         compressors=COMPRESSOR,
         dimension_names=result.dims,

@@ -25,6 +25,7 @@ from dindex._cli import columns
 from dindex._cli.failures import naming
 from dindex._cli.layout import Plan, Reader, refuse_nulls, working_dtype
 from dindex._graph.budget import chunk_size
+from dindex._graph.plans.distinct import OBJECT_BYTES
 
 logger = logging.getLogger("dindex")
 
@@ -116,6 +117,11 @@ class Column:
         chunks = (tuple(map(self.rows, batches)), *((size,) for size in row_shape))
         return Plan(dtype, chunks, readers, nullable, zone=self.zone, note=self.note)
 
+    def plan_strings(self) -> Plan:
+        batches = _batches([[n * OBJECT_BYTES for n in x.group_rows] for x in self.parts])
+        readers: list[Reader] = [partial(_read_strings, self.label_reader(x)) for x in batches]
+        return Plan(np.dtype(object), (tuple(map(self.rows, batches)),), readers)
+
     def label_reader(self, batch: Batch) -> LabelReader:
         return partial(_read_labels, self._groups(batch), self.int96_unit, self.label_type)
 
@@ -129,8 +135,11 @@ class Column:
         }
 
 
-def plan_parquet(path: Path, column: str | None) -> Plan:
+def plan_parquet(path: Path, column: str | None, strings: bool = False) -> Plan:
+    """With ``strings``, a column of those is read as Python objects."""
     parts = _find_column(_footers(path), column)
+    if strings and any(columns.is_text(part.type) for part in parts):
+        return Column(str(column), parts).plan_strings()
     if part := next((part for part in parts if _is_text(part.key)), None):
         raise TypeError(
             f"the partition key holds strings, not numbers: {part.key!r} in {part} is no int64"
@@ -354,6 +363,11 @@ def _read_labels(
             except ValueError as error:
                 raise ValueError(f"in {part}, {error}") from error
     return pa.chunked_array(pieces)
+
+
+def _read_strings(read: LabelReader, masked: bool) -> np.ndarray:
+    labels = read()
+    return labels.cast(labels.type.value_type).to_numpy()
 
 
 def _read_groups(

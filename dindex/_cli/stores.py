@@ -31,7 +31,7 @@ def plan_zarr(path: Path, raw: bool) -> Plan:
         )
     dtype = encoding.dtype if encoding else array.dtype
     nullable = bool(encoding and dtype.kind in "iu" and encoding.fills)
-    if dtype.hasobject or not array.size:
+    if not array.size:
         chunks = normalize_chunks(-1, array.shape)
     else:
         sized_by = working_dtype(dtype, nullable)

@@ -40,7 +40,9 @@ def write_table(client: Client, fields: Mapping[str, Field], destination: Destin
     with naming(label), pq.ParquetWriter(destination.draft, schema, use_dictionary=strings) as file:
         for blocks in zip(*(x.to_delayed(optimize_graph=False) for x in held), strict=True):
             chunks = dict(zip(lazy, dask.compute(*blocks, scheduler=client.get), strict=True))
-            file.write_table(pa.table([_to_arrow(x, chunks) for x in fields.values()], schema=schema))
+            file.write_table(
+                pa.table([_to_arrow(x, chunks) for x in fields.values()], schema=schema)
+            )
     with naming(label), destination.draft.open("rb") as written:
         os.fsync(written.fileno())
 

@@ -68,7 +68,7 @@ def groupby_reduce(
     if fixed := options.keys() & {"axis", "mode", "num_segments", "out", "sorted"}:
         raise TypeError(f"groupby_reduce takes no {min(fixed)}, which follows from obj and by")
     groupers = groupers_of(obj, by, groups, bins)
-    ids = combined(groupers)
+    ids: xr.Variable = combined(groupers)
     dims = tuple(dict.fromkeys([*ids.dims, *_further(obj, dim)]))
     new = [grouper.name for grouper in groupers] + ["quantile"] * (reduce == "quantile")
     for name in new:

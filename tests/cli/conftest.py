@@ -46,7 +46,10 @@ def run(dindex, dindex_client):
 def quick(dindex, monkeypatch):
     """``dindex run`` with every task in this thread, and no cluster."""
     client = SimpleNamespace(
-        nthreads=lambda: {"here": 1}, run=lambda _: {}, persist=lambda x: dask.persist(*x), get=dask.get
+        nthreads=lambda: {"here": 1},
+        run=lambda _: {},
+        persist=lambda x: dask.persist(*x),
+        get=dask.get,
     )
     monkeypatch.setattr(job, "job_session", lambda *_: nullcontext(client))
     monkeypatch.setattr(job, "with_progress", lambda: dask.config.set(scheduler="synchronous"))

@@ -20,6 +20,7 @@ from tests.ops.calls import answer, function
 ARRAYS = {
     "x": DATA[:6],
     "rows": np.array([2, 0, 2, 5, 1, 0]),
+    "vocabulary": np.array([5, 1, 0, 2]),
     "pairs": np.array([[5, 1], [0, 2]]),
     "two": np.array([7, 8], "float32"),
     "columns": np.arange(18).reshape(6, 3) % 2,
@@ -52,6 +53,7 @@ CALLS = {
     "embedding_bag": ("x rows ids", "--weights weights.npy", {"weights": ARRAYS["weights"]}),
     "gather_dot": ("x rows x ids", "", {}),
     "factorize": ("rows", "", {}),
+    "index_of": ("rows vocabulary", "", {}),
     "pad": ("x lengths", "", {}),
     "unpad": ("x lengths", "", {}),
     "reverse_sequence": ("x lengths", "", {}),
@@ -63,7 +65,9 @@ CALLS = {
 
 
 def test_every_operation_is_a_command():
-    assert operation_names() == sorted([*CALLS, "validate_segment_ids"])
+    # test_groups.py has those that have no loop in the oracle.
+    ordered = [f"segment_{name}" for name in ("argsort", "quantile", "scan", "topk")]
+    assert operation_names() == sorted([*CALLS, *ordered, "validate_segment_ids"])
 
 
 @pytest.mark.parametrize("name", CALLS)
