@@ -17,6 +17,7 @@ from dindex._blocks.records import Records, ascending, in_row_order, joined, onl
 from dindex._blocks.reducing import ranges, reduce
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, namespace
+from dindex._spec.bits import choose
 from dindex._spec.dtypes import INT64, UINT64, Constant, DType
 from dindex._spec.ordering import has_nan
 from dindex._spec.reducers import Reduction
@@ -96,20 +97,20 @@ def leading(
 ) -> KeyedRows:
     """The positions of each cell's first ``k`` records, and what travels with them."""
     records = thinned(in_row_order(records), k)
-    index, present = _indexed(records[0])
-    by_rank, xp = argsort(records[1], index, False), namespace(present)
+    index, named = _indexed(records[0])
+    by_rank, xp = argsort(records[1], index, False), namespace(named)
     own, counts = index.ids[by_rank], ranges(index)[1]
     starts = counts.cumsum() - counts
     for cell, whole in neighbours.shared().items():
-        if len(present):
-            side = 0 if cell == int(present[0]) else -1
+        if len(named):
+            side = 0 if cell == int(named[0]) else -1
             starts[side] -= whole.before
             counts[side] = whole.size
     ranks = xp.arange(len(own)) - starts[own]
     by_rank, own, ranks = only((by_rank, own, ranks), ranks < k)
     if backwards:
         ranks = xp.minimum(counts, k)[own] - 1 - ranks
-    places, by_rank = ascending((_places(present[own], ranks, k, width), by_rank))
+    places, by_rank = ascending((_places(named[own], ranks, k, width), by_rank))
     found, *values = taken(records[2:], by_rank)
     return places, found.astype(INT64), *values
 
@@ -121,6 +122,7 @@ def at_levels(
     q: tuple[float, ...],
     dtype: DType,
     midpoint: bool,
+    fill: Constant,
 ) -> KeyedRows:
     """Of values of ``dtype``. Any NaN that is to be skipped has been."""
     (cells, keys, _), shared = records, neighbours.shared()
@@ -128,9 +130,9 @@ def at_levels(
     for cell, whole in shared.items():
         parts += _shared_quantiles(keys[cells == cell], cell, whole, width, q, dtype, midpoint)
         cells, keys = only((cells, keys), cells != cell)
-    index, present = _indexed(cells)
-    found = quantiles(from_keys(keys, dtype), index, q, False, None, None, midpoint)
-    places = _places(present, xp.arange(len(q))[:, None], len(q), width)
+    index, named = _indexed(cells)
+    found = quantiles(from_keys(keys, dtype), index, q, False, fill, None, midpoint)
+    places = _places(named, xp.arange(len(q))[:, None], len(q), width)
     return ascending(joined([(xp.transpose(places).ravel(), xp.transpose(found).ravel()), *parts]))
 
 
@@ -172,21 +174,27 @@ def distinct_counts(records: Records, neighbours: Neighbours, width: int) -> Key
         if whole.before:
             new = (cells != cell) | (keys != keys.dtype.type(whole.previous))
             cells, keys = only((cells, keys), new)
-    index, present = _indexed(cells)
-    return present.astype(INT64), count_distinct(keys, index, False, None)
+    index, named = _indexed(cells)
+    return named.astype(INT64), count_distinct(keys, index, False, None)
 
 
 def added(parts: Sequence[KeyedRows], low: int, high: int, fills: Sequence[Constant]) -> Records:
     """The places ``low`` up to ``high``, from the owners' ``distinct_counts``."""
     places, counts = joined(parts)
     index = SegmentIndex(places - low, high - low, checked=True)
-    return (reduce(RowSource(counts), index, Reduction("sum", INT64, counted=True), fills[0]),)
+    total = reduce(RowSource(counts), index, Reduction("sum", INT64))
+    return (choose(total == 0, fills[0].array(), total),)
 
 
 def _indexed(cells: Array) -> tuple[SegmentIndex, Array]:
-    """An index with a segment for each cell that is present, and those cells."""
-    ids, present = factorize(cells)
-    return SegmentIndex(ids, len(present), checked=True), present
+    """An index with a segment for each of ``cells``, and for some between them; and their cells."""
+    low, high = (int(cells.min()), int(cells.max()) + 1) if cells.size else (0, 0)
+    if 2 * (high - low) <= cells.size:
+        return SegmentIndex(cells - low, high - low, checked=True), namespace(cells).arange(
+            low, high
+        )
+    ids, named = factorize(cells)
+    return SegmentIndex(ids, len(named), checked=True), named
 
 
 def _places(cells: Array, ranks: Array | int, depth: int, width: int) -> Array:

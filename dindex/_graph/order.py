@@ -60,7 +60,7 @@ def quantiles(
 ) -> Array:
     dtype = rows.dtype.newbyteorder("=")
     fill = fill or dtypes.scalar(math.nan, dtypes.averaged(dtype), "fill_value")
-    how, options = Reading(skipna=skipna), (q, dtype, midpoint)
+    how, options = Reading(skipna=skipna), (q, dtype, midpoint, fill)
     ranking = Ranking("segment-quantile", how, len(q), shares.at_levels, options, (fill,))
     return _ranked(ranking, rows, by_ids(index, rows), chunks)[0].swapaxes(0, 1)
 

@@ -36,7 +36,7 @@ JOBS = {
     "quantile": lambda x, ids: [dx.segment_quantile(x[:, 0], ids, len(x) // 2, q=0.5)],
     "topk": lambda x, ids: dx.segment_topk(x, ids, 1000, k=3),
     "argsort": lambda x, ids: [dx.segment_argsort(ids, ids, len(x) // 2)],
-    "scan": lambda x, ids: [dx.segment_scan(x, ids, len(x) // 2)],
+    "scan": lambda x, ids: [dx.segment_scan(ids, ids, len(x) // 2)],
     "scan of few": lambda x, ids: [dx.segment_scan(x, ids, 12)],
     "pad": lambda x, ids: [dx.pad(x, dx.Segments.from_ids(ids, len(x) // 8), 8)],
 }
