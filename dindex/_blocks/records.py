@@ -14,7 +14,7 @@ from dindex._blocks.checks import any_true, resolve, validate
 from dindex._blocks.distinct import KeyedRows
 from dindex._blocks.ordering import as_numbers, is_nan, to_keys
 from dindex._blocks.reading import take_rows
-from dindex._spec.arrays import Array, join, namespace, to_device_of
+from dindex._spec.arrays import Array, Shape, join, namespace, to_device_of
 from dindex._spec.dtypes import Constant, DType
 from dindex._spec.indexing import Lookup
 from dindex._spec.segments import SegmentIndex
@@ -178,3 +178,11 @@ def piece(results: Records, which: int, low: int, start: int, stop: int) -> Arra
     if stop - start == len(result):
         return result
     return as_numbers(result)[start - low : stop - low].copy().view(result.dtype)
+
+
+def shaped(places: Array, leading: Shape, row: Shape) -> Array:
+    return places.reshape((*leading, *row))
+
+
+def row_shape(block: Array) -> Shape:
+    return block.shape[1:]

@@ -9,19 +9,28 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from dindex._blocks import records, shares
+from dindex._blocks import digits, records, shares
 from dindex._blocks.records import Reading
 from dindex._graph.align import aligned
 from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Column, Graph, Node, call, columns_of, many, settled
 from dindex._graph.checks import rules
 from dindex._graph.chunks import chunked, edges_of, narrowed, unknown, width_of
+from dindex._graph.digits import selected
 from dindex._graph.index import by_ids
 from dindex._graph.maps import rowwise
-from dindex._graph.plans.sort import RECORD_BYTES, Sort, most_records, plan_sort, value_bytes
+from dindex._graph.plans.base import Budget
+from dindex._graph.plans.sort import (
+    RECORD_BYTES,
+    Sort,
+    most_records,
+    plan_digits,
+    plan_sort,
+    value_bytes,
+)
 from dindex._graph.pull import take
 from dindex._graph.sizes import Chunks, grid, require_few, split
-from dindex._graph.snapshot import Snapshot, snapshot
+from dindex._graph.snapshot import snapshot
 from dindex._graph.sort import Reader, Sorter
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Shape
@@ -49,6 +58,17 @@ class Ranking(NamedTuple):
     place: Callable[..., Any] = records.placed
 
 
+class Prepared(NamedTuple):
+    #: The rows, or the ids if no values are read, in chunks that fit in a task.
+    lead: da.Array
+    ids: da.Array
+    index: SegmentIndex
+    #: Those of the results' first two axes.
+    chunks: Chunks
+    job: Sort
+    budget: Budget
+
+
 def quantiles(
     rows: Array,
     index: SegmentIndex,
@@ -62,7 +82,12 @@ def quantiles(
     fill = fill or dtypes.scalar(math.nan, dtypes.averaged(dtype), "fill_value")
     how, options = Reading(skipna=skipna), (q, dtype, midpoint, fill)
     ranking = Ranking("segment-quantile", how, len(q), shares.at_levels, options, (fill,))
-    return _ranked(ranking, rows, by_ids(index, rows), chunks)[0].swapaxes(0, 1)
+    given = _prepared(ranking, rows, by_ids(index, rows), chunks)
+    wanted = index.size * width_of(given.lead) * digits.wanted(q) if q else 0
+    if plan := plan_digits(given.job, wanted, given.budget):
+        found = selected(plan, given.lead, given.ids, given.index, q, skipna, fill, midpoint)
+        return chunked(found, None, given.chunks[0])
+    return _ranked(ranking, given)[0].swapaxes(0, 1)
 
 
 def count_distinct(
@@ -76,7 +101,7 @@ def count_distinct(
     ranking = Ranking(
         "segment-nunique", how, 1, shares.distinct_counts, (), fills, place=shares.added
     )
-    return _ranked(ranking, rows, by_ids(index, rows), chunks)[0][:, 0]
+    return _ranked(ranking, _prepared(ranking, rows, by_ids(index, rows), chunks))[0][:, 0]
 
 
 def topk(
@@ -90,7 +115,7 @@ def topk(
 ) -> tuple[Array, Array]:
     how = Reading(descending=largest, skipna=skipna, carries=True)
     ranking = Ranking("segment-topk", how, k, shares.leading, (k, False), (NOWHERE, fill), True)
-    positions, values = _ranked(ranking, rows, by_ids(index, rows), chunks)
+    positions, values = _ranked(ranking, _prepared(ranking, rows, by_ids(index, rows), chunks))
     return values, positions
 
 
@@ -104,7 +129,8 @@ def pad_segments(
         index = SegmentIndex(ids, *rules(index))
     how = Reading(by_value=False, descending=last)
     ranking = Ranking("pad", how, places, shares.leading, (places, last), (NOWHERE,), True)
-    return take(values, _ranked(ranking, None, index, None)[0], 0, Lookup("fill", fill, False))
+    (positions,) = _ranked(ranking, _prepared(ranking, None, index, None))
+    return take(values, positions, 0, Lookup("fill", fill, False))
 
 
 def argsort(given: Array, index: SegmentIndex, descending: bool) -> Array:
@@ -122,22 +148,18 @@ def argsort(given: Array, index: SegmentIndex, descending: bool) -> Array:
     return graph.array("", ids.chunks, values, INT64, lambda k: chunk(0, k))
 
 
-def _ranked(
-    ranking: Ranking, given: Array | None, index: SegmentIndex, chunks: Shape | None
-) -> list[da.Array]:
+def _ranked(ranking: Ranking, given: Prepared) -> list[da.Array]:
     """The results, with the axes ``(segments, depth, ...)``."""
     name, how, depth = ranking[:3]
-    source = index.ids if given is None else given
-    cluster = snapshot(source, index.ids)
-    rows, ids, job, (sizes, depths) = _prepared(ranking, given, index, chunks, cluster)
-    lead, plan = ids if rows is None else rows, plan_sort(job, cluster.budget)
+    lead, ids, index, (sizes, depths), job, budget = given
+    rows, plan = lead if how.by_value else None, plan_sort(job, budget)
     graph = Graph(name, rows, ids, rules(index), ranking, sizes, depths, plan=plan)
     reader, sorter = Reader(graph, rows, ids, index, how, plan.batches), Sorter(graph, plan)
     shapes = list(product(sizes, depths))
     edges = edges_of([math.prod(shape) for shape in shapes]).tolist()
 
     def of_column(column: Column) -> Callable[[int, int], Node]:
-        row = _row_shape(graph, lead, column)
+        row = reader.row_shape(column)
         width, batches = settled(math.prod, row), reader.batches(column)
         if ranking.thins:
             batches = [call(shares.thinned, batch, depth) for batch in batches]
@@ -147,7 +169,7 @@ def _ranked(
             return settled(operator.mul, edges[k], width)
 
         chunk = sorter.returned(answers, edge, ranking.place, ranking.fills, reader.borders)
-        return lambda which, k: call(_shaped, chunk(which, k), shapes[k], row)
+        return lambda which, k: call(records.shaped, chunk(which, k), shapes[k], row)
 
     columns = {column: of_column(column) for column in columns_of(lead)}
 
@@ -162,13 +184,10 @@ def _ranked(
 
 
 def _prepared(
-    ranking: Ranking,
-    given: Array | None,
-    index: SegmentIndex,
-    chunks: Shape | None,
-    cluster: Snapshot,
-) -> tuple[da.Array | None, da.Array, Sort, Chunks]:
-    """The rows and ids in chunks that fit, the job, and the chunks of the results' first axes."""
+    ranking: Ranking, given: Array | None, index: SegmentIndex, chunks: Shape | None
+) -> Prepared:
+    source = index.ids if given is None else given
+    cluster = snapshot(source, index.ids)
     budget, depth = cluster.budget, max(ranking.depth, 1)
     most = most_records(budget)
     arrays = [narrowed(index.ids)]
@@ -177,21 +196,21 @@ def _prepared(
     width = max(width_of(arrays[0]), 1)
     places = index.size * width * depth
     row_bytes = width * value_bytes(0 if ranking.thins else depth, places, budget)
-    arrays = [*aligned(*arrays, most_rows=max(budget.limit // row_bytes, 1))]
-    lead, ids = chunked(arrays[0]), chunked(arrays[-1])
+    cut = aligned(*arrays, most_rows=max(budget.limit // row_bytes, 1))
+    lead, ids = cut[0], cut[-1]
     fitting = max(min(most, chunk_size() // INT64.itemsize) // width, 1)
     result = grid((index.size, ranking.depth), fitting)
     if chunks:
         result = chunks if len(chunks) > 1 else split(index.size, chunks[0]), (ranking.depth,)
     require_few((*result, *lead.chunks[1:]), lead.npartitions)
     job = Sort(
-        sources=cluster.rows(lead, index.ids if given is None else given),
+        sources=cluster.rows(lead, source),
         row_bytes=row_bytes,
         kept_bytes=places * RECORD_BYTES if ranking.thins else math.inf,
         results=[n * m * width * RECORD_BYTES for n, m in product(*result)],
         columns=len(columns_of(lead)),
     )
-    return None if given is None else lead, ids, job, result
+    return Prepared(lead, ids, index, result, job, budget)
 
 
 def _narrow_rows(x: Array, most: int) -> Array:
@@ -211,21 +230,6 @@ def _answers(
     return [
         call(answer, own, call(shares.Neighbours, table, k), *args) for k, own in enumerate(owned)
     ]
-
-
-def _row_shape(graph: Graph, x: da.Array, column: Column) -> Node:
-    shape = tuple(sizes[k] for sizes, k in zip(x.chunks[1:], column, strict=True))
-    if math.isnan(sum(shape)):
-        return graph.part(call(_shape_of_row, graph.block(x, 0, *column)))
-    return shape
-
-
-def _shape_of_row(block: Array) -> Shape:
-    return block.shape[1:]
-
-
-def _shaped(places: Array, leading: Shape, row: Shape) -> Array:
-    return places.reshape((*leading, *row))
 
 
 def _ids_beside(values: Array, ids: Array) -> Array:

@@ -49,6 +49,14 @@ class Reader:
         chunks = (many(self._chunk(k, column) for k in batch) for batch in self._batches)
         return [call(records.read, own, self._how, self._integers) for own in chunks]
 
+    def row_shape(self, column: Column) -> Node:
+        """A task finds it if Dask does not know it."""
+        rows = self._ids if self._rows is None else self._rows
+        shape = tuple(sizes[k] for sizes, k in zip(rows.chunks[1:], column, strict=True))
+        if math.isnan(sum(shape)):
+            return self._graph.part(call(records.row_shape, self._graph.block(rows, 0, *column)))
+        return shape
+
     def _chunk(self, k: int, column: Column) -> Node:
         index = call(SegmentIndex, self._graph.block(self._ids, k), *rules(self._index))
         rows = None if self._rows is None else self._graph.block(self._rows, k, *column)

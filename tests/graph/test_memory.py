@@ -171,8 +171,11 @@ def test_a_task_holds_at_most_thrice_the_limit(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("order", ["random", "ascending", "equal", "sawtooth"])
-def test_the_median_of_one_segment_that_is_many_times_the_limit(monkeypatch, order):
+@pytest.mark.parametrize(
+    ("segments", "order"), [(1, "random"), (100, "ascending"), (100, "equal"), (100, "sawtooth")]
+)
+def test_the_median_of_one_segment_that_is_many_times_the_limit(monkeypatch, segments, order):
+    """Alone it is found by counting digits, and beside many empty segments by sorting."""
     monkeypatch.setattr("dindex._backends.cpu.blocks.BLOCK_VALUES", 2**12)
     rising = np.arange(LIMIT, dtype=float)
     x = {
@@ -181,6 +184,6 @@ def test_the_median_of_one_segment_that_is_many_times_the_limit(monkeypatch, ord
         "equal": rising * 0,
         "sawtooth": rising % (LIMIT // 8),
     }[order]
-    arguments = {"data": x, "ids": np.zeros(len(x), "int8"), "num_segments": 1, "q": 0.5}
+    arguments = {"data": x, "ids": np.zeros(len(x), "int8"), "num_segments": segments, "q": 0.5}
     peak, task = largest_task("segment_quantile", arguments, 8)
     assert peak <= 3, task

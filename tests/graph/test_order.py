@@ -23,7 +23,7 @@ from tests.places import hide_sizes
 
 ROWS, SIZE, CHUNK = 120, 40, 13
 #: The records that a task takes, and the most parts of a stage.
-ROUTES = {"one task": (10**6, 12), "one stage": (45, 100), "stages": (13, 2)}
+ROUTES = {"one stage": (45, 100), "stages": (13, 2)}
 DRAWS = {
     "one segment": lambda rng: np.full(ROWS, 7),
     "skewed": lambda rng: (SIZE ** rng.random(ROWS)).astype(int) - 1,
@@ -67,7 +67,7 @@ def run(lazy, function, x, ids, **options):
 def test_the_routes_are_what_they_are_called(route, caplog):
     with caplog.at_level(logging.INFO, "dindex"):
         dx.segment_argsort(da.ones(ROWS, chunks=CHUNK), np.arange(ROWS))
-    said = {"one task": "1 equal shares,", "one stage": "3 equal shares,", "stages": "in stages"}
+    said = {"one stage": "3 equal shares,", "stages": "in stages"}
     assert said[route] in caplog.text
 
 
@@ -85,6 +85,33 @@ def test_quantiles(lazy, route, ids, row, skipna, nans):
     with dask.config.set({"array.chunk-size": "4 KiB"}):
         found = run(lazy, dx.segment_quantile, x, ids, q=q, skipna=skipna, fill_value=-1)
     assert_close(found, each(expected, x, ids).swapaxes(0, 1))
+
+
+@pytest.fixture
+def by_digits(monkeypatch, caplog):
+    """Tasks of 1,000 records, whose quantiles are found by counting a few bits at a time."""
+    monkeypatch.setattr("dindex._graph.plans.sort.FEWEST_BITS", 1)
+    settings = {"dindex.max-task-bytes": 1000 * RECORD_BYTES, "dindex.max-fan-out": 2}
+    with dask.config.set(settings), caplog.at_level(logging.INFO, "dindex"):
+        yield
+    assert "counting" in caplog.get_records("call")[0].getMessage()
+
+
+@pytest.mark.parametrize("skipna", [False, True])
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int8"])
+def test_quantiles_by_digits(lazy, by_digits, dtype, skipna):
+    rng, q = np.random.default_rng(0), [0.37, 1, 0]
+    x, ids = rng.normal(0, 30, (1500, 2)).astype(dtype), rng.choice([-1, 0, 2], 1500)
+    x[:, 1] = x[:, 1] // 20 if dtype == "int8" else 1 + x[:, 1] * np.finfo(dtype).eps
+    x[np.argmax(ids == 2), 0] = 127 if dtype == "int8" else np.nan
+    given = lazy.put(x, 300), lazy.put(ids, 300), 3
+    options = {"q": q, "skipna": skipna, "mode": "drop", "fill_value": -1, "chunks": 2}
+    found = lazy.call(dx.segment_quantile, *given, **options)
+    quantile = np.nanquantile if skipna else np.quantile
+    for segment in (0, 2):
+        expected = quantile(x[ids == segment].astype(float), q, axis=0)
+        assert_same(found[:, segment], expected.astype(found.dtype))
+    assert (found[:, 1] == -1).all()
 
 
 def test_every_rank_of_a_segment_that_spans_tasks(lazy):

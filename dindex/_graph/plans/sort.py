@@ -1,4 +1,4 @@
-"""Plans that bring records into order, and their answers to the chunks of a result."""
+"""Plans for order within segments: a sample sort, and two that need none."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +16,10 @@ ANSWER_BYTES = 32
 SAMPLES = 1024
 #: Where those would not fit in a task.
 FEWEST_SAMPLES = 64
+#: The bits that a round of a radix select counts. Fewer take more time in all than a sort.
+FEWEST_BITS, MOST_BITS = 11, 16
+#: So many counts stay in a cache, and are quick to send.
+MOST_BINS = 1 << 20
 #: Carries pass through one task after another, and so many take about as long as scheduling those.
 MOST_CARRIED = 1 << 16
 
@@ -50,6 +54,15 @@ class SortPlan(Plan):
         return -(-total // loads)
 
 
+@dataclass(frozen=True, kw_only=True)
+class DigitPlan(Plan):
+    """Batches count so many ``bits`` of their keys in each round, and the counts add up."""
+
+    batches: Bundles
+    bits: int
+    fan_in: int
+
+
 def most_records(budget: Budget) -> int:
     return max(budget.limit // RECORD_BYTES, 1)
 
@@ -65,9 +78,9 @@ def scan_row_bytes(width: int, itemsize: int, working_itemsize: int) -> int:
 
 
 def plan_sort(job: Sort, budget: Budget) -> SortPlan:
-    sizes = [n * job.row_bytes for n in job.sources.sizes]
-    batches = bundle(sizes, budget.limit, budget.threads, job.sources.homes)
-    kept = [int(min(sum(sizes[k] for k in batch), job.kept_bytes)) for batch in batches]
+    batches = _batches(job, budget)
+    rows = (sum(job.sources.sizes[k] for k in batch) for batch in batches)
+    kept = [int(min(n * job.row_bytes, job.kept_bytes)) for n in rows]
     owners = range(len(bundle(kept, budget.limit, budget.threads)))
     receivers = bundle(job.results, budget.limit, budget.threads)
     total, targets = sum(kept), range(len(receivers))
@@ -97,6 +110,26 @@ def plan_sort(job: Sort, budget: Budget) -> SortPlan:
     )
 
 
+def plan_digits(job: Sort, wanted: int, budget: Budget) -> DigitPlan | None:
+    """For finding so many records by their ranks, if they are few and one task cannot sort all."""
+    bins = min(most_records(budget), MOST_BINS) // max(wanted, 1)
+    bits = min(bins.bit_length() - 1, MOST_BITS)
+    if not wanted or bits < FEWEST_BITS or job.sources.total * job.row_bytes <= budget.limit:
+        return None
+    batches = _batches(job, budget)
+    return DigitPlan(
+        batches=batches,
+        bits=bits,
+        # A bin takes an eighth of what a record counts for.
+        fan_in=min(RECORD_BYTES // 8, budget.fan_out),
+        pinned=budget.pins(job.sources.is_placed, len(batches)),
+        cost=Cost(tasks=len(batches) * 64 // bits),
+        budget=budget,
+        summary=f"counting {bits} bits at a time in {len(batches)} batches, "
+        f"as only {wanted} values are wanted",
+    )
+
+
 def plan_carries(sources: Rows, row_bytes: int, carried: int, budget: Budget) -> Plan | None:
     """For a scan whose chunks could each pass so many rows on to the next, and so not move."""
     count = len(sources.sizes)
@@ -109,3 +142,8 @@ def plan_carries(sources: Rows, row_bytes: int, carried: int, budget: Budget) ->
         budget=budget,
         summary=f"passing totals from chunk to chunk, as there are at most {carried}",
     )
+
+
+def _batches(job: Sort, budget: Budget) -> Bundles:
+    sizes = [n * job.row_bytes for n in job.sources.sizes]
+    return bundle(sizes, budget.limit, budget.threads, job.sources.homes)
