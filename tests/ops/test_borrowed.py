@@ -185,6 +185,31 @@ def test_new_segments_serve_another_stream_at_once(cupy):
         assert sums[:, 0].tolist() == [0] * shift + [100] * (10 - shift)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("late", [0, 1])
+def test_ids_from_another_stream_are_copied_between_its_writes(cupy, monkeypatch, step, late):
+    """Two streams of one card stand for two GPUs, and one of them is kept busy."""
+    streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
+    data, picked, ids = cupy.asarray(ROWS), cupy.asarray(PICKED), cupy.empty(3 * step, int)[::step]
+    monkeypatch.setattr("dindex._spec.arrays.device_of", lambda x: int(x is not data))
+    monkeypatch.setattr(cupy.cuda, "Device", streams.__getitem__)
+    for cycles in 1, 2 * 10**8:  # The first round compiles and allocates.
+        ids.fill(0)
+        cupy.cuda.runtime.deviceSynchronize()
+        with streams[late]:
+            stall(cupy, cycles)
+        with streams[1]:
+            ids[:] = picked
+            moved = to_device_of(ids, data)
+            ids.fill(-1)
+        busy = not streams[late].done
+        cupy.cuda.runtime.deviceSynchronize()
+        found, moved = moved.get(), None
+    assert busy, "something waited for the GPU"
+    assert_same(found, PICKED)
+
+
 def assert_outlives_the_call(cupy, make, lend=lambda x: x):
     """``make`` gives a finished array of a value added to ``ROWS``, in memory that it reuses."""
     stream, indices = cupy.cuda.get_current_stream(), cupy.asarray(PICKED)
