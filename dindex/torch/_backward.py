@@ -15,7 +15,7 @@ from torch import Tensor
 from dindex._ops import gradients
 from dindex._spec.reducers import LINEAR
 from dindex.torch._functions import function_of, require_no_tangent
-from dindex.torch._operators import MAY_WAIT, OPERATORS, Operator
+from dindex.torch._operators import MAY_WAIT, OPERATORS, Operator, are_plain
 from dindex.torch._segments import Segments, prepared
 from dindex.torch._shapes import WAYS, Call
 from dindex.torch._tensors import array_of, running_on, tensor_of
@@ -26,8 +26,7 @@ _F = {name: function_of(name) for name in OPERATORS}
 _READ_BY = {"scatter": "gather", "scatter_nd": "gather_nd", "scatter_along_axis": "take_along_axis"}
 
 
-@torch.library.custom_op("dindex::grad_read", mutates_args=(), tags=MAY_WAIT)
-def _grad_read(
+def _read_kernel(
     g: Tensor, indices: Tensor, shape: Sequence[int], name: str, axis: int, batch_dims: int,
     mode: str, signed: bool,
 ) -> Tensor:  # fmt: skip
@@ -37,6 +36,11 @@ def _grad_read(
             *arrays, tuple(shape), WAYS[name], axis, batch_dims, mode, signed
         )
         return tensor_of(result, g.device, False)
+
+
+_grad_read = torch.library.custom_op(
+    "dindex::grad_read", _read_kernel, mutates_args=(), tags=MAY_WAIT
+)
 
 
 @torch.library.custom_op("dindex::grad_segment_cumsum", mutates_args=(), tags=MAY_WAIT)
@@ -52,7 +56,10 @@ _grad_cumsum.register_fake(lambda g, *_: g.new_empty(g.shape))
 
 def _read(name: str, c: Call, g: Tensor) -> Gradients:
     where = getattr(c, "axis", 0), getattr(c, "batch_dims", 0)
-    return {"x": _grad_read(g, c.indices, c.x.shape, name, *where, c.mode, c.wrap_negative)}
+    read = _read_kernel if not torch.is_grad_enabled() and are_plain(g, c.indices) else _grad_read
+    # The forward has checked the indices, so there is nothing to wait for.
+    mode = "fill" if c.mode == "raise" else c.mode
+    return {"x": read(g, c.indices, c.x.shape, name, *where, mode, c.wrap_negative)}
 
 
 def _write(name: str, c: Call, g: Tensor) -> Gradients:
@@ -100,6 +107,8 @@ def _segment_softmax(c: Call, g: Tensor) -> Gradients:
 def _embedding_bag(c: Call, g: Tensor) -> Gradients:
     arguments = g, c.table, c.indices, _ids(c), g.shape[0]
     options = _options(c, "reduce weights sorted mode")
+    if c.reduce == "sum":  # The forward has checked the entries, and a sum does not count them.
+        options |= {"sorted": False, "mode": "drop"}
     return {name: _F["grad.embedding_bag"](*arguments, **options, wrt=name) for name in c.wanted}
 
 
@@ -176,7 +185,7 @@ def _register(operator: Operator, rule: Callable[[Call, Tensor], Gradients]) -> 
         tensors = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
         for name, (shape, dtype, _) in ctx.forms.items():
             if name not in tensors:
-                tensors[name] = g.new_zeros((), dtype=dtype).expand(shape)
+                tensors[name] = g.new_empty((), dtype=dtype).expand(shape)
         call = SimpleNamespace(**ctx.options, **tensors)
         found = rule(call, g.conj())
         return tuple(
@@ -184,11 +193,20 @@ def _register(operator: Operator, rule: Callable[[Call, Tensor], Gradients]) -> 
             for name in operator.names
         )
 
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        setup_context(ctx, inputs, output := operator.kernel(*inputs))
+        return output
+
     operator.custom.register_autograd(backward, setup_context=setup_context)
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(operator.name, (torch.autograd.Function,), methods)
+    operator.recorded = function.apply
 
 
 def _fitted(g: Tensor, shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
     """The gradient of an input that was broadcast, promoted or moved."""
+    if g.shape == shape and g.dtype == dtype and g.device == device:
+        return g
     g = g.real if g.is_complex() and not dtype.is_complex else g
     return g.sum_to_size(shape).to(device, dtype)
 

@@ -49,7 +49,7 @@ def _call(operator: Operator, given: dict[str, Any]) -> Any:
     _adopt(operator, given)
     out, arguments = given.get("out"), [given[name] for name in operator.names]
     if out is None:
-        return operator.custom(*arguments)
+        return operator(*arguments)
     if not isinstance(out, Tensor):
         raise TypeError(f"out must be a tensor, not a {type(out)}")
     tensors = [x for x in (out, *arguments) if isinstance(x, Tensor)]

@@ -1,10 +1,12 @@
 """A PyTorch operator for each op of the registry: its schema, its kernel and its fake kernel."""
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import has_torch_function
 
 from dindex._ops.registry import OPS, Input, Op, Option
 from dindex.torch._segments import prepared
@@ -13,6 +15,7 @@ from dindex.torch._tensors import array_of, numpy_dtype, running_on, tensor_of
 
 #: A checked call waits for the GPU, which a CUDA graph cannot capture.
 MAY_WAIT = (torch.Tag.cudagraph_unsafe,)
+_PLAIN = Tensor, torch.nn.Parameter
 _TYPES = {
     "flag": "bool",
     "integer": "Scalar",
@@ -42,15 +45,26 @@ class Operator:
         declared = [*map(_declared, parameters), *["SymInt[] form"] * ("ids" in self.inputs)]
         self.custom = torch.library.custom_op(
             f"dindex::{op.name.replace('.', '_')}",
-            self._kernel,
+            self.kernel,
             mutates_args=(),
             tags=MAY_WAIT,
             schema=f"({', '.join(declared)}) -> ({', '.join(['Tensor'] * len(op.results))})",
         )
         self.custom.register_fake(self._fake)
+        #: The kernel with its backward, and with no dispatcher in between.
+        self.recorded: Callable[..., Any] = self.custom
         if not op.results:
             # Or a compiler would drop the check, as nothing uses its result.
             self.custom.register_effect(torch.library.EffectType.ORDERED)
+
+    def __call__(self, *arguments: Any) -> Any:
+        """The dispatcher takes longer than a small call, so only what needs it goes through it."""
+        tensors = [x for x in arguments if isinstance(x, Tensor)]
+        if not are_plain(*tensors):
+            return self.custom(*arguments)
+        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+            return self.recorded(*arguments)
+        return self.kernel(*arguments)
 
     def call_of(self, arguments: Any) -> Call:
         return SimpleNamespace(**dict(zip(self.names, arguments, strict=True)))
@@ -80,10 +94,11 @@ class Operator:
                 return tuple(tensor_of(x, device, own_memory) for x in result)
             return None if result is None else tensor_of(result, device, own_memory)
 
-    def _kernel(self, *arguments: Any) -> Any:
+    def kernel(self, *arguments: Any) -> Any:
         call = self.call_of(arguments)
         device, out = self._device(call), None
-        if self._takes_out:
+        # On a GPU, CuPy allocates from PyTorch anyway.
+        if self._takes_out and device.type != "cuda":
             ((shape, dtype),) = result_forms(self.name, call)
             if None not in shape:
                 out = torch.empty(shape, dtype=dtype, device=device)
@@ -111,6 +126,17 @@ class Operator:
             if (x := getattr(call, name)).device != device and not x.is_cpu:
                 raise TypeError(f"{first} is on {device}, but {name} is on {x.device}")
         return device
+
+
+def are_plain(*tensors: Tensor) -> bool:
+    """Whether they have memory, and nothing traces, transforms or fakes the calls on them."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or has_torch_function(tensors):
+        return False
+    try:
+        # A new tensor shows a transform or a fake mode that the arguments are older than.
+        return all(type(x) in _PLAIN and x.data_ptr() for x in (*tensors, torch.empty(1)))
+    except RuntimeError:
+        return False
 
 
 def _declared(p: Input | Option) -> str:

@@ -1,19 +1,19 @@
-"""Tensors as NumPy or CuPy arrays and back, with PyTorch's stream and allocator."""
+"""Tensors as NumPy or CuPy arrays and back."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from importlib import import_module
+from types import ModuleType, SimpleNamespace
 from typing import Any
-from weakref import WeakValueDictionary
 
 import ml_dtypes
 import numpy as np
 import torch
 from torch import Tensor
 
-from dindex._ops.foreign import adopt
 from dindex._ops.index import Segments
 from dindex._ops.inputs import array, integers
-from dindex._spec.arrays import Array, contiguous, namespace, native, on_gpu, packed_strides
+from dindex._spec.arrays import Array, contiguous, native, on_gpu
 from dindex._spec.dtypes import DType
 
 _NAMES = (
@@ -22,13 +22,11 @@ _NAMES = (
 )
 _NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
 _NUMPY[torch.bfloat16] = np.dtype(ml_dtypes.bfloat16)
+_OF_RESULT = {dtype: theirs for theirs, dtype in _NUMPY.items()}
 _TORCH: dict[object, torch.dtype] = {dtype.name: theirs for theirs, dtype in _NUMPY.items()}
 _TORCH |= {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
 _INTEGERS = ("indices", "ids", "lengths", "offsets", "labels", "i", "j")
-
-#: By address, the memory that CuPy holds of PyTorch's.
-_blocks: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
 
 def numpy_dtype(dtype: torch.dtype) -> DType:
@@ -67,26 +65,35 @@ def _from_host(value: Any, name: str) -> Tensor:
 
 
 def array_of(x: Tensor, name: str) -> Array:
-    """A view. ``Tensor.numpy`` would bar the tensor's storage from ever being resized."""
-    if not (x.is_cpu or x.is_cuda):
+    """A view, which is safe on PyTorch's current stream as any of its own operators is.
+
+    DLPack would take longer than a small call, and ``Tensor.numpy`` would bar the tensor's storage
+    from ever being resized.
+    """
+    if not (x.is_cuda or x.is_cpu):
         raise TypeError(f"{name} is on {x.device}, but dindex runs on the CPU and on CUDA")
-    numpy_dtype(x.dtype)
-    return adopt(x.detach(), name)
+    if x.is_conj() or x.is_neg():
+        x = x.resolve_conj().resolve_neg()
+    dtype, shape, strides = numpy_dtype(x.dtype), tuple(x.shape), None
+    if not x.is_contiguous():
+        strides = tuple(n * dtype.itemsize for n in x.stride())
+    if x.is_cuda:
+        return _gpu().view_of(x, shape, dtype, strides)
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    kind, data = f"V{dtype.itemsize}", (x.data_ptr(), False)
+    interface = {"version": 3, "shape": shape, "strides": strides, "typestr": kind, "data": data}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=x)).view(dtype)
 
 
 def tensor_of(result: Array, device: torch.device, own_memory: bool) -> Tensor:
     """A contiguous tensor. With ``own_memory``, what NumPy allocated is copied."""
-    dtype = torch_dtype(result.dtype)
+    dtype = _OF_RESULT.get(result.dtype) or torch_dtype(result.dtype)
     if not result.size:
         return torch.empty(result.shape, dtype=dtype, device=device)
-    x: Any = contiguous(namespace(result).asarray(result))
-    if on_gpu(x):
-        # Another thread, such as a client's, allocates from CuPy's pool.
-        x = x if x.data.mem.ptr in _blocks else x.copy()
-        start = x.data.mem.ptr
-        storage, offset = _blocks[start].untyped_storage(), (x.data.ptr - start) // x.itemsize
-        empty = torch.empty(0, dtype=dtype, device=device)
-        return empty.set_(storage, offset, x.shape, packed_strides(x.shape, 1))
+    if on_gpu(result):
+        return _gpu().tensor_of(contiguous(result), dtype, device)
+    x: Any = contiguous(np.asarray(result))
     # As bytes, since PyTorch takes no bfloat16 from NumPy, nor any stride for an axis of length 1.
     data = np.frombuffer(x.reshape(-1).view(f"V{x.itemsize}"), "u1")
     tensor = torch.from_numpy(data).view(dtype).view(x.shape).detach()
@@ -94,27 +101,9 @@ def tensor_of(result: Array, device: torch.device, own_memory: bool) -> Tensor:
 
 
 def running_on(device: torch.device) -> AbstractContextManager[None]:
-    return _as_pytorch(device) if device.type == "cuda" else nullcontext()
+    return _gpu().as_pytorch(device) if device.type == "cuda" else nullcontext()
 
 
-@contextmanager
-def _as_pytorch(device: torch.device) -> Iterator[None]:
-    from cupy import cuda
-
-    own = cuda.get_allocator()
-
-    def allocate(nbytes: int) -> Any:
-        # A table may be on another GPU, where the current stream is not PyTorch's.
-        if cuda.runtime.getDevice() != device.index:
-            return own(nbytes)
-        block = torch.empty(nbytes, dtype=torch.uint8, device=device)
-        _blocks[block.data_ptr()] = block
-        memory = cuda.UnownedMemory(block.data_ptr(), nbytes, block, device.index)
-        return cuda.MemoryPointer(memory, 0)
-
-    with (
-        cuda.Device(device.index),
-        cuda.Stream.from_external(torch.cuda.current_stream(device)),
-        cuda.using_allocator(allocate),
-    ):
-        yield
+@cache
+def _gpu() -> ModuleType:
+    return import_module("dindex.torch._gpu")

@@ -303,6 +303,37 @@ def test_derivatives_that_are_not_built_are_refused(device):
         torch.func.jvp(lambda x: dt.gather(x, [1]), (x,), (x,))
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_tracers_and_transforms_see_the_call(device):
+    def picked(x):
+        return dt.gather(x, indices) * 2
+
+    indices, x, other = on(device)([2, 0]), *torch.rand(2, 3, device=device)
+    make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
+    for traced in make_fx(picked)(x), torch.jit.trace(picked, x):
+        torch.testing.assert_close(traced(other), other[indices] * 2)
+    both = torch.stack([x, other])
+    torch.testing.assert_close(torch.vmap(picked)(both), both[:, indices] * 2)
+    slopes = torch.autograd.functional.jacobian(picked, x, vectorize=True)
+    assert slopes.tolist() == [[0, 0, 2], [2, 0, 0]]
+    assert dt.gather(x.to("meta"), indices.to("meta")).shape == (2,)
+
+
+def test_views_are_read_as_they_stand(device):
+    x = torch.randn(4, 6, dtype=torch.complex64, device=device)
+    views = (
+        x.T,
+        x[1:, ::2],
+        x.conj(),
+        x.conj().imag,
+        x[:1].expand(3, 6),
+        x.real.bfloat16().T,
+        x[:, :0],
+    )
+    for view in views:
+        torch.testing.assert_close(dt.gather(view, [2, 0]), view[[2, 0]], rtol=0, atol=0)
+
+
 def test_a_tangent_in_a_backward_is_refused():
     x, forward_ad = torch.ones(2, requires_grad=True), torch.autograd.forward_ad
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
