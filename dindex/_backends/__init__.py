@@ -8,7 +8,7 @@ from dindex._spec.address import Address
 from dindex._spec.arrays import Array, on_gpu
 from dindex._spec.dtypes import Constant, DType
 from dindex._spec.indexing import Ragged
-from dindex._spec.optimizers import Coefficients, Rule
+from dindex._spec.optimizers import Coefficients, Gradient, Rule
 from dindex._spec.ordering import Cells, Coding, Positions
 from dindex._spec.reducers import Reduction
 from dindex._spec.segments import Groups, RowSource, Runs, SegmentIndex
@@ -50,7 +50,7 @@ class Backend(Protocol):
     def plan_check(self, address: Address) -> Callable[[Array], None]:
         """Only see that the indices are in range."""
 
-    def last_points(self, address: Address, indices: Array) -> Array:
+    def plan_last_points(self, address: Address) -> Callable[[Array], Array]:
         """For each point, the last one that names the same row, or -1 if it names none."""
 
     def plan_reduce(
@@ -170,15 +170,14 @@ class Backend(Protocol):
         self,
         rule: Rule,
         by: Coefficients,
-        rows: Array,
-        g: Array,
+        gradient: Gradient,
         weights: Array,
         moment: Array | None = None,
         squares: Array | None = None,
     ) -> None:
-        """One step in place, on distinct int64 ``rows`` that are in range, with a row of g each.
+        """One step in place, on rows that are in range.
 
-        All arrays are contiguous. ``g`` and the rule's states have the weights' dtype, widened.
+        All arrays are contiguous. The sums and the rule's states have the weights' dtype, widened.
         """
 
     def cast(self, x: Array, dtype: DType) -> Array:

@@ -1,5 +1,6 @@
 """Finding bad ids and naming them. ``first`` is a block's position in the whole array."""
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from typing import NoReturn
@@ -151,4 +152,8 @@ def located(indices: Array, layout: Layout, lookup: Lookup, first: int = 0) -> A
 
 def bag_rows(indices: Array, size: int, drop: bool, first: int) -> Array:
     """``resolve`` for the indices of bags, where a negative one is out of range."""
+    if indices.size and not drop:
+        with suppress(Rejected):  # One pass, where resolve takes three.
+            backend_of(indices).check(SegmentIndex(flat(indices), size))
+            return as_int64(indices)
     return resolve(indices, size, Lookup("fill" if drop else "raise", signed=False), first)

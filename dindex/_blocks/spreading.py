@@ -7,6 +7,7 @@ import numpy as np
 
 from dindex._backends import Backend, backend_of
 from dindex._blocks.checks import as_int64, raise_bad_id, validate
+from dindex._blocks.finishing import finish
 from dindex._blocks.index import placed
 from dindex._blocks.rows import aligned, matrix, per_row, rounded
 from dindex._spec import dtypes
@@ -14,6 +15,7 @@ from dindex._spec.arrays import Array, namespace, native, to_device_of
 from dindex._spec.bits import choose, same
 from dindex._spec.dtypes import DType
 from dindex._spec.errors import Rejected
+from dindex._spec.reducers import Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
 from dindex._spec.steps import Step, prepared_by
 from dindex._spec.terms import Op
@@ -83,8 +85,10 @@ def ties_with(rows: Array, best: Array) -> Array:
 
 
 def divide(g: Array, counts: Array, root: bool, dtype: DType) -> Array:
-    counts = per_row(counts, g).clip(1)
-    return rounded(g.astype(dtypes.doubled(dtype)) / (counts**0.5 if root else counts), dtype)
+    """The last step of a mean or sqrt_n, with a count for each row of ``g`` or for each value."""
+    reduction = Reduction("sqrt_n" if root else "mean", dtype, skipna=counts.ndim > 1)
+    sums = rounded(matrix(g), dtypes.widened(dtype))
+    return finish(reduction, dtypes.zero(dtype), (g[:0], matrix(counts), sums))
 
 
 def only_where(g: Array, hits: Array, dtype: DType) -> Array:

@@ -115,7 +115,7 @@ def _fold_named_rows(
     """The updates of a row fold into its last point, which is the one that a put lets win."""
     lookup, backend = where.lookup, backend_of(x)
     old = run(plan_gather, (x, indices, None), layout, lookup._replace(fill=dtypes.zero(x.dtype)))
-    index = SegmentIndex(backend.last_points(where, indices), where.points, drop=True)
+    index = SegmentIndex(backend.plan_last_points(where)(indices), where.points, drop=True)
     folded = fold(reduction, [(index, RowSource(updates.reshape(where.points, -1)))])
     new = updated(reduction, old.reshape(where.points, -1), folded).reshape(layout.shape)
     backend.plan_put(address(layout, lookup._replace(mode="fill"), x, indices, new))(

@@ -7,6 +7,8 @@ its running average, and a rule that keeps no squares does not divide.
 from enum import IntEnum
 from typing import NamedTuple
 
+from dindex._spec.arrays import Array
+
 
 class Squares(IntEnum):
     """What is kept of the squared gradients. descend.cu has the same numbers."""
@@ -37,3 +39,12 @@ class Coefficients(NamedTuple):
     #: The share that this step's gradient has in each running average.
     moment_share: float = 0.0
     squares_share: float = 0.0
+
+
+class Gradient(NamedTuple):
+    """For some int64 rows of a table, the sum of each one's gradients."""
+
+    rows: Array
+    sums: Array
+    #: ``None`` if the rows are distinct. Otherwise entry ``i`` counts if ``leaders[i] == i``.
+    leaders: Array | None = None

@@ -1,21 +1,21 @@
 """The batch of one call: its entries, and the gradient that they give each distinct row."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from dindex import _blocks
+from dindex._backends import backend_of
 from dindex._blocks.bags import kept_ids
 from dindex._blocks.checks import bag_rows
 from dindex._blocks.rows import rounded
 from dindex._blocks.spreading import divide
-from dindex._ops import embedding_bag, segment_sum
+from dindex._ops.reductions import reduction_of
+from dindex._spec.address import of_ids
 from dindex._spec.arrays import Array
-from dindex._spec.segments import SegmentIndex
-
-
-class Gradient(NamedTuple):
-    #: Distinct int64 rows.
-    rows: Array
-    sums: Array
+from dindex._spec.indexing import Lookup
+from dindex._spec.optimizers import Gradient
+from dindex._spec.segments import RowSource, SegmentIndex
+from dindex._spec.steps import run
 
 
 class Bags(NamedTuple):
@@ -65,16 +65,32 @@ def sizes_of(entries: Entries, bags: int) -> Array:
 
 
 def of_lookup(rows: Array, g: Array, size: int) -> Gradient:
-    """``g`` summed over equal ``rows``, of which ``size`` stands for none."""
-    places, distinct = _blocks.factorize(rows)
-    count = len(distinct) - bool(len(distinct) and distinct[-1] == size)
-    # As many segments as entries, so that batches of one size share a plan.
-    return Gradient(distinct[:count], segment_sum(g, places, len(rows))[:count])
+    """``g`` summed over equal ``rows``, of which ``size`` stands for none.
+
+    Each sum stays at the last entry of its row, as to count the rows would wait for a GPU.
+    """
+    return run(_plan_lookup, (rows, g), size) if len(rows) else Gradient(rows, g)
 
 
-def of_bags(entries: Entries, shares: Array) -> Gradient:
+def _plan_lookup(operands: tuple[Array, Array], size: int) -> Callable[[Array, Array], Gradient]:
+    rows, g = operands
+    address = of_ids(rows, size)._replace(lookup=Lookup("fill", signed=False))
+    last_points, summed = backend_of(rows).plan_last_points(address), reduction_of("sum", g.dtype)
+
+    def step(rows: Array, g: Array) -> Gradient:
+        index = SegmentIndex(leaders := last_points(rows), len(rows), drop=True)
+        return Gradient(rows, _blocks.reduce(RowSource(g), index, summed), leaders)
+
+    return step
+
+
+def distinct(source: RowSource, rows: Array, size: int) -> Gradient:
+    """The same for the rows that ``source`` gives, with each row once, ascending."""
+    summed = reduction_of("sum", source.rows.dtype)
+    return Gradient(*_blocks.reduce_present(source, rows, size, summed))
+
+
+def of_bags(entries: Entries, shares: Array, size: int) -> Gradient:
     """The same entries, read the other way round, are a bag over the bags' ``shares``."""
-    places, distinct = _blocks.factorize(entries.rows)
     weights = None if entries.weights is None else rounded(entries.weights, shares.dtype)
-    sums = embedding_bag(shares, entries.bags, places, len(distinct), weights=weights)
-    return Gradient(distinct, sums)
+    return distinct(RowSource(shares, 0, entries.bags, weights, True), entries.rows, size)

@@ -22,8 +22,9 @@ from dindex._blocks.transport import mend_transfers
 from dindex._ops import embedding_bag, gather
 from dindex._spec.arrays import Array, contiguous, to_host
 from dindex._spec.errors import TableLostError
+from dindex._spec.optimizers import Gradient
 from dindex._table import batches
-from dindex._table.batches import Entries, Gradient
+from dindex._table.batches import Entries
 from dindex._table.checkpoint import Draft, Manifest, read_piece
 from dindex._table.peers import Message, Peers
 from dindex._table.schema import Schema, pieces
@@ -110,7 +111,7 @@ class Holder:
         rows, bags, weights = entries
         entries = Entries(near(rows), near(bags), None if weights is None else near(weights))
         with working_on(self._shard.device):
-            self._staged[update] = batches.of_bags(entries, near(shares))
+            self._staged[update] = batches.of_bags(entries, near(shares), self._schema.rows)
 
     async def discard(self, update: str) -> None:
         self._staged.pop(update, None)

@@ -7,8 +7,9 @@ from typing import Any, cast
 
 from dindex._ops import Segments, embedding_bag, gather
 from dindex._spec.arrays import Array, Scalar, on_gpu
+from dindex._spec.optimizers import Gradient
 from dindex._table import batches, room
-from dindex._table.batches import Bags, Entries, Gradient
+from dindex._table.batches import Bags, Entries
 from dindex._table.checkpoint import Draft, Manifest, read_piece
 from dindex._table.schema import Schema, pieces
 from dindex._table.shard import TABLE, Shard
@@ -49,7 +50,7 @@ class LocalRows:
         self._step(batches.of_lookup(rows, g, self._schema.rows), lr)
 
     def update_bags(self, entries: Entries, shares: Array, lr: float) -> None:
-        self._step(batches.of_bags(entries, shares), lr)
+        self._step(batches.of_bags(entries, shares, self._schema.rows), lr)
 
     def _step(self, gradient: Gradient, lr: float) -> None:
         with self._order:

@@ -12,8 +12,8 @@ from dindex._backends import backend_of
 from dindex._blocks.context import working_on
 from dindex._blocks.rows import rounded
 from dindex._spec.arrays import Array, contiguous, namespace, on_gpu, to_device_of, to_host
+from dindex._spec.optimizers import Gradient
 from dindex._table import room
-from dindex._table.batches import Gradient
 from dindex._table.schema import Schema
 
 CLOSED = "the table is closed"
@@ -37,7 +37,7 @@ class Shard:
         self.device: Array = xp.empty(1, np.uint8)
         self.steps = 0
         self._optimizer, self._lock = schema.optimizer, threading.Lock()
-        self._last_use: Any = None
+        self._last_use: Any = xp.cuda.Event(disable_timing=True) if gpu else None
         with self.using() as arrays:
             # Pages that nothing has written to would seem free to the next table.
             for x in arrays.values():
@@ -53,23 +53,23 @@ class Shard:
         with self._lock, working_on(self.device):
             if not self._arrays:
                 raise ValueError(CLOSED)
-            if not on_gpu(self.device):
+            if self._last_use is None:
                 yield self._arrays
                 return
             stream = namespace(self.device).cuda.get_current_stream()
-            if self._last_use is not None:
-                stream.wait_event(self._last_use)
+            stream.wait_event(self._last_use)
             try:
                 yield self._arrays
             finally:
-                self._last_use = stream.record()
+                stream.record(self._last_use)
 
     def step(self, gradient: Gradient, lr: float) -> None:
-        rows, sums = map(contiguous, gradient)
+        rows, sums, leaders = gradient
+        gradient = Gradient(contiguous(rows), contiguous(sums), leaders)
         with self.using() as arrays:
             by = self._optimizer._coefficients(lr, self.steps + 1)
             if len(rows):
-                backend_of(rows).descend(self._optimizer._rule, by, rows, sums, **arrays)
+                backend_of(rows).descend(self._optimizer._rule, by, gradient, **arrays)
             self.steps += 1
 
     def read(self, name: str, rows: slice) -> Array:

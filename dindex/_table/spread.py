@@ -42,6 +42,7 @@ from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Scalar, concrete, join, to_host
 from dindex._spec.errors import TableLostError
 from dindex._spec.indexing import Lookup
+from dindex._spec.segments import RowSource
 from dindex._table import batches, room
 from dindex._table.batches import Bags, Entries
 from dindex._table.checkpoint import Draft, Manifest
@@ -229,7 +230,8 @@ class SpreadRows:
         return gather(found, places.reshape(indices.shape), mode=mode, fill_value=fill_value)
 
     def update(self, rows: Array, g: Array, lr: float) -> None:
-        keys, sums = batches.of_lookup(self._keys(rows), g, self._stride * len(self._peers))
+        size = self._stride * len(self._peers)
+        keys, sums, _ = batches.distinct(RowSource(g), self._keys(rows), size)
         parts = [(own, sums[span]) for own, span in self._by_holder(keys)]
         self._run(self._step, Holder.stage, parts, lr)
 

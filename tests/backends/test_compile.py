@@ -13,7 +13,7 @@ import pytest
 
 import dindex as dx
 from dindex._spec import steps
-from dindex._spec.optimizers import Coefficients, Rule, Squares
+from dindex._spec.optimizers import Coefficients, Gradient, Rule, Squares
 from dindex._spec.ordering import Positions, coding_of
 from dindex._spec.reducers import RANGES
 from dindex._spec.segments import RowSource, SegmentIndex
@@ -60,7 +60,13 @@ def cells(rows, dtype):
 
 def step(rule, dtype, working="f4"):
     states = {name: x(9, n, dtype=working) for name, n in rule.states(8).items()}
-    descend(rule, Coefficients(1.0), ids(5), x(5, 8, dtype=working), x(9, 8, dtype=dtype), **states)
+    descend(
+        rule,
+        Coefficients(1.0),
+        Gradient(ids(5), x(5, 8, dtype=working)),
+        x(9, 8, dtype=dtype),
+        **states,
+    )
 
 
 #: Calls, under the name of a kernel that each must launch.

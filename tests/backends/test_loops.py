@@ -376,7 +376,9 @@ def test_last_points(rows):
     x, indices = np.broadcast_to(0.0, rows), numbers(300, "i8", range(60)) * (rows // 50)
     last = {index: point for point, index in enumerate(indices) if index < rows}
     where = address(along(x.shape, (300,), 0), Lookup("fill"), x, indices, None)
-    equal(cpu.last_points(where, indices), np.array([last.get(index, -1) for index in indices]))
+    equal(
+        cpu.plan_last_points(where)(indices), np.array([last.get(index, -1) for index in indices])
+    )
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f2", "i8"])

@@ -19,11 +19,11 @@ from dindex._backends.cpu.segments import check, ids_of, runs
 from dindex._backends.cpu.selection import least, select
 from dindex._backends.cpu.shares import plan_extreme_gradient, plan_softmax
 from dindex._backends.cpu.sorting import argsort, count_distinct
-from dindex._backends.cpu.updates import last_points, plan_update
+from dindex._backends.cpu.updates import plan_last_points, plan_update
 
 __all__ = [
     "argsort", "cast", "cells_of", "check", "count_distinct", "descend", "find_hot", "finish",
-    "fold", "ids_of", "last_points", "least", "plan_check", "plan_dot", "plan_expand",
-    "plan_extreme_gradient", "plan_pull", "plan_put", "plan_ragged", "plan_reduce", "plan_softmax",
+    "fold", "ids_of", "least", "plan_check", "plan_dot", "plan_expand", "plan_extreme_gradient",
+    "plan_last_points", "plan_pull", "plan_put", "plan_ragged", "plan_reduce", "plan_softmax",
     "plan_update", "runs", "scan", "scan_unsorted", "select", "stable_groups", "unique",
 ]  # fmt: skip

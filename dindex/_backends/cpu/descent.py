@@ -9,25 +9,29 @@ from dindex._backends.cpu.jit import Memory, loop
 from dindex._backends.cpu.memory import AHEAD, prefetch_row, view
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import INT64, DType
-from dindex._spec.optimizers import Coefficients, Rule, Squares
+from dindex._spec.optimizers import Coefficients, Gradient, Rule, Squares
 
 
 @np.errstate(all="ignore")
 def descend(
     rule: Rule,
     by: Coefficients,
-    rows: Array,
-    g: Array,
+    gradient: Gradient,
     weights: Array,
     moment: Array | None = None,
     squares: Array | None = None,
 ) -> None:
-    run = _descender(g.dtype, rule.moment, int(rule.squares))
+    rows, g, leaders = gradient
+    entries = np.arange(len(rows), dtype=INT64)
+    if leaders is not None:
+        entries = np.flatnonzero(leaders == entries)
+        rows = rows[entries]
+    run, shape = _descender(g.dtype, rule.moment, int(rule.squares)), (len(rows), g.shape[1])
     if weights.dtype == g.dtype:
-        run(by, rows, rows, *g.shape, g, weights, moment, squares)
+        run(by, entries, rows, rows, *shape, g, weights, moment, squares)
     else:  # Numba has no half floats.
-        wide = weights[rows].astype(g.dtype)
-        run(by, rows, np.arange(len(rows), dtype=INT64), *g.shape, g, wide, moment, squares)
+        wide, places = weights[rows].astype(g.dtype), np.arange(len(rows), dtype=INT64)
+        run(by, entries, rows, places, *shape, g, wide, moment, squares)
         weights[rows] = wide.astype(weights.dtype)
 
 
@@ -38,10 +42,10 @@ def _descender(dtype: DType, averages: bool, kept: int) -> Callable[..., None]:
     by_column = decays or kept == Squares.SUM
 
     def descend(
-        by: Coefficients, rows: Memory, places: Memory, count: int, width: int, gradients: Memory,
-        weights: Memory, moment: Memory, squares: Memory,
+        by: Coefficients, entries: Memory, rows: Memory, places: Memory, count: int, width: int,
+        gradients: Memory, weights: Memory, moment: Memory, squares: Memory,
     ) -> None:  # fmt: skip
-        """Gradient ``i`` is for row ``rows[i]`` of the states, and ``places[i]`` of the weights."""
+        """Gradient ``entries[i]`` is for ``rows[i]`` of states, and ``places[i]`` of weights."""
         rate, eps = number(by.rate), number(by.eps)
         moment_share, squares_share = number(by.moment_share), number(by.squares_share)
         size = width * itemsize
@@ -54,7 +58,7 @@ def _descender(dtype: DType, averages: bool, kept: int) -> Callable[..., None]:
             if kept:
                 prefetch_row(squares + view(rows, INT64)[later] * squares_size, squares_size)
 
-            row, g = view(rows, INT64)[i], view(gradients + i * size, dtype)
+            row, g = view(rows, INT64)[i], view(gradients + view(entries, INT64)[i] * size, dtype)
             w = view(weights + view(places, INT64)[i] * size, dtype)
             m, s = view(moment + row * size, dtype), view(squares + row * squares_size, dtype)
             row_rate = rate

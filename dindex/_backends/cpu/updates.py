@@ -1,7 +1,7 @@
 """Folding points into the rows that they name, in time and memory that follow the points."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -37,7 +37,11 @@ def plan_update(address: Address, op: Op) -> Move | None:
     return plain
 
 
-def last_points(address: Address, indices: Array) -> Array:
+def plan_last_points(address: Address) -> Callable[[Array], Array]:
+    return partial(_last_points, address)
+
+
+def _last_points(address: Address, indices: Array) -> Array:
     places, size = _places(address, indices)
     last = np.full(size + 1, -1)
     np.maximum.at(last, np.asarray(places), np.arange(places.size))

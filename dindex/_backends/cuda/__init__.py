@@ -16,8 +16,8 @@ from dindex._backends.cuda.hot import find_hot, plan_expand
 from dindex._backends.cuda.keys import cells_of, stable_groups
 from dindex._backends.cuda.moves import (
     cast,
-    last_points,
     plan_check,
+    plan_last_points,
     plan_pull,
     plan_put,
     plan_ragged,
@@ -28,7 +28,7 @@ from dindex._backends.cuda.sorting import argsort, count_distinct
 
 __all__ = [
     "argsort", "cast", "cells_of", "check", "count_distinct", "descend", "find_hot", "finish",
-    "fold", "ids_of", "last_points", "least", "plan_check", "plan_dot", "plan_expand",
-    "plan_extreme_gradient", "plan_pull", "plan_put", "plan_ragged", "plan_reduce", "plan_softmax",
+    "fold", "ids_of", "least", "plan_check", "plan_dot", "plan_expand", "plan_extreme_gradient",
+    "plan_last_points", "plan_pull", "plan_put", "plan_ragged", "plan_reduce", "plan_softmax",
     "plan_update", "runs", "scan", "scan_unsorted", "select", "stable_groups", "unique",
 ]  # fmt: skip

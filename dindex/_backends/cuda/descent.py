@@ -1,11 +1,13 @@
 """Launching an optimizer's step."""
 
 import struct
+from collections.abc import Callable
 
 from dindex._backends.cuda import structs
-from dindex._backends.cuda.launch import Kernels, at
+from dindex._backends.cuda.launch import Kernels, Launch, at
 from dindex._spec.arrays import Array
-from dindex._spec.optimizers import Coefficients, Rule
+from dindex._spec.optimizers import Coefficients, Gradient, Rule
+from dindex._spec.steps import run
 
 _WARP = 32
 
@@ -13,15 +15,19 @@ _WARP = 32
 def descend(
     rule: Rule,
     by: Coefficients,
-    rows: Array,
-    g: Array,
+    gradient: Gradient,
     weights: Array,
     moment: Array | None = None,
     squares: Array | None = None,
 ) -> None:
+    launch, bits = run(_plan, (gradient.sums, weights), rule), struct.pack("4d", *by)
+    launch(*struct.unpack("4q", bits), *map(at, (*gradient, weights, moment, squares)))
+
+
+def _plan(operands: tuple[Array, Array], rule: Rule) -> Callable[..., Launch]:
+    g, weights = operands
     settings = {
         "Weight": weights.dtype, "Number": g.dtype, "MOMENT": rule.moment, "SQUARES": rule.squares,
     }  # fmt: skip
-    fixed = structs.numbers(*g.shape) + struct.pack("4d", *by)
-    launch = Kernels("descend", settings).launcher(len(rows) * _WARP, fixed, 5)
-    launch(*map(at, (rows, g, weights, moment, squares)))
+    launch = Kernels("descend", settings).launcher(len(g) * _WARP, structs.numbers(*g.shape), 10)
+    return lambda *_: launch

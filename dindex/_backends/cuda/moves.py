@@ -82,11 +82,15 @@ def plan_put(address: Address) -> Move:
     return guarded(work, address, 2 * total * word)
 
 
-def last_points(address: Address, indices: Array) -> Array:
+def plan_last_points(address: Address) -> Callable[[Array], Array]:
     claim, find = _plan_claims(address, WORD, "last_points", address.points, 1)
-    slots, out = claim(indices, 0), cupy.empty(address.points, INT64)
-    find(slots.ptr, at(indices), at(out))
-    return out
+
+    def last_points(indices: Array) -> Array:
+        slots, out = claim(indices, 0), cupy.ndarray((address.points,), INT64)
+        find(slots.ptr, at(indices), at(out))
+        return out
+
+    return last_points
 
 
 def _plan_claims(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias, get_args
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from dindex._blocks import bags, slopes
 from dindex._blocks.checks import bag_rows
@@ -74,10 +75,31 @@ def embedding_bag(
     >>> dx.grad.embedding_bag([[2.0]], [[7.0], [8.0]], [[0, 1]], weights=[[3, 1]], wrt="weights")
     array([[14., 16.]])
     """
-    table, indices, weights, index = bag_operands(
-        table, indices, weights, ids, num_segments, sorted, mode
-    )
-    g, row_dtype = numbers(g, "g"), check_bags(table, indices, weights, index, reduce, mode)
+    operands = bag_operands(table, indices, weights, ids, num_segments, sorted, mode)
+    return run(_plan, (*operands, numbers(g, "g")), reduce, mode, sparse, wrt)
+
+
+class _Entries(NamedTuple):
+    """The entries of some bags, flat. One counts if both its row and its bag exist."""
+
+    rows: Array
+    bags: SegmentIndex
+    weights: Array | None
+    #: The gradient of each bag's sum; or for a minimum or maximum, of each weighted row.
+    shares: Array
+    #: For a minimum or maximum, each entry's row of the table.
+    picked: Array | None = None
+
+
+def _plan(
+    operands: tuple[Array, Array, Array | None, SegmentIndex, Array],
+    reduce: str,
+    mode: str,
+    sparse: bool,
+    wrt: str,
+) -> Callable[..., Result]:
+    table, indices, weights, index, g = operands
+    row_dtype = check_bags(table, indices, weights, index, reduce, mode)
     reduction_of(reduce, row_dtype)  # What the bag refuses has no gradient.
     e, dtype = engine(table, indices, index.source, weights, g), gradient_dtype(g, row_dtype)
     check_g(g, (index.size, *table.shape[1:]), 0)
@@ -85,44 +107,59 @@ def embedding_bag(
     require_known(table.shape[0])
     # A share of g may be too small for a 16-bit float, though the sum of many is not.
     work = dtype if reduce == "sum" else dtypes.widened(dtype)
-    shape, summed = indices.shape, reduction_of("sum", work)
-    with working_on(table):
+    shape, size, summed = indices.shape, len(table), reduction_of("sum", work)
+
+    def shared(
+        table: Array, indices: Array, weights: Array | None, index: SegmentIndex, g: Array
+    ) -> _Entries:
         g = segment_rows(e, e.to_device_of(g, table), index, 0)
         weights = None if weights is None else e.to_device_of(weights, table)
-        _, _, indices, weights, drop = entries(
-            e, table, e.to_device_of(indices, table), weights, mode
-        )
-        # An entry counts if both its row and its bag exist.
-        rows = e.rowwise(bag_rows, INT64, indices, len(table), drop, BlockInfo.FIRST)
-        bag_ids = e.checked(e.by_ids(index, rows)).ids
-        bag_ids = e.rowwise(bags.kept_ids, INT64, bag_ids, index.size, rows, len(table))
-        by_bag = SegmentIndex(bag_ids, index.size, drop=True)
-        if reduce in EXTREMES:
-            picked = spread(e, table, SegmentIndex(rows, len(table), drop=True))
-            operands = _weighted(e, picked, weights, row_dtype), by_bag, g
-            shares = run(e.plan_extreme_gradient, operands, EXTREMES[reduce], True, work)
+        _, _, rows, weights, drop = entries(e, table, e.to_device_of(indices, table), weights, mode)
+        assert rows is not None
+        rows = rows if drop else e.rowwise(bag_rows, INT64, rows, size, False, BlockInfo.FIRST)
+        index = e.checked(e.by_ids(index, rows))
+        if drop and reduce != "sum":
+            ids = e.rowwise(bags.kept_ids, INT64, index.ids, index.size, rows, size)
+            index = SegmentIndex(ids, index.size, drop=True)
+        if reduce not in EXTREMES:
+            return _Entries(rows, index, weights, per_row_share(e, g, index, work, reduce))
+        picked = spread(e, table, SegmentIndex(rows, size, drop=True))
+        operands = _weighted(e, picked, weights, row_dtype), index, g
+        shares = run(e.plan_extreme_gradient, operands, EXTREMES[reduce], True, work)
+        return _Entries(rows, index, weights, shares, picked)
+
+    def of_weights(table: Array, own: _Entries) -> Array:
+        rows, index, weights, shares, picked = own
+        assert weights is not None
+        if picked is None:
+            parts = _dots(e, table, rows, shares, index.ids, weights.ndim, dtypes.widened(work))
         else:
-            shares = per_row_share(e, g, by_bag, work, reduce)
-        if weights is not None and wrt == "weights":
-            if reduce in EXTREMES:
-                parts = e.rowwise(slopes.times_unless_zero, work, shares, picked, work)
-            else:
-                parts = _dots(e, table, rows, shares, bag_ids, weights.ndim, dtypes.widened(work))
-            dots = e.rowwise(slopes.summed_to, dtype, parts, weights.ndim, dtype, ndim=weights.ndim)
-            return e.from_rows(dots, shape, range(len(shape)))
+            parts = e.rowwise(slopes.times_unless_zero, work, shares, picked, work)
+        dots = e.rowwise(slopes.summed_to, dtype, parts, weights.ndim, dtype, ndim=weights.ndim)
+        return e.from_rows(dots, shape, range(len(shape)))
+
+    def of_table(_: Array, own: _Entries) -> Result:
+        rows, index, weights, shares, picked = own
         factors = None if weights is None else as_dtype(e, weights, work)
-        if reduce in EXTREMES:
-            source = RowSource(_weighted(e, shares, factors, work))
-        else:
+        if picked is None:
             # The same entries, read the other way round, are a bag over the rows of g.
-            source = RowSource(shares, 0, bag_ids, factors, True)
-        if sparse or reduce in EXTREMES:
-            rows = e.rowwise(bags.kept_ids, INT64, rows, len(table), bag_ids, index.size)
+            source = RowSource(shares, 0, index.ids, factors, True)
+        else:
+            source = RowSource(_weighted(e, shares, factors, work))
+        if sparse or picked is not None:
+            rows = e.rowwise(bags.kept_ids, INT64, rows, size, index.ids, index.size)
         if sparse:
-            rows, values = e.reduce_present(source, rows, len(table), summed)
+            rows, values = e.reduce_present(source, rows, size, summed)
             return rows, as_dtype(e, values, dtype)
-        by_row = SegmentIndex(rows, len(table), drop=True)
-        return as_dtype(e, e.reduce(source, by_row, summed), dtype)
+        return as_dtype(e, e.reduce(source, SegmentIndex(rows, size, drop=True), summed), dtype)
+
+    gradient = of_weights if wrt == "weights" else of_table
+
+    def step(table: Array, *others: Any) -> Result:
+        with working_on(table):
+            return gradient(table, shared(table, *others))
+
+    return step
 
 
 def _check_wanted(wrt: str, sparse: bool, weights: Array | None) -> None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 
 from dindex._blocks import slopes
+from dindex._blocks.lengths import run_lengths
 from dindex._blocks.rows import rounded
 from dindex._blocks.spreading import divide
 from dindex._ops import options
 from dindex._ops.reductions import reduction_of
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Shape, require_known
-from dindex._spec.dtypes import BOOL, DType
+from dindex._spec.dtypes import BOOL, INT64, DType
 from dindex._spec.engine import Engine
 from dindex._spec.indexing import own_row
 from dindex._spec.segments import RowSource, SegmentIndex
@@ -61,10 +62,13 @@ def per_row_share(
 
 def counts_of(e: Engine, index: SegmentIndex, skipping: Array | None) -> Array:
     """Each segment's rows, or for each column those that are not NaN in ``skipping``."""
-    if skipping is None:
+    if skipping is not None:
+        present = e.rowwise(slopes.present, BOOL, skipping)
+        return e.reduce(RowSource(present), index, reduction_of("sum", BOOL))
+    groups = index.prepared and index.prepared.groups
+    if (offsets := groups.offsets if groups else index.offsets) is None:
         return e.ranges(index)[1]
-    present = e.rowwise(slopes.present, BOOL, skipping)
-    return e.reduce(RowSource(present), index, reduction_of("sum", BOOL))
+    return e.rowwise(run_lengths, INT64, offsets[:-1], offsets[1:])
 
 
 def of_own_segment(e: Engine, reducer: str, rows: Array, index: SegmentIndex) -> Array:

@@ -16,6 +16,7 @@ from dindex._spec import dtypes
 from dindex._spec.arrays import Array
 from dindex._spec.errors import UNBOUNDED
 from dindex._spec.segments import SegmentIndex
+from dindex._spec.steps import Step, run
 
 
 def segment_softmax(
@@ -53,16 +54,25 @@ def segment_softmax(
     dimensions.along(result, ids, axis, ("result", "ids"))
     dimensions.paired(g, result, ("g", "result"))
     g, result = numbers(g, "g"), numbers(result, "result")
-    index = segment_index(ids, num_segments, sorted, mode)
+    return run(_plan_softmax, (result, segment_index(ids, num_segments, sorted, mode), g), axis)
+
+
+def _plan_softmax(operands: tuple[Array, SegmentIndex, Array], axis: int) -> Step:
+    result, index, g = operands
     options.require_shape(g.shape, result.shape, "g", "the gradient of the result")
     e, dtype = engine(result, index.source, g), gradient_dtype(g, result.dtype)
     axes, work = labelled_axes(index, result, axis), dtypes.widened(dtype)
-    with working_on(result):
-        shares, g = e.to_rows(result, axes), e.to_rows(e.to_device_of(g, result), axes)
-        index = e.checked(e.by_ids(index, shares))
-        means = of_own_segment(e, "sum", e.rowwise(slopes.times, work, g, shares, work), index)
-        rows = without_dropped(e, e.rowwise(slopes.of_share, dtype, g, shares, means, dtype), index)
-        return e.from_rows(rows, result.shape[axes.start : axes.stop], axes)
+
+    def step(result: Array, index: SegmentIndex, g: Array) -> Array:
+        with working_on(result):
+            shares, g = e.to_rows(result, axes), e.to_rows(e.to_device_of(g, result), axes)
+            index = e.checked(e.by_ids(index, shares))
+            means = of_own_segment(e, "sum", e.rowwise(slopes.times, work, g, shares, work), index)
+            rows = e.rowwise(slopes.of_share, dtype, g, shares, means, dtype)
+            shape = result.shape[axes.start : axes.stop]
+            return e.from_rows(without_dropped(e, rows, index), shape, axes)
+
+    return step
 
 
 def segment_cumsum(g: Array, ids: Ids, axis: int) -> Array:

@@ -16,10 +16,10 @@ __device__ Number add_mean_square(const Number* g, i64 width, int lane, Number* 
 }
 
 extern "C" __global__ void descend(i64 count, i64 width, Coefficients by, const i64* rows,
-                                   const Number* gradients, Weight* weights, Number* moment,
-                                   Number* squares) {
+                                   const Number* gradients, const i64* leaders, Weight* weights,
+                                   Number* moment, Number* squares) {
   const i64 i = thread_index() / 32;
-  if (i >= count) return;
+  if (i >= count || (leaders && leaders[i] != i)) return;
   const int lane = threadIdx.x % 32;
   const i64 row = rows[i];
   const Number* g = gradients + i * width;
