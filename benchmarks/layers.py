@@ -1,24 +1,50 @@
 """Forward and backward of two graph layers through ``dindex.torch``, beside PyTorch's forms.
 
-Each side prepares the graph once, outside the timing. Peak memory is measured on a GPU alone.
+Each side prepares the graph once, outside the timing. PyTorch's CSR product is given as autograd
+runs it, and by hand with its transpose made beforehand. Rivals take turns, and each time is a
+median. Peak memory and the targets are for a GPU alone.
 """
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 import dindex.torch as dt
 from benchmarks import _options
+from benchmarks._contest import LEVEL
 from benchmarks._device import Device
 from benchmarks._peers import pytorch  # noqa: F401  (It sets threads and huge pages.)
 from benchmarks._report import Outcome, Report, cell
 from benchmarks._timing import Timer
 
 DEGREE, HEADS, WIDTH = 20, 4, 16
+ROUNDS = 5
+
+#: The targets: a figure, a peer, and the greatest share of the peer's that dindex may take.
+SMALL = [("ms", "eager", 1.5)]
+LARGE = {
+    "attention": [
+        ("ms", "eager", 2 / 3), ("peak_bytes", "eager", 0.5), ("ms", "compiled", 1 / LEVEL.factor),
+    ],
+    "sage": [("ms", "csr", 1.1), ("peak_bytes", "csr", 1.1)],
+}  # fmt: skip
 
 Forms = dict[str, Callable[[Tensor], Tensor]]
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, h: Tensor, matrix: Tensor, transposed: Tensor) -> Tensor:
+        ctx.transposed = transposed
+        return matrix @ h
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+        return ctx.transposed @ g, None, None
 
 
 def attention(sources: Tensor, targets: Tensor, nodes: int) -> Forms:
@@ -54,9 +80,10 @@ def sage(sources: Tensor, targets: Tensor, nodes: int) -> Forms:
     counts = targets.bincount(minlength=nodes).clamp(min=1)
     shares, divisors = 1 / counts[targets], counts[:, None, None]
     edges = torch.stack([targets, sources])
-    matrix = torch.sparse_coo_tensor(
-        edges, shares, (nodes, nodes), check_invariants=True
-    ).to_sparse_csr()
+    matrix, transposed = (
+        torch.sparse_coo_tensor(ends, shares, (nodes, nodes), check_invariants=True).to_sparse_csr()
+        for ends in (edges, edges.flip(0))
+    )
 
     def plain(h: Tensor) -> Tensor:
         sums = torch.zeros_like(h).index_add(0, targets, h.index_select(0, sources))
@@ -66,6 +93,7 @@ def sage(sources: Tensor, targets: Tensor, nodes: int) -> Forms:
         "dindex": lambda h: dt.embedding_bag(h, sources, incoming, reduce="mean", fill_value=0),
         "eager": plain,
         "csr": lambda h: (matrix @ h.flatten(1)).view_as(h),
+        "csr by hand": lambda h: _Product.apply(h.flatten(1), matrix, transposed).view_as(h),
     }
 
 
@@ -81,25 +109,32 @@ def row(layer: Callable[..., Forms], edges: int, device: Device) -> Outcome:
         result = forms[name](h)
         return result.detach(), *torch.autograd.grad(result, h, g)
 
-    ms, peaks, expected = {}, {}, step("eager")
+    peaks, expected = {}, step("eager")
     for name in forms:
         torch.testing.assert_close(step(name), expected, rtol=1e-3, atol=1e-3)
-        ms[name] = 1e3 * Timer(3).seconds(partial(step, name), lambda _: device.synchronize())
         if device is Device.GPU:
             torch.cuda.reset_peak_memory_stats()
             before = torch.cuda.memory_allocated()
             step(name)
             peaks[name] = torch.cuda.max_memory_allocated() - before
-    peers = [name for name in forms if name != "dindex"]
-    text = cell(ms["dindex"]) + "".join(f"{cell(ms[n] / ms['dindex'])}x {n}" for n in peers)
+    timer, wait = Timer(0.1 if device is Device.GPU else 0.5), lambda _: device.synchronize()
+    laps = [[timer.seconds(partial(step, name), wait) for name in forms] for _ in range(ROUNDS)]
+    ms = dict(zip(forms, map(float, 1e3 * np.median(laps, axis=0)), strict=True))
+    figures, peers = {"ms": ms, "peak_bytes": peaks}, [name for name in forms if name != "dindex"]
+    text = cell(ms["dindex"]) + "".join(f"{cell(ms['dindex'] / ms[n])} {n}" for n in peers)
     notes = [f"{peaks['dindex'] / peaks[n]:.2f} of the peak memory of {n}" for n in peers if peaks]
-    return Outcome(text, {"ms": ms, "peak_bytes": peaks}, notes=notes)
+    if device is not Device.GPU:
+        return Outcome(text, figures, notes=notes)
+    bars = SMALL if edges < 10**5 else LARGE[layer.__name__]
+    met = all(figures[of]["dindex"] <= most * figures[of][peer] for of, peer, most in bars)
+    target = ", ".join(f"{of} {most:.3g}x {peer}" for of, peer, most in bars)
+    return Outcome(text, figures, target, met, notes)
 
 
 def main() -> None:
     options, _ = _options.parse("layers", __doc__)
     report = Report(options)
-    report.heading("", "      ms   speed-up over each peer")
+    report.heading("", "      ms   its share of each peer's time")
     report.run(
         (f"{layer.__name__}, {edges:,} edges", partial(row, layer, edges, options.device))
         for layer in (attention, sage)

@@ -51,8 +51,7 @@ def snapshot(data: Array, *others: Array | None) -> Snapshot:
 
 def budget_for(data: Array) -> Budget:
     gpu, client = on_gpu(meta_of(data)), _client()
-    # Client.scheduler_info may answer from a cache that lists no workers.
-    workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"] if client else {}
+    workers = workers_of(client) if client else {}
     threads = {address: worker["nthreads"] for address, worker in workers.items()}
     room = {address: w["memory_limit"] for address, w in workers.items() if w["memory_limit"]}
     if len(workers) > 1:
@@ -93,8 +92,8 @@ def _placed(arrays: Sequence[da.Array]) -> dict[str, Rows]:
     }
 
 
-def _client() -> Any:
-    """The current client, if it can be asked questions without awaiting the answers."""
+def running_client() -> Any:
+    """The client that ``compute`` would go to, if there is one."""
     if "distributed" not in sys.modules:
         return None
     # Another thread may be half-way through importing it, which this waits for.
@@ -102,10 +101,21 @@ def _client() -> Any:
 
     client = dask.config.get("scheduler", None)
     try:
-        client = client if isinstance(client, distributed.Client) else distributed.default_client()
+        client = client if isinstance(client, distributed.Client) else distributed.Client.current()
     except ValueError:
         return None
-    return client if client.status == "running" and not client.asynchronous else None
+    return client if client.status == "running" else None
+
+
+def workers_of(client: Any) -> dict[str, Any]:
+    """``Client.scheduler_info`` may answer from a cache that lists none."""
+    return client.sync(client.scheduler.identity, n_workers=-1)["workers"]
+
+
+def _client() -> Any:
+    """One that can be asked questions without awaiting the answers."""
+    client = running_client()
+    return None if client is None or client.asynchronous else client
 
 
 @lru_cache(maxsize=1)

@@ -7,11 +7,9 @@ all. Every call goes to every holder, so none succeeds once one is lost.
 from __future__ import annotations
 
 import asyncio
-import os
 import threading
 import time
 import uuid
-import weakref
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -19,15 +17,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
-import dask
 import numpy as np
 from distributed import (
     Client,
     Future,
-    Scheduler,
-    Worker,
     get_client,
-    get_worker,
     wait,
     worker_client,
 )
@@ -37,6 +31,7 @@ from dindex._blocks import factorize
 from dindex._blocks.checks import resolve
 from dindex._blocks.rows import rounded
 from dindex._cluster.gpus import find_gpus
+from dindex._graph.snapshot import workers_of
 from dindex._ops import gather, segment_reduce
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Scalar, concrete, join, to_host
@@ -50,49 +45,11 @@ from dindex._table.holder import Holder, writes
 from dindex._table.peers import PATIENCE, Checkpoint, Home, Message, Peers, Server
 from dindex._table.schema import Schema, pieces
 from dindex._table.shard import TABLE
+from dindex._table.waiting import current_worker, require_able_to_wait
 
 Result = TypeVar("Result")
 #: Dask would hand a second thread the client that the first is still starting.
 _CONNECTING = threading.Lock()
-#: What this process has from the one that forked it, but without the threads that serve it.
-_INHERITED: weakref.WeakSet[Server] = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        after_in_child=lambda: _INHERITED.update([*Client._instances, *Worker._instances])
-    )
-
-
-def current_client() -> Client | None:
-    client = dask.config.get("scheduler", None)
-    try:
-        client = client if isinstance(client, Client) else Client.current()
-    except ValueError:
-        return None
-    if client.asynchronous:
-        raise RuntimeError("a table acts at once, so it cannot use an asynchronous client")
-    if client.status != "running":
-        return None
-    _require_able_to_wait(client)
-    return client
-
-
-def _require_able_to_wait(server: Server | None) -> None:
-    """Refuse a call whose answer could never come."""
-    if server in _INHERITED:
-        raise RuntimeError(
-            "a forked process cannot reach a table on workers: "
-            "start the process with the method 'spawn'"
-        )
-    try:
-        running = asyncio.get_running_loop()
-    except RuntimeError:
-        return
-    servers = [server, *Worker._instances, *Scheduler._instances]
-    if any(getattr(getattr(s, "loop", None), "asyncio_loop", None) is running for s in servers):
-        raise RuntimeError(
-            "a table cannot be called on Dask's event loop, as by Client.run or a plugin: "
-            "call it from a task or another thread"
-        )
 
 
 def _shielded(work: Awaitable[Result]) -> Awaitable[Result]:
@@ -104,18 +61,13 @@ def _shielded(work: Awaitable[Result]) -> Awaitable[Result]:
 
 def off_the_pool() -> AbstractContextManager[object]:
     """Making a table runs tasks, which may need the thread of the task that is making it."""
-    try:
-        get_worker()
-    except ValueError:
-        return nullcontext()
-    return worker_client()
+    return worker_client() if current_worker() else nullcontext()
 
 
 def spread_over(client: Client, schema: Schema, gpu: bool) -> SpreadRows:
     """Rows of zeros on the workers that are there now."""
-    # Client.scheduler_info may answer from a cache that lists no workers.
     scheduler: Any = client.scheduler
-    workers = client.sync(scheduler.identity, n_workers=-1)["workers"]
+    workers = workers_of(client)
     if not workers:
         raise RuntimeError("the cluster has no workers to hold the table: call wait_for_workers")
     hosts = {address: workers[address]["host"] for address in sorted(workers)[: schema.rows]}
@@ -192,15 +144,12 @@ class SpreadRows:
     def _run(self, work: Callable[..., Awaitable[Result]], *args: Any) -> Result:
         """Run ``work(server, *args)`` to its end, even if the wait for it is interrupted."""
         if self._server is None:
-            _require_able_to_wait(None)  # Connecting waits too.
-            try:
-                self._server = get_worker()
-            except ValueError:
-                self._server = self.scheduler
+            require_able_to_wait(None)  # Connecting waits too.
+            self._server = current_worker() or self.scheduler
         server: Any = self._server
         if isinstance(server, Client) and server.status != "running":
             raise self._peers.lost("its client is closed")
-        _require_able_to_wait(server)
+        require_able_to_wait(server)
         return sync(server.loop, lambda: _shielded(work(server, *args)))
 
     def ask(self, method: Callable[..., Any], arguments: list[Any]) -> list[Any]:

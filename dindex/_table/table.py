@@ -124,7 +124,8 @@ class Table:
     @contextmanager
     def _making(self, schema: Schema, gpu: bool) -> Iterator[None]:
         """Take the memory, and give it back if the block fails to fill it."""
-        from dindex._table.spread import current_client, off_the_pool, spread_over
+        from dindex._table.spread import off_the_pool, spread_over
+        from dindex._table.waiting import current_client
 
         self._name, self._schema, client = uuid.uuid4().hex, schema, current_client()
         with off_the_pool() if client else nullcontext():

@@ -79,7 +79,7 @@ def test_the_threads_of_a_task_share_its_table():
 
 
 def test_a_pickle_refers_to_the_rows_and_never_copies_them(dindex_client, monkeypatch):
-    monkeypatch.setattr("dindex._table.spread.current_client", lambda: None)
+    monkeypatch.setattr("dindex._table.waiting.current_client", lambda: None)
     table = dx.Table(ZEROS)
     add_one(pickle.loads(pickle.dumps(table)))
     assert table.steps == 1
@@ -97,7 +97,7 @@ def test_a_fork_neither_trains_a_copy_nor_waits_for_ever(monkeypatch):
             dx.Table(ZEROS)
 
     with monkeypatch.context() as patch:
-        patch.setattr("dindex._table.spread.current_client", lambda: None)
+        patch.setattr("dindex._table.waiting.current_client", lambda: None)
         here = dx.Table(ZEROS)
     with threaded_cluster(1), dx.Table(ZEROS) as spread:
         (child := multiprocessing.get_context("fork").Process(target=refused)).start()
