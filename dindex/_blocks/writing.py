@@ -155,6 +155,9 @@ def update_block(reduction: Reduction, x: Array, low: int, sparse: KeyedRows) ->
     own, x = between(keys, low, low + len(x)), to_device_of(x, tables[0])
     if own.start == own.stop:
         return x
-    rows = keys[own] - low
+    rows, values = keys[own] - low, tables[-1][own]
+    if values.dtype == x.dtype and reduction.name in ("last", *BY_OP.values()):
+        # The last state is then an update like any other.
+        return scatter_block(reduction, x, rows, values.reshape(len(rows), *x.shape[1:]))
     new = updated(reduction, take_rows(x, rows), tuple(table[own] for table in tables))
     return scatter_block(Reduction("last", x.dtype), x, rows, new)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -74,30 +74,46 @@ class Array(Protocol):
     # fmt: on
 
 
+class _Subclasses(dict[type, bool]):
+    """Whether each type derives from a class of a module that may never be imported.
+
+    A small call asks this dozens of times.
+    """
+
+    def __init__(self, module: str, name: str) -> None:
+        self._module, self._name = module, name
+
+    def __missing__(self, kind: type) -> bool:
+        # Another thread may be half-way through the import, but has then made no such array.
+        base = getattr(sys.modules.get(self._module), self._name, ())
+        return self.setdefault(kind, issubclass(kind, base))
+
+
+_ON_GPU, _LAZY = _Subclasses("cupy", "ndarray"), _Subclasses("dask.array.core", "Array")
+
+
 def on_gpu(x: object) -> bool:
-    cupy = sys.modules.get("cupy")
-    # Another thread of a worker may be half-way through importing it.
-    return cupy is not None and isinstance(x, getattr(cupy, "ndarray", ()))
+    return _ON_GPU[type(x)]
 
 
 def namespace(x: Array | None) -> Any:
     """The module, ``numpy`` or ``cupy``, whose functions work on ``x``."""
-    return sys.modules["cupy"] if on_gpu(x) else np
+    return sys.modules["cupy"] if _ON_GPU[type(x)] else np
 
 
 def concrete(x: Array) -> np.ndarray[Any, Any]:
     """``x`` with the type of a NumPy array, for what CuPy's have too but Dask's lack."""
-    return cast(np.ndarray[Any, Any], x)
+    return x  # type: ignore[return-value]
 
 
-def device_of(x: object) -> int | None:
+def device_of(x: Any) -> int | None:
     """The number of the GPU that holds ``x``, if one does."""
-    return cast(Any, x).data.device_id if on_gpu(x) else None
+    return x.data.device_id if _ON_GPU[type(x)] else None
 
 
-def pointer(x: Array) -> int:
+def pointer(x: Any) -> int:
     """Where the first element of ``x`` is."""
-    return int(cast(Any, x).data.ptr if on_gpu(x) else concrete(x).ctypes.data)
+    return int(x.data.ptr if on_gpu(x) else x.ctypes.data)
 
 
 def to_device_of(x: Array, data: Array) -> Array:
@@ -170,9 +186,7 @@ def require_known(*sizes: float) -> None:
 
 
 def is_lazy(x: object) -> bool:
-    # Another thread may be half-way through importing the module.
-    kind = getattr(sys.modules.get("dask.array"), "Array", None)
-    return kind is not None and isinstance(x, kind)
+    return _LAZY[type(x)]
 
 
 def meta_of(x: Any) -> Any:

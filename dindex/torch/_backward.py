@@ -59,7 +59,7 @@ def _read(name: str, c: Call, g: Tensor) -> Gradients:
     read = _read_kernel if not torch.is_grad_enabled() and are_plain(g, c.indices) else _grad_read
     # The forward has checked the indices, so there is nothing to wait for.
     mode = "fill" if c.mode == "raise" else c.mode
-    return {"x": read(g, c.indices, c.x.shape, name, *where, mode, c.wrap_negative)}
+    return {"x": read(g, c.indices, c.forms["x"][0], name, *where, mode, c.wrap_negative)}
 
 
 def _write(name: str, c: Call, g: Tensor) -> Gradients:
@@ -167,31 +167,42 @@ def _unread(name: str, c: Call) -> tuple[str, ...]:
     return "x", "updates", "g", "data", "values", "padded"
 
 
+class _Saved(SimpleNamespace):
+    """A call in which an input that was not kept has its shape and dtype, and no values."""
+
+    def __getattr__(self, name: str) -> Tensor:
+        if name not in self.forms:
+            raise AttributeError(name)
+        shape, dtype, _ = self.forms[name]
+        return self.like.new_empty((), dtype=dtype).expand(shape)
+
+
+def _conjugate(x: Tensor) -> Tensor:
+    return x.conj() if x.dtype.is_complex else x
+
+
 def _register(operator: Operator, rule: Callable[[Call, Tensor], Gradients]) -> None:
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        call = operator.call_of(inputs)
-        tensors = {name: x for name, x in vars(call).items() if isinstance(x, Tensor)}
-        call.wanted = [name for name, x in tensors.items() if x.requires_grad]
-        ctx.forms = {name: (x.shape, x.dtype, x.device) for name, x in tensors.items()}
-        unread = _unread(operator.name, call)
-        saved = {name: x for name, x in tensors.items() if name not in unread}
-        saved |= {"result": output} if operator.name == "segment_softmax" else {}
-        ctx.options = {name: x for name, x in vars(call).items() if name not in tensors}
+        """``ctx.call`` has the options, and ``ctx.forms`` what the tensors were like."""
+        call = ctx.call = operator.call_of(inputs)
+        saved = {n: call.__dict__.pop(n) for n in operator.inputs if getattr(call, n) is not None}
+        call.wanted = [name for name, x in saved.items() if x.requires_grad]
+        ctx.forms = {name: (x.shape, x.dtype, x.device) for name, x in saved.items()}
+        for name in _unread(operator.name, call):
+            saved.pop(name, None)
+        if operator.name == "segment_softmax":
+            saved["result"] = output
         ctx.names = list(saved)
         ctx.save_for_backward(*saved.values())
 
     def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
         require_no_tangent(g)
         tensors = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
-        for name, (shape, dtype, _) in ctx.forms.items():
-            if name not in tensors:
-                tensors[name] = g.new_empty((), dtype=dtype).expand(shape)
-        call = SimpleNamespace(**ctx.options, **tensors)
-        found = rule(call, g.conj())
-        return tuple(
-            _fitted(found[name].conj(), *ctx.forms[name]) if name in call.wanted else None
-            for name in operator.names
-        )
+        call = _Saved(**vars(ctx.call), **tensors, forms=ctx.forms, like=g)
+        found, slopes = rule(call, _conjugate(g)), dict.fromkeys(operator.names)
+        for name in call.wanted:
+            slopes[name] = _fitted(_conjugate(found[name]), *ctx.forms[name])
+        return tuple(slopes.values())
 
     def forward(ctx: Any, *inputs: Any) -> Tensor:
         setup_context(ctx, inputs, output := operator.kernel(*inputs))

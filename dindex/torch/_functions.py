@@ -18,6 +18,8 @@ from dindex.torch._operators import NAMED_FORMS, OPERATORS, Operator
 from dindex.torch._segments import Segments
 from dindex.torch._tensors import tensor_like, torch_dtype
 
+_PLAIN = bool, int, float, str
+
 
 @cache
 def function_of(name: str) -> Callable[..., Any]:
@@ -25,14 +27,13 @@ def function_of(name: str) -> Callable[..., Any]:
     signature = inspect.signature(op.function)
     positional = [p.name for p in signature.parameters.values() if p.kind is not p.KEYWORD_ONLY]
     allowed = frozenset(signature.parameters)
-    required = [p.name for p in op.parameters if p.required]
+    required = frozenset(p.name for p in op.parameters if p.required)
     defaults = {p.name: p.default for p in operator.op.parameters if not p.required}
     defaults |= {"reduce": NAMED_FORMS[name]} if name in NAMED_FORMS else {}
 
     def function(*args: Any, **kwargs: Any) -> Any:
         given = dict(zip(positional, args, strict=False)) | kwargs
-        unknown = any(key not in allowed for key in kwargs)
-        if unknown or len(given) < len(args) + len(kwargs) or any(k not in given for k in required):
+        if len(given) < len(args) + len(kwargs) or not required <= set(given) <= allowed:
             signature.bind(*args, **kwargs)  # It is slow, but says what is wrong.
         return _call(operator, defaults | given)
 
@@ -64,7 +65,7 @@ def _call(operator: Operator, given: dict[str, Any]) -> Any:
         raise ValueError("out is a view that PyTorch has yet to conjugate or negate")
     # So that a backward that needs its old values fails.
     torch.autograd.graph.increment_version(out)
-    return operator.write(operator.call_of(arguments), out)
+    return operator.kernel(*arguments, out=out)
 
 
 def _adopt(operator: Operator, given: dict[str, Any]) -> None:
@@ -72,17 +73,21 @@ def _adopt(operator: Operator, given: dict[str, Any]) -> None:
     ids, given["form"] = given.get("ids"), []
     if isinstance(ids, Segments):
         given["ids"], given["form"] = ids._tensor, ids._form
-    devices = [given[name].device for name in operator.inputs if isinstance(given[name], Tensor)]
     for name in operator.inputs:
         value = given[name]
+        if value is None and name in operator.optional:
+            continue
         if isinstance(value, Tensor):
             require_no_tangent(value)
-        elif value is not None or name not in operator.optional:
+        else:
+            devices = [given[n].device for n in operator.inputs if isinstance(given[n], Tensor)]
             given[name] = tensor_like(value, name, devices[0] if devices else None)
             if name == "updates" and _is_whole(given[name]) and _is_whole(given["x"]):
                 given[name] = _fitted(value, given[name], given["x"].dtype)
     for name in operator.options:
         value = given[name]
+        if value is None or type(value) in ((int,) if name in operator.integers else _PLAIN):
+            continue
         if isinstance(value, Tensor) and value.requires_grad:
             raise NotImplementedError(f"dindex has no gradient for {name}: detach it")
         if isinstance(value, Tensor | np.generic):

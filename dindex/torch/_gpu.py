@@ -1,6 +1,8 @@
 """CuPy on PyTorch's memory, stream and allocator."""
 
-from functools import partial
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, partial
 from typing import Any
 
 import cupy
@@ -35,28 +37,27 @@ def tensor_of(x: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
     return empty.set_(data.mem.storage, offset, x.shape, strides)
 
 
-class as_pytorch:
+def as_pytorch(device: torch.device) -> AbstractContextManager[None]:
     """Gives CuPy the device, and PyTorch's stream and allocator for it."""
+    number = device.index
+    # This is quicker than torch.cuda's own call.
+    stream = _stream_of(number, torch.accelerator.current_stream(number).stream_id)
+    allocator = cuda.using_allocator(partial(_allocate, device, cuda.get_allocator()))
+    if number == cuda.runtime.getDevice() and stream.ptr == cuda.get_current_stream(number).ptr:
+        return allocator
+    return _moved(number, stream, allocator)
 
-    __slots__ = ("_contexts",)
 
-    def __init__(self, device: torch.device) -> None:
-        number = device.index
-        stream = torch.cuda.current_stream(number)
-        self._contexts = [cuda.using_allocator(partial(_allocate, device, cuda.get_allocator()))]
-        if stream.cuda_stream != cuda.get_current_stream(number).ptr:
-            with cuda.Device(number):
-                self._contexts.append(cuda.Stream.from_external(stream))
-        if number != cuda.runtime.getDevice():
-            self._contexts.insert(0, cuda.Device(number))
+@cache
+def _stream_of(number: int, current: int) -> Any:
+    with cuda.Device(number):
+        return cuda.Stream.from_external(torch.cuda.current_stream(number))
 
-    def __enter__(self) -> None:
-        for context in self._contexts:
-            context.__enter__()
 
-    def __exit__(self, *_: object) -> None:
-        for context in reversed(self._contexts):
-            context.__exit__(None, None, None)
+@contextmanager
+def _moved(number: int, stream: Any, allocator: Any) -> Iterator[None]:
+    with cuda.Device(number), stream, allocator:
+        yield
 
 
 def _allocate(device: torch.device, own: Any, nbytes: int) -> Any:

@@ -36,12 +36,16 @@ class Operator:
         parameters = [p for p in op.parameters if isinstance(p, Input) or p in options]
         self.inputs = [p.name for p in op.inputs]
         self.names = [p.name for p in parameters] + ["form"] * ("ids" in self.inputs)
+        #: Where the inputs stand among the arguments.
+        self.places = [*map(self.names.index, self.inputs)]
         self.optional = [p.name for p in op.inputs if not p.required]
         self.options = [p.name for p in options]
         self.integers = [
             p.name for p in options if p.kind in ("integer", "size") and p.name != "ddof"
         ]
         self._takes_out = any(p.kind == "buffer" for p in op.options)
+        # Autograd alone sees a gradient, and does not mind whose memory it is in.
+        self._own_memory = not op.name.startswith("grad.")
         declared = [*map(_declared, parameters), *["SymInt[] form"] * ("ids" in self.inputs)]
         self.custom = torch.library.custom_op(
             f"dindex::{op.name.replace('.', '_')}",
@@ -59,7 +63,7 @@ class Operator:
 
     def __call__(self, *arguments: Any) -> Any:
         """The dispatcher takes longer than a small call, so only what needs it goes through it."""
-        tensors = [x for x in arguments if isinstance(x, Tensor)]
+        tensors = [arguments[k] for k in self.places if arguments[k] is not None]
         if not are_plain(*tensors):
             return self.custom(*arguments)
         if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
@@ -69,61 +73,45 @@ class Operator:
     def call_of(self, arguments: Any) -> Call:
         return SimpleNamespace(**dict(zip(self.names, arguments, strict=True)))
 
-    def write(self, call: Call, out: Tensor) -> Any:
+    def kernel(self, *arguments: Any, out: Tensor | None = None) -> Any:
         """With no record for autograd."""
-        return self._run(call, self._device(call), out)
-
-    def _run(self, call: Call, device: torch.device, out: Tensor | None) -> Any:
-        given = vars(call).copy()
+        device, given = self._device(arguments), dict(zip(self.names, arguments, strict=True))
+        # On a GPU, CuPy allocates from PyTorch anyway.
+        if out is None and self._takes_out and device.type != "cuda":
+            ((shape, dtype),) = result_forms(self.name, SimpleNamespace(**given))
+            out = None if None in shape else torch.empty(shape, dtype=dtype, device=device)
         form = given.pop("form", None)
         if given.get("dtype") is not None:
-            given["dtype"] = numpy_dtype(call.dtype)
+            given["dtype"] = numpy_dtype(given["dtype"])
         with running_on(device):
             for name in self.inputs:
-                if name == "ids" and form:
-                    given[name] = prepared(call.ids, form)
-                elif given[name] is not None:
-                    given[name] = array_of(given[name], name)
+                if (x := given[name]) is not None:
+                    given[name] = prepared(x, form) if form and name == "ids" else array_of(x, name)
             if out is not None:
                 self.op.function(**given, out=array_of(out, "out"))
                 return out
             result = self.op.function(**given)
-            # Autograd alone sees a gradient, and does not mind whose memory it is in.
-            own_memory = not self.name.startswith("grad.")
             if isinstance(result, tuple):
-                return tuple(tensor_of(x, device, own_memory) for x in result)
-            return None if result is None else tensor_of(result, device, own_memory)
-
-    def kernel(self, *arguments: Any) -> Any:
-        call = self.call_of(arguments)
-        device, out = self._device(call), None
-        # On a GPU, CuPy allocates from PyTorch anyway.
-        if self._takes_out and device.type != "cuda":
-            ((shape, dtype),) = result_forms(self.name, call)
-            if None not in shape:
-                out = torch.empty(shape, dtype=dtype, device=device)
-        return self._run(call, device, out)
+                return tuple(tensor_of(x, device, self._own_memory) for x in result)
+            return None if result is None else tensor_of(result, device, self._own_memory)
 
     def _fake(self, *arguments: Any) -> Any:
-        call = self.call_of(arguments)
-        forms = result_forms(self.name, call)
+        forms, device = result_forms(self.name, self.call_of(arguments)), self._device(arguments)
         unknown: Any = None
         if any(n is None for shape, _ in forms for n in shape):
             unknown = torch.library.get_ctx().new_dynamic_size()
         results = tuple(
-            torch.empty(
-                [unknown if n is None else n for n in shape], dtype=dtype, device=self._device(call)
-            )
+            torch.empty([unknown if n is None else n for n in shape], dtype=dtype, device=device)
             for shape, dtype in forms
         )
         return results[0] if len(results) == 1 else results or None
 
-    def _device(self, call: Call) -> torch.device:
+    def _device(self, arguments: Any) -> torch.device:
         """That of the first input. Others may be on the CPU, and then move at each call."""
-        first, *others = (name for name in self.inputs if getattr(call, name) is not None)
-        device: torch.device = getattr(call, first).device
-        for name in others:
-            if (x := getattr(call, name)).device != device and not x.is_cpu:
+        device: torch.device = arguments[self.places[0]].device
+        for k in self.places[1:]:
+            if (x := arguments[k]) is not None and x.device != device and not x.is_cpu:
+                first, name = self.inputs[0], self.names[k]
                 raise TypeError(f"{first} is on {device}, but {name} is on {x.device}")
         return device
 

@@ -70,14 +70,14 @@ def array_of(x: Tensor, name: str) -> Array:
     DLPack would take longer than a small call, and ``Tensor.numpy`` would bar the tensor's storage
     from ever being resized.
     """
-    if not (x.is_cuda or x.is_cpu):
+    if not ((is_cuda := x.is_cuda) or x.is_cpu):
         raise TypeError(f"{name} is on {x.device}, but dindex runs on the CPU and on CUDA")
     if x.is_conj() or x.is_neg():
         x = x.resolve_conj().resolve_neg()
     dtype, shape, strides = numpy_dtype(x.dtype), tuple(x.shape), None
     if not x.is_contiguous():
         strides = tuple(n * dtype.itemsize for n in x.stride())
-    if x.is_cuda:
+    if is_cuda:
         return _gpu().view_of(x, shape, dtype, strides)
     if 0 in shape:
         return np.empty(shape, dtype)

@@ -41,18 +41,18 @@ def plan_grouped(
     owners, partials, short, long = folds.owners, folds.partials, folds.short, folds.long
     regroups = index.offsets is None and index.given_ids is not None and not index.period
     grouper = grouping.plan_grouping(index) if regroups and index.prepared is None else None
-    own = [0, 0, 0]
+    own = [0, 0]
     if grouper:
-        own = [
-            *map(scratch.part, (8 * (work.size + 1), grouper.order_bytes, grouper.scratch_bytes))
-        ]
+        # It is done with its own scratch before the fold starts, so the two share their room.
+        scratch.part(max(grouper.scratch_bytes - scratch.nbytes, 0))
+        own = [scratch.part(8 * (work.size + 1)), scratch.part(grouper.order_bytes)]
 
     def step(status: int, source: RowSource, index: SegmentIndex, *tables: int) -> None:
         memory: Any = None
         if grouper:
             memory = alloc(scratch.nbytes)
-            offsets, order, spare = (memory.ptr + part for part in own)
-            grouper.launch(status * check_ids, at(index.given_ids), offsets, order, spare)
+            offsets, order = memory.ptr + own[0], memory.ptr + own[1]
+            grouper.launch(status * check_ids, at(index.given_ids), offsets, order, memory.ptr)
             longest = index.longest
             if status and not check_indices:
                 reported()

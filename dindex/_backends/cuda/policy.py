@@ -188,7 +188,9 @@ def prefers_atomics(work: Work, reused: bool) -> bool:
 
 def prefers_two_passes(work: Work, state_bytes: int, reused: bool) -> bool:
     """For a fold by unsorted ids whose second state needs the first, of ``state_bytes`` a row."""
-    return not reused and work.rows > FEW_IDS and state_bytes < GROUP_FROM_BYTES
+    # Kept groups would read narrow rows that the cache does not hold a sector at a time.
+    ungrouped = not reused or (work.row_bytes < SECTOR and work.nbytes > SMALL_BYTES)
+    return ungrouped and work.rows > FEW_IDS and state_bytes < GROUP_FROM_BYTES
 
 
 def atomic_tiles(
