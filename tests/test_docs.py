@@ -33,7 +33,8 @@ def test_the_page_of_operations_has_the_real_signature(name):
         assert f"`{name}`" in page
         return
     written = ast.parse(f"def f{found[1]}: ...").body[0].args
-    names = [argument.arg for argument in written.args + written.kwonlyargs]
+    parameters = *written.args, written.vararg, *written.kwonlyargs
+    names = [argument.arg for argument in parameters if argument]
     assert names == list(inspect.signature(function(name)).parameters)
 
 

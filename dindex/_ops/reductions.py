@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import Any
 
@@ -20,7 +20,7 @@ from dindex._spec.arrays import Array, Scalar, Shape
 from dindex._spec.dates import is_date, not_a_time
 from dindex._spec.dtypes import INT64, Constant, DType
 from dindex._spec.engine import Engine
-from dindex._spec.reducers import REDUCERS, SUM, WEIGHTED, ReducerName, Reduction
+from dindex._spec.reducers import LINEAR, REDUCERS, SUM, WEIGHTED, ReducerName, Reduction
 from dindex._spec.segments import RowSource, SegmentIndex
 from dindex._spec.steps import Exact, Step, exact, run
 
@@ -170,6 +170,26 @@ def _several(
     return results if names is reduce else results[0]
 
 
+def options_of_each(given: dict[str, Any]) -> list[dict[str, Any]]:
+    """The options that make a call by several reducers into one call for each."""
+    names, own = given["reduce"], ("fill_value", "dtype", "out")
+    if not names:
+        raise ValueError("reduce must name at least one reducer")
+    values = {option: _one_for_each(given[option], option, len(names)) for option in own}
+    weighted, sums = _takers(names, WEIGHTED), _takers(names, LINEAR)
+    return [
+        {option: values[option][k] for option in own}
+        | {"reduce": name, "reproducible": given["reproducible"] and name in sums}
+        | {"weights": given["weights"] if name in weighted else None}
+        for k, name in enumerate(names)
+    ]
+
+
+def _takers(names: tuple[str, ...], allowed: Collection[str]) -> Collection[str]:
+    """Those that an option is for. If it is for none, each is left to refuse it."""
+    return [name for name in names if name in allowed] or names
+
+
 def _one_for_each(value: object, name: str, count: int) -> tuple[Any, ...]:
     if value is None:
         return (None,) * count
@@ -198,8 +218,7 @@ def _plan_several(
         options.choice(name, "reduce", REDUCERS)
     if weights is not None and not WEIGHTED.keys() & names:
         raise ValueError(f"weights are for sum, mean, var and std, not for {', '.join(names)}")
-    # If no reducer is a sum, each is left to refuse it.
-    sums = [name for name in names if SUM in REDUCERS[name].states] or names
+    sums = _takers(names, LINEAR)
     asked = [
         _asked(
             name, data.dtype, fill, dtype, skipna, ddof, reproducible and name in sums,

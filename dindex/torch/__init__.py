@@ -2,6 +2,7 @@
 
 from dindex.torch import _backward
 from dindex.torch._functions import function_of as _function_of
+from dindex.torch._keys import factorize
 from dindex.torch._modules import Embedding, EmbeddingBag
 from dindex.torch._segments import Segments
 
@@ -26,18 +27,22 @@ segment_min = _function_of("segment_min")
 segment_max = _function_of("segment_max")
 segment_softmax = _function_of("segment_softmax")
 segment_cumsum = _function_of("segment_cumsum")
+segment_scan = _function_of("segment_scan")
+segment_quantile = _function_of("segment_quantile")
+segment_topk = _function_of("segment_topk")
+segment_argsort = _function_of("segment_argsort")
 embedding_bag = _function_of("embedding_bag")
 gather_dot = _function_of("gather_dot")
-factorize = _function_of("factorize")
+index_of = _function_of("index_of")
 pad = _function_of("pad")
 unpad = _function_of("unpad")
 reverse_sequence = _function_of("reverse_sequence")
 
 __all__ = [
-    "Embedding", "EmbeddingBag", "Segments",
-    "embedding_bag", "factorize", "gather", "gather_dot", "gather_nd", "one_hot",
-    "one_hot_to_index", "pad", "reverse_sequence", "scatter", "scatter_along_axis", "scatter_nd",
-    "segment_cumsum", "segment_max", "segment_mean", "segment_min", "segment_prod",
-    "segment_ranges", "segment_reduce", "segment_softmax", "segment_sum", "sequence_mask",
-    "take_along_axis", "unpad", "validate_segment_ids",
+    "Embedding", "EmbeddingBag", "Segments", "embedding_bag", "factorize", "gather", "gather_dot",
+    "gather_nd", "index_of", "one_hot", "one_hot_to_index", "pad", "reverse_sequence", "scatter",
+    "scatter_along_axis", "scatter_nd", "segment_argsort", "segment_cumsum", "segment_max",
+    "segment_mean", "segment_min", "segment_prod", "segment_quantile", "segment_ranges",
+    "segment_reduce", "segment_scan", "segment_softmax", "segment_sum", "segment_topk",
+    "sequence_mask", "take_along_axis", "unpad", "validate_segment_ids",
 ]  # fmt: skip

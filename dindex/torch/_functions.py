@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from dindex._ops.reductions import options_of_each
 from dindex._ops.registry import OPS
 from dindex.torch._operators import NAMED_FORMS, OPERATORS, Operator
 from dindex.torch._segments import Segments
@@ -30,12 +31,13 @@ def function_of(name: str) -> Callable[..., Any]:
     required = frozenset(p.name for p in op.parameters if p.required)
     defaults = {p.name: p.default for p in operator.op.parameters if not p.required}
     defaults |= {"reduce": NAMED_FORMS[name]} if name in NAMED_FORMS else {}
+    call = {"segment_reduce": _reduce, "segment_quantile": _quantiles}.get(name, _call)
 
     def function(*args: Any, **kwargs: Any) -> Any:
         given = dict(zip(positional, args, strict=False)) | kwargs
         if len(given) < len(args) + len(kwargs) or not required <= set(given) <= allowed:
             signature.bind(*args, **kwargs)  # It is slow, but says what is wrong.
-        return _call(operator, defaults | given)
+        return call(operator, defaults | given)
 
     # torch.compile keeps a limited number of graphs for each code object.
     function.__code__ = function.__code__.replace(co_name=name)
@@ -68,11 +70,28 @@ def _call(operator: Operator, given: dict[str, Any]) -> Any:
     return operator.kernel(*arguments, out=out)
 
 
+def _reduce(operator: Operator, given: dict[str, Any]) -> Any:
+    """Several reducers are a call each, so that each has its own backward."""
+    if not isinstance(given["reduce"], tuple):
+        return _call(operator, given)
+    return tuple(_call(operator, given | own) for own in options_of_each(given))
+
+
+def _quantiles(operator: Operator, given: dict[str, Any]) -> Any:
+    q = given["q"]
+    if isinstance(q, Tensor) and q.requires_grad:
+        raise NotImplementedError("dindex has no gradient for q: detach it")
+    q = q.tolist() if isinstance(q, Tensor | np.ndarray | np.generic) else q
+    is_one = isinstance(q, int | float)
+    result = _call(operator, given | {"q": [q] if is_one else list(q)})
+    return result[0] if is_one else result
+
+
 def _adopt(operator: Operator, given: dict[str, Any]) -> None:
     """Bring the arguments to the types of the operator's schema."""
-    ids, given["form"] = given.get("ids"), []
-    if isinstance(ids, Segments):
-        given["ids"], given["form"] = ids._tensor, ids._form
+    given["form"] = []
+    if operator.index and isinstance(ids := given[operator.index], Segments):
+        given[operator.index], given["form"] = ids._tensor, ids._form
     for name in operator.inputs:
         value = given[name]
         if value is None and name in operator.optional:

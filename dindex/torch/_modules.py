@@ -15,11 +15,11 @@ from dindex._ops.gathers import ReadMode
 from dindex._ops.gradients import embedding_bag as bag_gradient
 from dindex._ops.index import SegmentMode
 from dindex._ops.inputs import integers
-from dindex._ops.ragged import factorize
+from dindex._ops.keys import factorize
 from dindex._spec.arrays import Scalar
 from dindex._spec.indexing import Lookup
-from dindex.torch._backward import refuse_second_derivative
 from dindex.torch._functions import function_of
+from dindex.torch._rules import refuse_second_derivative
 from dindex.torch._segments import Segments, prepared
 from dindex.torch._tensors import array_of, running_on, tensor_like, tensor_of
 

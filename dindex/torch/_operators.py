@@ -27,7 +27,7 @@ _TYPES = {
 
 
 class Operator:
-    """Takes the op's arguments by position. After ids comes their ``form``, as _segments.py has."""
+    """Takes the op's arguments by position. Last is the ``form`` of its ids: see _segments.py."""
 
     def __init__(self, op: Op) -> None:
         self.op, self.name = op, op.name
@@ -35,7 +35,9 @@ class Operator:
         options = [p for p in op.options if not p.call_only and p.name != "chunks"]
         parameters = [p for p in op.parameters if isinstance(p, Input) or p in options]
         self.inputs = [p.name for p in op.inputs]
-        self.names = [p.name for p in parameters] + ["form"] * ("ids" in self.inputs)
+        #: The input that may be a ``Segments``.
+        self.index = "lengths" if op.name == "pad" else "ids" if "ids" in self.inputs else None
+        self.names = [p.name for p in parameters] + ["form"] * bool(self.index)
         #: Where the inputs stand among the arguments.
         self.places = [*map(self.names.index, self.inputs)]
         self.optional = [p.name for p in op.inputs if not p.required]
@@ -46,7 +48,7 @@ class Operator:
         self._takes_out = any(p.kind == "buffer" for p in op.options)
         # Autograd alone sees a gradient, and does not mind whose memory it is in.
         self._own_memory = not op.name.startswith("grad.")
-        declared = [*map(_declared, parameters), *["SymInt[] form"] * ("ids" in self.inputs)]
+        declared = [*map(_declared, parameters), *["SymInt[] form"] * bool(self.index)]
         self.custom = torch.library.custom_op(
             f"dindex::{op.name.replace('.', '_')}",
             self.kernel,
@@ -86,7 +88,8 @@ class Operator:
         with running_on(device):
             for name in self.inputs:
                 if (x := given[name]) is not None:
-                    given[name] = prepared(x, form) if form and name == "ids" else array_of(x, name)
+                    is_segments = form and name == self.index
+                    given[name] = prepared(x, form) if is_segments else array_of(x, name)
             if out is not None:
                 self.op.function(**given, out=array_of(out, "out"))
                 return out
@@ -129,6 +132,7 @@ def are_plain(*tensors: Tensor) -> bool:
 
 def _declared(p: Input | Option) -> str:
     kind = "Tensor" if isinstance(p, Input) else _TYPES.get(str(p.kind), "str")
+    kind += "[]" * (p.name == "q")
     return f"{kind}{'?' * (p.default is None)} {p.name}"
 
 

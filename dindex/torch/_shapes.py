@@ -8,7 +8,7 @@ from dindex._ops import layout, options
 from dindex._ops.reductions import reduction_of
 from dindex._spec import dtypes
 from dindex._spec.dtypes import DType
-from dindex._spec.reducers import REDUCERS
+from dindex._spec.reducers import REDUCERS, WEIGHTED
 from dindex.torch._segments import IDS
 from dindex.torch._tensors import numpy_dtype, torch_dtype
 
@@ -43,9 +43,17 @@ def result_forms(name: str, c: Call) -> list[Form]:
         case "segment_ranges":
             return [((_count(c),), torch.int64)] * 2
         case "segment_reduce":
-            labelled = c.ids.ndim if not c.form or c.form[0] == IDS else 1
-            shape = _replaced(c.data.shape, c.axis, labelled, _count(c))
-            return [(shape, _reduced(c.reduce, _common(c.data), c.dtype))]
+            weights = c.weights if c.reduce in WEIGHTED else None  # The call refuses the others.
+            dtype = _reduced(c.reduce, _common(c.data), c.dtype, weights)
+            return [(_by_segment(c), dtype)]
+        case "segment_quantile":
+            return [((len(c.q), *_by_segment(c)), _reduced("mean", _common(c.data)))]
+        case "segment_topk":
+            return [(_by_segment(c, c.k), dtype) for dtype in (c.data.dtype, torch.int64)]
+        case "segment_argsort":
+            return [(c.data.shape, torch.int64)]
+        case "segment_scan":
+            return [(c.data.shape, _reduced(c.reduce, _common(c.data)))]
         case "segment_softmax":
             return [(c.data.shape, _reduced("mean", _common(c.data)))]
         case "segment_cumsum":
@@ -58,8 +66,13 @@ def result_forms(name: str, c: Call) -> list[Form]:
             return [((*c.i.shape, *heads), _reduced("sum", _common(c.a, c.b)))]
         case "factorize":
             return [(c.labels.shape, torch.int64), ((None,), c.labels.dtype)]
+        case "index_of":
+            return [(c.labels.shape, torch.int64)]
         case "pad":
-            return [((c.lengths.numel(), c.maxlen, *c.values.shape[1:]), c.values.dtype)]
+            count, axes = (
+                (c.form[1], labelled(c.lengths, c.form)) if c.form else (c.lengths.numel(), 1)
+            )
+            return [((count, c.maxlen, *c.values.shape[axes:]), c.values.dtype)]
         case "unpad":
             return [((None, *c.padded.shape[2:]), c.padded.dtype)]
         case "grad.segment_reduce":
@@ -69,6 +82,15 @@ def result_forms(name: str, c: Call) -> list[Form]:
         case "grad.embedding_bag":
             return [(getattr(c, c.wrt).shape, c.g.dtype)]
     raise KeyError(name)
+
+
+def labelled(ids: torch.Tensor, form: list[int]) -> int:
+    """The number of axes that are labelled."""
+    return ids.ndim if not form or form[0] == IDS else 1
+
+
+def _by_segment(c: Call, *more: Any) -> tuple[Any, ...]:
+    return _replaced(c.data.shape, c.axis, labelled(c.ids, c.form), _count(c), *more)
 
 
 def _count(c: Call) -> Any:
@@ -86,6 +108,9 @@ def _common(a: torch.Tensor, b: torch.Tensor | None = None) -> DType:
     return own if b is None else dtypes.promoted(own, numpy_dtype(b.dtype))
 
 
-def _reduced(reduce: str, data: DType, dtype: torch.dtype | None = None) -> torch.dtype:
+def _reduced(
+    reduce: str, data: DType, dtype: torch.dtype | None = None, weights: torch.Tensor | None = None
+) -> torch.dtype:
     options.choice(reduce, "reduce", REDUCERS)
-    return torch_dtype(reduction_of(reduce, data, dtype and numpy_dtype(dtype)).dtype)
+    given, factors = dtype and numpy_dtype(dtype), None if weights is None else _common(weights)
+    return torch_dtype(reduction_of(reduce, data, given, weights=factors).dtype)

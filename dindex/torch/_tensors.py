@@ -26,7 +26,7 @@ _OF_RESULT = {dtype: theirs for theirs, dtype in _NUMPY.items()}
 _TORCH: dict[object, torch.dtype] = {dtype.name: theirs for theirs, dtype in _NUMPY.items()}
 _TORCH |= {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
-_INTEGERS = ("indices", "ids", "lengths", "offsets", "labels", "i", "j")
+_INTEGERS = ("indices", "ids", "lengths", "offsets", "i", "j")
 
 
 def numpy_dtype(dtype: torch.dtype) -> DType:

@@ -91,7 +91,7 @@ def test_bad_shapes_and_options(name, changes):
 @pytest.mark.parametrize("option", ["mode", "reduce", "ties"])
 def test_an_unknown_option_is_named(option):
     for name in calls_with(option):
-        assert_refused(name, {option: "median"}, match=f"{option}.*median")
+        assert_refused(name, {option: "typical"}, match=f"{option}.*typical")
 
 
 @pytest.mark.parametrize("option", ["axis", "seq_axis", "batch_axis"])

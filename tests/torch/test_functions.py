@@ -28,12 +28,16 @@ dt = pytest.importorskip("dindex.torch")
 
 NAMES = [name for name in CALLS if not name.startswith("grad.")]
 CASES = [case for case in EVERY_CASE if case.name in NAMES]
-NO_GRADIENT = ("segment_ranges", "sequence_mask", "one_hot", "one_hot_to_index", "factorize")
+NO_GRADIENT = (
+    "segment_ranges", "sequence_mask", "one_hot", "one_hot_to_index", "factorize", "index_of",
+    "segment_scan", "segment_quantile", "segment_argsort",
+)  # fmt: skip
 SMOOTH = [
     case
     for case in CASES
     if case.name not in NO_GRADIENT
-    and case.options.get("reduce") not in ("argmin", "argmax", "any", "all")
+    and case.options.get("reduce")
+    not in ("argmin", "argmax", "any", "all", "count", "nunique", "median")
 ]
 
 
@@ -58,6 +62,7 @@ def gradcheck(function, given, dtype=torch.float64, check=torch.autograd.gradche
 
     def call(*leaves):
         result = function(**given | dict(zip(names, leaves, strict=True)))
+        result = results(result)[0]
         return result.where(result.isfinite(), 0)
 
     assert check(call, [given[k] for k in names], fast_mode=True, nondet_tol=1e-12)
@@ -126,6 +131,7 @@ def shaped_calls(device):
     put = on(device)
     grid, ids = put([[0, 2, 2], [1, -1, 0]]), put([0, 0, 2, 2])
     dropping = dt.Segments.from_offsets(put([1, 3, 3, 4]), rows=5)
+    scattered = dt.Segments.from_ids(grid, 3, mode="drop")
     return [
         (dt.gather, {"x": floats(2, 2, 3), "indices": grid, "axis": 2, "batch_dims": 1}),
         (
@@ -167,6 +173,18 @@ def shaped_calls(device):
         ),
         (dt.gather_dot, {"a": floats(3, 2, 4), "i": ids, "b": floats(3, 1, 4), "j": ids.flip(0)}),
         (dt.pad, {"values": floats(4, 2), "lengths": put([3, 0, 1])}),
+        (dt.pad, {"values": floats(2, 3, 2), "lengths": scattered, "maxlen": 1, "keep": "last"}),
+        (dt.segment_topk, {"data": floats(2, 2, 3, 2), "ids": scattered, "k": 3, "axis": 1}),
+        (
+            dt.segment_reduce,
+            {
+                "data": floats(2, 2, 3),
+                "ids": scattered,
+                "weights": floats(6),
+                "reduce": "mean",
+                "axis": 1,
+            },
+        ),
     ]
 
 
@@ -175,9 +193,42 @@ def test_gradients_of_batches_broadcasts_heads_and_segments(device):
         gradcheck(function, given)
 
 
+@pytest.mark.parametrize("reduce", ["sum", "mean", "var", "std"])
+@pytest.mark.parametrize("dtype", ["float64", pytest.param("complex128", marks=pytest.mark.slow)])
+def test_gradients_with_weights(reduce, dtype, device):
+    def reduced(data, weights):
+        options = {"reduce": reduce, "mode": "drop", "skipna": True, "ddof": 1, "fill_value": 0}
+        return dt.segment_reduce(data + gaps, ids, 3, weights=weights.real + 1, **options)
+
+    ids, gaps = on(device)([0, 2, 0, -1, 2, 0]), torch.zeros(6, 2, device=device)
+    gaps[0, 1] = gaps[3, 0] = torch.nan
+    gradcheck(reduced, {"data": gaps, "weights": gaps[:, 0]}, getattr(torch, dtype))
+
+
+def test_several_reducers_keys_and_quantiles(device):
+    x, ids = on(device)([1.0, 5, 3, 8]).requires_grad_(), [0, 0, 0, 2]
+    names, more = ("count", "sum", "max"), {"weights": [1, 2, 0, 1], "fill_value": (None, 7, -1)}
+    found = dt.segment_reduce(x, ids, reduce=names, **more)
+    assert [y.tolist() for y in found] == [[3, 0, 1], [11, 7, 8], [5, -1, 8]]
+    assert torch.autograd.grad(found[1].sum() + found[2].sum(), x)[0].tolist() == [1, 3, 0, 2]
+    with pytest.raises(ValueError, match="weights are for"):
+        dt.segment_reduce(x, ids, reduce=("min", "max"), weights=x)
+    assert dt.segment_quantile(x, ids, q=[0, 0.75], fill_value=0).tolist() == [[1, 0, 8], [4, 0, 8]]
+    places, uniques = dt.factorize(on(device)([2, 1, 2, 2]), [0.5, 9, torch.nan, 0.25])
+    assert places.tolist() == [2, 0, -1, 1]
+    assert [y.tolist() for y in uniques] == [[1, 2, 2], [9, 0.25, 0.5]]
+    for y in (
+        dt.segment_reduce(x, ids, reduce="median"),
+        dt.segment_quantile(x, ids, q=0.5),
+        dt.segment_scan(x, ids),
+    ):
+        with pytest.raises(NotImplementedError, match="no gradient"):
+            y.sum().backward()
+
+
 def loss_and_gradients(function, given):
     given, names = smooth(given, torch.float32)
-    result = function(**given)
+    result = results(function(**given))[0]
     weights = torch.arange(result.numel(), device=result.device).view(result.shape)
     loss = (result.nan_to_num(0, 0, 0) * weights).sum()
     return result, torch.autograd.grad(loss, [given[k] for k in names])
@@ -190,7 +241,7 @@ def test_every_function_compiles_whole(name, device):
     function, given = getattr(dt, name), arguments(name, on(device))
     compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
     assert_as_in_numpy(name, fetched(compiled(**given)))
-    if name not in (*NO_GRADIENT, "validate_segment_ids", "segment_reduce"):
+    if name not in (*NO_GRADIENT, "validate_segment_ids"):
         expected = loss_and_gradients(function, given)
         torch.testing.assert_close(loss_and_gradients(compiled, given), expected, equal_nan=True)
 

@@ -1,0 +1,41 @@
+"""``factorize``, which alone takes any number of tensors."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dindex import _ops
+from dindex.torch._functions import function_of
+from dindex.torch._operators import MAY_WAIT
+from dindex.torch._tensors import array_of, running_on, tensor_like, tensor_of
+
+_of_one = function_of("factorize")
+
+
+def factorize(labels: Any, *more: Any) -> tuple[Tensor, Any]:
+    """Turn labels into dense segment ids. This is ``dindex.factorize`` for tensors."""
+    if not more:
+        return _of_one(labels)
+    first = tensor_like(labels, "labels")
+    parts = [first, *(tensor_like(x, "more", first.device) for x in more)]
+    ids, *uniques = _together([x.detach() for x in parts])
+    return ids, tuple(uniques)
+
+
+vars(factorize)["__signature__"] = inspect.signature(_ops.factorize)
+
+
+@torch.library.custom_op("dindex::factorize_together", mutates_args=(), tags=MAY_WAIT)
+def _together(parts: list[Tensor]) -> list[Tensor]:
+    with running_on(device := parts[0].device):
+        ids, uniques = _ops.factorize(*(array_of(x.to(device), "labels") for x in parts))
+        return [tensor_of(x, device, True) for x in (ids, *uniques)]
+
+
+@_together.register_fake
+def _(parts: list[Tensor]) -> list[Tensor]:
+    first, count = parts[0], torch.library.get_ctx().new_dynamic_size()
+    uniques = (first.new_empty(count, dtype=x.dtype) for x in parts)
+    return [first.new_empty(first.shape, dtype=torch.int64), *uniques]
