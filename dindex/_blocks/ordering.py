@@ -22,13 +22,12 @@ def to_keys(x: Array, descending: bool = False, nan_last: bool = False) -> Array
 
 def from_keys(keys: Array, dtype: DType) -> Array:
     """The values of ascending keys."""
-    coding = coding_of(dtype)
+    coding, keys = coding_of(dtype), keys.astype(f"u{dtype.itemsize}", copy=False)
     sign = keys.dtype.type(1 << coding.sign_place >> 1)
+    bits = keys + 1 ^ sign if coding.is_date else keys ^ sign
     if coding.infinity:
-        bits = namespace(keys).where(keys < sign, ~keys + 1 + sign | sign, keys - sign)
-    else:
-        bits = keys + coding.is_date ^ sign
-    return bits.astype(f"u{dtype.itemsize}", copy=False).view(dtype.newbyteorder("="))
+        bits = abs(bits.view(f"i{dtype.itemsize}")).view(keys.dtype) | bits & sign
+    return bits.view(dtype.newbyteorder("="))
 
 
 def is_nan(x: Array) -> Array:
@@ -41,6 +40,7 @@ def rank_of(counts: Array, q: float) -> Array:
     return _place_of(counts, q).astype(INT64)
 
 
+@np.errstate(all="ignore")
 def interpolated(
     low: Array,
     high: Array,

@@ -11,7 +11,7 @@ import pytest
 import dindex as dx
 from tests import oracle
 from tests.asserts import assert_close
-from tests.ops.calls import GATHERS, NAMED_FORMS, ORDERING, SCATTERS, answer, function, results
+from tests.ops.calls import GATHERS, NAMED_FORMS, SCATTERS, answer, function, results
 
 TABLE_ROWS, SEGMENTS = 7, 5
 COMBINERS = ["set", "sum", "prod", "min", "max", "mean"]
@@ -118,7 +118,7 @@ SEGMENTED = [
     case("segment_sum", reproducible=True, mode="drop"),
     *(case(name, mode="drop") for name in [*NAMED_FORMS, "segment_softmax"]),
     *(case("grad.segment_reduce", reduce=r, mode="drop") for r in [*BAG_REDUCERS, "prod"]),
-    *(case(name, mode="drop") for name in ORDERING),
+    *(case(name, mode="drop") for name in ("segment_quantile", "segment_topk")),
     case("grad.segment_softmax", mode="drop"),
     case("grad.segment_reduce", reduce="max", ties="all", mode="drop"),
     *(
@@ -140,5 +140,7 @@ INDEXED = [
 ]
 # These can meet a bad value in any mode, or give a result whose shape depends on values.
 REPORTING = [CUMSUM, *map(case, ["factorize", "index_of", "pad", "unpad", "reverse_sequence"])]
-EVERY_CASE = [*INDEXED, *SEGMENTED, *REPORTING]
+# On a GPU these call a library's sort, which a CUDA graph cannot hold.
+SORTING = [case(name, mode="drop") for name in ("segment_scan", "segment_argsort")]
+EVERY_CASE = [*INDEXED, *SEGMENTED, *SORTING, *REPORTING]
 ONE_OF_EACH = list({each.name: each for each in reversed(EVERY_CASE)}.values())

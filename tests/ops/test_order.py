@@ -328,3 +328,14 @@ def test_positions_and_ranks_past_32_bits():
     near_the_end = 1 - 2.5 / rows
     assert dx.segment_quantile(data, segments, q=[0.5, near_the_end])[:, 0].tolist() == [0, 9]
     cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.mark.parametrize("name", ["quantile", "topk", "argsort"])
+def test_more_segments_than_a_cache_holds(eager, name):
+    rng, size = np.random.default_rng(3), 20001
+    used = np.array([0, 1, 127, 128, 9000, size - 1])
+    data, few = draw("f4", rows=6000)[0], rng.integers(0, len(used) + 1, 6000)
+    actual = eager.run(CALLS[name], dx, data, np.append(used, size)[few], size, **DROP)
+    if name != "argsort":
+        actual = actual[:, used] if name == "quantile" else tuple(x[used] for x in actual)
+    assert_agree(actual, CALLS[name](ordering, data, few, len(used)))

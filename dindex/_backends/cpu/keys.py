@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dindex._backends.cpu.jit import Memory, loop, step
-from dindex._backends.cpu.memory import AHEAD, entry, kind_of, prefetch, view, within
+from dindex._backends.cpu.memory import fixed_kind, kind_of, view
 from dindex._backends.cpu.segments import (
     Grouped,
     Ids,
@@ -19,13 +19,16 @@ from dindex._backends.cpu.segments import (
     segment_of,
 )
 from dindex._spec.arrays import Array, concrete
-from dindex._spec.dtypes import INT64, DType
+from dindex._spec.dtypes import INT32, INT64, DType
 from dindex._spec.errors import Rejected
 from dindex._spec.ordering import Cells, Coding, Positions, key_dtype
 from dindex._spec.segments import Groups, SegmentIndex
 
 #: This many rows stay in the cache while one column after another is read from them.
 _TILE_ROWS = 256
+#: A counting sort writes to a cache line for each segment. If those are more than the second cache
+#: holds, it is quicker to first sort the rows into this many ranges of segments.
+_CACHED_SEGMENTS, _RANGES = 1 << 14, 256
 
 #: A counting sort on one thread keeps the order of rows.
 stable_groups = groups_of
@@ -39,6 +42,15 @@ class Keyed(NamedTuple):
     width: int
     groups: Grouped
     nans: Memory
+
+
+class _Rows(NamedTuple):
+    """Single values, ``step`` bytes apart, and where they first stood if they have moved."""
+
+    ids: Ids
+    values: Memory
+    step: int
+    positions: Memory
 
 
 def as_keyed(cells: Cells) -> Keyed:
@@ -57,12 +69,31 @@ def cells_of(values: Array, index: SegmentIndex, coding: Coding, positions: Posi
         _puller(dtype)(bits, *concrete(bits).strides, coding, as_keyed(cells))
         return cells
     # Reading single values in the order of their groups would miss the cache for each.
-    ids, cursors = as_ids(index.ids, index.size, index.drop), np.zeros(index.size + 2, INT64)
-    order = None if positions is Positions.NONE else np.empty(rows, INT64)
-    push = _pusher(dtype)
-    if not push(bits, concrete(bits).strides[0], coding, ids, cursors, keys, order, nans):
-        raise Rejected
-    return Cells(keys, Groups(cursors[:-1], order), nans)
+    ids, row_step = as_ids(index.ids, index.size, index.drop), concrete(bits).strides[0]
+    placed = positions is not Positions.NONE
+    offsets, order = _sort_keys(_Rows(ids, bits, row_step, None), coding, placed, keys, nans)
+    return Cells(keys, Groups(offsets, order), nans)
+
+
+def _sort_keys(
+    rows: _Rows, coding: Coding, placed: bool, keys: Array, nans: Array
+) -> tuple[Array, Array | None]:
+    """By a counting sort, which gives the offsets, and if ``placed`` the order."""
+    count, size, dtype = rows.ids.rows, rows.ids.size, keys.dtype
+
+    def sort(rows: _Rows, shift: int, values: Array, ids: Array | None) -> tuple[Array, Any]:
+        cursors = np.zeros((size - 1 >> shift) + 3, INT64)
+        order = np.empty(count, INT64) if placed else None
+        push = _pusher(dtype, ids is None, fixed_kind(rows.ids.kind, count))
+        if not push(rows, shift, coding, cursors, values, ids, order, nans):
+            raise Rejected
+        return cursors[:-1], order
+
+    if _CACHED_SEGMENTS < size < 2**31:
+        values, ids = np.empty(count, dtype), np.empty(count, INT32)
+        offsets, order = sort(rows, (size // _RANGES).bit_length(), values, ids)
+        rows = _Rows(as_ids(ids[: offsets[-1]], size, False), values, dtype.itemsize, order)
+    return sort(rows, 0, keys, None)
 
 
 @step
@@ -100,45 +131,40 @@ def _puller(dtype: DType) -> Callable[..., None]:
 
 
 @cache
-def _pusher(dtype: DType) -> Callable[..., bool]:
-    size = dtype.itemsize
-
+def _pusher(dtype: DType, final: bool, kind: int) -> Callable[..., bool]:
     def push(
-        values: Memory, row_step: int, coding: Coding, ids: Ids, places: Memory, keys: Memory,
+        rows: _Rows, shift: int, coding: Coding, places: Memory, values: Memory, ids: Memory,
         order: Memory, nans: Memory,
     ) -> bool:  # fmt: skip
-        """A counting sort that moves keys. Each cursor ends as the next segment's offset."""
-        cursors = view(places + 8, INT64)
-        for i in range(ids.rows):
-            segment = segment_of(ids, i)
+        """Move rows by their shifted ids: as keys if it is ``final``, and else with those ids.
+
+        Each cursor starts one place up, and so ends as the next offset.
+        """
+        memory, own_kind, count, size, wrap, drop = rows.ids
+        given = Ids(memory, kind if kind else own_kind, count, size, wrap, drop)
+        cursors, shift = view(places + 8, INT64), 0 if final else shift
+        for i in range(count):
+            segment = segment_of(given, i)
             if segment >= 0:
-                cursors[segment + 1] += 1
-            elif not ids.drop:
+                cursors[(segment >> shift) + 1] += 1
+            elif not drop:
                 return False
-        for segment in range(ids.size):
-            cursors[segment + 1] += cursors[segment]
-        for i in range(ids.rows):
-            # The cursor of a row is fetched before the places that it points to.
-            prefetch(places + 8 + 8 * _id_near(ids, i + 2 * AHEAD))
-            ahead, segment = _id_near(ids, i + AHEAD), segment_of(ids, i)
-            if within(ahead, ids.size):
-                prefetch(keys + cursors[ahead] * size)
-                if order:
-                    prefetch(order + cursors[ahead] * 8)
-            if segment < 0 or cursors[segment] >= ids.rows:
+        for k in range((size - 1 >> shift) + 1):
+            cursors[k + 1] += cursors[k]
+        for i in range(count):
+            segment = segment_of(given, i)
+            if segment < 0 or cursors[segment >> shift] >= count:
                 continue
-            place, bits = cursors[segment], view(values + i * row_step, dtype)[0]
-            cursors[segment] = place + 1
-            view(keys, dtype)[place], is_nan = _key(bits, coding)
-            if is_nan:
-                view(nans, INT64)[segment] += 1
+            place, bits = cursors[segment >> shift], view(rows.values + i * rows.step, dtype)[0]
+            cursors[segment >> shift] = place + 1
+            if final:
+                view(values, dtype)[place], is_nan = _key(bits, coding)
+                if is_nan:
+                    view(nans, INT64)[segment] += 1
+            else:
+                view(values, dtype)[place], view(ids, INT32)[place] = bits, segment
             if order:
-                view(order, INT64)[place] = i
+                view(order, INT64)[place] = view(rows.positions, INT64)[i] if rows.positions else i
         return True
 
     return loop(push)
-
-
-@step
-def _id_near(ids: Ids, i: int) -> int:
-    return entry(ids.memory, ids.kind, min(i, ids.rows - 1))

@@ -8,7 +8,7 @@ import numpy as np
 
 from dindex._backends.cpu.jit import Memory, loop, step
 from dindex._backends.cpu.keys import Keyed, as_keyed
-from dindex._backends.cpu.memory import Pointer, view
+from dindex._backends.cpu.memory import Pointer, view, within
 from dindex._backends.cpu.segments import row_at, run_of
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import INT64, DType
@@ -16,11 +16,13 @@ from dindex._spec.ordering import Cells
 
 #: From this many keys, a pivot is worth taking from three. It is drawn by Knuth's generator.
 _SAMPLED, _MULTIPLIER, _INCREMENT = 16, 6364136223846793005, 1442695040888963407
+#: So many keys fill a few vectors, and comparing all pairs of them beats guessing branches.
+_FEW = 16
 
 
 def select(cells: Cells, ranks: Array) -> tuple[Array, Array]:
     low, high = np.zeros((2, *ranks.shape), cells.keys.dtype)
-    _selector(low.dtype)(as_keyed(cells), ranks, low, high)
+    _selector(low.dtype)(as_keyed(cells), ranks, np.empty(_FEW, low.dtype), low, high)
     return low, high
 
 
@@ -73,21 +75,49 @@ def _settle(keys: Pointer, start: int, stop: int, at: int) -> None:
             start = end
 
 
+@step
+def _pair_by_settling(keys: Pointer, start: int, stop: int, at: int) -> tuple[Any, Any]:
+    _settle(keys, start, stop, at)
+    following = keys[stop - 1]
+    for i in range(at + 1, stop):
+        following = min(following, keys[i])
+    return keys[at], following
+
+
+@step
+def _pair_by_counting(
+    keys: Pointer, start: int, stop: int, rank: int, padded: Pointer
+) -> tuple[Any, Any]:
+    """The key of a rank is the greatest with at most so many below it."""
+    key = type(keys[start])
+    for j in range(_FEW):
+        padded[j] = keys[min(start + j, stop - 1)] | key(-int(start + j >= stop))
+    low = high = key(0)
+    for i in range(start, stop):
+        below = 0
+        for j in range(_FEW):
+            below += padded[j] < keys[i]
+        low = max(low, key(keys[i] & key(-int(below <= rank))))
+        high = max(high, key(keys[i] & key(-int(below <= rank + 1))))
+    return low, high
+
+
 @cache
 def _selector(dtype: DType) -> Callable[..., None]:
-    def select(cells: Keyed, ranks: Memory, low: Memory, high: Memory) -> None:
+    def select(cells: Keyed, ranks: Memory, scratch: Memory, low: Memory, high: Memory) -> None:
         for column in range(cells.width):
             keys = view(cells.keys + column * cells.rows * size, dtype)
             for segment in range(cells.groups.size):
                 cell = column * cells.groups.size + segment
                 start, stop = run_of(cells.groups, segment)
-                at = start + view(ranks, INT64)[cell]
-                if at < stop:
-                    _settle(keys, start, stop, at)
-                    following = keys[stop - 1]
-                    for i in range(at + 1, stop):
-                        following = min(following, keys[i])
-                    view(low, dtype)[cell], view(high, dtype)[cell] = keys[at], following
+                rank = view(ranks, INT64)[cell]
+                if not within(rank, stop - start):
+                    continue
+                if stop - start <= _FEW:
+                    pair = _pair_by_counting(keys, start, stop, rank, view(scratch, dtype))
+                else:
+                    pair = _pair_by_settling(keys, start, stop, start + rank)
+                view(low, dtype)[cell], view(high, dtype)[cell] = pair
 
     size = dtype.itemsize
     return loop(select)
