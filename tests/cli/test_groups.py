@@ -89,14 +89,14 @@ def test_weights_and_counts(written):
         assert_array_equal(found, by_segment(lambda x, _: (x == x).sum(1)))
 
 
-def test_argsort_pad_and_dates(run):
+def test_argsort_pad_and_dates(quick):
     days = np.array([5, 3, 9, 1, 4, 2], "M8[s]")
     save(days=days, ids=IDS, lengths=[4, 2], values=np.arange(6))
-    run("segment-argsort days.npy ids.npy -o order.npy")
+    quick("segment-argsort days.npy ids.npy -o order.npy")
     assert_array_equal(np.load("order.npy"), np.lexsort([days, IDS]))
-    run("segment-max days.npy ids.npy -o latest.npy")
+    quick("segment-max days.npy ids.npy -o latest.npy")
     assert_array_equal(np.load("latest.npy"), days[[4, 2]], strict=True)
-    run("pad values.npy lengths.npy --maxlen 3 --keep last -o padded.npy")
+    quick("pad values.npy lengths.npy --maxlen 3 --keep last -o padded.npy")
     assert np.load("padded.npy").tolist() == [[1, 2, 3], [4, 5, 0]]
 
 
