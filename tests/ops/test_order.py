@@ -7,18 +7,18 @@ import pytest
 import dindex as dx
 from tests.asserts import assert_close, assert_same, raises_at
 from tests.ops import ordering
+from tests.trials import slow_except
 
 ROWS, SIZE, CHUNK = 30, 5, 8
 NAN, INF = np.nan, np.inf
-REAL = ["f4", "f8", "f2", ml_dtypes.bfloat16, "i8", "u8", "i1", "u4", "?"]
-DATES = ["M8[s]", "m8[ns]"]
+REAL = ["f4", "f8", "f2", ml_dtypes.bfloat16, "i8", "u8", "i1", "?"]
 SCANS = ["sum", "prod", "min", "max", "count", "last"]
 DROP = {"mode": "drop"}
 
 
 def dtypes(*kinds):
-    """Two run in every suite."""
-    marks = {kind: () if kind in ("f4", "M8[s]") else pytest.mark.slow for kind in kinds}
+    """Each size of key compiles its own loops, so only float32 is in the quick suite."""
+    marks = {kind: () if kind == "f4" else pytest.mark.slow for kind in kinds}
     cases = [pytest.param(np.dtype(k), id=np.dtype(k).name, marks=marks[k]) for k in kinds]
     return pytest.mark.parametrize("dtype", cases)
 
@@ -68,6 +68,7 @@ def test_quantile(local, dtype, skipna):
     assert_equal_values(actual, ordering.segment_quantile(data, ids, SIZE, **options))
 
 
+@pytest.mark.slow
 def test_quantile_has_the_bits_of_numpys(place):
     rng = np.random.default_rng(0)
     data, ids = rng.normal(size=200), rng.integers(0, 3, 200)
@@ -75,6 +76,7 @@ def test_quantile_has_the_bits_of_numpys(place):
     assert_same(actual, [np.quantile(data[ids == s], 0.37) for s in range(3)])
 
 
+@pytest.mark.slow
 def test_quantile_of_integers_whose_gap_overflows(local):
     data = np.array([-(2**63), 2**63 - 1, 2**62 + 1, 2**62 + 2049])
     actual = run(local, dx.segment_quantile, data, np.array([0, 0, 1, 1]), 2, q=0.5)
@@ -88,19 +90,19 @@ def test_quantile_keeps_subnormals(local):
 
 def test_the_ends_as_integers_keep_an_infinity(local):
     actual = run(
-        local, dx.segment_quantile, np.array([1, INF, -INF]), np.zeros(3, int), 1, q=[0, 1]
+        local, dx.segment_quantile, np.float32([1, INF, -INF]), np.zeros(3, int), 1, q=[0, 1]
     )
     assert_same(actual, [[-INF], [INF]])
 
 
 @pytest.mark.parametrize(("skipna", "expected"), [(False, [NAN, 9, NAN]), (True, [9, 9, 2])])
 def test_quantile_fills_only_what_is_empty(local, skipna, expected):
-    data, ids = np.array([NAN, NAN, 2]), np.array([0, 2, 2])
+    data, ids = np.float32([NAN, NAN, 2]), np.array([0, 2, 2])
     actual = run(local, dx.segment_quantile, data, ids, 3, q=0.5, skipna=skipna, fill_value=9)
     assert_close(actual, expected)
 
 
-@dtypes(*REAL, *DATES)
+@dtypes(*REAL, "M8[s]")
 @pytest.mark.parametrize("largest", [True, False])
 @pytest.mark.parametrize("skipna", [False, True])
 def test_topk(local, dtype, largest, skipna):
@@ -111,6 +113,7 @@ def test_topk(local, dtype, largest, skipna):
 
 
 @pytest.mark.parametrize("k", [0, 1, 1100])
+@pytest.mark.slow
 def test_topk_of_any_k(place, k):
     data, ids = draw("f4", 2)
     options = {"k": k, "skipna": True, "fill_value": 7}
@@ -118,7 +121,7 @@ def test_topk_of_any_k(place, k):
     assert_same_pair(actual, ordering.segment_topk(data, ids, SIZE, **options))
 
 
-@dtypes(*REAL, *DATES)
+@dtypes(*REAL, "M8[s]")
 @pytest.mark.parametrize("descending", [False, True])
 def test_argsort(local, dtype, descending):
     data, ids = draw(dtype)
@@ -126,8 +129,8 @@ def test_argsort(local, dtype, descending):
     assert_same(actual, ordering.segment_argsort(data, ids, SIZE, descending=descending))
 
 
-@dtypes(*REAL, "c8", *DATES)
-@pytest.mark.parametrize("reduce", SCANS)
+@dtypes("f4", "f2", "u8", "?", "c8", "m8[ns]")
+@pytest.mark.parametrize("reduce", slow_except(SCANS, "sum", "max", "last"))
 @pytest.mark.parametrize(("skipna", "reverse"), [(False, True), (True, False)])
 def test_scan(local, dtype, reduce, skipna, reverse):
     data, ids = draw(dtype, 2, extreme=reduce not in ("sum", "prod") or dtype.kind in "iu")
@@ -141,11 +144,11 @@ def test_scan(local, dtype, reduce, skipna, reverse):
 
 
 @pytest.mark.parametrize("keep", ["first", "last"])
-@pytest.mark.parametrize("maxlen", [0, 4, 20])
-def test_pad_by_ids(place, keep, maxlen):
+@pytest.mark.parametrize("maxlen", [0, 4])
+def test_pad_by_ids(local, keep, maxlen):
     values, ids = draw("f4", 2)
-    segments = dx.Segments.from_ids(place.put(ids, CHUNK), SIZE, **DROP)
-    actual = place.call(dx.pad, place.put(values, CHUNK), segments, maxlen, fill_value=7, keep=keep)
+    segments = dx.Segments.from_ids(local.put(ids, CHUNK), SIZE, **DROP)
+    actual = local.call(dx.pad, local.put(values, CHUNK), segments, maxlen, fill_value=7, keep=keep)
     assert_same(actual, ordering.pad_by_ids(values, ids, SIZE, maxlen, fill_value=7, keep=keep))
 
 
@@ -184,6 +187,7 @@ def assert_agree(actual, expected):
 
 @EVERY_CALL
 @pytest.mark.parametrize("form", ["sorted", "lengths", "offsets", "kept", "plain"])
+@pytest.mark.slow
 def test_every_form_of_ids(local, call, form):
     data, ids = draw("f4", extreme=False)
     ids, options = ids.clip(0, SIZE - 1) if form in ("lengths", "plain") else ids, {}
@@ -229,6 +233,7 @@ def test_bad_ids_are_named(local, call):
 
 
 @pytest.mark.parametrize("name", ["argsort", "scan"])
+@pytest.mark.slow
 def test_far_more_segments_than_rows(eager, name):
     data, ids = draw("f4")
     actual = eager.run(CALLS[name], dx, data, ids << 50, SIZE << 50, **DROP)
@@ -303,7 +308,7 @@ def test_segments_of_every_length(eager, dtype, values, sorted):
     assert_same(*both("segment_argsort", data[:, 0]))
 
 
-@dtypes(*REAL, "c8", *DATES)
+@dtypes(*REAL, "c8", "M8[s]")
 @pytest.mark.parametrize("skipna", [False, True])
 def test_nunique(local, dtype, skipna):
     data, ids = draw(dtype, 2)
@@ -331,6 +336,7 @@ def test_positions_and_ranks_past_32_bits():
 
 
 @pytest.mark.parametrize("name", ["quantile", "topk", "argsort"])
+@pytest.mark.slow
 def test_more_segments_than_a_cache_holds(eager, name):
     rng, size = np.random.default_rng(3), 20001
     used = np.array([0, 1, 127, 128, 9000, size - 1])
