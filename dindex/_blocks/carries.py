@@ -26,7 +26,7 @@ class Scan(NamedTuple):
     dtype: DType
     reverse: bool
     #: Whether the segments ascend from piece to piece, so that only one is ever open.
-    ascends: bool
+    ascends: bool = True
 
     @property
     def works_in(self) -> DType:

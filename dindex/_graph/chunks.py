@@ -80,6 +80,13 @@ def as_table(x: Array, limit: int = 2**63) -> da.Array:
     return chunked(x, None, *grid(x.shape[1:], values)) if too_wide else x
 
 
+def narrow_rows(x: Array, most: int) -> Array:
+    """``x`` with at ``most`` so many values in a row of a block."""
+    if width_of(x) <= most or math.isnan(sum(x.shape[1:])):
+        return x
+    return chunked(x, None, *grid(x.shape[1:], most))
+
+
 def narrowed(ids: Array) -> Array:
     """Concrete ids in 32 bits if they fit, which halves the size of the graph."""
     if isinstance(ids, da.Array) or ids.itemsize <= 4 or not ids.size:

@@ -15,7 +15,7 @@ from dindex._graph.align import aligned
 from dindex._graph.budget import chunk_size
 from dindex._graph.builder import Column, Graph, Node, call, columns_of, many, settled
 from dindex._graph.checks import rules
-from dindex._graph.chunks import chunked, edges_of, narrowed, unknown, width_of
+from dindex._graph.chunks import chunked, edges_of, narrow_rows, narrowed, unknown, width_of
 from dindex._graph.digits import selected
 from dindex._graph.index import by_ids
 from dindex._graph.maps import rowwise
@@ -52,17 +52,20 @@ class Ranking(NamedTuple):
     options: tuple[Any, ...]
     #: For each result, the value of a place that no owner answers.
     fills: tuple[Constant, ...]
-    #: Whether only the first ``depth`` records of a cell matter, each for one place.
-    thins: bool = False
     #: What makes the results from the answers.
     place: Callable[..., Any] = records.placed
+
+    @property
+    def thins(self) -> bool:
+        """Whether only the first ``depth`` records of a cell matter, each for one place."""
+        return self.answer is shares.leading
 
 
 class Prepared(NamedTuple):
     #: The rows, or the ids if no values are read, in chunks that fit in a task.
     lead: da.Array
     ids: da.Array
-    index: SegmentIndex
+    segments: SegmentIndex
     #: Those of the results' first two axes.
     chunks: Chunks
     job: Sort
@@ -85,7 +88,7 @@ def quantiles(
     given = _prepared(ranking, rows, by_ids(index, rows), chunks)
     wanted = index.size * width_of(given.lead) * digits.wanted(q) if q else 0
     if plan := plan_digits(given.job, wanted, given.budget):
-        found = selected(plan, given.lead, given.ids, given.index, q, skipna, fill, midpoint)
+        found = selected(plan, given.lead, given.ids, given.segments, q, skipna, fill, midpoint)
         return chunked(found, None, given.chunks[0])
     return _ranked(ranking, given)[0].swapaxes(0, 1)
 
@@ -98,9 +101,7 @@ def count_distinct(
     chunks: Shape | None = None,
 ) -> Array:
     how, fills = Reading(skipna=skipna), (fill or dtypes.zero(INT64),)
-    ranking = Ranking(
-        "segment-nunique", how, 1, shares.distinct_counts, (), fills, place=shares.added
-    )
+    ranking = Ranking("segment-nunique", how, 1, shares.distinct_counts, (), fills, shares.added)
     return _ranked(ranking, _prepared(ranking, rows, by_ids(index, rows), chunks))[0][:, 0]
 
 
@@ -114,7 +115,7 @@ def topk(
     chunks: Shape | None = None,
 ) -> tuple[Array, Array]:
     how = Reading(descending=largest, skipna=skipna, carries=True)
-    ranking = Ranking("segment-topk", how, k, shares.leading, (k, False), (NOWHERE, fill), True)
+    ranking = Ranking("segment-topk", how, k, shares.leading, (k, False), (NOWHERE, fill))
     positions, values = _ranked(ranking, _prepared(ranking, rows, by_ids(index, rows), chunks))
     return values, positions
 
@@ -128,7 +129,7 @@ def pad_segments(
         ids = rowwise(_ids_beside, index.ids.dtype, values, index.ids, ndim=1)
         index = SegmentIndex(ids, *rules(index))
     how = Reading(by_value=False, descending=last)
-    ranking = Ranking("pad", how, places, shares.leading, (places, last), (NOWHERE,), True)
+    ranking = Ranking("pad", how, places, shares.leading, (places, last), (NOWHERE,))
     (positions,) = _ranked(ranking, _prepared(ranking, None, index, None))
     return take(values, positions, 0, Lookup("fill", fill, False))
 
@@ -192,7 +193,7 @@ def _prepared(
     most = most_records(budget)
     arrays = [narrowed(index.ids)]
     if given is not None:
-        arrays.insert(0, _narrow_rows(given, max(most // depth, 1)))
+        arrays.insert(0, narrow_rows(given, max(most // depth, 1)))
     width = max(width_of(arrays[0]), 1)
     places = index.size * width * depth
     row_bytes = width * value_bytes(0 if ranking.thins else depth, places, budget)
@@ -213,13 +214,6 @@ def _prepared(
     return Prepared(lead, ids, index, result, job, budget)
 
 
-def _narrow_rows(x: Array, most: int) -> Array:
-    """``x`` with at ``most`` so many values in a row of a block."""
-    if width_of(x) <= most or math.isnan(sum(x.shape[1:])):
-        return x
-    return chunked(x, None, *grid(x.shape[1:], most))
-
-
 def _answers(
     graph: Graph, owned: Sequence[Node], answer: Callable[..., Any], *args: Node
 ) -> list[Node]:
@@ -233,4 +227,5 @@ def _answers(
 
 
 def _ids_beside(values: Array, ids: Array) -> Array:
+    """To pair their chunks is to see that they have as many rows."""
     return ids

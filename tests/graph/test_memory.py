@@ -91,7 +91,8 @@ def cases(dtype, width, draw, chunks):
         "segment_scan": [
             flat | {"reverse": True, "mode": "drop"},
             *each(apart | {"num_segments": n, "skipna": True}, "prod last"),
-            few | {"reverse": True},
+            apart | {"ids": ids[:m] % 50, "num_segments": 50, "reverse": True},
+            {"data": x[: 2 * m].reshape(2, -1), "ids": np.zeros(2, int), "num_segments": 1},
         ],
         "embedding_bag": [bags, bags | {"ids": other % 50, "num_segments": 50}],
         "gather_dot": [{"a": x, "i": ids, "b": x, "j": other}],

@@ -63,6 +63,13 @@ class DigitPlan(Plan):
     fan_in: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class CarryPlan(Plan):
+    """Each chunk is a batch of its own, and passes its segments' totals on to the next."""
+
+    batches: Bundles
+
+
 def most_records(budget: Budget) -> int:
     return max(budget.limit // RECORD_BYTES, 1)
 
@@ -72,9 +79,9 @@ def value_bytes(answers: int, places: int, budget: Budget) -> int:
     return RECORD_BYTES + (ANSWER_BYTES * answers if 2 * places > most_records(budget) else 0)
 
 
-def scan_row_bytes(width: int, itemsize: int, working_itemsize: int) -> int:
-    """What a row counts for. A scan holds up to six copies of it, most of them in a wide dtype."""
-    return RECORD_BYTES + width * (2 * itemsize + 3 * working_itemsize)
+def scanned_bytes(itemsize: int, working_itemsize: int) -> int:
+    """What each value of a row counts for in a scan, which copies it often."""
+    return 2 * itemsize + 3 * working_itemsize
 
 
 def plan_sort(job: Sort, budget: Budget) -> SortPlan:
@@ -130,13 +137,14 @@ def plan_digits(job: Sort, wanted: int, budget: Budget) -> DigitPlan | None:
     )
 
 
-def plan_carries(sources: Rows, row_bytes: int, carried: int, budget: Budget) -> Plan | None:
+def plan_carries(sources: Rows, row_bytes: int, carried: int, budget: Budget) -> CarryPlan | None:
     """For a scan whose chunks could each pass so many rows on to the next, and so not move."""
     count = len(sources.sizes)
     room = min(sources.total // count // 2, budget.limit // row_bytes // 2, MOST_CARRIED)
     if count > 1 and carried > max(room, 1):
         return None
-    return Plan(
+    return CarryPlan(
+        batches=tuple((k,) for k in range(count)),
         pinned=False,
         cost=Cost(tasks=3 * count),
         budget=budget,
