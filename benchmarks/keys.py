@@ -35,9 +35,11 @@ _COLUMNS, _STATISTICS = ["a", "b", "c"], ["count", "mean", "std", "min", "max"]
 _LEVEL = 1.05
 
 
-def _least_seconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
+def _least_seconds(
+    calls: dict[str, Callable[[], object]], rounds: int = _ROUNDS
+) -> dict[str, float]:
     seconds = dict.fromkeys(calls, np.inf)
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         for name, call in calls.items():
             start = time.perf_counter()
             call()
@@ -114,12 +116,15 @@ def _statistics(options: Options, keys: int) -> Outcome:
             ways |= {"DuckDB": _by_duckdb} if find_spec("duckdb") else {}
         outputs = {name: Path(folder, f"{name}.parquet") for name in ways}
         calls = {name: partial(way, log, outputs[name]) for name, way in ways.items()}
-        for name, call in calls.items():
-            call()
+        first = _least_seconds(calls, rounds=1)
+        for name in calls:
             pd.testing.assert_frame_equal(*(pd.read_parquet(outputs[n]) for n in ("dindex", name)))
+        if options.peers:
+            # The first of the two also pays for the worker's imports.
+            first |= _least_seconds({"tree": calls["tree"]}, rounds=1)
+            dask_ways = {name: calls.pop(name) for name in ("tree", "shuffle")}
+            calls["Dask DataFrame"] = dask_ways[min(dask_ways, key=first.__getitem__)]
         seconds = _least_seconds(calls)
-    if options.peers:
-        seconds["Dask DataFrame"] = min(seconds.pop("tree"), seconds.pop("shuffle"))
     return _outcome(seconds, "Dask DataFrame", 1)
 
 

@@ -1,5 +1,6 @@
 """Each example runs as a script, and gives the right answer."""
 
+import doctest
 import re
 import runpy
 from pathlib import Path
@@ -46,9 +47,10 @@ def test_the_recommender_resumes_and_learns_as_plain_pytorch_does(capsys):
     assert "the same rows: True" in printed
 
 
+@pytest.mark.slow
 def test_user_features_prints_a_table(capsys):
     run("user_features")
-    assert "events" in capsys.readouterr().out
+    assert "median" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("further", [0, 3])
@@ -60,6 +62,17 @@ def test_user_features_equal_a_groupby(tmp_path, further):
         log.assign(**{f"other{n}": log["amount"] + n for n in range(further)}).to_parquet(file)
     with dask.config.set(scheduler="synchronous"):
         features = example["features"](tmp_path)
-    amounts = pd.read_parquet(tmp_path).groupby("user")["amount"]
-    expected = amounts.agg(events="size", sum="sum", mean="mean", max="max", last="last")
+    users = pd.read_parquet(tmp_path).groupby("user")
+    expected = users["amount"].agg(["count", "mean", "median", "max"])
+    expected["p90"], expected["items"] = users["amount"].quantile(0.9), users["item"].nunique()
+    expected["latest"] = users["item"].agg(lambda items: items.tolist()[-3:])
     pd.testing.assert_frame_equal(features, expected)
+
+
+def test_the_page_on_groups_runs():
+    page = str(EXAMPLES.parent / "docs" / "groups.md")
+    outcome = doctest.testfile(
+        page, module_relative=False, optionflags=doctest.NORMALIZE_WHITESPACE, encoding="utf-8"
+    )
+    assert outcome.attempted
+    assert not outcome.failed

@@ -57,7 +57,7 @@ def cast_to_keys(labels: Array, coding: Coding) -> Array:
     """The keys of ``labels`` in the dtype of ``coding``, which need not hold them."""
     kind, dtype = dtypes.kind(coding.dtype), coding.key_dtype
     if kind not in "fmM":
-        return labels.astype(coding.dtype, copy=False).astype(dtype, copy=False)
+        return _cast(labels, coding.dtype).astype(dtype, copy=False)
     bits = contiguous(_cast(native(labels), coding.dtype)).view(dtype)
     if kind != "f":
         return bits

@@ -76,7 +76,13 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+QUICK = ("int64", "string", "zoned")
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [kind if kind in QUICK else pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS],
+)
 def test_keys_and_picked_values_keep_their_type(quick, kind):
     values, arrow_type = KINDS[kind]
     key, x = drawn([*values, None], arrow_type), drawn([*values, None], arrow_type, 1)

@@ -18,7 +18,7 @@ FLOATS = np.where(DATA == NULL, np.nan, DATA)
 WEIGHTS = np.arange(1.0, 7.0)
 
 
-@pytest.fixture(params=["nulls", "floats"])
+@pytest.fixture(params=["nulls", pytest.param("floats", marks=pytest.mark.slow)])
 def written(request, quick):
     """The output of a job along the middle axis of the data, by the names of its results."""
     named = {"dimension_names": list("abc"), "chunks": (1, 4, 2)}

@@ -8,7 +8,7 @@ import dask
 import numpy as np
 import pytest
 
-from dindex._cli import memory
+from dindex._cli import job, memory, operation_job
 from tests.asserts import assert_same
 from tests.cli.files import DATA, IDS, SUMS, save
 

@@ -143,6 +143,7 @@ def test_ids_follow_the_numbers_while_strings_and_dates_stay_on_the_host(local, 
     assert_factorized((local.get(ids), (names, local.get(uniques[1]), days)), *columns)
 
 
+@pytest.mark.slow
 def test_staged_routes_and_unknown_sizes(lazy):
     columns = drawn(np.arange(90.0), 120), drawn(NUMBERS["int8"], 120, 1)
     given = [hide_sizes(lazy.put(x, 16)) for x in columns]
