@@ -133,7 +133,7 @@ def _sum(done: Named, name: str, prefix: str, dtype: DType) -> Array:
 def _mean(total: Array, weight: Array) -> Array:
     """Devices differ in complex division, so each part is divided by itself."""
     wide, weight = contiguous(rounded(total, dtypes.doubled(total.dtype))), rounded(weight, FLOAT64)
-    parts, weight = wide[..., None].view(FLOAT64), weight[..., None]
+    parts, weight = wide.reshape(*wide.shape, 1).view(FLOAT64), weight[..., None]
     means = namespace(parts).where(weight > 0, parts / weight, np.nan)
     return rounded(contiguous(means).view(wide.dtype)[..., 0], total.dtype)
 
