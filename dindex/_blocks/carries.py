@@ -9,7 +9,7 @@ from dindex._blocks.reducing import reduce
 from dindex._blocks.rows import rounded
 from dindex._blocks.running import running
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, namespace
+from dindex._spec.arrays import Array, contiguous, namespace
 from dindex._spec.bits import choose
 from dindex._spec.dates import is_date
 from dindex._spec.dtypes import INT64, DType
@@ -49,13 +49,13 @@ def scanned(scan: Scan, records: Records, carry: Records | None) -> KeyedRows:
     own = _terms(scan, records)
     rows = _running(scan, own if carry is None else joined([carry, own]))[0]
     rows = rows[len(rows) - len(own[0]) :]
-    return records[2], _as(rows[::-1] if scan.reverse else rows, scan.reduction.dtype)
+    return records[2], _as(_turned(scan, rows), scan.reduction.dtype)
 
 
 def _terms(scan: Scan, records: Records) -> Records:
     """Cells and rows in the order of the scan, in a form that a total can stand among."""
     records = in_row_order(records)
-    cells, rows = (records[k][::-1] if scan.reverse else records[k] for k in (0, 3))
+    cells, rows = _turned(scan, records[0]), _turned(scan, records[3])
     name, skipna = scan.reduction.name, scan.reduction.skipna
     if name == "count":
         rows = ~is_nan(rows.view(scan.dtype)) if skipna else namespace(rows).ones(rows.shape, bool)
@@ -87,6 +87,10 @@ def _open(scan: Scan, records: Records) -> Records:
     if not (scan.ascends and cells.size):
         return records
     return only(records, cells == (cells.min() if scan.reverse else cells.max()))
+
+
+def _turned(scan: Scan, x: Array) -> Array:
+    return contiguous(x[::-1]) if scan.reverse else x
 
 
 def _as(rows: Array, dtype: DType) -> Array:
