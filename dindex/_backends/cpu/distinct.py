@@ -20,7 +20,7 @@ from dindex._spec.dtypes import INT64
 #: Drawn anew in each process, so that no labels always collide. No result depends on it.
 _SEED = secrets.randbits(63)
 #: Hashing first pays once each label occurs about this often.
-_REPEATS = 8
+_REPEATS = 3
 #: The labels that are hashed at a time, which then stay in the first cache.
 _BLOCK = 1024
 
