@@ -65,6 +65,8 @@ def has_nan(dtype: DType) -> bool:
 @cache
 def coding_of(dtype: DType, descending: bool = False, nan_last: bool = False) -> Coding:
     dtype = dtype.newbyteorder("=")
+    if dtype.kind == "c":
+        raise TypeError("this call sorts its values, and complex numbers have no order")
     infinity = np.array(np.inf, dtype).view(f"u{dtype.itemsize}") if kind(dtype) == "f" else 0
     return Coding(
         0 if dtype.kind in "bu" else 8 * dtype.itemsize,
