@@ -338,11 +338,10 @@ def gather_dot(a, i, b, j):
 # Ragged data
 
 
-def index_of(labels, vocabulary, *, mode="raise", fill_value=-1):
+def index_of(labels, vocabulary, *, fill_value=-1):
     known = vocabulary.tolist()
     places = [
-        known.index(label) if mode == "raise" or label in known else fill_value
-        for label in labels.ravel().tolist()
+        known.index(label) if label in known else fill_value for label in labels.ravel().tolist()
     ]
     return np.array(places, "int64").reshape(labels.shape)
 

@@ -39,6 +39,7 @@ def test_the_answers_do_not_depend_on_the_order_of_folding(monkeypatch, caplog, 
         assert_close(result, oracle.segment_reduce(values, ids, 14, reduce=name))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "results"), [(4, 7), (20, 20)])
 def test_a_climatology_holds_a_few_results_and_not_its_data(rows, results):
     values, days = np.ones((60 * 20, 16384), "f4"), np.arange(60 * 20) % 20

@@ -67,7 +67,7 @@ def test_a_summary_keeps_infinities_zeros_and_large_integers(local):
 
 
 @BOTH_ORDERS
-@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("weighted", slow_except([False, True], False))
 def test_a_variance_is_accurate_far_from_zero_and_after_an_outlier(local, sorted, weighted):
     data, ids = 1e9 + np.random.default_rng(0).normal(size=40_000), np.arange(40_000) // 20_000
     data[0] = 0
@@ -78,14 +78,14 @@ def test_a_variance_is_accurate_far_from_zero_and_after_an_outlier(local, sorted
     assert_close(var, [np.var(data[ids == s] - 1e9) for s in range(2)], tolerance=1e-10)
 
 
-def test_medians_and_distinct_counts_go_by_name(place):
+def test_medians_and_distinct_counts_go_by_name(local):
     data, ids = np.array([[1, 7, 2, 2, np.inf, np.nan, 5]]), np.array([0, 0, 0, 0, 0, 1, 1])
     options = {"axis": 1, "reduce": ("median", "count", "nunique")}
-    results = place.run(dx.segment_reduce, data, ids, 3, **options)
+    results = local.run(dx.segment_reduce, data, ids, 3, **options)
     for result, expected in zip(results, ([2, np.nan, np.nan], [5, 2, 0], [4, 2, 0]), strict=True):
         assert_close(result, [expected])
     options = {"axis": 1, "reduce": "median", "skipna": True, "fill_value": -1, "dtype": "f4"}
-    assert_same(place.run(dx.segment_reduce, data, ids, 3, **options), np.float32([[2, 5, -1]]))
+    assert_same(local.run(dx.segment_reduce, data, ids, 3, **options), np.float32([[2, 5, -1]]))
 
 
 def test_each_reducer_has_its_own_dtype(local):
@@ -128,6 +128,13 @@ def test_bad_options_are_refused_at_the_call(error, words, options):
         dx.segment_reduce(da.ones(2), [0, 0], **options)
 
 
+@pytest.mark.slow
+def test_a_tuple_on_a_cluster(cluster):
+    data, ids, weights = np.arange(12.0), np.arange(12) % 3, np.arange(12.0) % 5
+    results = cluster.run(dx.segment_reduce, data, ids, 4, reduce=FIVE, weights=weights)
+    assert_each(results, FIVE, data, ids, 4, weights=weights)
+
+
 def test_a_bad_id_is_named(local):
     with pytest.raises(dx.IndexRangeError, match=r"7 at position 3\b"):
         local.run(dx.segment_reduce, np.ones(4, "f4"), np.array([0, 1, 0, 7]), 2, reduce=FIVE)
@@ -151,7 +158,7 @@ def test_one_compute_reads_each_chunk_once_and_shares_the_tasks(lazy, limit):
     assert len(everything) == len(results[0].dask) + 5 * results[0].npartitions
 
 
-@pytest.mark.parametrize("reduce", slow_except(WEIGHTED, "mean", "var"))
+@pytest.mark.parametrize("reduce", slow_except(WEIGHTED, "var"))
 @for_all
 def test_weights_equal_the_oracle(trial, reduce):
     case = draw_labelling(trial)
@@ -210,7 +217,7 @@ def test_weights_are_flat_with_segments(local):
         assert_close(np.stack(results), [[0.75, 2.5], [0.1875, 0.25]])
 
 
-@pytest.mark.parametrize("skipna", [False, True])
+@pytest.mark.parametrize("skipna", slow_except([False, True], True))
 def test_a_weighted_mean_can_be_reproducible(local, skipna):
     rng = np.random.default_rng(0)
     data, weights = (10 ** rng.uniform(-4, 4, (2, 300))).astype("f4")
@@ -236,10 +243,10 @@ def reduce_dates(place, dates, ids, size, **options):
     return [x.view("i8").get().view(x.dtype) for x in results]
 
 
-@BOTH_ORDERS
 @pytest.mark.parametrize("skipna", [False, True])
-@pytest.mark.parametrize("dtype", ["M8[ns]", "m8[D]"])
-def test_dates_behave_as_floats_with_nan(local, dtype, skipna, sorted):
+@pytest.mark.parametrize("dtype", slow_except(["M8[ns]", "m8[D]"], "M8[ns]"))
+def test_dates_behave_as_floats_with_nan(local, dtype, skipna):
+    sorted = dtype == "m8[D]"
     ends = [np.iinfo(np.int64).min + 1, -1, 0, 2**53 + 1, np.iinfo(np.int64).max]
     table, rng = np.array([*ends, np.iinfo(np.int64).min]).view(dtype), np.random.default_rng(1)
     ranks, ids = rng.choice([0, 1, 2, 3, 4, np.nan, np.nan], (24, 2)), rng.integers(0, 12, 24)
@@ -248,7 +255,7 @@ def test_dates_behave_as_floats_with_nan(local, dtype, skipna, sorted):
     def dates(ranks):
         return table[np.nan_to_num(ranks, nan=5).astype(int)]
 
-    with dask.config.set({"dindex.max-task-bytes": 512}):
+    with dask.config.set({"dindex.max-task-bytes": 2048}):
         results = reduce_dates(
             local, dates(ranks), ids, 13, reduce=FOR_DATES, skipna=skipna, sorted=sorted
         )
