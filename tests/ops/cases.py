@@ -55,7 +55,7 @@ def draw_arguments(name, seed, rows, width):
         "embedding_bag": bags,
         "gather_dot": {"a": table, "i": indices, "b": g, "j": ids["ids"]},
         "factorize": {"labels": indices},
-        "index_of": {"labels": indices, "vocabulary": rng.permutation(TABLE_ROWS), "mode": "fill"},
+        "index_of": {"labels": indices % TABLE_ROWS, "vocabulary": rng.permutation(TABLE_ROWS)},
         "pad": {"values": data, "lengths": np.bincount(lengths, minlength=width + 1), "maxlen": 3},
         "unpad": {"padded": data, "lengths": lengths},
         "reverse_sequence": {"x": data, "lengths": lengths},
