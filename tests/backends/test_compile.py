@@ -3,6 +3,7 @@
 The calls run on arrays with no memory behind them, and their launches do nothing.
 """
 
+import locale
 import struct
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -266,3 +267,14 @@ def test_a_file_that_was_cut_short_is_compiled_again(tmp_path, monkeypatch, kept
 def test_a_card_that_cuda_has_dropped_is_named():
     with pytest.raises(RuntimeError, match=r"sm_30.*older CUDA"):
         nvrtc.compile_source(cast(), 30)
+
+
+def test_sources_are_read_in_any_locale():
+    """NVRTC 12.0 leaves a process in the locale C."""
+    whole, before = nvrtc.source("dot.cu", ()), locale.setlocale(locale.LC_CTYPE)
+    assert not whole.isascii()
+    locale.setlocale(locale.LC_CTYPE, "C")
+    try:
+        assert nvrtc.source("dot.cu", ()) == whole
+    finally:
+        locale.setlocale(locale.LC_CTYPE, before)

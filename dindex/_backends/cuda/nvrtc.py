@@ -87,7 +87,7 @@ def _write(code: bytes, path: Path) -> Path:
 def _lines(name: str, seen: set[str]) -> Iterator[str]:
     if name not in seen:
         seen.add(name)
-        for line in (KERNELS / name).read_text().splitlines():
+        for line in (KERNELS / name).read_text("utf-8").splitlines():
             header = re.fullmatch(r'#include "(.+)"', line)
             yield from _lines(header[1], seen) if header else [line]
 
