@@ -165,7 +165,7 @@ def test_rows_are_counted_without_values_or_columns():
 
 
 def test_a_reused_index_sees_that_the_indices_have_changed(monkeypatch):
-    monkeypatch.setattr(cpu.bags, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(cpu.bags, "_FEW_BYTES", 0)
     (index, ids), table, weights = index_of("prepared"), numbers((20, 9)), numbers(120)
     indices, summed = numbers(120, "i8", range(20)), Reduction("sum", table.dtype)
     first = np.flatnonzero(ids == 0)[0]

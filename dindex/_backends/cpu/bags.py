@@ -43,10 +43,14 @@ from dindex._spec.segments import Prepared, RowSource, SegmentIndex
 _TILE_BYTES = (16, 64, 128, 256)
 #: The entries whose rows are found at a time. They stay in the first cache, and hold a CHAIN.
 _WINDOW = 1024
+#: Where the borders of a window's runs follow its rows.
+_BORDERS = _WINDOW + AHEAD
 #: The offset of an entry that names no row.
 _NOWHERE = -(2**62)
-#: More indices than this outgrow the second cache, and to read them out of order doubles the time.
-_CACHED_BYTES = 1 << 20
+#: Fewer indices than this are read out of order in less time than NumPy takes to compare them.
+_FEW_BYTES = 1 << 13
+#: Wider rows are added a run at a time, as memory serves the lines of one row fastest together.
+_NARROW_BYTES = 512
 #: The end of a run is a wrong guess of the processor's, as dear as sweeping so many narrow rows.
 _SHORT_RUN = 16
 
@@ -106,7 +110,7 @@ def add_bags(index: SegmentIndex, source: RowSource, out: Array, counts: Array |
     sums = FLOAT64 if width < WIDE else out.dtype
     tiles = [1, *(size // sums.itemsize for size in _TILE_BYTES if size < width * sums.itemsize)]
     right = next((tile for tile in tiles[-3:] if tiles[-1] + tile >= width), tiles[-1])
-    window, scratch = np.empty(_WINDOW + AHEAD, INT64), np.empty((2, heads * width))
+    window, scratch = np.empty(_BORDERS + _WINDOW + 1, INT64), np.empty((2, heads * width))
     if not _adder(out.dtype, sums, tiles[-1], right)(bags, window, scratch, out, counts):
         raise Rejected
 
@@ -114,7 +118,7 @@ def add_bags(index: SegmentIndex, source: RowSource, out: Array, counts: Array |
 def _kept_in_order(indices: Array | None, prepared: Prepared | None) -> Array | None:
     """A graph's layers all bring the same indices, which are quicker to compare than to order."""
     order = prepared.groups.order if prepared and prepared.groups else None
-    if prepared is None or order is None or indices is None or indices.nbytes <= _CACHED_BYTES:
+    if prepared is None or order is None or indices is None or indices.nbytes <= _FEW_BYTES:
         return None
     kept, given = prepared.indices, concrete(indices)
     if kept is None or not np.array_equal(concrete(kept[0]), given):
@@ -141,34 +145,47 @@ def _run_adder(dtype: DType) -> Callable[..., None]:
 
 @cache
 def _adder(dtype: DType, sums_type: DType, left: int, right: int) -> Callable[..., bool]:
-    itemsize, in_place = dtype.itemsize, dtype == sums_type
+    itemsize = dtype.itemsize
 
     def add_bags(bags: _Bags, window: Memory, scratch: Memory, out: Memory, counts: Memory) -> bool:
-        columns = bags.heads * bags.width
+        """Each round adds all short segments that a window holds, or one chain of a long one."""
+        columns, rows = bags.heads * bags.width, view(window, INT64)
         zeros = lanes.zeros(sums_type, left), lanes.zeros(sums_type, right)
-        totals, first = view(scratch, FLOAT64), -_WINDOW - 1
-        for segment in range(bags.groups.size):
+        totals, part, borders = view(scratch, FLOAT64), scratch + columns * 8, window + _BORDERS * 8
+        segment, done, count, first = 0, 0, 0, -_WINDOW - 1
+        while segment < bags.groups.size:
             low, high = run_of(bags.groups, segment)
-            result = out + segment * columns * itemsize
-            part = result if in_place else scratch + columns * 8
-            start, count = low, 0
-            while True:
-                stop = min(start + CHAIN, high)
-                if stop > first + _WINDOW or start < first:
-                    first = start
-                    if not _find_rows(bags, first, view(window, INT64)):
-                        return False
-                rows = view(window + (start - first) * 8, INT64)
-                count += _add_chain(bags, rows, start, stop, zeros, dtype, itemsize, part)
-                if high - low > CHAIN or not in_place:
-                    for j in range(columns):
-                        totals[j] = (totals[j] if start > low else 0) + view(part, sums_type)[j]
-                        view(result, dtype)[j] = totals[j]
-                if stop >= high:
-                    break
-                start = stop
+            start, is_long = low + done, high - low > CHAIN
+            stop = min(start + CHAIN, high)
+            if stop > first + _WINDOW or start < first:
+                first = start
+                if not _find_rows(bags, first, rows):
+                    return False
+            alone = is_long or columns * itemsize > _NARROW_BYTES
+            runs = _find_runs(bags, segment, start - first, stop - first, first, alone, borders)
+            result, counted = out + segment * columns * itemsize, counts + segment * 8
+            target = part if is_long else result
+            _add_runs(
+                bags,
+                rows,
+                first,
+                view(borders, INT64),
+                runs,
+                zeros,
+                dtype,
+                itemsize,
+                target,
+                is_long,
+            )
             if counts:
-                view(counts, INT64)[segment] = count
+                _count_runs(bags, rows, view(borders, INT64), runs, view(counted, INT64))
+                count = view(counted, INT64)[0] = view(counted, INT64)[0] + (count if done else 0)
+            if is_long:
+                for j in range(columns):
+                    totals[j] = (totals[j] if done else 0) + view(part, sums_type)[j]
+                    view(result, dtype)[j] = totals[j]
+            done = stop - low if stop < high else 0
+            segment += 0 if done else runs
         return True
 
     return loop(add_bags)
@@ -193,38 +210,62 @@ def _find_rows(bags: _Bags, first: int, rows: Pointer) -> bool:
 
 
 @step
-def _add_chain(
-    bags: _Bags, rows: Pointer, start: int, stop: int, zeros: Any, dtype: DType, itemsize: int,
-    out: Memory,
-) -> int:  # fmt: skip
-    """Write the sum of some entries, and count those that name a row."""
-    tile, other, head, column = lanes.count(zeros[0]), lanes.count(zeros[1]), 0, 0
-    while True:
-        left = head * bags.width + min(column, bags.width - tile)
-        right = head * bags.width + min(column + tile, bags.width - other)
-        lefts, rights = bags.values + left * itemsize, bags.values + right * itemsize
-        (a, b), count = zeros, stop - start
-        after = 0
-        while after < stop - start:
-            k, after = after, opaque(after + 1)
-            row, ahead = rows[k], rows[k + AHEAD]
-            lanes.prefetch(a, lefts + ahead, dtype)
-            lanes.prefetch(b, rights + ahead, dtype)
-            prefetch(rights + ahead + (other * itemsize - 1))
-            if unlikely(row == _NOWHERE):
-                count -= 1
-                continue
-            x, y = lanes.load(a, lefts + row, dtype), lanes.load(b, rights + row, dtype)
-            if bags.weights:
-                weight = view(bags.weights, dtype)[
-                    row_at(bags.groups, start + k) * bags.heads + head
-                ]
-                x, y = lanes.scaled(x, weight), lanes.scaled(y, weight)
-            a, b = lanes.add(a, x), lanes.add(b, y)
-        lanes.store(a, out, left)
-        lanes.store(b, out, right)
-        column += tile + other
-        if column >= bags.width:
-            head, column = head + 1, 0
-            if head == bags.heads:
-                return count
+def _find_runs(
+    bags: _Bags, segment: int, start: int, stop: int, first: int, alone: bool, memory: Memory
+) -> int:
+    """The borders in the window of one run, and unless it is ``alone`` of short ones after it."""
+    borders, runs = view(memory, INT64), 1
+    borders[0], borders[1] = start, max(start, stop)
+    for later in range(segment + 1, min(segment + (1 if alone else _WINDOW), bags.groups.size)):
+        end = run_of(bags.groups, later)[1] - first
+        if end > _WINDOW or not within(end - borders[runs], CHAIN + 1):
+            break
+        runs += 1
+        borders[runs] = end
+    return runs
+
+
+@step
+def _count_runs(bags: _Bags, rows: Pointer, borders: Pointer, runs: int, counts: Pointer) -> None:
+    for run in range(runs):
+        counts[run] = borders[run + 1] - borders[run]
+        for k in range(borders[run], borders[run + 1] if bags.drop else 0):
+            counts[run] -= rows[k] == _NOWHERE
+
+
+@step
+def _add_runs(
+    bags: _Bags, rows: Pointer, first: int, borders: Pointer, runs: int, zeros: Any, dtype: DType,
+    itemsize: int, out: Memory, unrounded: bool,
+) -> None:  # fmt: skip
+    """A pair of tiles goes down all the runs, so that a short run costs little but its rows."""
+    tile, other = lanes.count(zeros[0]), lanes.count(zeros[1])
+    for head in range(bags.heads):
+        for column in range(0, bags.width, tile + other):
+            left = head * bags.width + min(column, bags.width - tile)
+            right = head * bags.width + min(column + tile, bags.width - other)
+            lefts, rights = bags.values + left * itemsize, bags.values + right * itemsize
+            after, result = borders[0], out
+            for run in range(runs):
+                (a, b), stop = zeros, borders[run + 1]
+                while after < stop:
+                    k, after = after, opaque(after + 1)
+                    row, ahead = rows[k], rows[k + AHEAD]
+                    lanes.prefetch(a, lefts + ahead, dtype)
+                    lanes.prefetch(b, rights + ahead, dtype)
+                    prefetch(rights + ahead + (other * itemsize - 1))
+                    if unlikely(row == _NOWHERE):
+                        continue
+                    x, y = lanes.load(a, lefts + row, dtype), lanes.load(b, rights + row, dtype)
+                    if bags.weights:
+                        at = row_at(bags.groups, first + k) * bags.heads + head
+                        weight = view(bags.weights, dtype)[at]
+                        x, y = lanes.scaled(x, weight), lanes.scaled(y, weight)
+                    a, b = lanes.add(a, x), lanes.add(b, y)
+                if unrounded:
+                    lanes.store(a, result, left)
+                    lanes.store(b, result, right)
+                else:
+                    lanes.store(lanes.rounded(a, dtype), result, left)
+                    lanes.store(lanes.rounded(b, dtype), result, right)
+                result = result + bags.heads * bags.width * itemsize

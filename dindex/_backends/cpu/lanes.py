@@ -84,6 +84,14 @@ def add(typing: Any, sums: Any, values: Any) -> Any:
 
 
 @intrinsic
+def rounded(typing: Any, values: Any, dtype: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fptrunc(args[0], context.get_value_type(signature.return_type))
+
+    return _Lanes(dtype.dtype, values.count)(values, dtype), generate
+
+
+@intrinsic
 def store(typing: Any, values: Any, address: Any, column: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         vector = args[0].type
