@@ -1,16 +1,14 @@
 """Quantiles, the best few and sorting, within the segments of concrete arrays."""
 
 from dindex._backends import backend_of
-from dindex._blocks.distinct import factorize
 from dindex._blocks.grouping import as_numbers, cells_of, covering
 from dindex._blocks.index import by_ids
-from dindex._blocks.ordering import interpolated, is_nan, rank_of, to_keys
+from dindex._blocks.ordering import interpolated, rank_of
 from dindex._blocks.reading import take_rows
 from dindex._blocks.running import blank_dropped
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Shape, contiguous, namespace, native
 from dindex._spec.bits import choose
-from dindex._spec.dates import NAT
 from dindex._spec.dtypes import INT64, Constant
 from dindex._spec.ordering import Cells, Positions, coding_of
 from dindex._spec.segments import SegmentIndex
@@ -48,7 +46,6 @@ def count_distinct(
     fill: Constant | None,
     chunks: Shape | None = None,
 ) -> Array:
-    rows = _paired(rows) if rows.dtype.kind == "c" else rows
     xp, cells = namespace(rows), cells_of(rows, index, coding_of(rows.dtype), Positions.NONE)
     counts = backend_of(rows).count_distinct(cells)
     counts = counts - xp.minimum(cells.nans, 1) if skipna else counts
@@ -91,13 +88,6 @@ def argsort(values: Array, index: SegmentIndex, descending: bool) -> Array:
 
 def _lengths(cells: Cells) -> Array:
     return cells.groups.offsets[1:] - cells.groups.offsets[:-1]
-
-
-def _paired(rows: Array) -> Array:
-    """For each complex number a duration, which is another's only if the number is; NaT for NaN."""
-    (real, _), (imag, distinct) = (factorize(to_keys(x).ravel()) for x in (rows.real, rows.imag))
-    pairs = (real * len(distinct) + imag).reshape(rows.shape)
-    return namespace(rows).where(is_nan(rows), NAT, pairs).view("m8[s]")
 
 
 def _sorted_rows(cells: Cells) -> Array:

@@ -35,6 +35,11 @@ def is_nan(x: Array) -> Array:
     return ticks(x) == NAT if is_date(x.dtype) else x != x
 
 
+def nan_if_missing(ids: Array) -> Array:
+    """The ids of ``factorize`` as floats, which hold them exactly."""
+    return namespace(ids).where(ids < 0, np.nan, ids)
+
+
 def rank_of(counts: Array, q: float) -> Array:
     """The rank, from 0, of the last value that is not past quantile ``q`` of so many."""
     return _place_of(counts, q).astype(INT64)

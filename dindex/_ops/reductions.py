@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dindex._blocks.ordering import nan_if_missing
 from dindex._blocks.rows import rounded, written
 from dindex._ops import dimensions, options
 from dindex._ops.index import Ids, SegmentMode, Segments, labelled_axes, segment_index
 from dindex._ops.inputs import ArrayLike, Result, engine, numbers, numbers_or_dates
+from dindex._ops.keys import factorize
 from dindex._ops.outputs import destination, destinations, require_out
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Scalar, Shape
@@ -263,6 +265,8 @@ def _by_order(
     sizes: Shape | None,
 ) -> Array:
     if reduction.name == "nunique":
+        if rows.dtype.kind == "c":
+            rows = e.rowwise(nan_if_missing, dtypes.FLOAT64, factorize(rows.real, rows.imag)[0])
         return e.count_distinct(rows, index, reduction.skipna, fill, sizes)
     if reduction.reads != dtypes.averaged(rows.dtype.newbyteorder("=")):
         rows = e.rowwise(rounded, reduction.reads, rows, reduction.reads)
