@@ -5,6 +5,7 @@ import logging
 import os
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack
 from typing import Any
 
@@ -54,7 +55,7 @@ def start_pair(stack: ExitStack, device: Device, protocol: str) -> Client:
     options: dict[str, Any] = {"protocol": protocol}
     flags = ["--name", "second", "--host", _HOST, "--protocol", protocol, "--nthreads", "1"]
     flags += ["--no-dashboard", "--dashboard-address", f"{_HOST}:0"]
-    flags += ["--local-directory", dask.config.get("temporary-directory")]
+    flags += ["--local-directory", dask.config.get("temporary-directory") or tempfile.gettempdir()]
     if protocol == "ucx":
         os.environ["UCX_NET_DEVICES"] = "lo"
         # Without a pool, UCX maps each new buffer into the other process.

@@ -171,9 +171,11 @@ def floor_pow2(n: int) -> int:
 def checks_first(id_bytes: int, work_bytes: int) -> bool:
     """Whether reading the ids twice costs less than leaving the GPU idle after the work.
 
-    The host then prepares the next call while this one runs.
+    The host then prepares the next call while this one runs. In a model that is many calls, so
+    ids that are under a twentieth of the work are read twice whatever their size.
     """
-    return work_bytes >= max(2 * id_bytes, CALL_BYTES) and id_bytes <= CALL_BYTES
+    cheap = id_bytes <= max(CALL_BYTES, work_bytes // 20)
+    return cheap and work_bytes >= max(2 * id_bytes, CALL_BYTES)
 
 
 def prefers_atomics(work: Work, reused: bool) -> bool:
