@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from dindex._blocks.distinct import KeyedRows, factorize
-from dindex._blocks.ordering import as_numbers, is_nan
+from dindex._blocks.grouping import as_numbers
+from dindex._blocks.ordering import is_nan
 from dindex._blocks.records import Records, in_row_order, joined, only, taken
 from dindex._blocks.reducing import reduce
 from dindex._blocks.rows import rounded

@@ -15,7 +15,7 @@ from dindex._spec.segments import SegmentIndex
 
 #: Putting the best k in order takes k steps for each. Past this, sorting whole cells takes fewer.
 MOST_SELECTED = 1024
-_NOWHERE = dtypes.scalar(-1, INT64, "no position")
+NO_POSITION = dtypes.scalar(-1, INT64, "no position")
 
 
 def quantiles(
@@ -93,15 +93,19 @@ def _lengths(cells: Cells) -> Array:
 def _sorted_rows(cells: Cells) -> Array:
     """For each column, the positions of each segment's rows by key."""
     places, order = backend_of(cells.keys).argsort(cells), cells.groups.order
-    return places if order is None else take_rows(order.astype(INT64, copy=False), places, _NOWHERE)
+    if order is None:
+        return places
+    return take_rows(order.astype(INT64, copy=False), places, NO_POSITION)
 
 
 def _first_sorted(cells: Cells, counts: Array, k: int) -> Array:
     xp, (width, rows) = namespace(counts), cells.keys.shape
-    place = xp.arange(k)[:, None]
+    out = xp.full((counts.shape[1], k, width), -1, INT64)
+    place = xp.arange(min(k, rows))[:, None]
     flat = cells.groups.offsets[:-1, None, None] + place + xp.arange(width) * rows
     flat = xp.where(place < _transposed(counts)[:, None], flat, -1)
-    return take_rows(_sorted_rows(cells).reshape(-1), flat, _NOWHERE)
+    out[:, : len(place)] = take_rows(_sorted_rows(cells).reshape(-1), flat, NO_POSITION)
+    return out
 
 
 def _transposed(x: Array) -> Array:

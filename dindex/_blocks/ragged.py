@@ -15,25 +15,17 @@ from dindex._spec.segments import SegmentIndex
 from dindex._spec.steps import run
 
 
-def pad(values: Array, lengths: Array, places: int, fill: Constant) -> Array:
+def pad(values: Array, lengths: Array, places: int, last: bool, fill: Constant) -> Array:
     runs = runs_of(to_device_of(lengths, values))
     check_total(values, runs.stop, len(values))
-    shape = len(lengths), places, *values.shape[1:]
-    return _moved(Ragged.PAD, values, runs.offsets, places, shape, fill)
+    return _padded(values, runs.offsets, None, places, last, fill)
 
 
 def pad_segments(
     values: Array, index: SegmentIndex, places: int, last: bool, fill: Constant
 ) -> Array:
     offsets, order, _ = stable_groups(index, values)
-    if order is None and not last:
-        shape = index.size, places, *values.shape[1:]
-        return _moved(Ragged.PAD, values, offsets, places, shape, fill)
-    ends, lengths = offsets[1:], offsets[1:] - offsets[:-1]
-    rows = padded_rows(ends, lengths.clip(0, places) if last else lengths, range(places))
-    if order is not None:
-        rows = take_rows(order, rows, dtypes.scalar(len(values), order.dtype, "no row"))
-    return take_rows(values, rows, fill)
+    return _padded(values, offsets, order, places, last, fill)
 
 
 def unpad(padded: Array, lengths: Array) -> Array:
@@ -48,6 +40,18 @@ def reverse(x: Array, lengths: Array, axes: tuple[int, int]) -> Array:
     runs = runs_of(to_device_of(lengths, x), most=places)
     out = _moved(Ragged.REVERSE, batch, runs.offsets, places, batch.shape)
     return out if axes == (0, 1) else namespace(x).moveaxis(out, (0, 1), axes)
+
+
+def _padded(
+    values: Array, offsets: Array, order: Array | None, places: int, last: bool, fill: Constant
+) -> Array:
+    if order is None and not last:
+        shape = len(offsets) - 1, places, *values.shape[1:]
+        return _moved(Ragged.PAD, values, offsets, places, shape, fill)
+    rows = padded_rows(offsets[1:], offsets[1:] - offsets[:-1], places, last, range(places))
+    if order is not None:
+        rows = take_rows(order, rows, dtypes.scalar(len(values), order.dtype, "no row"))
+    return take_rows(values, rows, fill)
 
 
 def _moved(
@@ -73,8 +77,8 @@ def _plan(
 # Across chunks, each place first learns which row it wants.
 
 
-def padded_rows(ends: Array, lengths: Array, columns: range) -> Array:
-    xp = namespace(ends)
+def padded_rows(ends: Array, lengths: Array, places: int, last: bool, columns: range) -> Array:
+    xp, lengths = namespace(ends), lengths.clip(0, places) if last else lengths
     place = xp.arange(columns.start, columns.stop)
     return xp.where(place < lengths[:, None], (ends - lengths)[:, None] + place, UNBOUNDED)
 

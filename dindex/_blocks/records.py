@@ -12,7 +12,8 @@ import numpy as np
 
 from dindex._blocks.checks import any_true, resolve, validate
 from dindex._blocks.distinct import KeyedRows
-from dindex._blocks.ordering import as_numbers, is_nan, to_keys
+from dindex._blocks.grouping import as_numbers
+from dindex._blocks.ordering import is_nan, to_keys
 from dindex._blocks.reading import take_rows
 from dindex._spec.arrays import Array, Shape, join, namespace, to_device_of
 from dindex._spec.dtypes import Constant, DType
@@ -35,10 +36,11 @@ class Reading(NamedTuple):
     #: is one, whose cell is its segment and whose key is its position, and the row travels too.
     by_value: bool = True
     descending: bool = False
-    #: These three are for records by value: whether NaN is left out, whether the values travel too,
-    #: and whether dropped rows of one value make a last segment, in which all keys are equal.
+    #: The rest are for records by value.
     skipna: bool = False
-    carries: bool = False
+    #: Whether the values travel too, as a key forgets the sign of a zero and the bits of a NaN.
+    with_values: bool = False
+    #: Whether dropped rows, of one value each, make a last segment in which all keys are equal.
     keeps_dropped: bool = False
 
 
@@ -75,7 +77,8 @@ def _by_value(by_row: Records, dtype: DType, how: Reading) -> Records:
         cells = (cells[:, None] * width + xp.arange(width, dtype=cells.dtype)).ravel()
         positions = xp.repeat(positions, width)
     values = flat.view(dtype)
-    records = cells, to_keys(values, how.descending), positions, *[flat] * how.carries
+    records: Records = cells, to_keys(values, how.descending), positions
+    records += (flat,) if how.with_values else ()
     return only(records, ~is_nan(values)) if how.skipna else records
 
 

@@ -148,8 +148,8 @@ def _shared_quantiles(
     """A quantile lies between two records, and is found by the owner of the second."""
     xp, count = namespace(keys), np.array([whole.size])
     wanted = {}
-    for j, share in enumerate(q):
-        low = int(rank_of(count, share)[0])
+    for j, level in enumerate(q):
+        low = int(rank_of(count, level)[0])
         high = min(low + 1, whole.size - 1)
         if 0 <= high - whole.before < len(keys):
             wanted[j] = low - whole.before + 1, high - whole.before + 1
@@ -190,10 +190,9 @@ def _indexed(cells: Array) -> tuple[SegmentIndex, Array]:
     """An index with a segment for each of ``cells``, and for some between them; and their cells."""
     low, high = (int(cells.min()), int(cells.max()) + 1) if cells.size else (0, 0)
     if 2 * (high - low) <= cells.size:
-        return SegmentIndex(cells - low, high - low, checked=True), namespace(cells).arange(
-            low, high
-        )
-    ids, named = factorize(cells)
+        ids, named = cells - low, namespace(cells).arange(low, high)
+    else:
+        ids, named = factorize(cells)
     return SegmentIndex(ids, len(named), checked=True), named
 
 

@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 
 from dindex._blocks import digits, records, shares
+from dindex._blocks.order import NO_POSITION
 from dindex._blocks.records import Reading
 from dindex._graph.align import aligned
 from dindex._graph.budget import chunk_size
@@ -38,8 +39,6 @@ from dindex._spec.dtypes import INT64, Constant
 from dindex._spec.indexing import Lookup
 from dindex._spec.segments import SegmentIndex
 
-NOWHERE = dtypes.scalar(-1, INT64, "position")
-
 
 class Ranking(NamedTuple):
     """An op whose results have ``depth`` places for each segment and column."""
@@ -54,11 +53,8 @@ class Ranking(NamedTuple):
     fills: tuple[Constant, ...]
     #: What makes the results from the answers.
     place: Callable[..., Any] = records.placed
-
-    @property
-    def thins(self) -> bool:
-        """Whether only the first ``depth`` records of a cell matter, each for one place."""
-        return self.answer is shares.leading
+    #: Whether only the first ``depth`` records of a cell matter, each for one place.
+    thins: bool = False
 
 
 class Prepared(NamedTuple):
@@ -114,8 +110,9 @@ def topk(
     fill: Constant,
     chunks: Shape | None = None,
 ) -> tuple[Array, Array]:
-    how = Reading(descending=largest, skipna=skipna, carries=True)
-    ranking = Ranking("segment-topk", how, k, shares.leading, (k, False), (NOWHERE, fill))
+    how = Reading(descending=largest, skipna=skipna, with_values=True)
+    fills = NO_POSITION, fill
+    ranking = Ranking("segment-topk", how, k, shares.leading, (k, False), fills, thins=True)
     positions, values = _ranked(ranking, _prepared(ranking, rows, by_ids(index, rows), chunks))
     return values, positions
 
@@ -129,7 +126,8 @@ def pad_segments(
         ids = rowwise(_ids_beside, index.ids.dtype, values, index.ids, ndim=1)
         index = SegmentIndex(ids, *rules(index))
     how = Reading(by_value=False, descending=last)
-    ranking = Ranking("pad", how, places, shares.leading, (places, last), (NOWHERE,))
+    options, fills = (places, last), (NO_POSITION,)
+    ranking = Ranking("pad", how, places, shares.leading, options, fills, thins=True)
     (positions,) = _ranked(ranking, _prepared(ranking, None, index, None))
     return take(values, positions, 0, Lookup("fill", fill, False))
 
@@ -145,7 +143,8 @@ def argsort(given: Array, index: SegmentIndex, descending: bool) -> Array:
     how = Reading(descending=descending, keeps_dropped=True)
     reader, sorter = Reader(graph, values, ids, index, how, plan.batches), Sorter(graph, plan)
     answers = _answers(graph, sorter.shares(reader.batches(())), shares.positions)
-    chunk = sorter.returned(answers, reader.firsts.at, records.placed, [NOWHERE], reader.borders)
+    edge = reader.firsts.at
+    chunk = sorter.returned(answers, edge, records.placed, [NO_POSITION], reader.borders)
     return graph.array("", ids.chunks, values, INT64, lambda k: chunk(0, k))
 
 
@@ -178,8 +177,8 @@ def _ranked(ranking: Ranking, given: Prepared) -> list[da.Array]:
         def block(i: int, j: int, *column: int) -> Node:
             return columns[column](which, i * len(depths) + j)
 
-        dtype = ranking.fills[which].dtype
-        return graph.array("values" * which, (sizes, depths, *lead.chunks[1:]), lead, dtype, block)
+        role, dtype = "values" if which else "", ranking.fills[which].dtype
+        return graph.array(role, (sizes, depths, *lead.chunks[1:]), lead, dtype, block)
 
     return [result(which) for which in range(len(ranking.fills))]
 

@@ -14,15 +14,15 @@ from dindex._spec.dtypes import BOOL, INT64, Constant
 from dindex._spec.indexing import BlockInfo, Lookup, batch_bounds
 
 
-def pad(values: Array, lengths: Array, places: int, fill: Constant) -> Array:
+def pad(values: Array, lengths: Array, places: int, last: bool, fill: Constant) -> Array:
     lengths = checked_lengths(lengths)
     ends = ends_of(lengths)
 
     def bounds(start: int, stop: int) -> tuple[int, int]:
-        first, last = start // places, (stop - 1) // places
-        return int(ends[first] - lengths[first]), int(ends[last]) - 1
+        low, high = start // places, (stop - 1) // places
+        return int(ends[low] - lengths[low]), int(ends[high]) - 1
 
-    args = covering(ends, values), lengths, BlockInfo.COLUMNS
+    args = covering(ends, values), lengths, places, last, BlockInfo.COLUMNS
     rows = widen(ragged.padded_rows, INT64, places, *args)
     return take(values, rows, 0, Lookup("fill", fill), None if is_lazy(lengths) else bounds)
 

@@ -177,14 +177,15 @@ def _ordered(data: ArrayLike, dates: bool = True) -> Array:
     x = array(data, "data")
     if (dtypes.is_number(x.dtype) and x.dtype.kind != "c") or (dates and is_date(x.dtype)):
         return x
-    raise TypeError(f"data must be real numbers{' or dates' * dates}, not {x.dtype}")
+    allowed = "real numbers or dates" if dates else "real numbers"
+    raise TypeError(f"data must be {allowed}, not {x.dtype}")
 
 
 def _levels(q: Any) -> np.ndarray[Any, Any]:
     require_concrete(q, "q")
     levels = np.asarray(to_host(q))
-    if levels.dtype.kind not in "iuf":
-        raise TypeError(f"q must be a number from 0 to 1, or a sequence of them; got {q!r}")
-    if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
-        raise ValueError(f"q must be a number from 0 to 1, or a sequence of them; got {q!r}")
-    return levels
+    numeric = levels.dtype.kind in "iuf" and not np.ma.is_masked(q)
+    if numeric and levels.ndim <= 1 and ((levels >= 0) & (levels <= 1)).all():
+        return levels
+    error = ValueError if numeric else TypeError
+    raise error(f"q must be a number from 0 to 1, or a sequence of them; got {q!r}")

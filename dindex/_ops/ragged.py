@@ -11,7 +11,7 @@ from dindex._ops.inputs import ArrayLike, Result, array, engine, vector
 from dindex._ops.masks import longest
 from dindex._ops.segments import segment_ranges
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, Scalar, require_known
+from dindex._spec.arrays import Array, Scalar, is_lazy, require_known
 from dindex._spec.steps import Exact, Step, exact, run
 
 Keep: TypeAlias = Literal["first", "last"]
@@ -35,7 +35,8 @@ def pad(
         The rows in each sequence. They must add up to those of ``values``. Or ``Segments``, whose
         rows may stand in any order, and keep it.
     maxlen
-        The length to fill or cut each to: by default the greatest. Required with Dask lengths.
+        The length to fill or cut each to: by default the greatest. Required with Dask lengths
+        or ids.
     fill_value
         The padding.
     keep
@@ -57,13 +58,13 @@ def pad(
            [2, 0]])
     """
     options.choice(keep, "keep", ("first", "last"))
-    if isinstance(lengths, Segments) or keep == "last":
-        segments = lengths if isinstance(lengths, Segments) else Segments.from_lengths(lengths)
-        dimensions.paired(values, segments, ("values", "lengths"))
-        return _pad_segments(array(values, "values", 1), segments, maxlen, fill_value, keep)
+    last = keep == "last"
+    if isinstance(lengths, Segments):
+        dimensions.paired(values, lengths, ("values", "lengths"))
+        return _pad_segments(array(values, "values", 1), lengths, maxlen, last, fill_value)
     values, lengths = array(values, "values", 1), vector(lengths, "lengths")
     maxlen = longest(lengths) if maxlen is None else maxlen
-    return run(_plan_pad, (values, lengths), maxlen, exact(fill_value))
+    return run(_plan_pad, (values, lengths), maxlen, last, exact(fill_value))
 
 
 def unpad(padded: ArrayLike, lengths: ArrayLike) -> Result:
@@ -124,21 +125,26 @@ def reverse_sequence(
 
 
 def _pad_segments(
-    values: Array, segments: Segments, maxlen: int | None, fill_value: Scalar, keep: Keep
+    values: Array, segments: Segments, maxlen: int | None, last: bool, fill_value: Scalar
 ) -> Array:
     index = segment_index(segments, None, False, "raise")
     e, axes = engine(values, index.source), labelled_axes(index, values, 0)
     fill = dtypes.scalar(fill_value, values.dtype, "fill_value")
+    if maxlen is None and is_lazy(index.source):
+        formula = "int(dindex.segment_ranges(segments)[1].max().compute())"
+        raise options.needs_size("maxlen", "with lazy Segments", formula)
     maxlen = longest(segment_ranges(segments)[1]) if maxlen is None else maxlen
     places = options.size(maxlen, "maxlen")
     with working_on(values):
-        return e.pad_segments(e.to_rows(values, axes), index, places, keep == "last", fill)
+        return e.pad_segments(e.to_rows(values, axes), index, places, last, fill)
 
 
-def _plan_pad(operands: tuple[Array, Array], maxlen: int, fill_value: Exact | None) -> Step:
+def _plan_pad(
+    operands: tuple[Array, Array], maxlen: int, last: bool, fill_value: Exact | None
+) -> Step:
     fill = dtypes.scalar(fill_value and fill_value.value, operands[0].dtype, "fill_value")
     e, places = engine(*operands), options.size(maxlen, "maxlen")
-    return lambda values, lengths: e.pad(values, lengths, places, fill)
+    return lambda values, lengths: e.pad(values, lengths, places, last, fill)
 
 
 def _plan_unpad(operands: tuple[Array, Array]) -> Step:

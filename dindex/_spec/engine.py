@@ -208,7 +208,8 @@ class Engine(Protocol):
 
     def find_hot(self, x: Array, mode: str, fill: int) -> Array: ...
 
-    def pad(self, values: Array, lengths: Array, places: int, fill: Constant) -> Array: ...
+    def pad(self, values: Array, lengths: Array, places: int, last: bool, fill: Constant) -> Array:
+        """As ``pad_segments``."""
 
     def unpad(self, padded: Array, lengths: Array) -> Array: ...
 

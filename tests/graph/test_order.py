@@ -20,6 +20,7 @@ from dindex._spec.dtypes import INT64
 from dindex._spec.segments import SegmentIndex
 from tests.asserts import assert_close, assert_same, raises_at
 from tests.places import hide_sizes
+from tests.trials import slow_except
 
 ROWS, SIZE, CHUNK = 120, 40, 13
 #: The records that a task takes, and the most parts of a stage.
@@ -31,7 +32,7 @@ DRAWS = {
 }
 
 
-@pytest.fixture(params=ROUTES)
+@pytest.fixture(params=slow_except(ROUTES, "stages"))
 def route(request):
     most, fan_out = ROUTES[request.param]
     settings = {"dindex.max-task-bytes": most * RECORD_BYTES, "dindex.max-fan-out": fan_out}
@@ -39,7 +40,7 @@ def route(request):
         yield request.param
 
 
-@pytest.fixture(params=DRAWS)
+@pytest.fixture(params=slow_except(DRAWS, "skewed"))
 def ids(request):
     return DRAWS[request.param](np.random.default_rng(0))
 
@@ -98,7 +99,7 @@ def by_digits(monkeypatch, caplog):
 
 
 @pytest.mark.parametrize("skipna", [False, True])
-@pytest.mark.parametrize("dtype", ["float64", "float32", "int8"])
+@pytest.mark.parametrize("dtype", slow_except(["float64", "float32", "int8"], "float64"))
 def test_quantiles_by_digits(lazy, by_digits, dtype, skipna):
     rng, q = np.random.default_rng(0), [0.37, 1, 0]
     x, ids = rng.normal(0, 30, (1500, 2)).astype(dtype), rng.choice([-1, 0, 2], 1500)
@@ -234,6 +235,7 @@ def test_no_period_crowds_a_pool():
         assert max(max(Counter(k % period for k in pool).values()) for pool in pools) <= 5
 
 
+@pytest.mark.slow
 def test_a_pool_that_would_fill_a_worker_stops_the_job(lazy, monkeypatch):
     budget = Budget(8 * RECORD_BYTES, 12, 1, 1, 0, 0)
     monkeypatch.setattr("dindex._graph.snapshot.budget_for", lambda _: budget)

@@ -7,6 +7,7 @@ import pytest
 import dindex as dx
 from tests.asserts import assert_close, assert_same, raises_at
 from tests.ops import ordering
+from tests.places import hide_sizes
 from tests.trials import slow_except
 
 ROWS, SIZE, CHUNK = 30, 5, 8
@@ -121,6 +122,11 @@ def test_topk_of_any_k(place, k):
     assert_same_pair(actual, ordering.segment_topk(data, ids, SIZE, **options))
 
 
+def test_topk_of_no_segments_takes_no_room_for_k():
+    values, positions = dx.segment_topk(np.float32([1, 2]), [0, 0], 0, k=2**40, **DROP)
+    assert values.shape == positions.shape == (0, 2**40)
+
+
 @dtypes(*REAL, "M8[s]")
 @pytest.mark.parametrize("descending", [False, True])
 def test_argsort(local, dtype, descending):
@@ -130,7 +136,7 @@ def test_argsort(local, dtype, descending):
 
 
 @dtypes("f4", "f2", "u8", "?", "c8", "m8[ns]")
-@pytest.mark.parametrize("reduce", slow_except(SCANS, "sum", "max", "last"))
+@pytest.mark.parametrize("reduce", slow_except(SCANS, "sum", "last"))
 @pytest.mark.parametrize(("skipna", "reverse"), [(False, True), (True, False)])
 def test_scan(local, dtype, reduce, skipna, reverse):
     data, ids = draw(dtype, 2, extreme=reduce not in ("sum", "prod") or dtype.kind in "iu")
@@ -141,6 +147,12 @@ def test_scan(local, dtype, reduce, skipna, reverse):
         return
     actual = run(local, dx.segment_scan, data, ids, SIZE, **DROP, **options)
     assert_close(actual, ordering.segment_scan(data, ids, SIZE, **options))
+
+
+@pytest.mark.parametrize("sorted", [False, True])
+def test_a_running_sum_starts_with_its_first_value(sorted):
+    sums = dx.segment_scan(np.float32([-0.0, -0.0, 0.0]), [0, 0, 0], sorted=sorted)
+    assert np.signbit(sums).tolist() == [True, True, False]
 
 
 @pytest.mark.parametrize("keep", ["first", "last"])
@@ -155,6 +167,17 @@ def test_pad_by_ids(local, keep, maxlen):
 def test_pad_keeps_the_last_rows_of_lengths(local):
     actual = local.run(dx.pad, np.arange(1, 6), np.array([4, 0, 1]), 2, keep="last")
     assert_same(actual, [[3, 4], [0, 0], [5, 0]])
+
+
+def test_pad_keeps_the_last_rows_where_sizes_are_unknown(lazy):
+    values, lengths = (hide_sizes(lazy.put(np.array(a), 2)) for a in ([1, 2, 3, 4, 5], [4, 0, 1]))
+    assert_same(lazy.call(dx.pad, values, lengths, 2, keep="last"), [[3, 4], [0, 0], [5, 0]])
+
+
+def test_pad_by_lazy_segments_says_how_to_find_maxlen(lazy):
+    segments = dx.Segments.from_ids(lazy.put(np.array([1, 0, 1])), 2)
+    with pytest.raises(ValueError, match=r"maxlen=int\(dindex.segment_ranges"):
+        dx.pad(lazy.put(np.ones(3)), segments)
 
 
 def test_pad_by_segments_fits_the_longest(local):
@@ -262,6 +285,7 @@ def test_ids_of_several_axes_in_the_middle(local):
         ("quantile", [1.0], {"q": [0.5, NAN]}, ValueError, "q must"),
         ("quantile", [1.0], {"q": [[0.5]]}, ValueError, "q must"),
         ("quantile", [1.0], {"q": "half"}, TypeError, "q must"),
+        ("quantile", [1.0], {"q": np.ma.array([0.5], mask=True)}, TypeError, "q must"),
         ("quantile", [1j], {"q": 0.5}, TypeError, "real numbers"),
         ("quantile", np.array([1], "M8[s]"), {"q": 0.5}, TypeError, "real numbers"),
         ("topk", [1.0], {"k": -1}, ValueError, "k must"),
@@ -292,7 +316,7 @@ def skewed(dtype, values):
 
 
 @pytest.mark.parametrize("dtype", ["f4", pytest.param("i8", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("values", ["spread", "ties", "ramps"])
+@pytest.mark.parametrize("values", slow_except(["spread", "ties", "ramps"], "ties"))
 @pytest.mark.parametrize("sorted", [False, True])
 def test_segments_of_every_length(eager, dtype, values, sorted):
     data, ids = skewed(dtype, values)

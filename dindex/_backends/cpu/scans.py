@@ -36,7 +36,9 @@ def scan(values: Array, ids: Array, out: Array, op: Op = Op.ADD) -> None:
 
 @np.errstate(all="ignore")
 def scan_unsorted(values: Array, index: SegmentIndex, out: Array, op: Op) -> None:
-    table = np.full((index.size, values.shape[1]), op.identity(out.dtype), op.precise(out.dtype))
+    # Only -0 leaves every first value as it is, as the scan of sorted ids does.
+    start = -0.0 if op is Op.ADD and out.dtype.kind == "f" else op.identity(out.dtype)
+    table = np.full((index.size, values.shape[1]), start, op.precise(out.dtype))
     for block in blocks(index, RowSource(values), out.dtype):
         sweep(_running(op), block, table, out=out[block.first : block.first + block.ids.rows])
 
