@@ -11,6 +11,7 @@ from dask.utils import key_split
 import dindex as dx
 from benchmarks._device import Device
 from benchmarks.cluster import _task_memory
+from tests.trials import slow_except
 
 
 def tasks(*results):
@@ -40,21 +41,23 @@ JOBS = {
     "scan of few": lambda x, ids: [dx.segment_scan(x, ids, 12)],
     "pad": lambda x, ids: [dx.pad(x, dx.Segments.from_ids(ids, len(x) // 8), 8)],
 }
+#: Large graphs take long to build, so one job stands for all that sort.
+EACH_JOB = slow_except(JOBS, *JOBS.keys() - {"quantile", "topk", "scan", "scan of few", "pad"})
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", EACH_JOB)
 def test_at_most_eight_tasks_a_chunk(job):
     assert len(tasks(*JOBS[job](*inputs(200, 10_000)))) <= 8 * 200
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", EACH_JOB)
 def test_tasks_grow_as_n_log_n(job):
     with dask.config.set({"dindex.max-fan-out": 4}):
         small, large = (len(tasks(*JOBS[job](*inputs(n, 2**22)))) for n in (64, 256))
     assert large <= 8 * small
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", EACH_JOB)
 def test_ten_times_the_small_chunks_take_at_most_fifteen_times_the_tasks(job):
     small, large = (len(tasks(*JOBS[job](*inputs(n, 10_000)))) for n in (100, 1000))
     assert large <= 15 * small

@@ -46,9 +46,9 @@ def ids(request):
 
 
 def values(*row, nans=0.02):
-    """With many ties."""
+    """With many ties. Each size of key compiles its own loops, so most tests share this one."""
     rng = np.random.default_rng(1)
-    x = rng.integers(-9, 9, (ROWS, *row)).astype(float)
+    x = rng.integers(-9, 9, (ROWS, *row)).astype("f4")
     return np.where(rng.random(x.shape) < nans, np.nan, x)
 
 
@@ -76,16 +76,17 @@ def test_the_routes_are_what_they_are_called(route, caplog):
     ("row", "skipna", "nans"), [((), False, 0), ((2,), False, 0.004), ((), True, 0.2)]
 )
 def test_quantiles(lazy, route, ids, row, skipna, nans):
-    x = values(*row, nans=nans) + np.random.default_rng(2).integers(0, 2, (ROWS, *row)) / 3
+    x = values(*row, nans=nans)
+    x += np.random.default_rng(2).integers(0, 2, x.shape) / 3
     q = [0.4] if row else [1, 0, 0.5]
 
     def expected(own, _):
         own = own[~np.isnan(own)] if skipna else own
-        return np.quantile(own, q) if own.size else np.full(len(q), -1.0)
+        return np.quantile(own.astype(float), q) if own.size else np.full(len(q), -1.0)
 
     with dask.config.set({"array.chunk-size": "4 KiB"}):
         found = run(lazy, dx.segment_quantile, x, ids, q=q, skipna=skipna, fill_value=-1)
-    assert_close(found, each(expected, x, ids).swapaxes(0, 1))
+    assert_close(found, each(expected, x, ids).swapaxes(0, 1).astype("f4"))
 
 
 @pytest.fixture
@@ -115,6 +116,7 @@ def test_quantiles_by_digits(lazy, by_digits, dtype, skipna):
     assert (found[:, 1] == -1).all()
 
 
+@pytest.mark.slow
 def test_every_rank_of_a_segment_that_spans_tasks(lazy):
     x, q = np.random.default_rng(0).permutation(40) ** 2, np.linspace(0, 1, 79)
     with dask.config.set({"dindex.max-task-bytes": 80 * RECORD_BYTES}):
@@ -183,11 +185,12 @@ SCANS = {
 
 
 @pytest.mark.parametrize("way", ["sorting", "few segments", "sorted"])
-@pytest.mark.parametrize(("reduce", "reverse"), [*zip(SCANS, [False, True] * 2, strict=True)])
-def test_scans(lazy, ids, way, reduce, reverse, caplog):
+@pytest.mark.parametrize("reduce", slow_except(SCANS, "sum", "last"))
+def test_scans(lazy, ids, way, reduce, caplog):
+    reverse = reduce in ("max", "last")
     size, step = 5 if way == "few segments" else SIZE, -1 if reverse else 1
     x, ids = values(nans=0.3), np.sort(ids) if way == "sorted" else ids % (size + 1)
-    expected = np.zeros(ROWS, int if reduce == "count" else float)
+    expected = np.zeros(ROWS, int if reduce == "count" else "f4")
     for segment in range(size):
         own = np.flatnonzero(ids == segment)[::step]
         expected[own] = SCANS[reduce](x[own])
@@ -247,12 +250,14 @@ def test_a_pool_that_would_fill_a_worker_stops_the_job(lazy, monkeypatch):
         lazy.call(dx.segment_quantile, ids, ids, 2, q=0.5)
 
 
+@pytest.mark.slow
 def test_more_segments_than_32_bits_hold(lazy):
     ids, x = np.array([2**32 + 1, 1, 2**32 + 1, 2**33, 1]), np.array([5, 4, 3, 2, 1])
     assert_same(lazy.run(dx.segment_argsort, x, ids, 2**34), [4, 1, 2, 0, 3])
     assert_same(lazy.run(dx.segment_scan, x, ids, 2**34), [5, 4, 8, 2, 5])
 
 
+@pytest.mark.slow
 def test_positions_past_32_bits(lazy):
     """Only the last chunk is read, by an owner that has 2^33 records before it."""
     first, xp = 2**32 + 5, lazy.xp

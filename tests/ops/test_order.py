@@ -317,7 +317,7 @@ def skewed(dtype, values):
 
 @pytest.mark.parametrize("dtype", ["f4", pytest.param("i8", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("values", slow_except(["spread", "ties", "ramps"], "ties"))
-@pytest.mark.parametrize("sorted", [False, True])
+@pytest.mark.parametrize("sorted", slow_except([False, True], False))
 def test_segments_of_every_length(eager, dtype, values, sorted):
     data, ids = skewed(dtype, values)
     ids = np.sort(ids) if sorted else ids
