@@ -12,10 +12,10 @@ import xarray as xr
 from xarray.groupers import BinGrouper, UniqueGrouper
 
 from dindex.xarray import groupby_reduce
+from tests.asserts import assert_same
 from tests.places import forbid_computing
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-REDUCERS = ["sum", "prod", "mean", "var", "std", "min", "max", "median", "count", "first", "last"]
 EDGES = [-90, -45, -44, 0, 30]
 
 
@@ -23,6 +23,11 @@ EDGES = [-90, -45, -44, 0, 30]
 def own_groupby():
     with xr.set_options(use_flox=False, keep_attrs=True):
         yield
+
+
+def slow(*cases):
+    """Each further reducer, dtype and layout compiles its own loops."""
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 def climate():
@@ -73,7 +78,15 @@ def assert_like(actual, expected):
     xr.testing.assert_identical(xr.zeros_like(actual, float), xr.zeros_like(expected, float))
 
 
-@pytest.mark.parametrize("reduce", [*REDUCERS, "any", "all"])
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        "sum",
+        "count",
+        "max",
+        *slow("prod", "mean", "var", "std", "min", "median", "first", "last", "any", "all"),
+    ],
+)
 def test_every_reducer(local, reduce):
     expected = getattr(HEAT.groupby("time.month"), reduce)()
     actual = call(local, HEAT, "time.month", reduce=reduce)
@@ -84,7 +97,11 @@ def test_every_reducer(local, reduce):
 @pytest.mark.parametrize("obj", [HEAT, DATASET], ids=["array", "dataset"])
 @pytest.mark.parametrize(
     "by",
-    ["time.season", "station", "region", "lat", "lon", "station time.month", "region time.month"],
+    [
+        "time.season",
+        "region",
+        *slow("station", "lat", "lon", "station time.month", "region time.month"),
+    ],
 )
 def test_names_and_order(local, obj, by):
     # By a whole dimension, xarray keeps the coordinates along it for an array, but not a dataset.
@@ -92,22 +109,23 @@ def test_names_and_order(local, obj, by):
     assert_like(call(local, obj, *by.split(), reduce="sum"), obj.groupby(by.split()).sum())
 
 
-@pytest.mark.parametrize("reduce", ["mean", "std", "count", "max"])
-@pytest.mark.parametrize("dim", ["lon", ["lat", "lon"], ...])
+@pytest.mark.parametrize("reduce", ["count", *slow("mean", "std", "max")])
+@pytest.mark.parametrize("dim", ["lon", *slow(["lat", "lon"], ...)])
 def test_further_dimensions(local, dim, reduce):
     every = dim if dim is ... else ["time", *np.atleast_1d(dim).tolist()]
     expected = getattr(DATASET.groupby("time.month"), reduce)(every)
     assert_like(call(local, DATASET, "time.month", reduce=reduce, dim=dim), expected)
 
 
-@pytest.mark.parametrize("reduce", ["sum", "count", "max"])
-@pytest.mark.parametrize("bins", [EDGES, 5])
+@pytest.mark.parametrize("reduce", ["sum", *slow("count", "max")])
+@pytest.mark.parametrize("bins", [EDGES, *slow(5)])
 def test_an_empty_bin_is_nan(local, bins, reduce):
     expected = getattr(DATASET.groupby_bins("lat", bins), reduce)()
     assert_like(call(local, DATASET, "lat", bins=bins, reduce=reduce), expected)
 
 
-def test_labels_that_live_with_the_data(place):
+def test_labels_that_live_with_the_data(trial_place):
+    place = trial_place
     region, level = DATASET["region"].reset_coords(drop=True), DATASET["height"].rename("level")
     expected = HEAT.assign_coords(level=level).groupby(
         region=UniqueGrouper(), level=BinGrouper([-3, 0, 3, 9])
@@ -117,6 +135,7 @@ def test_labels_that_live_with_the_data(place):
     assert_like(actual, expected.count().reindex(region=[5, 3, 1]))
 
 
+@pytest.mark.slow
 def test_an_unnamed_by_in_another_order(eager):
     by = (DATASET["visits"] > 0).rename(None)
     for reduce in "first", "mean":
@@ -124,13 +143,14 @@ def test_an_unnamed_by_in_another_order(eager):
         assert_like(call(eager, HEAT, put(eager, by), reduce=reduce), expected)
 
 
-@pytest.mark.parametrize("q", [0.25, [0.9, 0.5]])
-@pytest.mark.parametrize("by", [["time.month"], ["region"], ["station", "time.month"]])
-@pytest.mark.parametrize("obj", [HEAT, DATASET], ids=["array", "dataset"])
+@pytest.mark.parametrize("q", [*slow(0.25), [0.9, 0.5]])
+@pytest.mark.parametrize("by", [["time.month"], *slow(["region"], ["station", "time.month"])])
+@pytest.mark.parametrize("obj", [HEAT, DATASET.assign(scalar=3.0)], ids=["array", "dataset"])
 def test_quantiles(obj, by, q):
     assert_like(groupby_reduce(obj, *by, reduce="quantile", q=q), obj.groupby(by).quantile(q))
 
 
+@pytest.mark.slow
 def test_options(local):
     expected = HEAT.groupby("station").var(ddof=1, skipna=False)
     assert_like(call(local, HEAT, "station", reduce="var", ddof=1, skipna=False), expected)
@@ -140,8 +160,8 @@ def test_options(local):
     assert filled.values.tolist() == [[-1] * 4, visits[:4].sum("time").values.tolist()]
 
 
-@pytest.mark.parametrize("dim", [[], ["lat"]])
-@pytest.mark.parametrize("along", [["time"], ["lat"], ["lon", "time", "lat"]])
+@pytest.mark.parametrize("dim", [[], *slow(["lat"])])
+@pytest.mark.parametrize("along", [["lat"], *slow(["time"], ["lon", "time", "lat"])])
 def test_weights_on_any_dimensions(local, along, dim):
     shape = [HEAT.sizes[name] for name in along]
     weights = xr.DataArray(np.random.default_rng(1).random(shape), dims=along)
@@ -154,6 +174,53 @@ def test_weights_on_any_dimensions(local, along, dim):
     xr.testing.assert_allclose(actual, expected)
 
 
+def test_skipna_of_none_skips_as_in_xarray():
+    expected = HEAT.groupby("time.month").sum(skipna=None)
+    assert_like(groupby_reduce(HEAT, "time.month", reduce="sum", skipna=None), expected)
+
+
+def by_letter(values, chunks, reduce, **options):
+    """Of a group of three values, and one of the rest."""
+    letters = ["a"] * 3 + ["b"] * (len(values) - 3)
+    x = xr.DataArray(values, {"letter": ("row", letters)}, "row")
+    x = x.copy(data=x.variable.chunk(chunks).data) if chunks else x
+    with forbid_computing():
+        result = groupby_reduce(x, "letter", reduce=reduce, **options)
+    return result.compute(scheduler="synchronous").values
+
+
+@pytest.mark.parametrize("chunks", [None, 2])
+def test_a_mean_of_dates_is_right_however_far_apart_they_are(chunks):
+    dates = np.array(["1700", "NaT", "2200", "2024-05-06T07:08:09.123456789"], "M8[ns]")
+    middle = dates[0] + (np.datetime64("2200", "s") - np.datetime64("1700", "s")) // 2
+    assert_same(by_letter(dates, chunks, "mean"), np.array([middle, dates[3]]))
+
+
+@pytest.mark.parametrize("chunks", [None, 2])
+@pytest.mark.parametrize(
+    ("reduce", "options", "expected"),
+    [
+        ("sum", {}, [2**53 + 3, 7]),
+        pytest.param("sum", {"skipna": False}, ["NaT", 7], marks=pytest.mark.slow),
+        pytest.param("median", {}, [2**52 + 1, 7], marks=pytest.mark.slow),
+        pytest.param("quantile", {"q": [0]}, [[1], [7]], marks=pytest.mark.slow),
+    ],
+)
+def test_durations(chunks, reduce, options, expected):
+    durations = np.array([2**53 + 2, "NaT", 1, 7], "m8[ns]")
+    found = by_letter(durations, chunks, reduce, **options)
+    assert_same(found, np.array(expected, "m8[ns]"))
+
+
+@pytest.mark.parametrize("chunks", [None, 2])
+@pytest.mark.parametrize("dtype", ["U2", *slow(object)])
+def test_strings_are_picked(chunks, dtype):
+    words = np.array(["b", "zz", "a", "c"], dtype)
+    assert by_letter(words, chunks, "max").tolist() == ["zz", "c"]
+    assert by_letter(words, chunks, "max", groups=["b", "x"])[0] == "c"
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("chunks", [None, 5])
 def test_dates_and_strings_among_the_variables(chunks):
     times = DATASET["time"]
@@ -170,6 +237,10 @@ def test_dates_and_strings_among_the_variables(chunks):
             xr.testing.assert_allclose(actual.compute(), expected)
     with pytest.raises(TypeError, match="variable 'seen'"):
         groupby_reduce(given, "time.month", reduce="sum")
+
+
+def test_the_first_of_a_categorical():
+    assert by_letter(pd.Categorical([None, "q", "p", "p"]), None, "first").tolist() == ["q", "p"]
 
 
 def test_a_variable_to_group_by_becomes_the_coordinate():

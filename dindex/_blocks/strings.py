@@ -64,7 +64,13 @@ def inferred(objects: Array) -> Any:
     import pyarrow as pa
 
     try:
-        column = pa.array(objects, from_pandas=True)
+        try:
+            column = pa.array(objects, from_pandas=True)
+        except OverflowError:
+            # Arrow takes every Python integer for an int64, and would cut a float to fit.
+            if any(isinstance(x, float) and x == x for x in concrete(objects)):
+                raise
+            column = pa.array(objects, pa.uint64(), from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError) as error:
         raise TypeError(f"labels must be all of one type, and fit it: {error}") from None
     if pa.types.is_binary(column.type) and any(isinstance(x, str) for x in concrete(objects)):
@@ -89,7 +95,7 @@ def _to_arrow(objects: Array) -> Any:
     column = inferred(objects)
     if column.null_count < len(column) and not is_opaque(column.type):
         raise TypeError(
-            f"labels of dtype object must be strings, but hold {column.type}: "
+            f"lazy labels of dtype object must be strings, but hold {column.type}: "
             "convert them with astype"
         )
     return column

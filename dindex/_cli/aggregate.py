@@ -57,6 +57,11 @@ class AggregateJob(Job):
     def check_call(self, output: Path | None) -> None:
         if output and output.suffix.lower() not in (".parquet", ".pq"):
             raise WrongCall(f"{output}: the output must end in .parquet")
+        for spec in self._inputs:
+            if output and output.exists() and _holds(Path(spec).expanduser(), output):
+                raise WrongCall(
+                    f"{output}: it is a part of the input {spec}, so it is never replaced"
+                )
         names = [*self._by, *map("_".join, self._wanted)]
         if twice := [name for name in names if names.count(name) > 1]:
             raise WrongCall(f"the output would have two columns {twice[0]!r}")
@@ -161,6 +166,12 @@ def _parse(agg: str) -> list[tuple[str, str]]:
     if unknown := [reducer for _, reducer in pairs if reducer not in REDUCERS]:
         raise WrongCall(f"--agg {agg}: {unknown[0]!r} is none of {', '.join(REDUCERS)}")
     return pairs
+
+
+def _holds(folder: Path, file: Path) -> bool:
+    """Whether the file is read with the folder, as an earlier result in it would be."""
+    with naming(folder):
+        return folder.is_dir() and file.resolve() in map(Path.resolve, parquet_files(folder))
 
 
 def _counted(count: int, noun: str) -> str:

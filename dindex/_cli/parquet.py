@@ -137,7 +137,9 @@ class Column:
 
 def plan_parquet(path: Path, column: str | None, strings: bool = False) -> Plan:
     """With ``strings``, a column of those is read as Python objects."""
-    parts = _find_column(_footers(path), column)
+    footers = _footers(path)
+    keys = _partition_keys([label for label, _, _ in footers.values()], column)
+    parts = _find_column(footers, column, keys)
     if strings and any(columns.is_text(part.type) for part in parts):
         return Column(str(column), parts).plan_strings()
     if part := next((part for part in parts if _is_text(part.key)), None):
@@ -149,16 +151,24 @@ def plan_parquet(path: Path, column: str | None, strings: bool = False) -> Plan:
 
 def find_columns(inputs: Sequence[tuple[str, Path]], names: Collection[str]) -> dict[str, Column]:
     """In the files of several inputs, each given as it was typed and as a path."""
-    parts: dict[str, list[_Part]] = {name: [] for name in sorted(names)}
+    opened = []
     for spec, path in inputs:
         with naming(spec):
             if not spec or not path.exists():
                 raise FileNotFoundError("no such file or folder")
-            footers = _footers(path)
-            for name, own in parts.items():
-                for part in _find_column(footers, name):
-                    own.append(part._replace(label=str(spec / part.file.relative_to(path))))
-    return {name: Column(name, _with_rows(own)) for name, own in parts.items()}
+            opened.append((spec, path, _footers(path)))
+    # As in one folder, files with no rows have no say, and a partition key has one type.
+    opened = [x for x in opened if any(footer.num_rows for _, footer, _ in x[2].values())] or opened
+    labels = [label for _, _, footers in opened for label, _, _ in footers.values()]
+    found = {name: Column(name, []) for name in sorted(names)}
+    for name, column in found.items():
+        keys = _partition_keys(labels, name)
+        for spec, path, footers in opened:
+            with naming(spec):
+                for part in _find_column(footers, name, keys):
+                    label = str(spec / part.file.relative_to(path))
+                    column.parts.append(part._replace(label=label))
+    return found
 
 
 def shared_batches(found: Sequence[Column]) -> list[Batch]:
@@ -217,12 +227,7 @@ def _footers(path: Path) -> _Footers:
     return {file: footer for file, footer in footers.items() if footer[1].num_rows} or footers
 
 
-def _with_rows(parts: list[_Part]) -> list[_Part]:
-    return [part for part in parts if any(part.group_rows)] or parts
-
-
-def _find_column(footers: _Footers, column: str | None) -> list[_Part]:
-    keys = _partition_keys([label for label, _, _ in footers.values()], column)
+def _find_column(footers: _Footers, column: str | None, keys: dict[Path, pa.Scalar]) -> list[_Part]:
     parts = []
     for file, (label, footer, schema) in footers.items():
         groups = [footer.row_group(n) for n in range(footer.num_row_groups)]

@@ -10,7 +10,7 @@ from dindex._blocks.labels import Coding, from_keys, to_keys
 from dindex._ops import foreign
 from dindex._ops.inputs import ArrayLike
 from dindex._spec import dtypes
-from dindex._spec.arrays import Array, concrete, on_gpu
+from dindex._spec.arrays import Array, concrete, is_lazy, on_gpu
 from dindex._spec.dtypes import INT64
 
 
@@ -27,11 +27,12 @@ def labels_of(x: ArrayLike, name: str) -> Labels:
     if isinstance(x, list | tuple | range):
         if not values.size:
             values = values.astype(INT64)
-        elif values.dtype.hasobject or foreign.may_be_altered(x, values):
-            objects = np.array(x, object)
-            flat, coding = _from_arrow(strings.inferred(objects.ravel()), name)
-            return Labels(flat.reshape(objects.shape), coding)
+        elif foreign.may_be_altered(x, values):
+            values = np.array(x, object)
     dtype = values.dtype
+    if dtype == strings.OBJECT and not is_lazy(values):
+        flat, coding = _from_arrow(strings.inferred(values.ravel()), name)
+        return Labels(flat.reshape(values.shape), coding)
     is_real = dtypes.is_number(dtype) and dtype.kind != "c"
     if not (is_real or dtype.kind in "mM" or strings.are_strings(dtype)):
         raise TypeError(f"{name} must be integers, bools, floats, dates or strings, not {dtype}")

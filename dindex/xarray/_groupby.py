@@ -9,12 +9,13 @@ import xarray as xr
 from dindex._ops.options import choice
 from dindex._spec.reducers import REDUCERS
 from dindex.xarray._groups import Grouper, combined, groupers_of, occupied, require_aligned
-from dindex.xarray._variables import PICKING, GroupBy
+from dindex.xarray._reducing import PICKING
+from dindex.xarray._variables import GroupBy
 
 Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 
 #: For any other reducer, xarray leaves a dataset's strings out.
-_NOT_ARITHMETIC = (*PICKING, "count", "any", "all")
+_NOT_ARITHMETIC = (*PICKING, "count", "nunique", "any", "all")
 
 
 def groupby_reduce(
@@ -24,7 +25,7 @@ def groupby_reduce(
     groups: Any = None,
     bins: Any = None,
     dim: Hashable | Iterable[Hashable] | None = None,
-    skipna: bool = True,
+    skipna: bool | None = True,
     **options: Any,
 ) -> Labelled:
     """The answer of ``obj.groupby(by).<reduce>()``, with its names, coordinates and attributes.
@@ -45,7 +46,7 @@ def groupby_reduce(
     dim
         Further dimensions to reduce along with those of ``by``, or ``...`` for all.
     skipna
-        Leave out NaN and NaT.
+        Leave out NaN and NaT. As in xarray, ``None`` does so too.
     options
         For the dindex call, such as ``ddof``, ``q``, and ``weights`` as a ``DataArray``.
 
@@ -75,7 +76,7 @@ def groupby_reduce(
         if new.count(name) > 1 or (name in obj.dims and name not in dims):
             raise ValueError(f"the result would have two dimensions {name!r}: rename one")
     weights = _weights(obj, options.pop("weights", None))
-    options["skipna"] = skipna
+    options["skipna"] = skipna is None or skipna
     job = GroupBy(groupers, ids, occupied(groupers, ids), dims, reduce, weights, options)
 
     if isinstance(obj, xr.DataArray):

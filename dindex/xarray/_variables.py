@@ -9,14 +9,13 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from dindex._ops import gather, segment_quantile, segment_reduce
+from dindex._ops import gather
 from dindex._spec import dtypes
 from dindex._spec.arrays import is_lazy
 from dindex._spec.dates import is_date
 from dindex.xarray._groups import Grouper, combined
+from dindex.xarray._reducing import PICKING, reduced
 
-#: These give one of the data's values, and xarray gives NaN where there is none.
-PICKING = ("min", "max", "first", "last")
 #: The answers of these depend on the order in which the elements are numbered.
 _ORDERED = ("first", "last", "argmin", "argmax")
 #: With no dimension to reduce, xarray leaves a variable as it is.
@@ -39,6 +38,9 @@ class GroupBy:
 
     def leaves_alone(self, x: xr.Variable) -> bool:
         is_number = isinstance(x.dtype, np.dtype) and dtypes.is_number(x.dtype)
+        if self.reduce == "quantile" and is_number and not x.ndim:
+            # xarray gives a scalar, alone of such variables, the dimension of quantiles.
+            return False
         stays = self.reduce in _UNCHANGING or not (is_number or self.reduce == "count")
         return stays and not {*x.dims} & {*self.dims}
 
@@ -81,7 +83,7 @@ class GroupBy:
             options = options | {"weights": spread(self.weights, labelled)}
         count = size * math.prod(grouper.size for grouper in own)
         data = spread(x, [*labelled, *rest])
-        result = _call(self.reduce, data, spread(ids, labelled), count, options)
+        result = reduced(self.reduce, data, spread(ids, labelled), count, options)
         if np.ndim(options.get("q", 0)):
             result, rest = np.moveaxis(result, 0, 1), ["quantile", *rest]
         if kept:
@@ -89,24 +91,6 @@ class GroupBy:
         dims = [*kept, *rest]
         ordered = sorted(dims, key=["quantile", *sizes].index)
         return result.transpose(0, *(1 + dims.index(dim) for dim in ordered)), tuple(ordered)
-
-
-def _call(reduce: str, data: Any, ids: Any, count: int, options: dict[str, Any]) -> Any:
-    if reduce == "quantile":
-        return segment_quantile(data, ids, count, mode="drop", **options)
-    if reduce == "mean" and is_date(data.dtype):
-        # From the earliest, so that float64 keeps the last digits.
-        start = segment_reduce(data, np.zeros_like(ids), 1, reduce="min", skipna=True)
-        tick = np.ones((), data.dtype.str.replace("M8", "m8"))
-        return start + _call(reduce, (data - start) / tick, ids, count, options) * tick
-    if reduce == "count" and data.dtype.kind in "OSTU":
-        data = np.where(xr.Variable(range(data.ndim), data).notnull().data, 0.0, np.nan)
-    if reduce in PICKING and dtypes.kind(data.dtype) in "fc":
-        options = {"fill_value": np.nan} | options
-    if reduce in ("any", "all"):
-        options = options | {"skipna": False}
-    name: Any = reduce
-    return segment_reduce(data, ids, count, reduce=name, mode="drop", **options)
 
 
 def _broadcast(x: xr.Variable, sizes: dict[Hashable, int], chunks: Any) -> Any:
@@ -129,7 +113,8 @@ def _with_gaps(result: Any, occupied: Any, fill: Any) -> Any:
         has_any = (occupied >= 0).reshape(-1, *[1] * (result.ndim - 1))
         return np.where(has_any, result.astype(object), np.nan if fill is None else fill)
     if fill is None and result.dtype.kind in "biu":
-        result = result.astype(np.promote_types(result.dtype, np.float32))
+        is_short = result.dtype.kind != "b" and result.dtype.itemsize <= 2
+        result = result.astype(np.float32 if is_short else np.float64)
     if fill is None:
         fill = "NaT" if is_date(result.dtype) else np.nan
     return gather(result, occupied, mode="fill", fill_value=fill, wrap_negative=False)

@@ -39,6 +39,7 @@ def aggregated(call, line):
     return pq.read_table("out.parquet")
 
 
+@pytest.mark.slow
 def test_statistics_on_a_cluster(run):
     rng = np.random.default_rng(0)
     amount = np.where(rng.random(ROWS) < 0.3, np.nan, rng.normal(size=ROWS).round(1))
@@ -130,6 +131,23 @@ def test_partition_keys_and_types_that_differ_between_files(quick):
     assert [tuple(row.values()) for row in table.to_pylist()] == rows
 
 
+def test_several_inputs_are_read_as_one_folder_would_be(quick):
+    write("one/k=1/a.parquet", n=[1])
+    write("two/k=a/a.parquet", n=[2])
+    write("three/k=__HIVE_DEFAULT_PARTITION__/a.parquet", n=[3])
+    pd.DataFrame().to_parquet("empty.parquet")
+    table = aggregated(quick, "one empty.parquet two three --by k --agg n:max")
+    assert table.to_pydict() == {"k": ["1", "a"], "n_max": [1, 2]}
+
+
+def test_an_old_result_among_the_inputs_is_refused(quick):
+    write("log/a.parquet", k=[1, 1])
+    line = "aggregate log --by k --agg k:count -o log/out.parquet --overwrite"
+    quick(line)
+    assert "a part of the input log" in quick(line, status=2).err
+    assert pq.read_table("log/out.parquet")["k_count"].to_pylist() == [2]
+
+
 @pytest.mark.parametrize("rows", [0, 40])
 def test_no_groups(quick, rows):
     write("a.parquet", k=pa.nulls(rows, pa.string()), x=np.ones(rows))
@@ -164,8 +182,10 @@ def test_a_bad_call_is_refused_before_a_cluster_starts(dindex, line, status, wor
     assert sorted(path.name for path in Path().iterdir()) == ["a.parquet", "other.parquet"]
 
 
+@pytest.mark.parametrize("where", ["quick", pytest.param("run", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("column", ["k", "x"])
-def test_a_failure_on_a_worker_leaves_the_old_output(run, column):
+def test_a_failure_in_a_task_leaves_the_old_output(request, where, column):
+    run = request.getfixturevalue(where)
     write("log/a.parquet", k=[1.5], x=[1.5])
     write("log/b.parquet", **{"k": [1], "x": [1], column: [LARGE]})
     Path("out.parquet").write_text("old")

@@ -89,6 +89,7 @@ def test_weights_and_counts(written):
         assert_array_equal(found, by_segment(lambda x, _: (x == x).sum(1)))
 
 
+@pytest.mark.slow
 def test_argsort_pad_and_dates(quick):
     days = np.array([5, 3, 9, 1, 4, 2], "M8[s]")
     save(days=days, ids=IDS, lengths=[4, 2], values=np.arange(6))
@@ -100,16 +101,16 @@ def test_argsort_pad_and_dates(quick):
     assert np.load("padded.npy").tolist() == [[1, 2, 3], [4, 5, 0]]
 
 
-def test_strings_are_numbered_and_then_looked_up(run):
+def test_strings_are_numbered_and_then_looked_up(quick):
     names = ["b", None, "é", "a", "b"] * 4
     save_parquet("a.parquet", name=names, other=["a", "c"] * 10)
-    run("factorize a.parquet:name -o names.zarr")
+    quick("factorize a.parquet:name -o names.zarr")
     ids, uniques = pd.factorize(pd.Series(names), sort=True)
     assert_array_equal(zarr.open_array("names.zarr/ids")[...], ids)
     assert zarr.open_array("names.zarr/uniques")[...].tolist() == list(uniques)
     line = "index-of a.parquet:other names.zarr/uniques -o at.npy"
-    assert "label 'c' at position" in run(line, status=1).err
-    run(f"{line} --mode fill --fill-value -9")
+    assert "label 'c' at position" in quick(line, status=1).err
+    quick(f"{line} --mode fill --fill-value -9")
     assert np.load("at.npy").tolist() == [0, -9] * 10
 
 

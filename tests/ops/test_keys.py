@@ -165,6 +165,8 @@ LARGE = 2**53 + 1
 COLUMNS = {
     "list": (["b", None, "a", np.nan, "b"], "b a"),
     "list of integers": ([LARGE, None, LARGE - 1, np.nan, LARGE], None),
+    "list of hashes": ([2**64 - 1, None, 1, np.nan, 2**64 - 1], [2**64 - 1, 1]),
+    "integers as objects": (np.array([LARGE, None, LARGE - 1, pd.NA, LARGE], object), None),
     "str": (pd.Series(["b", None, "a", None, "b"], dtype="str"), "b a"),
     "object": (pd.Index(["b", pd.NA, "a", None, "b"], dtype=object), "b a"),
     "categorical": (pd.Categorical(["b", None, "a", None, "b"], ["c", "b", "a"]), "b a"),
@@ -227,6 +229,8 @@ def test_strings_of_a_dask_dataframe():
         ["a", b"a"],
         [2**53 + 1, 0.5],
         [2**63, -1],
+        [2**63, 0.5],
+        [2**63, np.float32(0.5), None],
         [pd.Timestamp(1), pd.Timestamp(2)],
         np.array(["a", 1], object),
         np.array([1j]),
@@ -278,10 +282,11 @@ def test_index_of_compares_any_two_dtypes_exactly(eager, name):
 
 
 @pytest.mark.parametrize("dtype", ["int64", "float32"])
-def test_index_of_in_a_large_vocabulary(place, dtype):
+def test_index_of_in_a_large_vocabulary(trial_place, dtype):
     vocabulary = np.random.default_rng(0).permutation(100) * 3
     labels = drawn(np.arange(-5, 305), (10, 8)).astype(dtype)
-    found = place.call(dx.index_of, place.put(labels, 5), place.put(vocabulary, 30), mode="fill")
+    given = trial_place.put(labels, 5), trial_place.put(vocabulary, 30)
+    found = trial_place.call(dx.index_of, *given, mode="fill")
     assert_same(found, positions(labels, vocabulary, -1))
 
 
@@ -307,10 +312,10 @@ def test_no_label_is_cut_to_fit_the_vocabulary():
     assert dx.index_of(hours, hours[:1].astype("M8[D]"), mode="fill").tolist() == [0, -1]
 
 
-def test_an_unknown_label_is_named(place):
+def test_an_unknown_label_is_named(trial_place):
     labels = np.array([[5, 7, 5], [7, 5, 41]])
     with pytest.raises(KeyError, match="label 41 at position 5"):
-        place.run(dx.index_of, labels, np.array([7, 5]))
+        trial_place.run(dx.index_of, labels, np.array([7, 5]))
 
 
 def test_a_vocabulary_with_a_duplicate_is_refused(local):
