@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dindex.torch._functions import require_no_tangent
 from dindex.torch._operators import OPERATORS, Operator
-from dindex.torch._rules import RULES, Gradients, refuse_second_derivative, unread
+from dindex.torch._rules import RULES, Gradients, refuse_gradient, refuse_second_derivative, unread
 from dindex.torch._shapes import Call
 
 
@@ -71,10 +71,6 @@ def _fitted(g: Tensor, shape: torch.Size, dtype: torch.dtype, device: torch.devi
     return g.sum_to_size(shape).to(device, dtype)
 
 
-def _refuse(name: str, *_: Any) -> None:
-    raise NotImplementedError(f"dindex has no gradient for {name}")
-
-
 def register() -> None:
     for name, operator in OPERATORS.items():
         if name in RULES:
@@ -82,4 +78,4 @@ def register() -> None:
         elif name.startswith("grad."):
             operator.custom.register_autograd(refuse_second_derivative)
         elif operator.op.results:
-            operator.custom.register_autograd(partial(_refuse, name))
+            operator.custom.register_autograd(partial(refuse_gradient, name))

@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.overrides import has_torch_function
 
 from dindex._ops.reductions import options_of_each
 from dindex._ops.registry import OPS
@@ -58,7 +60,7 @@ def _call(operator: Operator, given: dict[str, Any]) -> Any:
     tensors = [x for x in (out, *arguments) if isinstance(x, Tensor)]
     if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
         raise ValueError("out cannot be used where a gradient is required: see torch.no_grad")
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or _is_traced(tensors):
         result = operator.custom(*arguments)
         if (out.shape, out.dtype) != (result.shape, result.dtype):
             raise ValueError("out must have the shape and dtype of the result")
@@ -68,6 +70,11 @@ def _call(operator: Operator, given: dict[str, Any]) -> Any:
     # So that a backward that needs its old values fails.
     torch.autograd.graph.increment_version(out)
     return operator.kernel(*arguments, out=out)
+
+
+def _is_traced(tensors: list[Tensor]) -> bool:
+    """A tracer would not see a write that the kernel makes itself."""
+    return torch.jit.is_tracing() or (has_torch_function(tensors) and get_proxy_mode() is not None)
 
 
 def _reduce(operator: Operator, given: dict[str, Any]) -> Any:

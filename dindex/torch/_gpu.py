@@ -20,11 +20,11 @@ class _Block(cuda.UnownedMemory):
     storage: torch.UntypedStorage
 
 
-def view_of(x: Tensor, shape: Shape, dtype: DType, strides: Shape | None) -> Array:
+def view_of(x: Tensor, address: int, shape: Shape, dtype: DType, strides: Shape | None) -> Array:
     nbytes = x.nbytes
     if strides is not None and nbytes:
         nbytes = dtype.itemsize + sum((n - 1) * k for n, k in zip(shape, strides, strict=True))
-    memory = cuda.UnownedMemory(x.data_ptr(), nbytes, x, x.get_device())
+    memory = cuda.UnownedMemory(address, nbytes, x, x.get_device())
     return cupy.ndarray(shape, dtype, cuda.MemoryPointer(memory, 0), strides)
 
 

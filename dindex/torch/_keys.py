@@ -1,14 +1,16 @@
 """``factorize``, which alone takes any number of tensors."""
 
 import inspect
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dindex import _ops
-from dindex.torch._functions import function_of
+from dindex.torch._functions import function_of, require_no_tangent
 from dindex.torch._operators import MAY_WAIT
+from dindex.torch._rules import refuse_gradient
 from dindex.torch._tensors import array_of, running_on, tensor_like, tensor_of
 
 _of_one = function_of("factorize")
@@ -20,7 +22,9 @@ def factorize(labels: Any, *more: Any) -> tuple[Tensor, Any]:
         return _of_one(labels)
     first = tensor_like(labels, "labels")
     parts = [first, *(tensor_like(x, "more", first.device) for x in more)]
-    ids, *uniques = _together([x.detach() for x in parts])
+    for x in parts:
+        require_no_tangent(x)
+    ids, *uniques = _together(parts)
     return ids, tuple(uniques)
 
 
@@ -39,3 +43,6 @@ def _(parts: list[Tensor]) -> list[Tensor]:
     first, count = parts[0], torch.library.get_ctx().new_dynamic_size()
     uniques = (first.new_empty(count, dtype=x.dtype) for x in parts)
     return [first.new_empty(first.shape, dtype=torch.int64), *uniques]
+
+
+_together.register_autograd(partial(refuse_gradient, "factorize"))

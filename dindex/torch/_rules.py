@@ -85,7 +85,7 @@ def _segment_reduce(c: Call, g: Tensor) -> Gradients:
     if c.weights is not None:
         return _weighted(c, g)
     if c.reduce not in get_args(gradients.Differentiable):
-        raise NotImplementedError(f"dindex has no gradient for the {c.reduce} of a segment")
+        refuse_gradient(f"the {c.reduce} of a segment")
     # Values that the call's dtype rounds to one are tied.
     data = c.data if c.dtype is None or c.data.is_complex() else c.data.to(c.dtype)
     options = _options(c, "reduce axis sorted mode ddof skipna")
@@ -110,28 +110,42 @@ def _weighted(c: Call, g: Tensor) -> Gradients:
         """Its segment's value, or 0 if it is dropped or skipped."""
         return _F["grad.segment_reduce"](values, x, _ids(c), size, reduce="sum", **where)
 
-    slope, term = 1, x
+    def centered(values: Tensor) -> Tensor:
+        return values - of_row(of_segment(values, "mean"))
+
+    # What each row's share of g is multiplied by, for its value and for its weight.
+    by_value, by_weight, of_weights = w, x, "weights" in c.wanted
     if c.reduce != "sum":
-        total = of_segment(
-            torch.where(x.isnan() & c.skipna, torch.nan, 1).to(work.to_real()), "sum"
-        )
-        term = x - of_row(of_segment(x, "mean"))
+        counted = torch.where(x.isnan() & c.skipna, torch.nan, 1).to(work.to_real())
+        total = of_segment(counted, "sum")
+        if of_weights or c.reduce != "mean":
+            # The second time takes out the mean's rounding, which may be as large as the spread.
+            by_weight = gap = centered(centered(x))
         if c.reduce != "mean":
             variance, total = of_segment(x, "var", c.ddof), (total - c.ddof).clamp(min=0)
-            slope, term = 2 * term.conj(), (term * term.conj()).real - of_row(variance)
+            by_value = 2 * w * gap.conj()
+            if of_weights:
+                by_weight = (gap * gap.conj()).real - of_row(variance)
             if c.reduce == "std":  # A root has no slope at 0.
                 total = total * torch.where(variance == 0, torch.inf, 2 * variance.sqrt())
         g = torch.where(g == 0, 0, g / total)
-    share = of_row(g)
-    data, weights = (torch.where(share == 0, 0, share * y) for y in (w * slope, term))
-    return {"data": data, "weights": weights.sum_to_size(w.shape).reshape(c.weights.shape)}
+    share, found = of_row(g), {}
+    for name in c.wanted:
+        factor = by_value if name == "data" else by_weight
+        found[name] = torch.where(share == 0, 0, share * factor)
+        if found[name].requires_grad:  # Autograd would find no slope wherever g is 0.
+            found[name].register_hook(refuse_second_derivative)
+    if of_weights:
+        found["weights"] = found["weights"].sum_to_size(w.shape).reshape(c.weights.shape)
+    return found
 
 
 def _topk(c: Call, g: Tensor) -> Gradients:
     shape = c.forms["data"][0]
     axis, count = c.axis % len(shape), labelled(c.ids, c.form)
     rows = (*shape[:axis], math.prod(shape[axis : axis + count]), *shape[axis + count :])
-    read = (x.flatten(axis, axis + 1) for x in (g, c.positions))
+    ranked = (*shape[:axis], g.shape[axis] * c.k, *shape[axis + count :])
+    read = g.reshape(ranked), c.positions.reshape(ranked)
     return {"data": _grad_read(*read, rows, "take_along_axis", axis, 0, "fill", False).view(shape)}
 
 
@@ -215,6 +229,10 @@ def unread(name: str, c: Call) -> tuple[str, ...]:
     if name in _READ_BY and c.reduce in ("prod", "min", "max"):
         return ()
     return "x", "updates", "g", "data", "values", "padded"
+
+
+def refuse_gradient(name: str, *_: Any) -> None:
+    raise NotImplementedError(f"dindex has no gradient for {name}")
 
 
 def refuse_second_derivative(*_: Any) -> None:

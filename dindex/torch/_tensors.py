@@ -77,11 +77,13 @@ def array_of(x: Tensor, name: str) -> Array:
     dtype, shape, strides = numpy_dtype(x.dtype), tuple(x.shape), None
     if not x.is_contiguous():
         strides = tuple(n * dtype.itemsize for n in x.stride())
+    if not (address := x.data_ptr()) and 0 not in shape:
+        raise TypeError(f"{name} has no memory: it is fake, wrapped by a transform, or freed")
     if is_cuda:
-        return _gpu().view_of(x, shape, dtype, strides)
+        return _gpu().view_of(x, address, shape, dtype, strides)
     if 0 in shape:
         return np.empty(shape, dtype)
-    kind, data = f"V{dtype.itemsize}", (x.data_ptr(), False)
+    kind, data = f"V{dtype.itemsize}", (address, False)
     interface = {"version": 3, "shape": shape, "strides": strides, "typestr": kind, "data": data}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=x)).view(dtype)
 

@@ -205,6 +205,22 @@ def test_gradients_with_weights(reduce, dtype, device):
     gradcheck(reduced, {"data": gaps, "weights": gaps[:, 0]}, getattr(torch, dtype))
 
 
+def test_a_weighted_variance_has_its_gradient_far_from_zero(device):
+    x, w = on(device)([[1e7, 1e7 + 1, 1e7 + 1], [1, 1, 1]]).requires_grad_()
+    found = torch.autograd.grad(dt.segment_reduce(x, [0, 0, 0], reduce="var", weights=w), (x, w))
+    np.testing.assert_allclose(fetched(found), np.array([[-12, 6, 6], [2, -1, -1]]) / 27, 1e-5)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_a_second_derivative_with_weights_is_refused(reduce, device):
+    def reduced(x):
+        return dt.segment_reduce(x, [0, 0], reduce=reduce, weights=[1.0, 2])
+
+    x = torch.ones(2, device=device)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        torch.autograd.functional.jvp(reduced, x, x)
+
+
 def test_several_reducers_keys_and_quantiles(device):
     x, ids = on(device)([1.0, 5, 3, 8]).requires_grad_(), [0, 0, 0, 2]
     names, more = ("count", "sum", "max"), {"weights": [1, 2, 0, 1], "fill_value": (None, 7, -1)}
@@ -221,6 +237,7 @@ def test_several_reducers_keys_and_quantiles(device):
         dt.segment_reduce(x, ids, reduce="median"),
         dt.segment_quantile(x, ids, q=0.5),
         dt.segment_scan(x, ids),
+        dt.factorize(x, ids)[1][0],
     ):
         with pytest.raises(NotImplementedError, match="no gradient"):
             y.sum().backward()
@@ -359,15 +376,25 @@ def test_tracers_and_transforms_see_the_call(device):
     def picked(x):
         return dt.gather(x, indices) * 2
 
+    def written(x):
+        return dt.gather(x, indices, out=x.new_zeros(2)) * 2
+
     indices, x, other = on(device)([2, 0]), *torch.rand(2, 3, device=device)
     make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
-    for traced in make_fx(picked)(x), torch.jit.trace(picked, x):
+    for traced in (t for f in (picked, written) for t in (make_fx(f)(x), torch.jit.trace(f, x))):
         torch.testing.assert_close(traced(other), other[indices] * 2)
     both = torch.stack([x, other])
     torch.testing.assert_close(torch.vmap(picked)(both), both[:, indices] * 2)
     slopes = torch.autograd.functional.jacobian(picked, x, vectorize=True)
     assert slopes.tolist() == [[0, 0, 2], [2, 0, 0]]
     assert dt.gather(x.to("meta"), indices.to("meta")).shape == (2,)
+
+
+def test_a_tensor_without_memory_is_refused(device):
+    x = torch.ones(3, device=device)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(TypeError, match="x has no memory"):
+        dt.gather(x, [0])
 
 
 def test_views_are_read_as_they_stand(device):
