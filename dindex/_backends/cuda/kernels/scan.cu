@@ -1,4 +1,4 @@
-// Running sums, or other folds, that start again wherever the id changes, at one speed for any segment lengths.
+// Running folds that start again wherever the id changes, at one speed for any segment lengths.
 //
 // Each warp walks an equal span of the rows, a tile at a time. LANES lanes form a team that holds
 // ROWS neighbouring rows. What a span holds of its last segment is its *carry*. A first launch
