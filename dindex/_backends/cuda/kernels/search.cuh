@@ -107,7 +107,8 @@ struct Search {
     const Item own = {run.keys[place], BY_POSITION ? run.position(place) : Order(0)};
     int below = 0, up_to = 0;
     for (int k = 0; k < length; ++k) {
-      const Item other = {from_lane(own.key, k), BY_POSITION ? from_lane(own.position, k) : Order(0)};
+      const Item other = {from_lane(own.key, k),
+                          BY_POSITION ? from_lane(own.position, k) : Order(0)};
       below += other < own, up_to += !(own < other);
     }
     const int holder = __ffs(__ballot_sync(~0u, below <= rank && rank < up_to)) - 1;

@@ -63,7 +63,8 @@ __device__ void list(const Work& work, i64 cell, i64 length, Search search) {
   const i64 pieces = (length + SPAN - 1) / SPAN;
   u64 slot = 0, first = 0;
   if (lane() == 0) {
-    slot = atomicAdd(&work.listed->cells, 1ull), first = atomicAdd(&work.listed->pieces, u64(pieces));
+    slot = atomicAdd(&work.listed->cells, 1ull);
+    first = atomicAdd(&work.listed->pieces, u64(pieces));
     LongCell& own = work.long_cells[slot];
     own.cell = cell, own.search = search, own.taken = 0;
     if (!BY_POSITION) work.first[cell] = 0, work.second[cell] = ~Key(0);
