@@ -407,8 +407,9 @@ def grad_segment_softmax(g, result, ids, num_segments):
     out = np.zeros_like(result)
     for segment in range(num_segments):
         rows = members(ids, segment)
+        mean = sum(g[k] * result[k] for k in rows)
         for row in rows:
-            out[row] = sum(g[k] * result[k] * ((k == row) - result[row]) for k in rows)
+            out[row] = (g[row] - mean) * result[row]
     return out
 
 
