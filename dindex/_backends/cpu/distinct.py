@@ -23,6 +23,8 @@ _SEED = secrets.randbits(63)
 _REPEATS = 3
 #: The labels that are hashed at a time, which then stay in the first cache.
 _BLOCK = 1024
+#: A table that the second cache holds is kept sparse, as each collision is a mispredicted branch.
+_CACHED_SLOTS = 1 << 15
 
 
 def unique(labels: Array) -> tuple[Array, Array]:
@@ -82,7 +84,8 @@ class _Table:
     def _make_room(self, room: int) -> None:
         if room > self._labels.size:
             self._labels = np.concatenate([self.labels, np.empty(room - self._count, INT64)])
-        self._slots = np.zeros(2 << (room - 1).bit_length(), INT64)
+        least = 2 << (room - 1).bit_length()
+        self._slots = np.zeros(max(least, min(16 * least, _CACHED_SLOTS)), INT64)
         _filler()(self._labels, self._count, _SEED, self._slots, self._slots.size)
 
 
