@@ -123,6 +123,9 @@ def test_tasks_are_named_after_their_op_and_step():
 HEAVY = JOBS | {
     "var": lambda x, ids: [dx.segment_reduce(x, ids, len(x) // 2, reduce="var")],
     "skewed sum": lambda x, ids: [dx.segment_sum(x, ids % 4096, len(x) // 2)],
+    "topk": lambda x, ids: JOBS["topk"](x, ids % 1000),
+    "scan of few": lambda x, ids: JOBS["scan of few"](x, ids % 12),
+    "pad": lambda x, ids: JOBS["pad"](x, ids // 4),
     "scatter one value": lambda x, ids: [dx.scatter(x, ids.rechunk(-1), 0.0)],
     "narrow gather": lambda x, ids: [
         dx.gather(x.ravel(), da.tile(ids, 3).astype("i4").rechunk(-1))
