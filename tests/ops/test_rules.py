@@ -90,9 +90,9 @@ def test_so_are_such_lists_and_scalars(values):
 def test_masked_and_object_arrays_are_refused(name, spoil):
     for key in arrays_of(name):
         bad = spoil(CALLS[name][key])
-        # Lazy labels may be strings, which only their chunks can show.
-        unseen = key in ("labels", "vocabulary") and bad.dtype.hasobject
-        for value in (bad,) if unseen else (bad, chunked(bad, 2)):
+        if key in ("labels", "vocabulary") and bad.dtype.hasobject:
+            continue  # these may be objects: see test_keys
+        for value in (bad, chunked(bad, 2)):
             with forbid_computing(), pytest.raises(TypeError):
                 function(name)(**CALLS[name] | {key: value})
 
