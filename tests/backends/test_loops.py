@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dindex._backends import cpu
-from dindex._backends.cpu import blocks
+from dindex._backends.cpu import blocks, distinct
 from dindex._spec.address import address
 from dindex._spec.dtypes import scalar
 from dindex._spec.errors import UNBOUNDED, Rejected
@@ -188,6 +188,23 @@ def test_unique(dtype):
         expected = np.unique(labels[view], return_inverse=True)
         for pair in zip(cpu.unique(labels[view]), expected, strict=True):
             equal(*pair)
+
+
+@pytest.mark.parametrize("wide_room", [2**31, 2000])
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+@pytest.mark.parametrize("share", [0.01, 0.3, 0.49, 0.7, 1])
+@pytest.mark.parametrize("hashes_first", [False, True])
+def test_unique_by_each_way_in_bounded_memory(monkeypatch, hashes_first, share, dtype, wide_room):
+    """Whatever a sample suggests, ``share`` of the labels are distinct."""
+    monkeypatch.setattr(blocks, "BLOCK_VALUES", 1000)
+    monkeypatch.setattr(distinct, "_repeats_much", lambda _: hashes_first)
+    monkeypatch.setattr(distinct, "_WIDE_ROOM", wide_room)
+    rows = 2**15 + 5
+    labels = (np.random.default_rng(0).permutation(rows) % int(share * rows) * -999).astype(dtype)
+    for pair in zip(cpu.unique(labels), np.unique(labels, return_inverse=True), strict=True):
+        np.testing.assert_array_equal(*pair, strict=True)
+    if wide_room > rows:
+        assert peak_bytes(np, lambda: cpu.unique(labels)) <= 38 * rows
 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 7, 8, 17, 33, 64, 65, 131, 300])

@@ -8,14 +8,16 @@ first, and only what it holds is sorted.
 import math
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
 
+from dindex._backends.cpu.blocks import spans
 from dindex._backends.cpu.jit import Memory, loop, step
 from dindex._backends.cpu.memory import AHEAD, prefetch, unlikely, view
 from dindex._spec.arrays import Array, concrete, contiguous
-from dindex._spec.dtypes import INT64
+from dindex._spec.dtypes import INT32, INT64, DType
 
 #: Drawn anew in each process, so that no labels always collide. No result depends on it.
 _SEED = secrets.randbits(63)
@@ -24,59 +26,71 @@ _REPEATS = 3
 #: The labels that are hashed at a time, which then stay in the first cache.
 _BLOCK = 1024
 #: A table that the second cache holds is kept sparse, as each collision is a mispredicted branch.
-_CACHED_SLOTS = 1 << 15
+#: It takes no more memory for that than the labels' numbers do.
+_CACHED_SLOTS = 1 << 16
+#: From so many distinct labels on, a slot takes 64 bits.
+_WIDE_ROOM = 2**31
+
+
+class _Full(RuntimeError):
+    """A table saw more distinct labels than it may hold."""
 
 
 def unique(labels: Array) -> tuple[Array, Array]:
     labels = contiguous(labels)
-    if not _repeats_much(labels):
-        distinct = _sorted_set(labels)
-        return distinct, _Table(labels.size, distinct).number(labels)
-    table = _Table(labels.size)
+    if _repeats_much(labels):
+        # A sample can miss a long tail, for which a growing table takes more memory than a sort.
+        with suppress(_Full):
+            return _hashed_first(labels, most=labels.size // 2 + 1)
+    distinct = np.sort(concrete(labels))
+    distinct = distinct[np.concatenate([[True], distinct[1:] != distinct[:-1]])]
+    return distinct, _Table(labels.size, distinct.size, distinct).number(labels)
+
+
+def _repeats_much(labels: Array) -> bool:
+    """Chao's estimate of the distinct labels is once² / (2 twice), whatever the frequent ones."""
+    _, counts = np.unique(labels[:: math.isqrt(labels.size) // 16 + 1], return_counts=True)
+    once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
+    return bool(_REPEATS * once**2 <= 2 * twice * labels.size)
+
+
+def _hashed_first(labels: Array, most: int) -> tuple[Array, Array]:
+    table = _Table(labels.size, most, labels[:0])
     numbers = table.number(labels)
-    distinct = np.sort(table.labels.astype(labels.dtype))
+    distinct = table.labels.astype(labels.dtype)
+    distinct.sort()
     ranks = np.empty(distinct.size, INT64)
     ranks[table.number(distinct)] = np.arange(distinct.size)
     _renumberer()(numbers, numbers.size, ranks)
     return distinct, numbers
 
 
-def _sorted_set(labels: Array) -> Array:
-    ascending = np.sort(concrete(labels))
-    return ascending[np.concatenate([[True], ascending[1:] != ascending[:-1]])]
-
-
-def _repeats_much(labels: Array) -> bool:
-    """Of m labels that are drawn from k, about m² / 2k repeat an earlier one."""
-    sample = labels[:: math.isqrt(labels.size) // 16 + 1]
-    repeats = sample.size - _sorted_set(sample).size
-    return 2 * repeats * labels.size > _REPEATS * sample.size**2
-
-
 class _Table:
     """Numbers labels in the order in which it first sees them. Only their bits matter."""
 
-    def __init__(self, most: int, labels: Array | None = None) -> None:
-        self._most = most
-        self._labels = np.empty(0, INT64) if labels is None else _words(labels)
-        self._count = self._labels.size
-        self._make_room(min(_BLOCK, most) if labels is None else labels.size)
+    def __init__(self, rows: int, most: int, distinct: Array) -> None:
+        self._rows, self._most = rows, most
+        self._labels, self._count = _words(distinct), distinct.size
+        self._make_room(distinct.size or min(_BLOCK, most))
 
     @property
     def labels(self) -> np.ndarray:
         return self._labels[: self._count]
 
     def number(self, labels: Array) -> np.ndarray:
-        words, numbers, done = _words(labels), np.empty(labels.size, INT64), 0
-        while (done := done + self._enter(words[done:], numbers[done:])) < labels.size:
-            # More than ``most`` are only seen if another thread writes to the labels.
-            self._make_room(max(min(4 * self._count, self._most), self._count + 1))
+        numbers = np.empty(labels.size, INT64)
+        for span in spans(labels.size, 1):
+            words, own, done = _words(labels[span]), numbers[span], 0
+            while (done := done + self._enter(words[done:], own[done:])) < words.size:
+                if self._count == self._most:
+                    raise _Full("the labels were written to while they were being numbered")
+                self._make_room(min(4 * self._count, self._most))
         return numbers
 
     def _enter(self, words: Array, numbers: Array) -> int:
         """Stops at the first label that there is no room for, and says how far it came."""
         slots, known = self._slots, self._labels
-        done, self._count = _numberer()(
+        done, self._count = _numberer(slots.dtype)(
             words, words.size, _SEED, slots, slots.size, known, self._count, known.size, numbers
         )
         return done
@@ -85,8 +99,9 @@ class _Table:
         if room > self._labels.size:
             self._labels = np.concatenate([self.labels, np.empty(room - self._count, INT64)])
         least = 2 << (room - 1).bit_length()
-        self._slots = np.zeros(max(least, min(16 * least, _CACHED_SLOTS)), INT64)
-        _filler()(self._labels, self._count, _SEED, self._slots, self._slots.size)
+        sparse = min(16 * least, _CACHED_SLOTS, 1 << self._rows.bit_length())
+        self._slots = slots = np.zeros(max(least, sparse), INT32 if room < _WIDE_ROOM else INT64)
+        _filler(slots.dtype)(self._labels, self._count, _SEED, slots, slots.size)
 
 
 def _words(labels: Array) -> np.ndarray:
@@ -104,12 +119,14 @@ def _hashed(label: int, seed: int) -> int:
 
 
 @cache
-def _filler() -> Callable[..., None]:
+def _filler(dtype: DType) -> Callable[..., None]:
+    slot_bytes = dtype.itemsize
+
     def fill(distinct: Memory, count: int, seed: int, slots: Memory, size: int) -> None:
         """A slot holds 1 + the number of a distinct label, or 0."""
-        table, known, mask = view(slots, INT64), view(distinct, INT64), size - 1
+        table, known, mask = view(slots, dtype), view(distinct, INT64), size - 1
         for k in range(count):
-            prefetch(slots + 8 * (_hashed(known[min(k + AHEAD, count - 1)], seed) & mask))
+            prefetch(slots + slot_bytes * (_hashed(known[min(k + AHEAD, count - 1)], seed) & mask))
             slot = _hashed(known[k], seed) & mask
             while table[slot]:
                 slot = (slot + 1) & mask
@@ -119,20 +136,22 @@ def _filler() -> Callable[..., None]:
 
 
 @cache
-def _numberer() -> Callable[..., tuple[int, int]]:
+def _numberer(dtype: DType) -> Callable[..., tuple[int, int]]:
+    slot_bytes = dtype.itemsize
+
     def number(
         labels: Memory, rows: int, seed: int, slots: Memory, size: int, distinct: Memory,
         count: int, room: int, out: Memory,
     ) -> tuple[int, int]:  # fmt: skip
         words, numbers = view(labels, INT64), view(out, INT64)
-        table, known, mask = view(slots, INT64), view(distinct, INT64), size - 1
+        table, known, mask = view(slots, dtype), view(distinct, INT64), size - 1
         for start in range(0, rows, _BLOCK):
             stop = min(start + _BLOCK, rows)
             for i in range(start, stop):
                 numbers[i] = _hashed(words[i], seed) & mask
             for i in range(start, stop):
                 if i + 2 * AHEAD < stop:
-                    prefetch(slots + 8 * numbers[i + 2 * AHEAD])
+                    prefetch(slots + slot_bytes * numbers[i + 2 * AHEAD])
                     prefetch(distinct + 8 * (table[numbers[i + AHEAD]] - 1))
                 slot, label = numbers[i], words[i]
                 while table[slot] and known[table[slot] - 1] != label:
@@ -141,7 +160,8 @@ def _numberer() -> Callable[..., tuple[int, int]]:
                     if count == room:
                         return i, count
                     known[count] = label
-                    table[slot] = count = count + 1
+                    count += 1
+                    table[slot] = count
                 numbers[i] = table[slot] - 1
         return rows, count
 
