@@ -1,13 +1,14 @@
 """The CPU back end against plain NumPy, through the protocol and at each border between paths."""
 
 import math
+from unittest.mock import Mock
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 from dindex._backends import cpu
-from dindex._backends.cpu import blocks, distinct
+from dindex._backends.cpu import blocks, distinct, summaries
 from dindex._spec.address import address
 from dindex._spec.dtypes import scalar
 from dindex._spec.errors import UNBOUNDED, Rejected
@@ -106,6 +107,23 @@ def test_each_reducer_by_each_form_of_index(small_blocks, name, skipna):
         expected = by_cell(ORACLES[name], values, ids, 8, skipna)
         for layout in values, np.asfortranarray(values), values[::-1].copy()[::-1]:
             close(reduce(Reduction(name, values.dtype, skipna), index, RowSource(layout)), expected)
+
+
+@pytest.mark.parametrize("skipna", [False, True])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("mean", "f4"), ("mean", "f8"), ("sqrt_n", "f4"), ("std", "f4")]
+)
+def test_single_values_in_very_many_segments_go_by_records(monkeypatch, name, dtype, skipna):
+    monkeypatch.setattr(summaries, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(summaries, "summarize", spy := Mock(wraps=summaries.summarize))
+    values = numbers((3000, 1), dtype) + 4096
+    values[[0, 1, 2], 0] = np.nan, np.inf, -1e6
+    for form in FORMS:
+        spy.reset_mock()
+        index, ids = index_of(form, rows=3000)
+        actual = reduce(Reduction(name, values.dtype, skipna), index, RowSource(values))
+        close(actual, by_cell(ORACLES[name], values, ids, 8, skipna), 1e-6)
+        assert spy.called == (form in ("ids", "signed", "prepared"))
 
 
 @pytest.mark.parametrize("skipna", [False, True])

@@ -13,7 +13,7 @@ from dindex._backends.cpu.sums import add_up
 from dindex._backends.cpu.sweep import sweep
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, concrete
-from dindex._spec.dtypes import FLOAT32, INT64, DType
+from dindex._spec.dtypes import FLOAT32, FLOAT64, INT64, DType
 from dindex._spec.reducers import Fold, Reduction
 from dindex._spec.segments import RowSource
 from dindex._spec.terms import Op, Term
@@ -101,6 +101,16 @@ class _Rows:
         for block in self.blocks():
             sweep(cell, block, *tables, skipna=self.skipna, counts=counts)
 
+    def suits_records(self, tables: summaries.Tables) -> bool:
+        ids = self.pieces[0][0].given_ids
+        if ids is None or self.counts is None or self.dtype not in (FLOAT32, FLOAT64):
+            return False
+        return summaries.pays(tables, self.total, ids)
+
+    def record(self, tables: summaries.Tables) -> None:
+        assert self.dtype is not None
+        summaries.summarize(self.blocks(), self.dtype, tables, self.skipna)
+
     def cell_counts(self) -> Array:
         assert self.counts is not None
         return self.counts[:, ::2] if self.in_parts and self.skipna else self.counts
@@ -125,7 +135,9 @@ def _parts(x: Array) -> Array:
 def _plain(rows: _Rows, table: Array) -> None:
     op, term = rows.lead.op, rows.lead.term
     assert op is not None
-    if op is Op.ADD:
+    if op is Op.ADD and rows.suits_records(tables := summaries.Tables(rows.counts, table)):
+        rows.record(tables)
+    elif op is Op.ADD:
         add_up(rows.blocks(), _parts(table), rows.total, rows.skipna, rows.counts)
     elif term is Term.POSITION:
         rows.sweep(cells.first if op is Op.MIN else cells.last, table)
@@ -136,6 +148,11 @@ def _plain(rows: _Rows, table: Array) -> None:
 
 
 def _moments(rows: _Rows, total: Array, drift: Array, spread: Array) -> None:
+    tables = summaries.Tables(rows.counts, total, drift=drift, spread=spread)
+    # One pass can lose a few digits of float64, which float32 does not show.
+    if rows.dtype == FLOAT32 and rows.suits_records(tables):
+        rows.record(tables)
+        return
     rows.sweep(cells.add, _parts(total))
     centres = total / np.maximum(concrete(rows.cell_counts()), 1.0)
     spreads = np.zeros(_parts(drift).shape) if rows.in_parts else spread
@@ -146,8 +163,7 @@ def _moments(rows: _Rows, total: Array, drift: Array, spread: Array) -> None:
 
 def _summary(rows: _Rows, total: Array, least: Array, most: Array, *deviations: Array) -> None:
     if 0 < total.shape[1] < WIDE:
-        tables = summaries.Tables(rows.counts, total, least, most, *deviations)
-        summaries.summarize(rows.blocks(), tables, rows.skipna)
+        rows.record(summaries.Tables(rows.counts, total, least, most, *deviations))
         return
     # Wide rows fill their cache lines, and a loop for each table takes them by vectors.
     if deviations:

@@ -1,4 +1,4 @@
-"""Summaries of narrow rows, in one pass.
+"""Means, variances and summaries of narrow rows, in one pass.
 
 A cell's states lie side by side in a record, so that a value costs one cache line, and not one
 for each table. The records are dealt out to the tables at the end.
@@ -24,42 +24,61 @@ from dindex._backends.cpu.memory import (
     view,
 )
 from dindex._backends.cpu.segments import segment_of
-from dindex._spec.arrays import pointer
+from dindex._spec.arrays import Array, concrete, pointer
 from dindex._spec.dtypes import FLOAT64, INT64, DType
 from dindex._spec.errors import Rejected
 
-#: The words of a record. Without deviations, it has only the first half.
+#: The words of a record. It ends after the total or the extremes, if no more is wanted.
 _COUNT, _TOTAL, _LEAST, _MOST, _CENTRE, _DRIFT, _SPREAD = range(7)
 #: Deviations are taken from the first value, and after every so many from the mean so far.
 #: So a first value that lies far out costs at most a few digits of float64.
 _RECENTRE = 128
+#: Records of more bytes than this leave a core's share of the last cache.
+_CACHED_BYTES = 1 << 23
 
 
 class Tables(NamedTuple):
     counts: Memory
     total: Memory
-    least: Memory
-    most: Memory
+    least: Memory = None
+    most: Memory = None
     drift: Memory = None
     spread: Memory = None
 
+    @property
+    def record_bytes(self) -> int:
+        return LINE_BYTES // (1 if self.drift is not None else 2 if self.least is not None else 4)
 
-def summarize(blocks: Iterable[Block], tables: Tables, skipna: bool) -> None:
+
+def pays(tables: Tables, rows: int, ids: Array) -> bool:
+    """Whether records beat a sweep for each table. ``ids`` are those of the first rows.
+
+    A wider row's cells share their lines in a table too. And records must be dealt out, so they
+    are to take no more memory than ``rows`` float32 values do.
+    """
+    size, width = tables.total.shape
+    if width != 1 or not _CACHED_BYTES < size * tables.record_bytes <= 4 * rows:
+        return False
+    # Ids that ascend walk the tables in order, which misses no cache.
+    few = concrete(ids).flat[:: ids.size // 64 + 1]
+    return bool((few[1:] < few[:-1]).any())
+
+
+def summarize(blocks: Iterable[Block], dtype: DType, tables: Tables, skipna: bool) -> None:
     """Into contiguous tables, of which it leaves the empty cells as they are."""
-    (size, width), dtype = tables.total.shape, tables.least.dtype
-    record_bytes = LINE_BYTES // (2 if tables.drift is None else 1)
+    (size, width), record_bytes = tables.total.shape, tables.record_bytes
     memory = np.zeros(size * width * record_bytes + LINE_BYTES, BYTE)
     records = memory[-pointer(memory) % LINE_BYTES :]
     for block in blocks:
         if not _recorder(dtype, record_bytes, width == 1)(block, skipna, records):
             raise Rejected
     shared_by = width // tables.counts.shape[1]
-    _dealer(dtype)(records, record_bytes, size * width, shared_by, tables)
+    _dealer(dtype, tables.total.dtype)(records, record_bytes, size * width, shared_by, tables)
 
 
 @cache
 def _recorder(dtype: DType, record_bytes: int, single: bool) -> Callable[..., bool]:
-    deviates = record_bytes == LINE_BYTES
+    has_extremes, deviates = record_bytes > 8 * _LEAST, record_bytes > 8 * _CENTRE
 
     def record(block: Block, skipna: bool, records: Memory) -> bool:
         ids, width = block.ids, 1 if single else block.width
@@ -78,9 +97,11 @@ def _recorder(dtype: DType, record_bytes: int, single: bool) -> Callable[..., bo
                     continue
                 at = records + (segment * width + j) * record_bytes
                 count, words = view(at, INT64)[_COUNT], view(at, FLOAT64)
-                least, most = view(at + 8 * _LEAST, dtype), view(at + 8 * _MOST, dtype)
                 view(at, INT64)[_COUNT] = count + 1
                 words[_TOTAL] += value
+                if not has_extremes:
+                    continue
+                least, most = view(at + 8 * _LEAST, dtype), view(at + 8 * _MOST, dtype)
                 if count == 0:
                     least[0] = most[0] = value
                     if deviates:
@@ -109,7 +130,7 @@ def _move(words: Pointer, count: int, centre: float) -> None:
 
 
 @cache
-def _dealer(dtype: DType) -> Callable[..., None]:
+def _dealer(dtype: DType, total: DType) -> Callable[..., None]:
     def deal(records: Memory, record_bytes: int, cells: int, shared_by: int, to: Tables) -> None:
         """A count is ``shared_by`` so many cells."""
         for k in range(cells):
@@ -117,9 +138,10 @@ def _dealer(dtype: DType) -> Callable[..., None]:
             count, words = view(at, INT64)[_COUNT], view(at, FLOAT64)
             if count:
                 view(to.counts, INT64)[k if shared_by == 1 else k // shared_by] = count
-                view(to.total, FLOAT64)[k] = words[_TOTAL]
-                view(to.least, dtype)[k] = view(at + 8 * _LEAST, dtype)[0]
-                view(to.most, dtype)[k] = view(at + 8 * _MOST, dtype)[0]
+                view(to.total, total)[k] = words[_TOTAL]
+                if to.least:
+                    view(to.least, dtype)[k] = view(at + 8 * _LEAST, dtype)[0]
+                    view(to.most, dtype)[k] = view(at + 8 * _MOST, dtype)[0]
                 if to.drift:
                     _move(words, count, words[_TOTAL] / count)
                     view(to.drift, FLOAT64)[k] = words[_DRIFT]
