@@ -59,9 +59,10 @@ def pays(tables: Tables, rows: int, ids: Array) -> bool:
     size, width = tables.total.shape
     if width != 1 or not _CACHED_BYTES < size * tables.record_bytes <= 4 * rows:
         return False
-    # Ids that ascend walk the tables in order, which misses no cache.
-    few = concrete(ids).flat[:: ids.size // 64 + 1]
-    return bool((few[1:] < few[:-1]).any())
+    # Ids that mostly stay near the one before, as those of sorted files do, miss no cache.
+    flat, stride = concrete(ids).flat, ids.size // 64 + 1
+    jumps = abs(flat[1::stride].astype(FLOAT64) - flat[:-1:stride]) > 1
+    return bool(2 * jumps.sum() > jumps.size)
 
 
 def summarize(blocks: Iterable[Block], dtype: DType, tables: Tables, skipna: bool) -> None:
