@@ -17,10 +17,11 @@ from dindex._cli import columns
 from dindex._cli.copies import to_gpu, to_host
 from dindex._cli.destination import Destination
 from dindex._cli.failures import WrongCall, naming
+from dindex._cli.folders import is_read_with, parquet_files
 from dindex._cli.inputs import Input
 from dindex._cli.job import Job, can_use_gpus, on_workers
 from dindex._cli.numbering import Numbering, labels_at, number
-from dindex._cli.parquet import Column, find_columns, parquet_files, shared_batches
+from dindex._cli.parquet import Column, find_columns, shared_batches
 from dindex._cli.session import unlogged
 from dindex._cli.tables import Field, write_table
 from dindex._graph.budget import chunk_size
@@ -28,8 +29,9 @@ from dindex._spec.reducers import REDUCERS
 
 #: These give one of the column's values.
 _PICKING = ("min", "max", "first", "last")
+_COMPARING = ("min", "max", "argmin", "argmax")
 #: These need no more of the values than their order, so ids can stand in for strings.
-_ORDERING = (*_PICKING, "argmin", "argmax", "count", "nunique")
+_ORDERING = (*_PICKING, *_COMPARING, "count", "nunique")
 #: These have an answer for a group with no values. Any other gives null.
 _TOTAL = ("count", "nunique", "sum", "prod")
 
@@ -58,10 +60,8 @@ class AggregateJob(Job):
         if output and output.suffix.lower() not in (".parquet", ".pq"):
             raise WrongCall(f"{output}: the output must end in .parquet")
         for spec in self._inputs:
-            if output and output.exists() and _holds(Path(spec).expanduser(), output):
-                raise WrongCall(
-                    f"{output}: it is a part of the input {spec}, so it is never replaced"
-                )
+            if output and _would_hold(Path(spec).expanduser(), output):
+                raise WrongCall(f"{output}: later jobs would read it as a part of the input {spec}")
         names = [*self._by, *map("_".join, self._wanted)]
         if twice := [name for name in names if names.count(name) > 1]:
             raise WrongCall(f"the output would have two columns {twice[0]!r}")
@@ -102,13 +102,14 @@ class AggregateJob(Job):
         nbytes = sum(int(field.values.nbytes) for field in fields.values())
         destination.check_room(nbytes, "the result")
         write_table(client, fields, destination)
+        written = destination.draft.stat().st_size
         destination.publish()
         if keys.nulls:
             self._notes.append(f"Left out {_counted(keys.nulls, 'row')} with a null key.")
         return (
             f"Wrote {destination.label}: {_counted(groups, 'group')} of "
             f"{_counted(keys.ids.size - keys.nulls, 'row')}, {width} columns, "
-            f"{format_bytes(nbytes)}, {on_workers(client, gpu)}"
+            f"{format_bytes(written)}, {on_workers(client, gpu)}"
         )
 
     def notes(self) -> list[str]:
@@ -117,6 +118,11 @@ class AggregateJob(Job):
     def _plan(self, column: Column) -> Iterator[_Reading]:
         reducers = [reducer for name, reducer in self._wanted if name == column.name]
         with naming(f"column {column.name}"):
+            if column.has_own_order and (asked := [r for r in reducers if r in _COMPARING]):
+                raise TypeError(
+                    f"it is an ordered categorical, but {asked[0]} would compare its values: "
+                    "store its codes as a column"
+                )
             is_opaque = columns.needs_ids(column.label_type)
             if by_ids := tuple(r for r in reducers if is_opaque and r in _ORDERING):
                 yield _Reading(column, by_ids, None)
@@ -168,10 +174,9 @@ def _parse(agg: str) -> list[tuple[str, str]]:
     return pairs
 
 
-def _holds(folder: Path, file: Path) -> bool:
-    """Whether the file is read with the folder, as an earlier result in it would be."""
+def _would_hold(folder: Path, file: Path) -> bool:
     with naming(folder):
-        return folder.is_dir() and file.resolve() in map(Path.resolve, parquet_files(folder))
+        return folder.is_dir() and is_read_with(folder, file)
 
 
 def _counted(count: int, noun: str) -> str:

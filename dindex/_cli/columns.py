@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -36,19 +37,30 @@ def select(table: pa.Table | pa.RecordBatch, path: Sequence[str]) -> Any:
     return pc.struct_field(table[path[0]], list(path[1:])) if path[1:] else table[path[0]]
 
 
-def value_type(arrow_type: pa.DataType) -> pa.DataType:
-    """The type that the single values of a column are read as."""
-    if isinstance(arrow_type, pa.BaseExtensionType):
-        return value_type(arrow_type.storage_type)
-    if _is_list(arrow_type) or pa.types.is_dictionary(arrow_type):
-        return value_type(arrow_type.value_type)
+def value_type(arrow_type: pa.DataType, exact: bool = False) -> pa.DataType:
+    """The type that a column's single values are read as. ``exact`` keeps whole decimals so."""
+    arrow_type = _innermost(arrow_type)
     if pa.types.is_decimal(arrow_type):
-        return pa.float64()
+        return pa.int64() if exact and not arrow_type.scale else pa.float64()
     if pa.types.is_struct(arrow_type):
         raise TypeError(f"the column is {arrow_type}; add .FIELD for a field that is in no list")
     if not pa.types.is_null(arrow_type) and dtype_of(arrow_type).hasobject:
-        raise TypeError(f"the column holds {arrow_type}, not numbers or dates")
+        hint = "; aggregate takes such keys" * (exact and is_opaque(arrow_type))
+        raise TypeError(f"the column holds {arrow_type}, not numbers or dates{hint}")
     return arrow_type
+
+
+def require_apart_as_floats(arrow_type: pa.DataType) -> None:
+    inner = _innermost(arrow_type)
+    if pa.types.is_decimal(inner) and inner.precision > sys.float_info.dig:
+        raise TypeError(f"float64 cannot keep all labels of {inner} apart; aggregate takes them")
+
+
+def _innermost(arrow_type: pa.DataType) -> pa.DataType:
+    if isinstance(arrow_type, pa.BaseExtensionType):
+        return _innermost(arrow_type.storage_type)
+    has_inner = _is_list(arrow_type) or pa.types.is_dictionary(arrow_type)
+    return _innermost(arrow_type.value_type) if has_inner else arrow_type
 
 
 def common_type(types: Mapping[str, pa.DataType]) -> pa.DataType:
@@ -75,6 +87,8 @@ def decoded(arrow_type: pa.DataType) -> pa.DataType:
 
 
 def is_text(arrow_type: pa.DataType) -> bool:
+    if isinstance(arrow_type, pa.BaseExtensionType):
+        return is_text(arrow_type.storage_type)
     return decoded(arrow_type) in (pa.string(), pa.large_string(), pa.string_view())
 
 
@@ -177,7 +191,7 @@ def _fitted(values: pa.Array, as_type: pa.DataType) -> pa.Array:
         return values.cast(as_type)
     except pa.ArrowInvalid as error:
         raise ValueError(
-            f"a value does not fit {as_type}, the common type of the files ({error})"
+            f"a value does not fit {as_type}, the type that the column is read as ({error})"
         ) from error
 
 

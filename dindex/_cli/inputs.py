@@ -12,9 +12,10 @@ import numpy as np
 from dask.array.core import normalize_chunks, slices_from_chunks
 
 from dindex._cli.failures import naming
+from dindex._cli.folders import parquet_files
 from dindex._cli.layout import Plan, Reader, contiguous_chunks
 from dindex._cli.overlap import file_task
-from dindex._cli.parquet import parquet_files, plan_parquet
+from dindex._cli.parquet import plan_parquet
 from dindex._cli.stores import plan_zarr
 
 #: How the names of a function's further arrays begin: more_0, more_1 and so on.

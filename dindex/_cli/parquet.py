@@ -5,9 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 import math
-from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,13 +14,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.dataset as ds
 import pyarrow.parquet as pq
-from dask.utils import natural_sort_key
 
 from dindex._blocks.strings import is_opaque
 from dindex._cli import columns
 from dindex._cli.failures import naming
+from dindex._cli.folders import parquet_files, partition_keys
 from dindex._cli.layout import Plan, Reader, refuse_nulls, working_dtype
 from dindex._graph.budget import chunk_size
 from dindex._graph.plans.distinct import OBJECT_BYTES
@@ -94,6 +91,10 @@ class Column:
         common = columns.common_type(self._types(columns.decoded))
         return pa.timestamp(common.unit, self.zone) if pa.types.is_timestamp(common) else common
 
+    @property
+    def has_own_order(self) -> bool:
+        return any(pa.types.is_dictionary(x.type) and x.type.ordered for x in self.parts)
+
     def __str__(self) -> str:
         return f"the column {self.name}"
 
@@ -102,7 +103,26 @@ class Column:
 
     def plan(self, batches: list[Batch] | None = None, if_null: pa.DataType | None = None) -> Plan:
         """For numbers or dates. ``if_null`` is the type of a column with nothing but nulls."""
-        value_type = columns.common_type(self._types(columns.value_type))
+        return self._plan(columns.common_type(self._types(columns.value_type)), batches, if_null)
+
+    def plan_labels(self) -> Plan:
+        """Labels that differ stay so. Strings are read as Python objects."""
+        if not any(columns.is_text(part.type) for part in self.parts):
+            common = columns.common_type(self._types(partial(columns.value_type, exact=True)))
+            if pa.types.is_floating(common):
+                for part in self.parts:
+                    columns.require_apart_as_floats(part.type)
+            return self._plan(common)
+        batches = _batches([[n * OBJECT_BYTES for n in x.group_rows] for x in self.parts])
+        readers: list[Reader] = [partial(_read_strings, self.label_reader(x)) for x in batches]
+        return Plan(np.dtype(object), (tuple(map(self.rows, batches)),), readers)
+
+    def _plan(
+        self,
+        value_type: pa.DataType,
+        batches: list[Batch] | None = None,
+        if_null: pa.DataType | None = None,
+    ) -> Plan:
         if pa.types.is_null(value_type) and (value_type := if_null) is None:
             raise TypeError("the column has no type, as it holds nothing but nulls")
         dtype, row_shape = columns.dtype_of(value_type), _row_shape(self.parts)
@@ -117,11 +137,6 @@ class Column:
         chunks = (tuple(map(self.rows, batches)), *((size,) for size in row_shape))
         return Plan(dtype, chunks, readers, nullable, zone=self.zone, note=self.note)
 
-    def plan_strings(self) -> Plan:
-        batches = _batches([[n * OBJECT_BYTES for n in x.group_rows] for x in self.parts])
-        readers: list[Reader] = [partial(_read_strings, self.label_reader(x)) for x in batches]
-        return Plan(np.dtype(object), (tuple(map(self.rows, batches)),), readers)
-
     def label_reader(self, batch: Batch) -> LabelReader:
         return partial(_read_labels, self._groups(batch), self.int96_unit, self.label_type)
 
@@ -135,13 +150,12 @@ class Column:
         }
 
 
-def plan_parquet(path: Path, column: str | None, strings: bool = False) -> Plan:
-    """With ``strings``, a column of those is read as Python objects."""
+def plan_parquet(path: Path, column: str | None, as_labels: bool = False) -> Plan:
     footers = _footers(path)
-    keys = _partition_keys([label for label, _, _ in footers.values()], column)
+    keys = partition_keys([label for label, _, _ in footers.values()], column)
     parts = _find_column(footers, column, keys)
-    if strings and any(columns.is_text(part.type) for part in parts):
-        return Column(str(column), parts).plan_strings()
+    if as_labels:
+        return Column(str(column), parts).plan_labels()
     if part := next((part for part in parts if _is_text(part.key)), None):
         raise TypeError(
             f"the partition key holds strings, not numbers: {part.key!r} in {part} is no int64"
@@ -162,7 +176,7 @@ def find_columns(inputs: Sequence[tuple[str, Path]], names: Collection[str]) -> 
     labels = [label for _, _, footers in opened for label, _, _ in footers.values()]
     found = {name: Column(name, []) for name in sorted(names)}
     for name, column in found.items():
-        keys = _partition_keys(labels, name)
+        keys = partition_keys(labels, name)
         for spec, path, footers in opened:
             with naming(spec):
                 for part in _find_column(footers, name, keys):
@@ -194,30 +208,6 @@ def _batches(group_bytes: Sequence[Sequence[int]]) -> list[Batch]:
     return batches
 
 
-def parquet_files(path: Path) -> list[Path]:
-    """The file, or a folder's files with part.2 before part.10 and no _metadata or _SUCCESS.
-
-    A glob would pass over linked folders, and over those that cannot be read.
-    """
-    files, seen, pending = [], set(), deque([path])
-    while pending:
-        if (entry := pending.pop()).is_file():
-            files.append(entry)
-            continue
-        try:
-            inside = [inner for inner in entry.iterdir() if not inner.name.startswith(("_", "."))]
-        except OSError as error:
-            raise ValueError(f"{entry.name} cannot be read ({error.strerror})") from error
-        # A folder counts once, and under its own name rather than that of a link.
-        if entry.resolve() not in seen:
-            seen.add(entry.resolve())
-            for inner in sorted(inside):
-                (pending.appendleft if inner.is_symlink() else pending.append)(inner)
-    if not files:
-        raise ValueError("the folder has no Parquet files")
-    return sorted(files, key=lambda file: natural_sort_key(str(file)))
-
-
 def _footers(path: Path) -> _Footers:
     """For each file, its path within the folder and its metadata."""
     labels = {file: file.relative_to(path) for file in parquet_files(path)}
@@ -238,6 +228,11 @@ def _find_column(footers: _Footers, column: str | None, keys: dict[Path, pa.Scal
             leaves = [n for n, c in enumerate(footer.schema) if _is_within(c.path, column)]
             counts = [group.column(n).statistics for group in groups for n in leaves]
             has_nulls = not all(c and c.has_null_count and not c.null_count for c in counts)
+            if any(footer.schema.column(n).converted_type == "INTERVAL" for n in leaves):
+                raise TypeError(
+                    f"the column {column} is an INTERVAL of months, days and milliseconds, "
+                    "which Arrow does not decode: store it as a number"
+                )
             is_int96 = any(footer.schema.column(n).physical_type == "INT96" for n in leaves)
             sizes = [sum(x.column(n).total_uncompressed_size for n in leaves) for x in groups]
             found = names, arrow_type, rows, sizes, has_nulls, is_int96
@@ -260,27 +255,14 @@ def _is_within(leaf: str, column: str) -> bool:
 
 def _footer(file: Path, label: str) -> tuple[pq.FileMetaData, pa.Schema]:
     try:
-        footer = pq.read_metadata(file)
-        return footer, footer.schema.to_arrow_schema()
+        with pq.ParquetFile(file) as reader:
+            return reader.metadata, reader.schema_arrow
     except (OSError, ValueError, pa.ArrowException) as error:
         if isinstance(error, OSError) and error.errno:
             raise ValueError(f"{label} cannot be read ({error})") from error
         if "magic bytes" in str(error) or "file size is" in str(error):
             raise ValueError(f"{label} is cut short, or is not Parquet") from error
         raise ValueError(f"{label} has a damaged schema or footer ({error})") from error
-
-
-def _partition_keys(labels: Sequence[Path], column: str | None) -> dict[Path, pa.Scalar]:
-    """For each file below a folder ``column=value``, that value: an int64 if all of them are."""
-    if not column:
-        return {}
-    hive = ds.HivePartitioning(pa.schema({column: pa.string()}))
-    found = {label: ds.get_partition_keys(hive.parse(label.as_posix())) for label in labels}
-    texts = {label: keys[column] for label, keys in found.items() if keys}
-    values = pa.array(texts.values(), pa.string())
-    with suppress(pa.ArrowInvalid):
-        values = values.cast(pa.int64())
-    return dict(zip(texts, values, strict=True))
 
 
 def _is_text(key: int | str | None) -> bool:

@@ -312,7 +312,7 @@ def reduction_of(
         raise ValueError(f"reproducible=True is for sum, mean and sqrt_n, not for {name}")
     if is_date(data):
         if not reducer.takes_dates:
-            raise TypeError(f"reduce={name!r} is not defined for {data}: view it as numbers first")
+            raise TypeError(f"reduce={name!r} is not defined for {data}: convert it to numbers")
         if dtype is not None and dtype.newbyteorder("=") != reducer.gives(data):
             raise TypeError(f"the {name} of {data} values cannot have dtype {dtype}")
         return Reduction(name, INT64, bool(skipna), counted=counted, dates=data)

@@ -140,12 +140,47 @@ def test_several_inputs_are_read_as_one_folder_would_be(quick):
     assert table.to_pydict() == {"k": ["1", "a"], "n_max": [1, 2]}
 
 
-def test_an_old_result_among_the_inputs_is_refused(quick):
-    write("log/a.parquet", k=[1, 1])
-    line = "aggregate log --by k --agg k:count -o log/out.parquet --overwrite"
-    quick(line)
-    assert "a part of the input log" in quick(line, status=2).err
-    assert pq.read_table("log/out.parquet")["k_count"].to_pylist() == [2]
+def test_no_result_becomes_a_part_of_its_input(quick):
+    for path in "log/a.parquet", "log/_own/a.parquet", "linked/a.parquet", "one.parquet":
+        write(path, k=[1])
+    Path("log/more").symlink_to("../linked")
+    Path("log/b.parquet").symlink_to("../one.parquet")
+    line = "aggregate log --by k --agg k:count --overwrite -o"
+    for output in "log/out", "log/a", "log/new/out", "linked/out", "one":
+        assert "a part of the input log" in quick(f"{line} {output}.parquet", status=2).err
+    for output in "log/_out.parquet", "log/_own/out.parquet", "log.parquet":
+        quick(f"{line} {output}")
+        assert pq.read_table(output)["k_count"].to_pylist() == [3]
+
+
+@pytest.mark.parametrize(
+    ("names", "keys"), [("01 10 02", [1, 2, 10]), ("1234 01234 7", ["01234", "1234", "7"])]
+)
+def test_partition_keys_that_differ_stay_apart(quick, names, keys):
+    for name in names.split():
+        write(f"log/zip={name}/a.parquet", n=[1])
+    assert aggregated(quick, "log --by zip --agg n:sum")["zip"].to_pylist() == keys
+
+
+def test_the_order_of_a_categorical_is_not_mistaken_for_that_of_its_values(quick):
+    levels = ["low", "medium", "high"]
+    pd.DataFrame({"k": 0, "c": pd.Categorical(levels, levels, True)}).to_parquet("a.parquet")
+    line = "aggregate a.parquet --by k --agg c:max -o out.parquet"
+    assert "ordered categorical, but max" in quick(line, status=1).err
+    assert aggregated(quick, "a.parquet --by k --agg c:last")["c_last"].to_pylist() == ["high"]
+
+
+def test_the_types_that_duckdb_writes(quick):
+    query = "select 1 k, uuid() u, '[1]'::json j, to_days(d) span from range(255, 257) t(d)"
+    pytest.importorskip("duckdb").sql(query).write_parquet("a.parquet")
+    given, table = pq.read_table("a.parquet"), aggregated(quick, "a.parquet --by u --agg j:min")
+    assert table.schema.types == [given[name].type for name in "uj"]
+    assert table["u"].to_pylist() == sorted(given["u"].to_pylist())
+    assert table["j_min"].to_pylist() == given["j"].to_pylist()
+    line = "aggregate a.parquet --by k --agg span:min -o spans.parquet"
+    assert "span is an INTERVAL" in quick(line, status=1).err
+    quick("factorize a.parquet:j -o j.zarr")
+    assert "aggregate takes" in quick("factorize a.parquet:u -o u.zarr", status=1).err
 
 
 @pytest.mark.parametrize("rows", [0, 40])

@@ -1,7 +1,10 @@
 """The jobs for order within segments, weights and keys, with names, nulls and strings."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xarray as xr
 import zarr
@@ -112,6 +115,27 @@ def test_strings_are_numbered_and_then_looked_up(quick):
     assert "label 'c' at position" in quick(line, status=1).err
     quick(f"{line} --mode fill --fill-value -9")
     assert np.load("at.npy").tolist() == [0, -9] * 10
+
+
+def test_decimal_labels_stay_apart_or_are_refused(quick):
+    def decimals(values, precision, scale):
+        return pa.array([x and Decimal(x) for x in values], pa.decimal128(precision, scale))
+
+    large = [2**60 + 1, None, 2**60]
+    save_parquet(
+        "a.parquet",
+        whole=decimals(large, 38, 0),
+        price=decimals(["0.1", "0.11", "0.1"], 15, 2),
+        fine=decimals(large, 22, 2),
+        huge=decimals([2**63, 1, 1], 38, 0),
+    )
+    quick("factorize a.parquet:whole -o whole.zarr")
+    assert zarr.open_array("whole.zarr/ids")[...].tolist() == [1, -1, 0]
+    assert zarr.open_array("whole.zarr/uniques")[...].tolist() == [2**60, 2**60 + 1]
+    quick("factorize a.parquet:price -o price.zarr")
+    assert zarr.open_array("price.zarr/uniques")[...].tolist() == [0.1, 0.11]
+    assert "cannot keep all labels" in quick("factorize a.parquet:fine -o x.zarr", status=1).err
+    assert "does not fit int64" in quick("factorize a.parquet:huge -o x.zarr", status=1).err
 
 
 def test_several_columns_and_null_integers(quick):
