@@ -29,6 +29,7 @@ from dindex._spec.reducers import REDUCERS
 
 #: These give one of the column's values.
 _PICKING = ("min", "max", "first", "last")
+#: These compare the values.
 _COMPARING = ("min", "max", "argmin", "argmax")
 #: These need no more of the values than their order, so ids can stand in for strings.
 _ORDERING = (*_PICKING, *_COMPARING, "count", "nunique")

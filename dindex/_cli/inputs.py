@@ -23,7 +23,7 @@ MORE = "more_"
 
 
 def is_labels(name: str) -> bool:
-    """Whether the input of this name may hold strings."""
+    """Whether the input of this name may hold strings, and must keep its values apart."""
     return name in ("labels", "vocabulary") or name.startswith(MORE)
 
 
@@ -31,12 +31,12 @@ class Input:
     """``a.npy``, ``a.zarr`` or ``a.parquet:column``, in C order and native byte order."""
 
     def __init__(
-        self, spec: str, raw: bool = False, strings: bool = False, plan: Plan | None = None
+        self, spec: str, raw: bool = False, as_labels: bool = False, plan: Plan | None = None
     ) -> None:
         self.spec = spec
         with naming(spec):
-            self.plan = plan or _plan(spec, raw, strings)
-            if self.plan.dtype.hasobject and not strings:
+            self.plan = plan or _plan(spec, raw, as_labels)
+            if self.plan.dtype.hasobject and not as_labels:
                 raise TypeError("it holds strings or other objects; only fixed-size types work")
 
     def array(self) -> da.Array:
@@ -75,7 +75,7 @@ def _read_chunk(spec: str, read: Reader, masked: bool, dtype: np.dtype) -> np.nd
         return (np.asanyarray if masked else np.asarray)(read(masked), dtype, order="C")
 
 
-def _plan(spec: str, raw: bool, strings: bool) -> Plan:
+def _plan(spec: str, raw: bool, as_labels: bool) -> Plan:
     path, column = _split(spec)
     suffix = path.suffix.lower()
     if suffix in (".npz", ".zip") and zipfile.is_zipfile(path):
@@ -85,7 +85,7 @@ def _plan(spec: str, raw: bool, strings: bool) -> Plan:
     if column is not None and suffix in (".npy", ".zarr"):
         raise ValueError("only Parquet takes :COLUMN; for an array in a Zarr group, write /NAME")
     if column is not None or suffix in (".parquet", ".pq"):
-        return plan_parquet(path, column, strings)
+        return plan_parquet(path, column, as_labels)
     return plan_zarr(path, raw) if path.is_dir() else _plan_npy(path)
 
 

@@ -55,7 +55,7 @@ class OperationJob(Job):
 
     def open_inputs(self) -> dict[str, list[Path]]:
         self.inputs = {
-            name: Input(spec, self.raw, strings=is_labels(name))
+            name: Input(spec, self.raw, as_labels=is_labels(name))
             for name, spec in self.files.items()
         }
         self.arguments |= {name: source.array() for name, source in self.inputs.items()}

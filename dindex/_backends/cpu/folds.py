@@ -135,16 +135,22 @@ def _parts(x: Array) -> Array:
 def _plain(rows: _Rows, table: Array) -> None:
     op, term = rows.lead.op, rows.lead.term
     assert op is not None
-    if op is Op.ADD and rows.suits_records(tables := summaries.Tables(rows.counts, table)):
-        rows.record(tables)
-    elif op is Op.ADD:
-        add_up(rows.blocks(), _parts(table), rows.total, rows.skipna, rows.counts)
+    if op is Op.ADD:
+        _sum(rows, table)
     elif term is Term.POSITION:
         rows.sweep(cells.first if op is Op.MIN else cells.last, table)
     elif term is Term.NONZERO:
         rows.sweep(cells.every if op is Op.MIN else cells.some, table)
     else:
         rows.sweep(cells.BY_OP[op], table)
+
+
+def _sum(rows: _Rows, total: Array) -> None:
+    tables = summaries.Tables(rows.counts, total)
+    if rows.suits_records(tables):
+        rows.record(tables)
+    else:
+        add_up(rows.blocks(), _parts(total), rows.total, rows.skipna, rows.counts)
 
 
 def _moments(rows: _Rows, total: Array, drift: Array, spread: Array) -> None:
