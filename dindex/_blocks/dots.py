@@ -20,7 +20,8 @@ def plan_dot(operands: _Operands, drop: bool, dtype: DType) -> Step:
     has_work = i.size and a.size and b.size
 
     def prepare(a: Array, i: Array, b: Array, j: Array) -> _Operands:
-        a, b = (native(to_device_of(x, a)).reshape(len(x), heads, width) for x in (a, b))
+        a, b = (native(to_device_of(x, a)) for x in (a, b))
+        a, b = (x if x.ndim == 3 else x.reshape(len(x), heads, width) for x in (a, b))
         return a, flat(to_device_of(i, a)), b, flat(to_device_of(j, a))
 
     def plan(*examples: Array) -> Step:

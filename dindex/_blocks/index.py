@@ -1,5 +1,6 @@
 """Bringing a ``SegmentIndex`` to the data, in the form that is asked for."""
 
+import math
 from dataclasses import replace
 
 from dindex._backends import backend_of
@@ -40,7 +41,7 @@ def by_ids(index: SegmentIndex, rows: Array) -> SegmentIndex:
 
 
 def rows_named(indices: Array, layout: Layout, lookup: Lookup, data: Array) -> SegmentIndex:
-    size = layout.formula.size
+    size = math.prod(layout.keyed_shape)
     if layout.is_plain and lookup.mode in ("raise", "fill"):
         return SegmentIndex(flat(indices), size, drop=lookup.mode == "fill", signed=lookup.signed)
     return SegmentIndex(located(to_device_of(indices, data), layout, lookup), size, drop=True)

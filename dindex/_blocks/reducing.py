@@ -6,7 +6,7 @@ from dindex._blocks.checks import raise_bad_id
 from dindex._blocks.folding import fold, group_segments, readable, states
 from dindex._blocks.index import placed
 from dindex._blocks.lengths import ranges_of_runs
-from dindex._blocks.rows import is_aligned, written
+from dindex._blocks.rows import is_aligned, matrix, written
 from dindex._spec.arrays import Array, Shape, namespace
 from dindex._spec.dtypes import INT64, Constant
 from dindex._spec.errors import Rejected
@@ -44,7 +44,12 @@ def plan_reduce(
 
         return step
 
-    return prepared_by(prepare, plan, operands)
+    def as_matrix(source: RowSource, index: SegmentIndex, out: Array | None) -> _Operands:
+        """Rows with several axes mostly need nothing else, and are then spared ``prepare``."""
+        values = matrix(source.rows)
+        return source if values is source.values else RowSource(values, *source[1:]), index, out
+
+    return prepared_by(as_matrix, lambda *ready: prepared_by(prepare, plan, ready), operands)
 
 
 def reduce(

@@ -15,12 +15,16 @@ from dindex._spec.indexing import BlockInfo
 
 def to_rows(x: Array, axes: Sequence[int]) -> Array:
     count = len(axes)
+    if count == 1 and axes[0] == 0:
+        return x
     if any(axis != k for k, axis in enumerate(axes)):
         x = namespace(x).moveaxis(x, tuple(axes), tuple(range(count)))
     return x if count == 1 else x.reshape(math.prod(x.shape[:count]), *x.shape[count:])
 
 
 def from_rows(rows: Array, shape: Shape, axes: Sequence[int]) -> Array:
+    if len(axes) == 1 and axes[0] == 0:
+        return rows
     x = rows if len(shape) == 1 else rows.reshape((*shape, *rows.shape[1:]))
     if all(axis == k for k, axis in enumerate(axes)):
         return x

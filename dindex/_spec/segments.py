@@ -30,6 +30,7 @@ class Prepared:
 
     ids: Array | None = None
     groups: Groups | None = None
+    lengths: Array | None = None
     #: A copy of the last bag's indices, and the same in the order of the groups.
     indices: tuple[Array, Array] | None = None
     #: The same index on another device, or once it is known to be sorted.

@@ -6,7 +6,7 @@ then serves every later call whose operands have those forms and whose options a
 
 import sys
 from collections.abc import Callable, Hashable
-from typing import Any, TypeAlias, TypeVar, TypeVarTuple
+from typing import Any, TypeAlias, TypeVar, TypeVarTuple, cast
 
 import numpy as np
 
@@ -125,3 +125,20 @@ def prepared_by(
     if all(new is old for new, old in zip(ready, operands, strict=True)):
         return step
     return lambda *given: step(*prepare(*given))
+
+
+def deferred(
+    plan: Callable[[Operands, *Options], Callable[..., Result]], *options: *Options
+) -> Callable[..., Result]:
+    """A step within a step, which is planned for the first operands that it gets.
+
+    Their forms must follow from those of the outer step's, and their sizes from no value.
+    """
+    step = None
+
+    def inner(*operands: Any) -> Result:
+        nonlocal step
+        step = step or plan(cast(Operands, operands), *options)
+        return step(*operands)
+
+    return inner

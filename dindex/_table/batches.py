@@ -15,7 +15,7 @@ from dindex._spec.arrays import Array
 from dindex._spec.indexing import Lookup
 from dindex._spec.optimizers import Gradient
 from dindex._spec.segments import RowSource, SegmentIndex
-from dindex._spec.steps import run
+from dindex._spec.steps import deferred, run
 
 
 class Bags(NamedTuple):
@@ -75,11 +75,12 @@ def of_lookup(rows: Array, g: Array, size: int) -> Gradient:
 def _plan_lookup(operands: tuple[Array, Array], size: int) -> Callable[[Array, Array], Gradient]:
     rows, g = operands
     address = of_ids(rows, size)._replace(lookup=Lookup("fill", signed=False))
-    last_points, summed = backend_of(rows).plan_last_points(address), reduction_of("sum", g.dtype)
+    last_points = backend_of(rows).plan_last_points(address)
+    add_up = deferred(_blocks.plan_reduce, reduction_of("sum", g.dtype), None, None)
 
     def step(rows: Array, g: Array) -> Gradient:
         index = SegmentIndex(leaders := last_points(rows), len(rows), drop=True)
-        return Gradient(rows, _blocks.reduce(RowSource(g), index, summed), leaders)
+        return Gradient(rows, add_up(RowSource(g), index, None), leaders)
 
     return step
 

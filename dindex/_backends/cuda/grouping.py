@@ -89,8 +89,10 @@ def groups_of(index: SegmentIndex) -> Groups:
     if not _can_keep():
         return Groups(offsets, order)
     # Not by `runs`: a checked step that is under way must keep the status to itself.
-    index.prepared.groups = Groups(offsets, order, int(cupy.diff(offsets).max()))
-    return index.prepared.groups
+    lengths = cupy.diff(offsets)
+    groups = Groups(offsets, order, int(lengths.max()))
+    index.prepared.groups, index.prepared.lengths = groups, lengths
+    return groups
 
 
 def ids_of(index: SegmentIndex) -> Array:

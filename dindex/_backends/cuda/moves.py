@@ -84,9 +84,10 @@ def plan_put(address: Address) -> Move:
 
 def plan_last_points(address: Address) -> Callable[[Array], Array]:
     claim, find = _plan_claims(address, WORD, "last_points", address.points, 1)
+    shape = (address.points,)
 
     def last_points(indices: Array) -> Array:
-        slots, out = claim(indices, 0), cupy.ndarray((address.points,), INT64)
+        slots, out = claim(indices, 0), cupy.ndarray(shape, INT64)
         find(slots.ptr, at(indices), at(out))
         return out
 

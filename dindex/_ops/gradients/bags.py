@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from dindex._blocks import bags, slopes
@@ -28,9 +27,11 @@ from dindex._spec.dtypes import INT64, DType
 from dindex._spec.engine import Engine
 from dindex._spec.indexing import BlockInfo
 from dindex._spec.segments import RowSource, SegmentIndex
-from dindex._spec.steps import run
+from dindex._spec.steps import Step, deferred, prepared_by, run
 
 BagInput: TypeAlias = Literal["table", "weights"]
+#: The table, the indices, the weights, the bags and g.
+_Operands: TypeAlias = tuple[Array, Array, Array | None, SegmentIndex, Array]
 
 
 def embedding_bag(
@@ -91,13 +92,7 @@ class _Entries(NamedTuple):
     picked: Array | None = None
 
 
-def _plan(
-    operands: tuple[Array, Array, Array | None, SegmentIndex, Array],
-    reduce: str,
-    mode: str,
-    sparse: bool,
-    wrt: str,
-) -> Callable[..., Result]:
+def _plan(operands: _Operands, reduce: str, mode: str, sparse: bool, wrt: str) -> Step:
     table, indices, weights, index, g = operands
     row_dtype = check_bags(table, indices, weights, index, reduce, mode)
     reduction_of(reduce, row_dtype)  # What the bag refuses has no gradient.
@@ -108,16 +103,23 @@ def _plan(
     # A share of g may be too small for a 16-bit float, though the sum of many is not.
     work = dtype if reduce == "sum" else dtypes.widened(dtype)
     shape, size, summed = indices.shape, len(table), reduction_of("sum", work)
+    drop, add_up = mode == "drop", deferred(e.plan_reduce, summed, None, None)
+    dots = deferred(e.plan_dot, True, dtypes.widened(work))
 
-    def shared(
+    def flat(
         table: Array, indices: Array, weights: Array | None, index: SegmentIndex, g: Array
-    ) -> _Entries:
+    ) -> _Operands:
         g = segment_rows(e, e.to_device_of(g, table), index, 0)
         weights = None if weights is None else e.to_device_of(weights, table)
-        _, _, rows, weights, drop = entries(e, table, e.to_device_of(indices, table), weights, mode)
+        _, _, rows, weights, _ = entries(e, table, e.to_device_of(indices, table), weights, mode)
         assert rows is not None
+        return table, rows, weights, e.by_ids(index, rows), g
+
+    def shared(
+        table: Array, rows: Array, weights: Array | None, index: SegmentIndex, g: Array
+    ) -> _Entries:
         rows = rows if drop else e.rowwise(bag_rows, INT64, rows, size, False, BlockInfo.FIRST)
-        index = e.checked(e.by_ids(index, rows))
+        index = e.checked(index)
         if drop and reduce != "sum":
             ids = e.rowwise(bags.kept_ids, INT64, index.ids, index.size, rows, size)
             index = SegmentIndex(ids, index.size, drop=True)
@@ -131,12 +133,14 @@ def _plan(
     def of_weights(table: Array, own: _Entries) -> Array:
         rows, index, weights, shares, picked = own
         assert weights is not None
-        if picked is None:
-            parts = _dots(e, table, rows, shares, index.ids, weights.ndim, dtypes.widened(work))
-        else:
+        if picked is not None:
             parts = e.rowwise(slopes.times_unless_zero, work, shares, picked, work)
-        dots = e.rowwise(slopes.summed_to, dtype, parts, weights.ndim, dtype, ndim=weights.ndim)
-        return e.from_rows(dots, shape, range(len(shape)))
+        elif weights.ndim < table.ndim:
+            parts = dots(table, rows, shares, index.ids)
+        else:
+            parts = dots(table[..., None], rows, shares[..., None], index.ids)
+        sums = e.rowwise(slopes.summed_to, dtype, parts, weights.ndim, dtype, ndim=weights.ndim)
+        return e.from_rows(sums, shape, range(len(shape)))
 
     def of_table(_: Array, own: _Entries) -> Result:
         rows, index, weights, shares, picked = own
@@ -151,7 +155,7 @@ def _plan(
         if sparse:
             rows, values = e.reduce_present(source, rows, size, summed)
             return rows, as_dtype(e, values, dtype)
-        return as_dtype(e, e.reduce(source, SegmentIndex(rows, size, drop=True), summed), dtype)
+        return as_dtype(e, add_up(source, SegmentIndex(rows, size, drop=True), None), dtype)
 
     gradient = of_weights if wrt == "weights" else of_table
 
@@ -159,7 +163,7 @@ def _plan(
         with working_on(table):
             return gradient(table, shared(table, *others))
 
-    return step
+    return prepared_by(flat, lambda *_: step, operands)
 
 
 def _check_wanted(wrt: str, sparse: bool, weights: Array | None) -> None:
@@ -168,15 +172,6 @@ def _check_wanted(wrt: str, sparse: bool, weights: Array | None) -> None:
         raise ValueError('wrt="weights" needs the weights that the bags were made with')
     if wrt == "weights" and sparse:
         raise ValueError('sparse=True gives rows of the table, so it needs wrt="table"')
-
-
-def _dots(
-    e: Engine, table: Array, rows: Array, shares: Array, ids: Array, ndim: int, dtype: DType
-) -> Array:
-    """Each entry's row of the table times its bag's row of ``shares``, in ``ndim`` or more axes."""
-    if ndim == table.ndim:
-        table, shares = table[..., None], shares[..., None]
-    return run(e.plan_dot, (table, rows, shares, ids), True, dtype)
 
 
 def _weighted(e: Engine, rows: Array, weights: Array | None, dtype: DType) -> Array:

@@ -65,6 +65,8 @@ def counts_of(e: Engine, index: SegmentIndex, skipping: Array | None) -> Array:
     if skipping is not None:
         present = e.rowwise(slopes.present, BOOL, skipping)
         return e.reduce(RowSource(present), index, reduction_of("sum", BOOL))
+    if index.prepared and index.prepared.lengths is not None:
+        return index.prepared.lengths
     groups = index.prepared and index.prepared.groups
     if (offsets := groups.offsets if groups else index.offsets) is None:
         return e.ranges(index)[1]

@@ -14,7 +14,7 @@ from dindex._spec.arrays import Array, Shape, require_known
 from dindex._spec.dtypes import INT64
 from dindex._spec.indexing import BlockInfo, Lookup
 from dindex._spec.segments import RowSource
-from dindex._spec.steps import run
+from dindex._spec.steps import deferred, run
 
 
 def gather(
@@ -94,6 +94,7 @@ def _plan(
     require_known(*(n for axis, n in enumerate(g.shape) if axis not in where.spanned))
     e, reduction = engine(g, indices), reduction_of("sum", g.dtype, reproducible=reproducible)
     lookup, keyed_shape = Lookup(mode, None, signed), where.keyed_shape
+    add_up = deferred(e.plan_reduce, reduction, None, None)
     if sparse and tuple(where.keyed) != (0,):
         raise ValueError("sparse=True gives rows of x, so it needs axis=0 and batch_dims=0")
 
@@ -105,7 +106,7 @@ def _plan(
 
     def step(g: Array, indices: Array) -> Array:
         index = e.rows_named(indices, where, lookup, g)
-        sums = e.reduce(RowSource(e.to_rows(g, where.spanned)), index, reduction)
+        sums = add_up(RowSource(e.to_rows(g, where.spanned)), index, None)
         return e.from_rows(sums, keyed_shape, where.keyed)
 
     return of_rows_read if sparse else step
