@@ -2,7 +2,8 @@
 
 Each side prepares the graph once, outside the timing. PyTorch's CSR product is given as autograd
 runs it, and by hand with its transpose made beforehand. Rivals take turns, and each time is a
-median. Peak memory and the targets are for a GPU alone.
+median. Peak memory and the targets are for a GPU alone. There, small layers are also replayed from
+a CUDA graph, for which dindex skips bad indices in place of raising.
 """
 
 from collections.abc import Callable
@@ -33,7 +34,7 @@ LARGE = {
     "sage": [("ms", "csr", 1.1), ("peak_bytes", "csr", 1.1)],
 }  # fmt: skip
 
-Forms = dict[str, Callable[[Tensor], Tensor]]
+Forms = dict[str, Callable[..., Tensor]]
 
 
 class _Product(torch.autograd.Function):
@@ -52,12 +53,14 @@ def attention(sources: Tensor, targets: Tensor, nodes: int) -> Forms:
     vectors = torch.randn(2, 1, HEADS, WIDTH, device=sources.device) / WIDTH
     incoming = dt.Segments.from_ids(targets, nodes)
 
-    def ours(h: Tensor) -> Tensor:
+    def ours(h: Tensor, mode: str = "raise") -> Tensor:
         left, right = (h * vectors).sum(-1)
+        read = {} if mode == "raise" else {"mode": "fill", "fill_value": 0}
         scores = torch.nn.functional.leaky_relu(
-            dt.gather(left, sources) + dt.gather(right, targets)
+            dt.gather(left, sources, **read) + dt.gather(right, targets, **read)
         )
-        return dt.embedding_bag(h, sources, incoming, weights=dt.segment_softmax(scores, incoming))
+        shares = dt.segment_softmax(scores, incoming)
+        return dt.embedding_bag(h, sources, incoming, weights=shares, mode=mode)
 
     def plain(h: Tensor) -> Tensor:
         left, right = (h * vectors).sum(-1)
@@ -85,16 +88,35 @@ def sage(sources: Tensor, targets: Tensor, nodes: int) -> Forms:
         for ends in (edges, edges.flip(0))
     )
 
+    def ours(h: Tensor, mode: str = "raise") -> Tensor:
+        return dt.embedding_bag(h, sources, incoming, reduce="mean", mode=mode, fill_value=0)
+
     def plain(h: Tensor) -> Tensor:
         sums = torch.zeros_like(h).index_add(0, targets, h.index_select(0, sources))
         return sums / divisors
 
     return {
-        "dindex": lambda h: dt.embedding_bag(h, sources, incoming, reduce="mean", fill_value=0),
+        "dindex": ours,
         "eager": plain,
         "csr": lambda h: (matrix @ h.flatten(1)).view_as(h),
         "csr by hand": lambda h: _Product.apply(h.flatten(1), matrix, transposed).view_as(h),
     }
+
+
+def _replayed(form: Callable[[Tensor], Tensor], h: Tensor, g: Tensor, expected: object) -> float:
+    """The milliseconds of a step that a CUDA graph holds."""
+    graph, h = torch.cuda.CUDAGraph(), h.detach().requires_grad_()
+    _step(form, h, g)
+    with torch.cuda.graph(graph):
+        results = _step(form, h, g)
+    graph.replay()
+    torch.testing.assert_close(results, expected, rtol=1e-3, atol=1e-3)
+    return 1e3 * Timer(0.1, calls=50).seconds(graph.replay, lambda _: torch.cuda.synchronize())
+
+
+def _step(form: Callable[[Tensor], Tensor], h: Tensor, g: Tensor) -> tuple[Tensor, ...]:
+    result = form(h)
+    return result.detach(), *torch.autograd.grad(result, h, g)
 
 
 def row(layer: Callable[..., Forms], edges: int, device: Device) -> Outcome:
@@ -106,8 +128,7 @@ def row(layer: Callable[..., Forms], edges: int, device: Device) -> Outcome:
     g, forms = torch.randn_like(h), layer(sources, targets, nodes)
 
     def step(name: str) -> tuple[Tensor, ...]:
-        result = forms[name](h)
-        return result.detach(), *torch.autograd.grad(result, h, g)
+        return _step(forms[name], h, g)
 
     peaks, expected = {}, step("eager")
     for name in forms:
@@ -125,6 +146,10 @@ def row(layer: Callable[..., Forms], edges: int, device: Device) -> Outcome:
     notes = [f"{peaks['dindex'] / peaks[n]:.2f} of the peak memory of {n}" for n in peers if peaks]
     if device is not Device.GPU:
         return Outcome(text, figures, notes=notes)
+    if edges < 10**7:
+        pair = {"dindex": partial(forms["dindex"], mode="drop"), "eager": forms["eager"]}
+        own = figures["graph_ms"] = {n: _replayed(f, h, g, expected) for n, f in pair.items()}
+        notes.append(f"in a CUDA graph: {own['dindex']:.3f} ms, and eager {own['eager']:.3f} ms")
     bars = SMALL if edges < 10**5 else LARGE[layer.__name__]
     met = all(figures[of]["dindex"] <= most * figures[of][peer] for of, peer, most in bars)
     target = ", ".join(f"{of} {most:.3g}x {peer}" for of, peer, most in bars)

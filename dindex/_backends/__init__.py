@@ -78,6 +78,14 @@ class Backend(Protocol):
     ) -> Callable[[SegmentIndex, Array, Array], None]:
         """Each row's share of its segment's exponentials into ``out``; 0 for a dropped row."""
 
+    def plan_softmax_gradient(
+        self, index: SegmentIndex, shares: Array, g: Array, dtype: DType
+    ) -> Callable[[SegmentIndex, Array, Array, Array], None]:
+        """Into ``out``, each share times its ``g`` less the segment's sum of ``shares * g``.
+
+        ``g`` is contiguous, and has ``dtype`` widened. A dropped row gives 0.
+        """
+
     def plan_extreme_gradient(
         self, index: SegmentIndex, values: Array, g: Array, op: Op, split: bool
     ) -> Callable[[SegmentIndex, Array, Array, Array], None]:

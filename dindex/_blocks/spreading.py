@@ -22,7 +22,16 @@ from dindex._spec.terms import Op
 
 
 def plan_softmax(operands: tuple[Array, SegmentIndex], dtype: DType) -> Step:
-    return _plan(operands, dtype, lambda b, rows, index: b.plan_softmax(index, rows, dtype))
+    return _plan(operands, dtype, dtype, lambda b, rows, index: b.plan_softmax(index, rows, dtype))
+
+
+def plan_softmax_gradient(operands: tuple[Array, SegmentIndex, Array], dtype: DType) -> Step:
+    return _plan(
+        operands,
+        dtype,
+        dtypes.widened(dtype),
+        lambda b, shares, index, g: b.plan_softmax_gradient(index, shares, g, dtype),
+    )
 
 
 def plan_extreme_gradient(
@@ -31,14 +40,18 @@ def plan_extreme_gradient(
     return _plan(
         operands,
         dtype,
+        dtype,
         lambda b, rows, index, g: b.plan_extreme_gradient(index, rows, g, op, split),
     )
 
 
 def _plan(
-    operands: tuple[Any, ...], dtype: DType, plan_spread: Callable[..., Callable[..., None]]
+    operands: tuple[Any, ...],
+    dtype: DType,
+    g_dtype: DType,
+    plan_spread: Callable[..., Callable[..., None]],
 ) -> Step:
-    """The operands are the rows, their index, and any tables of ``dtype`` with a row a segment."""
+    """The operands are the rows, their index, and for a gradient ``g``."""
     shape, xp = operands[0].shape, namespace(operands[0])
     if 0 in shape or not operands[1].size:
 
@@ -48,18 +61,18 @@ def _plan(
 
         return nothing
 
-    def prepare(rows: Array, index: SegmentIndex, *tables: Array) -> tuple[Any, ...]:
-        moved = (aligned(rounded(matrix(to_device_of(x, rows)), dtype)) for x in tables)
+    def prepare(rows: Array, index: SegmentIndex, *g: Array) -> tuple[Any, ...]:
+        moved = (aligned(rounded(matrix(to_device_of(x, rows)), g_dtype)) for x in g)
         return matrix(rows), placed(index, rows), *moved
 
     def plan(rows: Array, *others: Any) -> Step:
         backend: Backend = backend_of(rows)
         spread = plan_spread(backend, rows, *others)
 
-        def step(rows: Array, index: SegmentIndex, *tables: Array) -> Array:
+        def step(rows: Array, index: SegmentIndex, *g: Array) -> Array:
             out = xp.ndarray(shape, dtype)
             try:
-                spread(index, rows, *tables, out)
+                spread(index, rows, *g, out)
             except Rejected:
                 raise_bad_id((index, RowSource(rows)))
             return out

@@ -19,6 +19,7 @@ from dindex._graph.segments import (
     plan_extreme_gradient,
     plan_reduce,
     plan_softmax,
+    plan_softmax_gradient,
     ranges,
     reduce,
     reduce_present,
@@ -30,7 +31,7 @@ __all__ = [
     "argsort", "by_ids", "checked", "count_distinct", "factorize", "factorize_together", "find_hot",
     "from_rows", "index_of", "index_of_runs", "pad", "pad_segments", "plan_dot", "plan_expand",
     "plan_extreme_gradient", "plan_gather", "plan_reduce", "plan_scatter", "plan_softmax",
-    "quantiles", "ranges", "reduce", "reduce_present", "reduce_together", "reverse", "rows_named",
-    "rowwise", "running", "scan", "take", "to_device_of", "to_rows", "topk", "unpad", "validate",
-    "with_rows",
+    "plan_softmax_gradient", "quantiles", "ranges", "reduce", "reduce_present", "reduce_together",
+    "reverse", "rows_named", "rowwise", "running", "scan", "take", "to_device_of", "to_rows",
+    "topk", "unpad", "validate", "with_rows",
 ]  # fmt: skip

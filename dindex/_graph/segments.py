@@ -2,14 +2,15 @@
 
 import math
 
-from dindex._blocks import lengths, spreading
+from dindex._blocks import lengths, slopes, spreading
 from dindex._graph import reductions
-from dindex._graph.checks import checked_ids
+from dindex._graph.checks import checked, checked_ids
 from dindex._graph.chunks import chunked, together
 from dindex._graph.distinct import factorize
 from dindex._graph.index import by_ids
 from dindex._graph.maps import compress, greatest, rowwise
 from dindex._graph.pull import take
+from dindex._graph.rows import to_device_of
 from dindex._graph.runs import running_sums
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Shape
@@ -70,9 +71,17 @@ def plan_softmax(_: object, dtype: DType) -> Step:
         index, work = by_ids(index, rows), dtypes.widened(dtype)
         exps = rowwise(spreading.exp_less, work, rows, _of_own(Op.MAX, rows, index), work)
         shares = rowwise(spreading.share, dtype, exps, _of_own(Op.ADD, exps, index), dtype)
-        if index.drop:
-            return rowwise(spreading.zero_dropped, dtype, shares, index.ids, index.size)
-        return shares
+        return _without_dropped(shares, index)
+
+    return step
+
+
+def plan_softmax_gradient(_: object, dtype: DType) -> Step:
+    def step(shares: Array, index: SegmentIndex, g: Array) -> Array:
+        index, g = checked(by_ids(index, shares)), to_device_of(g, shares)
+        work = dtypes.widened(dtype)
+        means = _of_own(Op.ADD, rowwise(slopes.times, work, g, shares, work), index)
+        return _without_dropped(rowwise(slopes.of_share, dtype, g, shares, means, dtype), index)
 
     return step
 
@@ -91,6 +100,12 @@ def plan_extreme_gradient(_: object, op: Op, split: bool, dtype: DType) -> Step:
 
 def _in_range(ids: Array, size: int) -> Array:
     return (ids >= 0) & (ids < size)
+
+
+def _without_dropped(rows: Array, index: SegmentIndex) -> Array:
+    if not index.drop:
+        return rows
+    return rowwise(spreading.zero_dropped, rows.dtype, rows, index.ids, index.size)
 
 
 def _spread(table: Array, index: SegmentIndex) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dindex._blocks.lengths import check_total
 from dindex._ops import dimensions, options
-from dindex._ops.index import Ids, SegmentMode, segment_index
+from dindex._ops.index import SEGMENT_MODES, Ids, SegmentMode, segment_index
 from dindex._ops.inputs import ArrayLike, Result, engine, integers, numbers
 from dindex._ops.outputs import destination, require_out
 from dindex._ops.reductions import reduction_of
@@ -149,7 +149,7 @@ def check_bags(
 ) -> DType:
     """The dtype of a weighted row."""
     options.choice(reduce, "reduce", BAG_REDUCERS)
-    options.choice(mode, "mode", get_args(SegmentMode))
+    options.choice(mode, "mode", SEGMENT_MODES)
     if index.given_ids is not None:
         options.require_shape(index.labelled, indices.shape, "ids", "indices")
     elif not math.isnan(index.rows + indices.size):
@@ -197,7 +197,7 @@ def _plan_bag(
 
 def _plan_dot(operands: tuple[Array, Array, Array, Array], mode: str) -> Step:
     a, i, b, j = operands
-    options.choice(mode, "mode", get_args(SegmentMode))
+    options.choice(mode, "mode", SEGMENT_MODES)
     options.require_shape(j.shape, i.shape, "j", "i")
     require_known(*a.shape[1:], *b.shape[1:])
     pairs = list(zip(a.shape[1:], b.shape[1:], strict=False))

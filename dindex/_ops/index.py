@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from dindex._blocks.context import working_on
 from dindex._blocks.index import reusable
@@ -21,6 +21,7 @@ from dindex._spec.steps import run
 #: Integers, as an ``ArrayLike``, or ``Segments``.
 Ids: TypeAlias = Any
 SegmentMode: TypeAlias = Literal["raise", "drop"]
+SEGMENT_MODES = get_args(SegmentMode)
 
 
 class Segments:
@@ -99,7 +100,7 @@ class Segments:
 def segment_index(
     ids: Ids, num_segments: int | None, sorted: bool, mode: str, default_size: int | None = None
 ) -> SegmentIndex:
-    options.choice(mode, "mode", ("raise", "drop"))
+    options.choice(mode, "mode", SEGMENT_MODES)
     size = None if num_segments is None else options.size(num_segments, "num_segments")
     if isinstance(ids, Segments):
         own = ids._index

@@ -22,6 +22,7 @@ from dindex._ops import (
     scatters,
     segments,
 )
+from dindex._ops.index import SEGMENT_MODES
 from dindex._spec.reducers import ReducerName
 
 #: The default of a parameter that has none.
@@ -131,7 +132,7 @@ _READ_MODE = Option(
 )
 _DROP_MODE = Option(
     "mode",
-    ("raise", "drop"),
+    SEGMENT_MODES,
     "What an index or id out of range does: raise an error, or be skipped.",
     "raise",
 )

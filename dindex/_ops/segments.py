@@ -12,6 +12,7 @@ from dindex._ops.index import Ids, SegmentMode, labelled_axes, segment_index
 from dindex._ops.inputs import ArrayLike, Result, engine, numbers, numbers_or_dates
 from dindex._ops.reductions import reduction_of
 from dindex._spec.arrays import Array
+from dindex._spec.dtypes import DType
 from dindex._spec.engine import Engine
 from dindex._spec.errors import UNBOUNDED
 from dindex._spec.segments import SegmentIndex
@@ -205,14 +206,18 @@ def without_dropped(e: Engine, rows: Array, index: SegmentIndex) -> Array:
     return e.rowwise(zero_dropped, rows.dtype, rows, index.ids, index.size) if index.drop else rows
 
 
+def require_real(dtype: DType) -> None:
+    if dtype.kind == "c":
+        raise TypeError("a softmax is not defined for complex numbers")
+
+
 def _plan_ranges(operands: tuple[SegmentIndex]) -> Callable[[SegmentIndex], tuple[Array, Array]]:
     return engine(operands[0].source).ranges
 
 
 def _plan_softmax(operands: tuple[Array, SegmentIndex], axis: int) -> Step:
     data, index = operands
-    if data.dtype.kind == "c":
-        raise TypeError("a softmax is not defined for complex numbers")
+    require_real(data.dtype)
     e, axes = engine(data, index.source), labelled_axes(index, data, axis)
     step = e.plan_softmax((e.to_rows(data, axes), index), reduction_of("mean", data.dtype).dtype)
     if axes == range(1):

@@ -114,6 +114,11 @@ class Engine(Protocol):
     def plan_softmax(self, operands: tuple[Array, SegmentIndex], dtype: DType, /) -> Step:
         """For the rows and their index."""
 
+    def plan_softmax_gradient(
+        self, operands: tuple[Array, SegmentIndex, Array], dtype: DType, /
+    ) -> Step:
+        """For a softmax's result, its index, and ``g``."""
+
     def plan_extreme_gradient(
         self, operands: tuple[Array, SegmentIndex, Array], op: Op, split: bool, dtype: DType, /
     ) -> Step:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Literal, Self
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from dindex._blocks.rows import rounded
 from dindex._ops import options
 from dindex._ops.bags import BagReducer, bag_operands, check_bags
 from dindex._ops.gathers import READ_MODES, ReadMode
-from dindex._ops.index import Ids, SegmentMode, Segments
+from dindex._ops.index import SEGMENT_MODES, Ids, SegmentMode, Segments
 from dindex._ops.inputs import ArrayLike, Result, array, integers, numbers
 from dindex._spec.arrays import (
     Array,
@@ -200,12 +200,13 @@ class Table:
             What an index out of range does: raise ``IndexRangeError`` and change nothing, or have
             its gradient skipped.
         """
-        options.choice(mode, "mode", get_args(SegmentMode))
+        options.choice(mode, "mode", SEGMENT_MODES)
         rows, (size, width), lr = self._rows, self.shape, self._lr(lr)
         indices, g = rows.near(integers(_concrete(indices, "indices"), "indices")), self._g(g)
         options.require_shape(g.shape, (*indices.shape, width), "g", "the lookup's result")
         with working_on(g):
-            rows.update(bag_rows(indices, size, mode == "drop", 0), g.reshape(-1, width), lr)
+            g = self._working(g).reshape(-1, width)
+            rows.update(bag_rows(indices, size, mode == "drop", 0), g, lr)
 
     def update_bags(
         self,
@@ -237,7 +238,7 @@ class Table:
         bags = self._bags(_concrete(indices, "indices"), ids, count, reduce, weights, False, mode)
         options.require_shape(g.shape, (bags.segments.size, width), "g", "the gradient of the bags")
         with working_on(g):
-            entries = batches.entries_of(bags, size)
+            entries, g = batches.entries_of(bags, size), self._working(g)
             self._rows.update_bags(entries, batches.per_entry(g, entries, reduce), lr)
 
     def to_dask(self) -> Result:
@@ -305,9 +306,10 @@ class Table:
         return self.optimizer.lr if lr is None else setting(lr, "lr")
 
     def _g(self, g: ArrayLike) -> Array:
-        g = self._rows.near(native(_real(g, "g")))
-        with working_on(g):
-            return contiguous(rounded(g, self._schema.working))
+        return self._rows.near(native(_real(g, "g")))
+
+    def _working(self, g: Array) -> Array:
+        return contiguous(rounded(g, self._schema.working))
 
     def _bags(
         self,

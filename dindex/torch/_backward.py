@@ -21,7 +21,7 @@ class _Saved(SimpleNamespace):
         if name not in self.forms:
             raise AttributeError(name)
         shape, dtype, _ = self.forms[name]
-        return self.like.new_empty((), dtype=dtype).expand(shape)
+        return self.like.new_empty_strided(shape, (0,) * len(shape), dtype=dtype)
 
 
 def _conjugate(x: Tensor) -> Tensor:

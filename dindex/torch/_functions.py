@@ -31,8 +31,7 @@ def function_of(name: str) -> Callable[..., Any]:
     positional = [p.name for p in signature.parameters.values() if p.kind is not p.KEYWORD_ONLY]
     allowed = frozenset(signature.parameters)
     required = frozenset(p.name for p in op.parameters if p.required)
-    defaults = {p.name: p.default for p in operator.op.parameters if not p.required}
-    defaults |= {"reduce": NAMED_FORMS[name]} if name in NAMED_FORMS else {}
+    defaults = operator.defaults | ({"reduce": NAMED_FORMS[name]} if name in NAMED_FORMS else {})
     call = {"segment_reduce": _reduce, "segment_quantile": _quantiles}.get(name, _call)
 
     def function(*args: Any, **kwargs: Any) -> Any:

@@ -13,7 +13,7 @@ from dindex._ops import options
 from dindex._ops.bags import BAG_REDUCERS, BagReducer
 from dindex._ops.gathers import ReadMode
 from dindex._ops.gradients import embedding_bag as bag_gradient
-from dindex._ops.index import SegmentMode
+from dindex._ops.index import SEGMENT_MODES, SegmentMode
 from dindex._ops.inputs import integers
 from dindex._ops.keys import factorize
 from dindex._spec.arrays import Scalar
@@ -100,7 +100,7 @@ class EmbeddingBag(_OfTable):
         sorted: bool = False,
         mode: SegmentMode = "raise",
     ) -> Tensor:
-        options.choice(mode, "mode", ("raise", "drop"))
+        options.choice(mode, "mode", SEGMENT_MODES)
         indices = tensor_like(indices, "indices")
         weights = None if weights is None else tensor_like(weights, "weights", indices.device)
         if ids is not None and not isinstance(ids, Segments):

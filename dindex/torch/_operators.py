@@ -1,6 +1,7 @@
 """A PyTorch operator for each op of the registry: its schema, its kernel and its fake kernel."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,7 +16,8 @@ from dindex.torch._tensors import array_of, numpy_dtype, running_on, tensor_of
 
 #: A checked call waits for the GPU, which a CUDA graph cannot capture.
 MAY_WAIT = (torch.Tag.cudagraph_unsafe,)
-_PLAIN = Tensor, torch.nn.Parameter
+_PLAIN = frozenset([Tensor, torch.nn.Parameter])
+_REQUIRES_GRAD = attrgetter("requires_grad")
 _TYPES = {
     "flag": "bool",
     "integer": "Scalar",
@@ -40,6 +42,7 @@ class Operator:
         self.names = [p.name for p in parameters] + ["form"] * bool(self.index)
         #: Where the inputs stand among the arguments.
         self.places = [*map(self.names.index, self.inputs)]
+        self.defaults = {p.name: p.default for p in op.parameters if not p.required}
         self.optional = [p.name for p in op.inputs if not p.required]
         self.options = [p.name for p in options]
         self.integers = [
@@ -68,7 +71,7 @@ class Operator:
         tensors = [arguments[k] for k in self.places if arguments[k] is not None]
         if not are_plain(*tensors):
             return self.custom(*arguments)
-        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+        if torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors)):
             return self.recorded(*arguments)
         return self.kernel(*arguments)
 
@@ -125,7 +128,8 @@ def are_plain(*tensors: Tensor) -> bool:
         return False
     try:
         # A new tensor shows a transform or a fake mode that the arguments are older than.
-        return all(type(x) in _PLAIN and x.data_ptr() for x in (*tensors, torch.empty(1)))
+        tensors += (torch.empty(1),)
+        return _PLAIN.issuperset(map(type, tensors)) and all(map(Tensor.data_ptr, tensors))
     except RuntimeError:
         return False
 

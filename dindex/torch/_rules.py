@@ -88,27 +88,26 @@ def _segment_reduce(c: Call, g: Tensor) -> Gradients:
         refuse_gradient(f"the {c.reduce} of a segment")
     # Values that the call's dtype rounds to one are tied.
     data = c.data if c.dtype is None or c.data.is_complex() else c.data.to(c.dtype)
-    options = _options(c, "reduce axis sorted mode ddof skipna")
-    return {
-        "data": _F["grad.segment_reduce"](g, data, _ids(c), g.shape[c.axis % data.ndim], **options)
-    }
+    own = {"g": g, "data": data, "num_segments": g.shape[c.axis % data.ndim]}
+    return {"data": _again("grad.segment_reduce", c, "reduce axis ddof skipna", **own)}
 
 
 def _weighted(c: Call, g: Tensor) -> Gradients:
     """Of a sum, mean, var or std whose rows count as often as their weights say."""
     axis, count = c.axis % c.data.ndim, labelled(c.ids, c.form)
-    rest, where = c.data.shape[axis + count :], _options(c, "axis sorted mode skipna")
+    rest = c.data.shape[axis + count :]
     work = torch.promote_types(torch.result_type(c.data, c.weights), torch.float32)
     x, g, size = c.data.to(work), g.to(torch.promote_types(g.dtype, work.to_real())), g.shape[axis]
     w = c.weights.to(x.device).reshape(*x.shape[axis : axis + count], *(1,) * len(rest))
 
     def of_segment(values: Tensor, reduce: str, ddof: float = 0) -> Tensor:
-        more = {"reduce": reduce, "ddof": ddof, "weights": c.weights}
-        return _F["segment_reduce"](values, _ids(c), size, **where, **more)
+        own = {"data": values, "num_segments": size, "reduce": reduce, "ddof": ddof}
+        return _again("segment_reduce", c, "axis skipna weights", **own)
 
     def of_row(values: Tensor) -> Tensor:
         """Its segment's value, or 0 if it is dropped or skipped."""
-        return _F["grad.segment_reduce"](values, x, _ids(c), size, reduce="sum", **where)
+        own = {"g": values, "data": x, "num_segments": size, "reduce": "sum"}
+        return _again("grad.segment_reduce", c, "axis skipna", **own)
 
     def centered(values: Tensor) -> Tensor:
         return values - of_row(of_segment(values, "mean"))
@@ -153,22 +152,19 @@ def _reduce_again(c: Call, g: Tensor) -> Gradients:
     """The gradient of a linear reducer's gradient is the reducer, and does not depend on data."""
     if c.reduce not in LINEAR or c.skipna:
         refuse_second_derivative()
-    options = _options(c, "num_segments reduce axis sorted mode")
-    reduced = _F["segment_reduce"](g, _ids(c), **options, fill_value=0)
+    reduced = _again("segment_reduce", c, "num_segments reduce axis", data=g, fill_value=0)
     return {"g": reduced, "data": g.new_zeros(()).expand_as(g)}
 
 
 def _segment_softmax(c: Call, g: Tensor) -> Gradients:
-    options = _options(c, "num_segments axis sorted mode")
-    return {"data": _F["grad.segment_softmax"](g, c.result, _ids(c), **options)}
+    return {"data": _again("grad.segment_softmax", c, "result num_segments axis", g=g)}
 
 
 def _embedding_bag(c: Call, g: Tensor) -> Gradients:
-    arguments = g, c.table, c.indices, _ids(c), g.shape[0]
-    options = _options(c, "reduce weights sorted mode")
+    own, same = {"g": g, "num_segments": g.shape[0]}, "table indices reduce weights"
     if c.reduce == "sum":  # The forward has checked the entries, and a sum does not count them.
-        options |= {"sorted": False, "mode": "drop"}
-    return {name: _F["grad.embedding_bag"](*arguments, **options, wrt=name) for name in c.wanted}
+        own |= {"sorted": False, "mode": "drop"}
+    return {name: _again("grad.embedding_bag", c, same, **own, wrt=name) for name in c.wanted}
 
 
 def _gather_dot(c: Call, g: Tensor) -> Gradients:
@@ -190,15 +186,14 @@ def _pad(c: Call, g: Tensor) -> Gradients:
 
 
 def _reverse_sequence(c: Call, g: Tensor) -> Gradients:
-    return {"x": _F["reverse_sequence"](g, c.lengths, **_options(c, "seq_axis batch_axis"))}
+    return {"x": _F["reverse_sequence"](g, c.lengths, seq_axis=c.seq_axis, batch_axis=c.batch_axis)}
 
 
-def _ids(c: Call) -> Tensor | Segments | None:
-    return Segments(c.ids, list(c.form)) if c.form else c.ids
-
-
-def _options(c: Call, names: str) -> dict[str, Any]:
-    return {name: getattr(c, name) for name in names.split()}
+def _again(name: str, c: Call, same: str, **own: Any) -> Tensor:
+    """An operator on the segments of ``c``. It also takes from ``c`` the arguments in ``same``."""
+    operator, taken = OPERATORS[name], ["ids", "form", "sorted", "mode", *same.split()]
+    given = operator.defaults | {key: getattr(c, key) for key in taken} | own
+    return operator(*map(given.__getitem__, operator.names))
 
 
 RULES: dict[str, Callable[[Call, Tensor], Gradients]] = {

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dindex import _ops
 from dindex._ops import options
-from dindex._ops.index import SegmentMode
+from dindex._ops.index import SEGMENT_MODES, SegmentMode
 from dindex.torch._tensors import array_of, running_on, tensor_like
 
 #: A form starts with one of these and the number of segments. Ids then have ``sorted`` and whether
@@ -47,7 +47,7 @@ class Segments:
         """From each row's segment. The arguments are those of ``segment_reduce``."""
         ids = _own(ids, "ids")
         if torch.compiler.is_compiling() and num_segments is not None:
-            options.choice(mode, "mode", ("raise", "drop"))
+            options.choice(mode, "mode", SEGMENT_MODES)
             return cls(ids, [IDS, num_segments, int(sorted), int(mode == "drop")])
         return _from_ids(ids, num_segments, sorted, mode)
 
@@ -81,7 +81,7 @@ class Segments:
 def prepared(tensor: Tensor, form: Sequence[int]) -> _ops.Segments:
     """Those of a ``Segments`` that is still alive, or else new ones."""
     found = _alive.get(key := _key(tensor, form))
-    if found is None or _key(found._tensor, found._form) != key:
+    if found is None or (found._tensor is not tensor and _key(found._tensor, found._form) != key):
         return _prepare(tensor, form)
     found._prepared = found._prepared or _prepare(tensor, form)
     return found._prepared

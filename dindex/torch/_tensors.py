@@ -38,6 +38,8 @@ def numpy_dtype(dtype: torch.dtype) -> DType:
 def torch_dtype(dtype: Any) -> torch.dtype:
     if isinstance(dtype, torch.dtype):
         return dtype
+    if isinstance(dtype, np.dtype) and dtype in _OF_RESULT:
+        return _OF_RESULT[dtype]
     name = dtype if isinstance(dtype, str | type) and dtype in _TORCH else np.dtype(dtype).name
     if name not in _TORCH:
         raise TypeError(f"PyTorch has no dtype for {name}")
@@ -90,7 +92,7 @@ def array_of(x: Tensor, name: str) -> Array:
 
 def tensor_of(result: Array, device: torch.device, own_memory: bool) -> Tensor:
     """A contiguous tensor. With ``own_memory``, what NumPy allocated is copied."""
-    dtype = _OF_RESULT.get(result.dtype) or torch_dtype(result.dtype)
+    dtype = torch_dtype(result.dtype)
     if not result.size:
         return torch.empty(result.shape, dtype=dtype, device=device)
     if on_gpu(result):

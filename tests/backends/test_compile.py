@@ -110,11 +110,13 @@ CALLS = {
         lambda: reduce("sum", FEW, 4, reproducible=True),
         lambda: reduce("mean", FEW, 1, "c16", reproducible=True),
         lambda: dx.segment_softmax(x(FEW, 8, dtype="f2"), ids(FEW), 9),
+        lambda: dx.grad.segment_softmax(x(FEW, 8), x(FEW, 8, dtype=BF16), ids(FEW), 9, sorted=True),
         lambda: dx.grad.segment_reduce(x(9, 4), x(FEW, 4), ids(FEW), 9, reduce="max"),
         lambda: dx.embedding_bag(x(9, 2, 4, dtype="f2"), ids(9, 7), weights=x(9, 7, 2)),
     ],
     "share": [
         lambda: dx.segment_softmax(x(MANY, 6, dtype="f2"), ids(MANY), 9),
+        lambda: dx.grad.segment_softmax(x(MANY, 4), x(MANY, 4), ids(MANY), 9),
         lambda: dx.grad.segment_reduce(x(9, 1), x(MANY, 1), ids(MANY), 9, reduce="min"),
     ],
     "distinct": [lambda: distinct.kernels_for(ids(9)).launcher(1, b"", 0, entry="rank")],

@@ -275,6 +275,15 @@ def test_softmax_and_the_gradient_of_max(path, width):
     assert_close(actual, np.where(hits, (g / ties)[ids], 0))
 
 
+@on(*GROUPED, "whole", "atomics", "long", "passes")
+@pytest.mark.parametrize("width", [1, 4, 35])
+def test_the_gradient_of_softmax(path, width):
+    ids, options = path.ids(4001) - 1, {"sorted": path.sorted, "mode": "drop"}
+    shares, g = numbers((ids.size, width)), numbers((ids.size, width))[::-1]
+    expected = shares * (g - sums(shares * g, ids, path.size)[ids]) * (ids >= 0)[:, None]
+    assert_close(call(dx.grad.segment_softmax, g, shares, ids, path.size, **options), expected)
+
+
 @on("sorted", "gaps", "whole", "long", "passes")
 def test_ranges(path):
     ids = path.ids()
@@ -284,11 +293,12 @@ def test_ranges(path):
 
 
 @on("sorted", "group-many", "whole", "passes")
-def test_weighted_rows_by_index(path):
+@pytest.mark.parametrize(("heads", "width"), [(2, 4), (8, 1)])
+def test_weighted_rows_by_index(path, heads, width):
     ids = path.ids()
     table, weights, indices = (
-        numbers((50, 2, 4)),
-        numbers((ids.size, 2)),
+        numbers((50, heads, width)),
+        numbers((ids.size, heads)),
         numbers(ids.size, "i8", range(50)),
     )
 
@@ -512,6 +522,7 @@ def test_the_verdict_is_the_same_when_ids_are_checked_first(cupy, steering, earl
         lambda: dx.one_hot(bad, 4),
         lambda: dx.segment_sum(x, bad, 4, sorted=sorted),
         lambda: dx.segment_softmax(x, bad, 4, sorted=sorted),
+        lambda: dx.grad.segment_softmax(x, x, bad, 4, sorted=sorted),
         lambda: dx.embedding_bag(x, bad, good, 4, sorted=sorted),
         lambda: dx.embedding_bag(x, good, bad, 4, sorted=sorted),
         lambda: dx.embedding_bag(x, bad, dx.Segments.from_ids(good, sorted=sorted)),

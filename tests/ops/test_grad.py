@@ -78,6 +78,20 @@ def test_segment_softmax(trial):
     assert_is_gradient(trial, result, forward, data, g)
 
 
+@pytest.mark.parametrize(
+    ("own", "other", "dtype"), [("f2", "f2", "f2"), ("f2", "f8", "f8"), ("i1", ">f4", "f8")]
+)
+def test_the_dtypes_and_dropped_rows_of_a_softmax(local, own, other, dtype):
+    g, shares = np.array([4, 0, 9, 7], own), np.array([0.25, 0.75, np.nan, 1], other)
+    result = local.run(dx.grad.segment_softmax, g, shares, np.array([0, 0, -1, 1]), 2, mode="drop")
+    assert_same(result, np.array([0.75, -0.75, 0, 0], dtype))
+
+
+def test_a_softmax_has_no_complex_gradient():
+    with pytest.raises(TypeError, match="complex"):
+        dx.grad.segment_softmax([1j], [1.0], [0])
+
+
 @for_all
 def test_the_weights_of_bags(trial):
     table = smooth(trial, (trial.rows(empty=False), *trial.pick((), (3,), (2, 3), (2, 1, 3))))

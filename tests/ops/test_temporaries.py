@@ -12,6 +12,7 @@ DATA_BYTES = ROWS * WIDTH * 4
 FUSED = [
     *(case("segment_reduce", reduce=r) for r in ("var", "std", "logsumexp", "argmin", "argmax")),
     case("segment_softmax"),
+    case("grad.segment_softmax"),
     *(case("grad.segment_reduce", reduce=reduce) for reduce in ("min", "max")),
     *(case("embedding_bag", reduce=reduce) for reduce in ("sum", "mean", "max")),
     case("grad.embedding_bag"),
@@ -23,6 +24,8 @@ def wide_arguments(name, ids):
     g = np.ones((SEGMENTS, WIDTH), "float32")
     if "bag" in name:
         given = {"table": g, "indices": ids[::-1].copy(), "weights": rng.random(ROWS, "float32")}
+    elif name == "grad.segment_softmax":
+        given = {"result": (g := rng.random((ROWS, WIDTH), "float32"))}
     else:
         given = {"data": rng.random((ROWS, WIDTH), "float32")}
     return given | {"ids": ids, "num_segments": SEGMENTS} | ({"g": g} if "grad" in name else {})

@@ -484,6 +484,26 @@ def test_bad_calls_are_named(device):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("edges", [40, 100_000])
+def test_forward_and_backward_replay_in_a_cuda_graph(edges):
+    source, target = torch.randint(9, (2, edges), device="cuda")
+    x, incoming = torch.ones(9, 3, 4, device="cuda"), dt.Segments.from_ids(target, 9)
+
+    def layer(x):
+        scores = dt.gather_dot(x, source, x, target, mode="drop").tanh()
+        weights = dt.segment_softmax(scores, incoming)
+        return dt.embedding_bag(x, source, incoming, weights=weights, mode="drop")
+
+    graphed = torch.cuda.make_graphed_callables(layer, (x.clone().requires_grad_(),))
+    source.random_(9)
+    x, g = torch.randn_like(x).requires_grad_(), torch.randn_like(x)
+    actual, expected = graphed(x), plain_attention(x, source, target)
+    torch.testing.assert_close(
+        *((y, *torch.autograd.grad(y, x, g)) for y in (actual, expected)), rtol=1e-3, atol=1e-3
+    )
+
+
+@pytest.mark.gpu
 def test_work_follows_the_current_stream_and_allocator():
     ids = torch.arange(2**20, device="cuda") // 4
     torch.cuda.synchronize()

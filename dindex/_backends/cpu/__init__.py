@@ -17,7 +17,7 @@ from dindex._backends.cpu.reductions import plan_reduce
 from dindex._backends.cpu.scans import scan, scan_unsorted
 from dindex._backends.cpu.segments import check, ids_of, runs
 from dindex._backends.cpu.selection import least, select
-from dindex._backends.cpu.shares import plan_extreme_gradient, plan_softmax
+from dindex._backends.cpu.shares import plan_extreme_gradient, plan_softmax, plan_softmax_gradient
 from dindex._backends.cpu.sorting import argsort, count_distinct
 from dindex._backends.cpu.updates import plan_last_points, plan_update
 
@@ -25,5 +25,6 @@ __all__ = [
     "argsort", "cast", "cells_of", "check", "count_distinct", "descend", "find_hot", "finish",
     "fold", "ids_of", "least", "plan_check", "plan_dot", "plan_expand", "plan_extreme_gradient",
     "plan_last_points", "plan_pull", "plan_put", "plan_ragged", "plan_reduce", "plan_softmax",
-    "plan_update", "runs", "scan", "scan_unsorted", "select", "stable_groups", "unique",
+    "plan_softmax_gradient", "plan_update", "runs", "scan", "scan_unsorted", "select",
+    "stable_groups", "unique",
 ]  # fmt: skip

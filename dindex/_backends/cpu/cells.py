@@ -154,6 +154,11 @@ def below(value: Any, position: int, k: int, best: Pointer, b: Pointer, c: Point
 
 
 @step
+def less(value: Any, position: int, k: int, means: Pointer, b: Pointer, c: Pointer) -> Any:
+    return value - means[k]
+
+
+@step
 def share(value: Any, position: int, k: int, totals: Pointer, b: Pointer, c: Pointer) -> Any:
     return value / totals[k]
 

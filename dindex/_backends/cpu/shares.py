@@ -1,4 +1,4 @@
-"""Results with a value for each of the data's: the softmax, and the gradient of an extreme."""
+"""Results with a value for each of the data's: the softmax, its gradient and an extreme's."""
 
 from collections.abc import Callable, Iterator
 
@@ -44,6 +44,26 @@ def plan_softmax(
             rows[_span(block)] = shares
 
     return softmax
+
+
+def plan_softmax_gradient(
+    index: SegmentIndex, shares: Array, g: Array, dtype: DType
+) -> Callable[[SegmentIndex, Array, Array, Array], None]:
+    work, shape = g.dtype, (index.size, g.shape[1])
+
+    @np.errstate(all="ignore")
+    def gradient(index: SegmentIndex, shares: Array, g: Array, out: Array) -> None:
+        means, rows = np.zeros(shape, work), out.reshape(g.shape)
+        add_up(blocks(index, RowSource(shares, weights=g), work), means, index.rows, False, None)
+        for block in blocks(index, RowSource(g), work, small=True):
+            gaps = np.empty((block.ids.rows, block.width), work)
+            sweep(cells.less, block, means, out=gaps)
+            # A dropped row has no gap, and keeps its 0 whatever its share.
+            own, kept = shares[_span(block)].astype(work, copy=False), not index.drop or gaps != 0
+            np.multiply(gaps, concrete(own), out=gaps, where=kept)
+            rows[_span(block)] = rounded(gaps, dtype)
+
+    return gradient
 
 
 def plan_extreme_gradient(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
 
 import cupy
 
@@ -46,7 +45,7 @@ def fold(reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
     tables = [
         cupy.ndarray((index.size, t.columns), cell) for t, cell in zip(shapes, cells, strict=True)
     ]
-    addresses = _addresses(folding, tables)
+    addresses = _addresser(folding)(tables)
     for k, (index, source) in enumerate(pieces):
         earlier = tables[0].copy() if k and reduction.counts else None
         emit = Emit.MORE_STATES if k else Emit.STATES
@@ -63,28 +62,39 @@ def finish(
 def plan_softmax(
     index: SegmentIndex, values: Array, dtype: DType
 ) -> Callable[[SegmentIndex, Array, Array], None]:
-    step = _plan_spread(Reduction("logsumexp", dtype), index, values, dtype, Emit.SOFTMAX)
-    return lambda index, values, out: step(index, values, None, out)
+    reduction = Reduction("logsumexp", dtype)
+    step = _plan_spread(reduction, index, RowSource(values), dtype, Emit.SOFTMAX)
+    return lambda index, values, out: step(index, RowSource(values), None, out)
+
+
+def plan_softmax_gradient(
+    index: SegmentIndex, shares: Array, g: Array, dtype: DType
+) -> Callable[[SegmentIndex, Array, Array, Array], None]:
+    source = RowSource(shares, weights=g)
+    step = _plan_spread(Reduction("sum", g.dtype), index, source, dtype, Emit.SOFTMAX_GRADIENT)
+    return lambda index, shares, g, out: step(index, RowSource(shares, weights=g), None, out)
 
 
 def plan_extreme_gradient(
     index: SegmentIndex, values: Array, g: Array, op: Op, split: bool
 ) -> Callable[[SegmentIndex, Array, Array, Array], None]:
     emit = Emit.SPLIT_GRADIENT if split else Emit.GRADIENT
-    return _plan_spread(Reduction(f"{BY_OP[op]}_ties", values.dtype), index, values, g.dtype, emit)
+    reduction = Reduction(f"{BY_OP[op]}_ties", values.dtype)
+    step = _plan_spread(reduction, index, RowSource(values), g.dtype, emit)
+    return lambda index, values, g, out: step(index, RowSource(values), g, out)
 
 
 def _plan_spread(
-    reduction: Reduction, index: SegmentIndex, values: Array, dtype: DType, emit: Emit
-) -> Callable[[SegmentIndex, Array, Any, Array], None]:
-    step = _plan((RowSource(values), index), Folding.of(reduction)._replace(result=dtype), emit)
+    reduction: Reduction, index: SegmentIndex, source: RowSource, dtype: DType, emit: Emit
+) -> Callable[[SegmentIndex, RowSource, Array | None, Array], None]:
+    step = _plan((source, index), Folding.of(reduction)._replace(result=dtype), emit)
 
-    def spread(index: SegmentIndex, values: Array, g: Array | None, out: Array) -> None:
+    def spread(index: SegmentIndex, source: RowSource, g: Array | None, out: Array) -> None:
         if index.drop:
             zero(at(out), out.nbytes)
         if g is not None and alignment(g) < WORD:
             g = g.copy()
-        step(RowSource(values), index, 0, at(out), at(g), 0, 0)
+        step(source, index, 0, at(out), at(g), 0, 0)
 
     return spread
 
@@ -106,12 +116,14 @@ def _plan_finish(
 ) -> Callable[..., Callable[[Sequence[Array], Array], None]]:
     (out,), folding = operands, Folding.of(reduction, fill)
     launch = folding.finisher(len(out), out.size // len(out))
-    return lambda _: lambda tables, out: launch(*_addresses(folding, tables), at(out))
+    addresses = _addresser(folding)
+    return lambda _: lambda tables, out: launch(*addresses(tables), at(out))
 
 
-def _addresses(folding: Folding, tables: Sequence[Array]) -> list[int]:
-    """As ``Tables`` of folds.cuh has them."""
-    return [*[0] * (not folding.reduction.counts), *map(at, tables), 0, 0][: 1 + folding.tables]
+def _addresser(folding: Folding) -> Callable[[Sequence[Array]], list[int]]:
+    """Gives the addresses of the states' tables, as ``Tables`` of folds.cuh has them."""
+    no_counts, count = [0] * (not folding.reduction.counts), 1 + folding.tables
+    return lambda tables: [*no_counts, *map(at, tables), 0, 0][:count]
 
 
 def _plan_piece(

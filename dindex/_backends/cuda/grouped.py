@@ -24,8 +24,9 @@ class Emit(IntEnum):
     STATES = 1
     MORE_STATES = 2
     SOFTMAX = 3
-    GRADIENT = 4
-    SPLIT_GRADIENT = 5
+    SOFTMAX_GRADIENT = 4
+    GRADIENT = 5
+    SPLIT_GRADIENT = 6
 
 
 def plan_grouped(

@@ -75,7 +75,9 @@ class Source:
         self.vector = 1
         if self.itemsize and strides[1] == self.itemsize:
             stride = (strides[0] | alignment) // self.itemsize
-            self.vector = vector_for(16 // self.itemsize, self.width // heads, stride)
+            # Those share a weight, unless every column has its own.
+            alike = self.width if heads == self.width else self.width // heads
+            self.vector = vector_for(16 // self.itemsize, alike, stride)
 
     @classmethod
     def of(cls, source: RowSource) -> "Source":
@@ -123,7 +125,7 @@ class Source:
             "PACKED": packed,
             "VALUED": self.dtype is not None,
             "INDEXED": self.indices is not None,
-            "WEIGHTED": weight is not None,
+            "WEIGHTS": 0 if weight is None else vector if self._heads == self.width else 1,
             "STREAMED": streamed and self.indices is None,
         }
 

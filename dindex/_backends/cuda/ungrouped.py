@@ -37,7 +37,7 @@ def plan_ungrouped(
 
     plain = reduction.fold is Fold.PLAIN and not reduction.counts
     finished = plain and reduction.reducer.finish is Finish.VALUE and folding.cell == folding.result
-    if emit in (Emit.STATES, Emit.MORE_STATES) or finished:
+    if emit in (Emit.STATES, Emit.MORE_STATES) or (emit is Emit.ANSWERS and finished):
         return into_tables
 
     scratch = Scratch()

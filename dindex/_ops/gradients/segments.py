@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from dindex._blocks import slopes
 from dindex._blocks.context import working_on
 from dindex._ops import dimensions, options
-from dindex._ops.gradients.common import (
-    gradient_dtype,
-    of_own_segment,
-)
+from dindex._ops.gradients.common import gradient_dtype
 from dindex._ops.index import Ids, SegmentMode, labelled_axes, segment_index
 from dindex._ops.inputs import ArrayLike, Result, engine, numbers
-from dindex._ops.segments import without_dropped
-from dindex._spec import dtypes
+from dindex._ops.segments import require_real, without_dropped
 from dindex._spec.arrays import Array
 from dindex._spec.errors import UNBOUNDED
 from dindex._spec.segments import SegmentIndex
@@ -61,18 +56,15 @@ def _plan_softmax(operands: tuple[Array, SegmentIndex, Array], axis: int) -> Ste
     result, index, g = operands
     options.require_shape(g.shape, result.shape, "g", "the gradient of the result")
     e, dtype = engine(result, index.source, g), gradient_dtype(g, result.dtype)
-    axes, work = labelled_axes(index, result, axis), dtypes.widened(dtype)
-
-    def step(result: Array, index: SegmentIndex, g: Array) -> Array:
-        with working_on(result):
-            shares, g = e.to_rows(result, axes), e.to_rows(e.to_device_of(g, result), axes)
-            index = e.checked(e.by_ids(index, shares))
-            means = of_own_segment(e, "sum", e.rowwise(slopes.times, work, g, shares, work), index)
-            rows = e.rowwise(slopes.of_share, dtype, g, shares, means, dtype)
-            shape = result.shape[axes.start : axes.stop]
-            return e.from_rows(without_dropped(e, rows, index), shape, axes)
-
-    return step
+    require_real(dtype)
+    axes = labelled_axes(index, result, axis)
+    step = e.plan_softmax_gradient((e.to_rows(result, axes), index, e.to_rows(g, axes)), dtype)
+    if axes == range(1):
+        return step
+    shape = result.shape[axes.start : axes.stop]
+    return lambda result, index, g: e.from_rows(
+        step(e.to_rows(result, axes), index, e.to_rows(g, axes)), shape, axes
+    )
 
 
 def segment_cumsum(g: Array, ids: Ids, axis: int) -> Array:

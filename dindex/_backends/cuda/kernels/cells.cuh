@@ -3,8 +3,8 @@
 #include "folds.cuh"
 #include "source.cuh"
 
-// What a segment's folds are for. The last three give each of its rows a value.
-enum { ANSWERS, STATES, MORE_STATES, SOFTMAX, GRADIENT, SPLIT_GRADIENT };
+// What a segment's folds are for. The last four give each of its rows a value.
+enum { ANSWERS, STATES, MORE_STATES, SOFTMAX, SOFTMAX_GRADIENT, GRADIENT, SPLIT_GRADIENT };
 constexpr bool SPREADS = EMIT >= SOFTMAX;
 using Results = Pack<Result, VECTOR>;
 
@@ -54,6 +54,8 @@ __device__ Results shares_of(const C& cells, const Results& slopes, const Loaded
     // The last term makes NaN of a whole segment whose best is infinite.
     if constexpr (EMIT == SOFTMAX)
       shares[v] = as<Result>(exp(row[v] - fold.best) / fold.exps + (fold.best - fold.best));
+    else if constexpr (EMIT == SOFTMAX_GRADIENT)  // The values are shares, and g weighs them.
+      shares[v] = as<Result>(as<Number>(row.values[v]) * (row.weight(v) - Number(fold.cell)));
     else if constexpr (SPREADS)
       shares[v] = ties(row[v], fold.best) ? slopes[v] : as<Result>(0.0f);
   }

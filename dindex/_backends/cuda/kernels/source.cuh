@@ -3,21 +3,23 @@
 // Those columns are neighbours if one load can take them: they are PACKED. Otherwise they lie
 // `gap` apart, so that a row of any width still costs a thread one address for several numbers.
 // Settings: Int, Value, Index, Weight, Product (in which those multiply), Number (what is folded),
-// VECTOR, and the flags PACKED, VALUED (values are read), INDEXED, WEIGHTED, STREAMED (read once).
+// VECTOR, WEIGHTS (that those columns have: 0, 1 or VECTOR), and the flags PACKED, VALUED (values
+// are read), INDEXED, STREAMED (read once).
 #include "ints.cuh"
 
 // A template, so that only the branch that is taken must compile for these types.
 template <class V, class W>
 __device__ Number weighted(V value, W weight) {
-  if constexpr (WEIGHTED) return as<Number>(Product(as<Product>(value) * weight));
+  if constexpr (WEIGHTS > 0) return as<Number>(Product(as<Product>(value) * weight));
   else return as<Number>(value);
 }
 
 // Loading is a step of its own, so that the loads of many rows are in flight at once.
 struct Loaded {
   Pack<Value, VECTOR> values;
-  Weight weight;
-  __device__ Number operator[](int v) const { return weighted(values[v], weight); }
+  Weight weights[WEIGHTS > 1 ? WEIGHTS : 1];
+  __device__ Weight weight(int v) const { return weights[WEIGHTS > 1 ? v : 0]; }
+  __device__ Number operator[](int v) const { return weighted(values[v], weight(v)); }
 };
 
 struct Source {
@@ -56,8 +58,9 @@ struct Source {
 #pragma unroll
       for (int k = 0; k < TOGETHER; ++k) loaded.values[v + k] = got[k];
     }
-    if (WEIGHTED)
-      loaded.weight = weights[times(entry, heads) + head_columns.split<Int>(lowest).quotient];
+    const Int head = WEIGHTS == 1 ? head_columns.split<Int>(lowest).quotient : lowest;
+#pragma unroll
+    for (int v = 0; v < WEIGHTS; ++v) loaded.weights[v] = weights[times(entry, heads) + head + v];
     return loaded;
   }
 
