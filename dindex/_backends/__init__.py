@@ -106,6 +106,9 @@ class Backend(Protocol):
     def check(self, index: SegmentIndex) -> None:
         """See that the ids keep the index's rules."""
 
+    def same(self, a: Array, b: Array) -> bool:
+        """Whether contiguous integers of one dtype and shape are equal. This waits for a GPU."""
+
     def ids_of(self, index: SegmentIndex) -> Array:
         """Each row's id: -1 before the first offset, and ``size`` from the last one on."""
 

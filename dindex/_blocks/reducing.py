@@ -1,7 +1,7 @@
 """Whole reductions of concrete arrays."""
 
 from dindex._backends import backend_of
-from dindex._blocks import finishing
+from dindex._blocks import edges, finishing
 from dindex._blocks.checks import raise_bad_id
 from dindex._blocks.folding import fold, group_segments, readable, states
 from dindex._blocks.index import placed
@@ -49,7 +49,19 @@ def plan_reduce(
         values = matrix(source.rows)
         return source if values is source.values else RowSource(values, *source[1:]), index, out
 
-    return prepared_by(as_matrix, lambda *ready: prepared_by(prepare, plan, ready), operands)
+    step = prepared_by(as_matrix, lambda *ready: prepared_by(prepare, plan, ready), operands)
+
+    def of_edges(source: RowSource, index: SegmentIndex, out: Array | None) -> Array:
+        assert source.indices is not None
+        if not (kept := edges.recognized(source.indices, len(source.rows), index)):
+            return step(source, index, out)
+        return run(
+            plan_reduce, (*edges.in_order(source, index, kept), out), reduction, fill, chunks
+        )
+
+    if source.indices is None or source.drop or index.sorted:
+        return step
+    return of_edges if edges.may_recur(source.rows, source.indices, index) else step
 
 
 def reduce(

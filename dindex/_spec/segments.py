@@ -24,6 +24,15 @@ class Groups(NamedTuple):
     longest: int = UNBOUNDED
 
 
+class Edges(NamedTuple):
+    """The indices that some bags keep coming with."""
+
+    #: A copy of them, as the ids of the table's rows.
+    reverse: SegmentIndex
+    #: By whether that side is the segments: the entries' order, the other side in it, and its runs.
+    ordered: dict[bool, tuple[Array, Array, SegmentIndex]]
+
+
 @dataclass(slots=True, eq=False)
 class Prepared:
     """What has been worked out about an index that is used again, each part when first needed."""
@@ -31,8 +40,9 @@ class Prepared:
     ids: Array | None = None
     groups: Groups | None = None
     lengths: Array | None = None
-    #: A copy of the last bag's indices, and the same in the order of the groups.
-    indices: tuple[Array, Array] | None = None
+    #: The bags that it has served before it kept ``edges``.
+    bags: int = 0
+    edges: Edges | None = None
     #: The same index on another device, or once it is known to be sorted.
     variants: dict[tuple[int | None, bool], SegmentIndex] = field(default_factory=dict)
 

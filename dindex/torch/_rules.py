@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, get_args
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from dindex._ops import gradients
 from dindex._spec.reducers import LINEAR
@@ -162,9 +163,15 @@ def _segment_softmax(c: Call, g: Tensor) -> Gradients:
 
 def _embedding_bag(c: Call, g: Tensor) -> Gradients:
     own, same = {"g": g, "num_segments": g.shape[0]}, "table indices reduce weights"
-    if c.reduce == "sum":  # The forward has checked the entries, and a sum does not count them.
-        own |= {"sorted": False, "mode": "drop"}
-    return {name: _again("grad.embedding_bag", c, same, **own, wrt=name) for name in c.wanted}
+    found = {}
+    for name in c.wanted:
+        # The forward has checked the entries, and a sum does not count them, so it need not wait.
+        # A graph's edges are worth the wait, as they are then recognized and not grouped again.
+        is_graph = c.form and statically_known_true(c.indices.numel() > c.forms["table"][0][0])
+        trusts = c.reduce == "sum" and not (is_graph and name == "table")
+        checks = {"sorted": False, "mode": "drop"} if trusts else {}
+        found[name] = _again("grad.embedding_bag", c, same, **own, **checks, wrt=name)
+    return found
 
 
 def _gather_dot(c: Call, g: Tensor) -> Gradients:

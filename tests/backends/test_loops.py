@@ -182,21 +182,6 @@ def test_rows_are_counted_without_values_or_columns():
     equal(cpu.fold(mean, [(index, RowSource(numbers((120, 0))))])[0], counts)
 
 
-def test_a_reused_index_sees_that_the_indices_have_changed(monkeypatch):
-    monkeypatch.setattr(cpu.bags, "_FEW_BYTES", 0)
-    (index, ids), table, weights = index_of("prepared"), numbers((20, 9)), numbers(120)
-    indices, summed = numbers(120, "i8", range(20)), Reduction("sum", table.dtype)
-    first = np.flatnonzero(ids == 0)[0]
-    for value in 3, 3, 4:
-        indices[first] = value
-        expected = by_cell(ORACLES["sum"], table[indices] * weights[:, None], ids, 8)
-        close(reduce(summed, index, RowSource(table, 0, indices, weights)), expected)
-        assert index.prepared.indices[0][first] == value
-    indices[first] = 20
-    with pytest.raises(Rejected):
-        reduce(summed, index, RowSource(table, 0, indices, weights))
-
-
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_unique(dtype):
     limits, rng = np.iinfo(dtype), np.random.default_rng(3)

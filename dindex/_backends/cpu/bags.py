@@ -36,7 +36,7 @@ from dindex._backends.cpu.sums import CHAIN
 from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import FLOAT32, FLOAT64, INT64, DType
 from dindex._spec.errors import Rejected
-from dindex._spec.segments import Prepared, RowSource, SegmentIndex
+from dindex._spec.segments import RowSource, SegmentIndex
 
 #: Columns are added in two tiles at a time, which overlap unless they just fill the width. LLVM
 #: keeps only powers of two in registers, two of the largest fill those, and each pair is a loop.
@@ -47,8 +47,6 @@ _WINDOW = 1024
 _BORDERS = _WINDOW + AHEAD
 #: The offset of an entry that names no row.
 _NOWHERE = -(2**62)
-#: Fewer indices than this are read out of order in less time than NumPy takes to compare them.
-_FEW_BYTES = 1 << 13
 #: Wider rows are added a run at a time, as memory serves the lines of one row fastest together.
 _NARROW_BYTES = 512
 #: The end of a run is a wrong guess of the processor's, as dear as sweeping so many narrow rows.
@@ -59,8 +57,6 @@ class _Bags(NamedTuple):
     groups: Grouped
     indices: Memory
     index_kind: int
-    #: Whether the indices already stand in the order of the groups.
-    ordered: bool
     drop: bool
     values: Memory
     rows: int
@@ -100,30 +96,14 @@ def add_bags(index: SegmentIndex, source: RowSource, out: Array, counts: Array |
         return
     heads = 1 if weights is None else weights.size // index.rows
     width = values.shape[1] // heads
-    ordered = _kept_in_order(indices, index.prepared)
-    indices = indices if ordered is None else ordered
     kind = 0 if indices is None else kind_of(indices.dtype)
-    bags = _Bags(
-        groups, indices, kind, ordered is not None, drop,
-        values, len(values), stride, weights, heads, width,
-    )  # fmt: skip
+    bags = _Bags(groups, indices, kind, drop, values, len(values), stride, weights, heads, width)
     sums = FLOAT64 if width < WIDE else out.dtype
     tiles = [1, *(size // sums.itemsize for size in _TILE_BYTES if size < width * sums.itemsize)]
     right = next((tile for tile in tiles[-3:] if tiles[-1] + tile >= width), tiles[-1])
     window, scratch = np.empty(_BORDERS + _WINDOW + 1, INT64), np.empty((2, heads * width))
     if not _adder(out.dtype, sums, tiles[-1], right)(bags, window, scratch, out, counts):
         raise Rejected
-
-
-def _kept_in_order(indices: Array | None, prepared: Prepared | None) -> Array | None:
-    """A graph's layers all bring the same indices, which are quicker to compare than to order."""
-    order = prepared.groups.order if prepared and prepared.groups else None
-    if prepared is None or order is None or indices is None or indices.nbytes <= _FEW_BYTES:
-        return None
-    kept, given = prepared.indices, concrete(indices)
-    if kept is None or not np.array_equal(concrete(kept[0]), given):
-        kept = prepared.indices = given.copy(), given.take(concrete(order))
-    return kept[1]
 
 
 @cache
@@ -199,7 +179,7 @@ def _find_rows(bags: _Bags, first: int, rows: Pointer) -> bool:
     """
     count, ok = min(_WINDOW + AHEAD, bags.groups.entries - first), True
     for k in range(count):
-        rows[k] = first + k if bags.ordered else row_at(bags.groups, first + k)
+        rows[k] = row_at(bags.groups, first + k)
     if bags.indices:
         for k in range(count):
             rows[k] = entry(bags.indices, bags.index_kind, rows[k])

@@ -87,6 +87,10 @@ def check_range(ids: Ids) -> None:
         raise Rejected
 
 
+def same(a: Array, b: Array) -> bool:
+    return np.array_equal(concrete(a), concrete(b))
+
+
 def ids_of(index: SegmentIndex) -> Array:
     if index.given_ids is not None:
         return index.given_ids

@@ -14,7 +14,7 @@ from dindex._backends.cuda.status import measuring, watched
 from dindex._spec.address import of_ids
 from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import INT32, INT64, UINT32, UINT64, DType
-from dindex._spec.errors import UNBOUNDED
+from dindex._spec.errors import UNBOUNDED, Rejected
 from dindex._spec.segments import Groups, Runs, SegmentIndex
 from dindex._spec.steps import run
 
@@ -130,6 +130,21 @@ def check(index: SegmentIndex) -> None:
 def _plan_check(operands: tuple[SegmentIndex]) -> Callable[[SegmentIndex], None]:
     launch = id_checker(*operands)
     return watched(lambda status, index: launch(at(index.ids), status), True)
+
+
+def same(a: Array, b: Array) -> bool:
+    try:
+        run(_plan_same, (a, b))
+    except Rejected:
+        return False
+    return True
+
+
+def _plan_same(operands: tuple[Array, Array]) -> Callable[[Array, Array], None]:
+    count = operands[0].size
+    kernels = Kernels("same", {"Id": operands[0].dtype, "IN_FLIGHT": IN_FLIGHT})
+    launch = kernels.launcher(-(-count // IN_FLIGHT), structs.numbers(count), 3)
+    return watched(lambda status, a, b: launch(at(a), at(b), status), True)
 
 
 def _borders(index: SegmentIndex, offsets: bool) -> Launch:

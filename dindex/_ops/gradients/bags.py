@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
-from dindex._blocks import bags, slopes
+from dindex import _blocks
+from dindex._blocks import bags, edges, slopes
 from dindex._blocks.checks import bag_rows
 from dindex._blocks.context import working_on
 from dindex._ops import options
@@ -26,7 +27,7 @@ from dindex._spec.arrays import Array, require_known
 from dindex._spec.dtypes import INT64, DType
 from dindex._spec.engine import Engine
 from dindex._spec.indexing import BlockInfo
-from dindex._spec.segments import RowSource, SegmentIndex
+from dindex._spec.segments import Edges, RowSource, SegmentIndex
 from dindex._spec.steps import Step, deferred, prepared_by, run
 
 BagInput: TypeAlias = Literal["table", "weights"]
@@ -90,6 +91,8 @@ class _Entries(NamedTuple):
     shares: Array
     #: For a minimum or maximum, each entry's row of the table.
     picked: Array | None = None
+    #: The same entries, if the bags have kept them.
+    kept: Edges | None = None
 
 
 def _plan(operands: _Operands, reduce: str, mode: str, sparse: bool, wrt: str) -> Step:
@@ -104,6 +107,8 @@ def _plan(operands: _Operands, reduce: str, mode: str, sparse: bool, wrt: str) -
     work = dtype if reduce == "sum" else dtypes.widened(dtype)
     shape, size, summed = indices.shape, len(table), reduction_of("sum", work)
     drop, add_up = mode == "drop", deferred(e.plan_reduce, summed, None, None)
+    is_bag = wrt == "table" and not sparse and reduce not in EXTREMES
+    recurs = is_bag and not drop and e is _blocks and edges.may_recur(table, indices, index)
     dots = deferred(e.plan_dot, True, dtypes.widened(work))
 
     def flat(
@@ -118,20 +123,23 @@ def _plan(operands: _Operands, reduce: str, mode: str, sparse: bool, wrt: str) -
     def shared(
         table: Array, rows: Array, weights: Array | None, index: SegmentIndex, g: Array
     ) -> _Entries:
-        rows = rows if drop else e.rowwise(bag_rows, INT64, rows, size, False, BlockInfo.FIRST)
+        kept = edges.recognized(rows, size, index) if recurs else None
+        if not (drop or kept):
+            rows = e.rowwise(bag_rows, INT64, rows, size, False, BlockInfo.FIRST)
         index = e.checked(index)
         if drop and reduce != "sum":
             ids = e.rowwise(bags.kept_ids, INT64, index.ids, index.size, rows, size)
             index = SegmentIndex(ids, index.size, drop=True)
         if reduce not in EXTREMES:
-            return _Entries(rows, index, weights, per_row_share(e, g, index, work, reduce))
+            shares = per_row_share(e, g, index, work, reduce)
+            return _Entries(rows, index, weights, shares, kept=kept)
         picked = spread(e, table, SegmentIndex(rows, size, drop=True))
         operands = _weighted(e, picked, weights, row_dtype), index, g
         shares = run(e.plan_extreme_gradient, operands, EXTREMES[reduce], True, work)
         return _Entries(rows, index, weights, shares, picked)
 
     def of_weights(table: Array, own: _Entries) -> Array:
-        rows, index, weights, shares, picked = own
+        rows, index, weights, shares, picked, _ = own
         assert weights is not None
         if picked is not None:
             parts = e.rowwise(slopes.times_unless_zero, work, shares, picked, work)
@@ -143,13 +151,15 @@ def _plan(operands: _Operands, reduce: str, mode: str, sparse: bool, wrt: str) -
         return e.from_rows(sums, shape, range(len(shape)))
 
     def of_table(_: Array, own: _Entries) -> Result:
-        rows, index, weights, shares, picked = own
+        rows, index, weights, shares, picked, kept = own
         factors = None if weights is None else as_dtype(e, weights, work)
         if picked is None:
             # The same entries, read the other way round, are a bag over the rows of g.
             source = RowSource(shares, 0, index.ids, factors, True)
         else:
             source = RowSource(_weighted(e, shares, factors, work))
+        if kept:
+            return as_dtype(e, e.reduce(*edges.in_order(source, kept.reverse, kept), summed), dtype)
         if sparse or picked is not None:
             rows = e.rowwise(bags.kept_ids, INT64, rows, size, index.ids, index.size)
         if sparse:

@@ -23,14 +23,21 @@ extern "C" __global__ void dot(i64 pairs, Divisor heads, i64 width, Table first,
   report(status, !found);
 
   Sum sum = 0;
-#pragma unroll IN_FLIGHT
+  constexpr int STEP = LANES * VECTOR;
+#pragma unroll 1
   for (i64 column = threadIdx.x % LANES * VECTOR; found && column < width;
-       column += LANES * VECTOR) {
-    const auto x = first.at(a, row, head, column);
-    const auto y = second.at(b, other, head, column);
+       column += IN_FLIGHT * STEP) {
+    Pack<A, VECTOR> x[IN_FLIGHT] = {};
+    Pack<B, VECTOR> y[IN_FLIGHT] = {};
 #pragma unroll
-    for (int v = 0; v < VECTOR; ++v)
-      sum = sum + Sum(Product(as<Product>(x[v]) * as<Product>(y[v])));
+    for (int k = 0; k < IN_FLIGHT; ++k)
+      if (const i64 at = column + k * STEP; at < width)
+        x[k] = first.at(a, row, head, at), y[k] = second.at(b, other, head, at);
+#pragma unroll
+    for (int k = 0; k < IN_FLIGHT; ++k)
+#pragma unroll
+      for (int v = 0; v < VECTOR; ++v)
+        sum = sum + Sum(Product(as<Product>(x[k][v]) * as<Product>(y[k][v])));
   }
 #pragma unroll
   for (int gap = LANES / 2; gap; gap /= 2) sum = sum + from_lane(sum, threadIdx.x % 32 ^ gap);
