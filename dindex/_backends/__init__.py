@@ -106,7 +106,7 @@ class Backend(Protocol):
     def check(self, index: SegmentIndex) -> None:
         """See that the ids keep the index's rules."""
 
-    def same(self, a: Array, b: Array) -> bool:
+    def equal(self, a: Array, b: Array) -> bool:
         """Whether contiguous integers of one dtype and shape are equal. This waits for a GPU."""
 
     def ids_of(self, index: SegmentIndex) -> Array:

@@ -46,7 +46,7 @@ def recognized(indices: Array, size: int, index: SegmentIndex) -> Edges | None:
             prepared.edges = Edges(reusable(SegmentIndex(indices, size, checked=True)), {})
         return None
     alike = (kept.reverse.size, kept.reverse.ids.dtype) == (size, indices.dtype)
-    return kept if alike and backend_of(indices).same(kept.reverse.ids, indices) else None
+    return kept if alike and backend_of(indices).equal(kept.reverse.ids, indices) else None
 
 
 def in_order(source: RowSource, index: SegmentIndex, kept: Edges) -> tuple[RowSource, SegmentIndex]:

@@ -82,7 +82,7 @@ CALLS = {
         lambda: dx.scatter_along_axis(a := x(4, 9), ids(4, 5), x(4, 5), out=a),
     ],
     "check": [lambda: dx.validate_segment_ids(ids(9, dtype="i1"), 4)],
-    "same": [lambda: cuda.same(ids(9, dtype="u2"), ids(9, dtype="u2"))],
+    "equal": [lambda: cuda.equal(ids(9, dtype="u2"), ids(9, dtype="u2"))],
     "atomic": [
         lambda: reduce("sum", FEW, 16),
         lambda: reduce("sum", MANY, 1, "c8", size=9),

@@ -20,9 +20,9 @@ class Graph:
 
     def __init__(self, place, form="ids"):
         rng, self.place = np.random.default_rng(0), place
-        self.table, self.g = (rng.integers(-9, 9, (n, 2, 5)).astype("f4") for n in (ROWS, BAGS))
+        self.table, self.g = (rng.integers(-9, 9, (n, 2, 5)).astype("f8") for n in (ROWS, BAGS))
         self.indices, self.ids = rng.integers(0, ROWS - 1, ENTRIES), rng.integers(1, BAGS, ENTRIES)
-        self.weights = rng.integers(-3, 3, (ENTRIES, 2)).astype("f4")
+        self.weights = rng.integers(-3, 3, (ENTRIES, 2)).astype("f8")
         if form == "ids":
             self.segments = dx.Segments.from_ids(place.put(self.ids), BAGS)
         else:
@@ -103,7 +103,7 @@ def test_the_same_indices_with_another_table_or_dtype(eager, function):
 
 
 def test_out_and_a_fill_value(eager):
-    graph, out = Graph(eager), eager.put(np.zeros((BAGS, 2, 5), "f4"))
+    graph, out = Graph(eager), eager.put(np.zeros((BAGS, 2, 5), "f8"))
     expected = dx.embedding_bag(graph.table, graph.indices, graph.ids, fill_value=7)
     for _ in range(3):
         out[...] = 0

@@ -15,16 +15,16 @@ from dindex._backends.cpu.moves import plan_check, plan_pull, plan_put
 from dindex._backends.cpu.ragged import plan_ragged
 from dindex._backends.cpu.reductions import plan_reduce
 from dindex._backends.cpu.scans import scan, scan_unsorted
-from dindex._backends.cpu.segments import check, ids_of, runs, same
+from dindex._backends.cpu.segments import check, equal, ids_of, runs
 from dindex._backends.cpu.selection import least, select
 from dindex._backends.cpu.shares import plan_extreme_gradient, plan_softmax, plan_softmax_gradient
 from dindex._backends.cpu.sorting import argsort, count_distinct
 from dindex._backends.cpu.updates import plan_last_points, plan_update
 
 __all__ = [
-    "argsort", "cast", "cells_of", "check", "count_distinct", "descend", "find_hot", "finish",
-    "fold", "ids_of", "least", "plan_check", "plan_dot", "plan_expand", "plan_extreme_gradient",
-    "plan_last_points", "plan_pull", "plan_put", "plan_ragged", "plan_reduce", "plan_softmax",
-    "plan_softmax_gradient", "plan_update", "runs", "same", "scan", "scan_unsorted", "select",
-    "stable_groups", "unique",
+    "argsort", "cast", "cells_of", "check", "count_distinct", "descend", "equal", "find_hot",
+    "finish", "fold", "ids_of", "least", "plan_check", "plan_dot", "plan_expand",
+    "plan_extreme_gradient", "plan_last_points", "plan_pull", "plan_put", "plan_ragged",
+    "plan_reduce", "plan_softmax", "plan_softmax_gradient", "plan_update", "runs", "scan",
+    "scan_unsorted", "select", "stable_groups", "unique",
 ]  # fmt: skip

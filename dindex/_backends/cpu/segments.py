@@ -87,7 +87,7 @@ def check_range(ids: Ids) -> None:
         raise Rejected
 
 
-def same(a: Array, b: Array) -> bool:
+def equal(a: Array, b: Array) -> bool:
     return np.array_equal(concrete(a), concrete(b))
 
 

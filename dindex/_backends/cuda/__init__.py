@@ -12,7 +12,7 @@ from dindex._backends.cuda.folds import (
     plan_softmax,
     plan_softmax_gradient,
 )
-from dindex._backends.cuda.grouping import check, ids_of, runs, same
+from dindex._backends.cuda.grouping import check, equal, ids_of, runs
 from dindex._backends.cuda.hot import find_hot, plan_expand
 from dindex._backends.cuda.keys import cells_of, stable_groups
 from dindex._backends.cuda.moves import (
@@ -28,9 +28,9 @@ from dindex._backends.cuda.selection import least, select
 from dindex._backends.cuda.sorting import argsort, count_distinct
 
 __all__ = [
-    "argsort", "cast", "cells_of", "check", "count_distinct", "descend", "find_hot", "finish",
-    "fold", "ids_of", "least", "plan_check", "plan_dot", "plan_expand", "plan_extreme_gradient",
-    "plan_last_points", "plan_pull", "plan_put", "plan_ragged", "plan_reduce", "plan_softmax",
-    "plan_softmax_gradient", "plan_update", "runs", "same", "scan", "scan_unsorted", "select",
-    "stable_groups", "unique",
+    "argsort", "cast", "cells_of", "check", "count_distinct", "descend", "equal", "find_hot",
+    "finish", "fold", "ids_of", "least", "plan_check", "plan_dot", "plan_expand",
+    "plan_extreme_gradient", "plan_last_points", "plan_pull", "plan_put", "plan_ragged",
+    "plan_reduce", "plan_softmax", "plan_softmax_gradient", "plan_update", "runs", "scan",
+    "scan_unsorted", "select", "stable_groups", "unique",
 ]  # fmt: skip

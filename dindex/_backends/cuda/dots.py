@@ -24,7 +24,7 @@ def plan_dot(
     settings = {
         "A": a.dtype, "B": b.dtype, "I": i.dtype, "J": j.dtype, "Result": dtype,
         "Product": FLOAT32 if dtypes.is_half(product) else product, "Sum": dtypes.widened(dtype),
-        "VECTOR": vector, "LANES": lanes, "IN_FLIGHT": IN_FLIGHT,
+        "VECTOR": vector, "LANES": lanes, "IN_FLIGHT": min(IN_FLIGHT, width // vector),
     }  # fmt: skip
     fixed = structs.numbers(i.size) + structs.divisor(heads) + structs.numbers(width)
     fixed += b"".join(structs.numbers(len(x), *concrete(x).strides) for x in (a, b))

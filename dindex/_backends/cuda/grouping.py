@@ -132,17 +132,17 @@ def _plan_check(operands: tuple[SegmentIndex]) -> Callable[[SegmentIndex], None]
     return watched(lambda status, index: launch(at(index.ids), status), True)
 
 
-def same(a: Array, b: Array) -> bool:
+def equal(a: Array, b: Array) -> bool:
     try:
-        run(_plan_same, (a, b))
+        run(_plan_equal, (a, b))
     except Rejected:
         return False
     return True
 
 
-def _plan_same(operands: tuple[Array, Array]) -> Callable[[Array, Array], None]:
+def _plan_equal(operands: tuple[Array, Array]) -> Callable[[Array, Array], None]:
     count = operands[0].size
-    kernels = Kernels("same", {"Id": operands[0].dtype, "IN_FLIGHT": IN_FLIGHT})
+    kernels = Kernels("equal", {"Id": operands[0].dtype, "IN_FLIGHT": IN_FLIGHT})
     launch = kernels.launcher(-(-count // IN_FLIGHT), structs.numbers(count), 3)
     return watched(lambda status, a, b: launch(at(a), at(b), status), True)
 

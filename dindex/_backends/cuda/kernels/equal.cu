@@ -1,7 +1,7 @@
 // Sees that two arrays of integers are equal. Settings: Id, IN_FLIGHT.
 #include "types.cuh"
 
-extern "C" __global__ void same(i64 count, const Id* a, const Id* b, Status* status) {
+extern "C" __global__ void equal(i64 count, const Id* a, const Id* b, Status* status) {
   const i64 first = i64(blockIdx.x) * blockDim.x * IN_FLIGHT + threadIdx.x;
   bool differ = false;
 #pragma unroll
