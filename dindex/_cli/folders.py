@@ -1,7 +1,7 @@
 """Which files a folder of Parquet has, and the partition keys in their paths."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -66,3 +66,18 @@ def partition_keys(labels: Sequence[Path], column: str | None) -> dict[Path, pa.
         if len((numbers := values.cast(pa.int64())).unique()) == len(values.unique()):
             values = numbers
     return dict(zip(texts, values, strict=True))
+
+
+def require_numbers(texts: Mapping[str, str]) -> None:
+    """Say why these partition keys, each given with one of its files, were left as strings."""
+    spellings: dict[int, str] = {}
+    for text, file in texts.items():
+        try:
+            number = pa.scalar(text).cast(pa.int64()).as_py()
+        except pa.ArrowInvalid:
+            fault = "is no int64"
+        else:
+            if spellings.setdefault(number, text) == text:
+                continue
+            fault = f"and {spellings[number]!r} would be one number"
+        raise TypeError(f"the partition key holds strings, not numbers: {text!r} in {file} {fault}")

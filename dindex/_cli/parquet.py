@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from dindex._blocks.strings import is_opaque
 from dindex._cli import columns
 from dindex._cli.failures import naming
-from dindex._cli.folders import parquet_files, partition_keys
+from dindex._cli.folders import parquet_files, partition_keys, require_numbers
 from dindex._cli.layout import Plan, Reader, refuse_nulls, working_dtype
 from dindex._graph.budget import chunk_size
 from dindex._graph.plans.distinct import OBJECT_BYTES
@@ -103,6 +103,7 @@ class Column:
 
     def plan(self, batches: list[Batch] | None = None, if_null: pa.DataType | None = None) -> Plan:
         """For numbers or dates. ``if_null`` is the type of a column with nothing but nulls."""
+        require_numbers({x.key: x.label for x in self.parts if isinstance(x.key, str)})
         return self._plan(columns.common_type(self._types(columns.value_type)), batches, if_null)
 
     def plan_labels(self) -> Plan:
@@ -156,10 +157,6 @@ def plan_parquet(path: Path, column: str | None, as_labels: bool = False) -> Pla
     parts = _find_column(footers, column, keys)
     if as_labels:
         return Column(str(column), parts).plan_labels()
-    if part := next((part for part in parts if _is_text(part.key)), None):
-        raise TypeError(
-            f"the partition key holds strings, not numbers: {part.key!r} in {part} is no int64"
-        )
     return Column(str(column), parts).plan()
 
 
@@ -263,10 +260,6 @@ def _footer(file: Path, label: str) -> tuple[pq.FileMetaData, pa.Schema]:
         if "magic bytes" in str(error) or "file size is" in str(error):
             raise ValueError(f"{label} is cut short, or is not Parquet") from error
         raise ValueError(f"{label} has a damaged schema or footer ({error})") from error
-
-
-def _is_text(key: int | str | None) -> bool:
-    return isinstance(key, str) and not key.removeprefix("-").isdecimal()
 
 
 def _fits_nanoseconds(part: _Part) -> bool:

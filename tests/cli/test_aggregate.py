@@ -162,6 +162,14 @@ def test_partition_keys_that_differ_stay_apart(quick, names, keys):
     assert aggregated(quick, "log --by zip --agg n:sum")["zip"].to_pylist() == keys
 
 
+def test_partition_keys_that_would_be_one_number_are_named(quick):
+    for name in "01", "1":
+        write(f"log/zip={name}/a.parquet", n=[1])
+    for line in "aggregate log --by n --agg zip:sum -o a.parquet", "gather log:zip log:n -o a.npy":
+        message = quick(line, status=1).err
+        assert all(part in message for part in ("'01'", "'1'", "would be one number"))
+
+
 def test_the_order_of_a_categorical_is_not_mistaken_for_that_of_its_values(quick):
     levels = ["low", "medium", "high"]
     pd.DataFrame({"k": 0, "c": pd.Categorical(levels, levels, True)}).to_parquet("a.parquet")
