@@ -6,6 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+#: After so many calls, a ``Segments`` has kept all that it will of a graph's edges.
+WARM_CALLS = 10
+
 
 @dataclass(frozen=True)
 class Timer:

@@ -20,7 +20,7 @@ from benchmarks._contest import LEVEL
 from benchmarks._device import Device
 from benchmarks._peers import pytorch  # noqa: F401  (It sets threads and huge pages.)
 from benchmarks._report import Outcome, Report, cell
-from benchmarks._timing import Timer
+from benchmarks._timing import WARM_CALLS, Timer
 
 DEGREE, HEADS, WIDTH = 20, 4, 16
 ROUNDS = 5
@@ -132,7 +132,8 @@ def row(layer: Callable[..., Forms], edges: int, device: Device) -> Outcome:
 
     peaks, expected = {}, step("eager")
     for name in forms:
-        torch.testing.assert_close(step(name), expected, rtol=1e-3, atol=1e-3)
+        for _ in range(WARM_CALLS if name == "dindex" else 1):
+            torch.testing.assert_close(step(name), expected, rtol=1e-3, atol=1e-3)
         if device is Device.GPU:
             torch.cuda.reset_peak_memory_stats()
             before = torch.cuda.memory_allocated()

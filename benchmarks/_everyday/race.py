@@ -9,7 +9,7 @@ from benchmarks._answer import Answer
 from benchmarks._device import Device
 from benchmarks._peers import Rival
 from benchmarks._report import cell, one_line
-from benchmarks._timing import Timer
+from benchmarks._timing import WARM_CALLS, Timer
 
 # A checked call must wait for the GPU. Beside a peer faster than this, that wait is most of it.
 _TINY_US = 50
@@ -83,8 +83,10 @@ class Race:
         _jobs.check(result, answers)
         del result
         self._device.release()
-        ours = self._checked(call, answers)  # a repeated call may take another path
         timer = _BACK_TO_BACK[self._device]
+        for _ in range(WARM_CALLS):
+            call()
+        ours = self._checked(call, answers)  # a repeated call may take another path
         back_to_back = ours.microseconds(timer)
         notes: list[str] = []
         theirs = {rival.name: self._runners(rival, job, answers, notes) for rival in self._rivals}
