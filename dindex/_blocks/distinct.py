@@ -74,7 +74,7 @@ def places(grouping: Grouping, piece: int) -> Array:
 
 def narrow(keys: Array, size: int) -> Array:
     """Keys up to ``size`` in 32 bits, if they fit."""
-    return keys.astype(INT32) if size < 2**31 else keys
+    return keys.astype(INT32, copy=False) if size < 2**31 else keys
 
 
 def positions(keys: Array, bounds: Sequence[Any]) -> list[int]:

@@ -53,15 +53,15 @@ def plan_reduce(
 
     def of_edges(source: RowSource, index: SegmentIndex, out: Array | None) -> Array:
         assert source.indices is not None
-        if not (kept := edges.recognized(source.indices, len(source.rows), index)):
+        kept = edges.find_or_keep(source.indices, len(source.rows), source.drop, index)
+        if kept is None:
             return step(source, index, out)
-        return run(
-            plan_reduce, (*edges.in_order(source, index, kept), out), reduction, fill, chunks
-        )
+        return run(plan_reduce, (*edges.by_bag(source, index, kept), out), reduction, fill, chunks)
 
-    if source.indices is None or source.drop or index.sorted:
+    if source.indices is None:
         return step
-    return of_edges if edges.may_recur(source.rows, source.indices, index) else step
+    recurs = edges.may_recur(source.rows, source.indices, index, source.drop, by_row=False)
+    return of_edges if recurs else step
 
 
 def reduce(

@@ -24,13 +24,22 @@ class Groups(NamedTuple):
     longest: int = UNBOUNDED
 
 
-class Edges(NamedTuple):
+class Ordered(NamedTuple):
+    """The entries of some bags, segment by segment: their positions and their indices."""
+
+    order: Array
+    indices: Array
+    runs: SegmentIndex
+
+
+@dataclass(slots=True, eq=False)
+class Edges:
     """The indices that some bags keep coming with."""
 
     #: A copy of them, as the ids of the table's rows.
     reverse: SegmentIndex
-    #: By whether that side is the segments: the entries' order, the other side in it, and its runs.
-    ordered: dict[bool, tuple[Array, Array, SegmentIndex]]
+    by_bag: Ordered | None = None
+    by_row: Ordered | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -40,9 +49,9 @@ class Prepared:
     ids: Array | None = None
     groups: Groups | None = None
     lengths: Array | None = None
-    #: The bags that it has served before it kept ``edges``.
-    bags: int = 0
     edges: Edges | None = None
+    #: The bags that have come with other indices than those.
+    misses: int = 0
     #: The same index on another device, or once it is known to be sorted.
     variants: dict[tuple[int | None, bool], SegmentIndex] = field(default_factory=dict)
 

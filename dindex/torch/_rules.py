@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from dindex._blocks.edges import FEW_ON_GPU
 from dindex._ops import gradients
 from dindex._spec.reducers import LINEAR
 from dindex.torch._functions import function_of
@@ -163,12 +164,11 @@ def _segment_softmax(c: Call, g: Tensor) -> Gradients:
 
 def _embedding_bag(c: Call, g: Tensor) -> Gradients:
     own, same = {"g": g, "num_segments": g.shape[0]}, "table indices reduce weights"
-    found = {}
+    # The forward has checked the entries, and a sum does not count them, so it need not wait. But
+    # a large graph's edges are worth the wait, as they are then not grouped again.
+    found, is_large = {}, c.form and statically_known_true(c.indices.numel() > FEW_ON_GPU)
     for name in c.wanted:
-        # The forward has checked the entries, and a sum does not count them, so it need not wait.
-        # A graph's edges are worth the wait, as they are then recognized and not grouped again.
-        is_graph = c.form and statically_known_true(c.indices.numel() > c.forms["table"][0][0])
-        trusts = c.reduce == "sum" and not (is_graph and name == "table")
+        trusts = c.reduce == "sum" and not (is_large and name == "table")
         checks = {"sorted": False, "mode": "drop"} if trusts else {}
         found[name] = _again("grad.embedding_bag", c, same, **own, **checks, wrt=name)
     return found

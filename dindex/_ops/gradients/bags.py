@@ -108,7 +108,7 @@ def _plan(operands: _Operands, reduce: str, mode: str, sparse: bool, wrt: str) -
     shape, size, summed = indices.shape, len(table), reduction_of("sum", work)
     drop, add_up = mode == "drop", deferred(e.plan_reduce, summed, None, None)
     is_bag = wrt == "table" and not sparse and reduce not in EXTREMES
-    recurs = is_bag and not drop and e is _blocks and edges.may_recur(table, indices, index)
+    recurs = is_bag and e is _blocks and edges.may_recur(table, indices, index, drop, by_row=True)
     dots = deferred(e.plan_dot, True, dtypes.widened(work))
 
     def flat(
@@ -123,7 +123,7 @@ def _plan(operands: _Operands, reduce: str, mode: str, sparse: bool, wrt: str) -
     def shared(
         table: Array, rows: Array, weights: Array | None, index: SegmentIndex, g: Array
     ) -> _Entries:
-        kept = edges.recognized(rows, size, index) if recurs else None
+        kept = edges.find_or_keep(rows, size, drop, index) if recurs else None
         if not (drop or kept):
             rows = e.rowwise(bag_rows, INT64, rows, size, False, BlockInfo.FIRST)
         index = e.checked(index)
@@ -159,7 +159,7 @@ def _plan(operands: _Operands, reduce: str, mode: str, sparse: bool, wrt: str) -
         else:
             source = RowSource(_weighted(e, shares, factors, work))
         if kept:
-            return as_dtype(e, e.reduce(*edges.in_order(source, kept.reverse, kept), summed), dtype)
+            return as_dtype(e, e.reduce(*edges.by_row(source, kept), summed), dtype)
         if sparse or picked is not None:
             rows = e.rowwise(bags.kept_ids, INT64, rows, size, index.ids, index.size)
         if sparse:
