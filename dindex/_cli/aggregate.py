@@ -76,6 +76,7 @@ class AggregateJob(Job):
         for key in self._keys:
             with naming(f"column {key.name}"):
                 columns.label_dtype(key.label_type)
+                key.require_apart(key.label_type, "give it one type in every file")
         self._readings = [reading for name in values for reading in self._plan(found[name])]
         self._notes = [f"{name}: {column.note}" for name, column in found.items() if column.note]
         return {spec: [x.resolve() for x in parquet_files(path)] for spec, path in paths.items()}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -50,10 +49,13 @@ def value_type(arrow_type: pa.DataType, exact: bool = False) -> pa.DataType:
     return arrow_type
 
 
-def require_apart_as_floats(arrow_type: pa.DataType) -> None:
+def require_apart(arrow_type: pa.DataType, as_type: pa.DataType, hint: str) -> None:
+    """Refuse decimals that could meet as floats. A cast of integers checks each value itself."""
     inner = _innermost(arrow_type)
-    if pa.types.is_decimal(inner) and inner.precision > sys.float_info.dig:
-        raise TypeError(f"float64 cannot keep all labels of {inner} apart; aggregate takes them")
+    if pa.types.is_decimal(inner) and pa.types.is_floating(as_type):
+        floats = np.finfo(dtype_of(as_type))
+        if inner.precision > floats.precision:
+            raise TypeError(f"{floats.dtype} cannot keep all labels of {inner} apart; {hint}")
 
 
 def _innermost(arrow_type: pa.DataType) -> pa.DataType:
@@ -117,9 +119,9 @@ def to_labels(values: pa.Array, as_type: pa.DataType) -> pa.Array:
     form = label_form(as_type)
     if pa.types.is_dictionary(values.type):
         if is_opaque(form):
-            return _fitted(values, pa.dictionary(pa.int32(), form))
+            return _cast(values, pa.dictionary(pa.int32(), form))
         values = values.dictionary_decode()
-    values = _fitted(values, as_type).view(form)
+    values = _cast(values, as_type).view(form)
     return values.dictionary_encode() if is_opaque(form) else values
 
 
@@ -180,13 +182,9 @@ def to_numpy(values: pa.Array, as_type: pa.DataType, shape: tuple[int, ...]) -> 
 
 
 def _cast(values: pa.Array, as_type: pa.DataType) -> pa.Array:
-    if pa.types.is_decimal(values.type):
+    if pa.types.is_decimal(values.type) and not pa.types.is_decimal(as_type):
         # Arrow's direct cast is often one bit off the nearest float.
         values = values.cast(pa.string())
-    return _fitted(values, as_type)
-
-
-def _fitted(values: pa.Array, as_type: pa.DataType) -> pa.Array:
     try:
         return values.cast(as_type)
     except pa.ArrowInvalid as error:

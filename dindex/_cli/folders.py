@@ -1,8 +1,8 @@
 """Which files a folder of Parquet has, and the partition keys in their paths."""
 
+import re
 from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -61,23 +61,18 @@ def partition_keys(labels: Sequence[Path], column: str | None) -> dict[Path, pa.
     hive = ds.HivePartitioning(pa.schema({column: pa.string()}))
     found = {label: ds.get_partition_keys(hive.parse(label.as_posix())) for label in labels}
     texts = {label: keys[column] for label, keys in found.items() if keys}
-    values = pa.array(texts.values(), pa.string())
-    with suppress(pa.ArrowInvalid):
-        if len((numbers := values.cast(pa.int64())).unique()) == len(values.unique()):
-            values = numbers
-    return dict(zip(texts, values, strict=True))
+    distinct = {text: "" for text in texts.values() if text is not None}
+    kind = pa.string() if why_no_numbers(distinct) else pa.int64()
+    return dict(zip(texts, pa.array(texts.values(), pa.string()).cast(kind), strict=True))
 
 
-def require_numbers(texts: Mapping[str, str]) -> None:
-    """Say why these partition keys, each given with one of its files, were left as strings."""
+def why_no_numbers(texts: Mapping[str, str]) -> str | None:
+    """Why some partition keys, each given with one of its files, must stay strings."""
     spellings: dict[int, str] = {}
     for text, file in texts.items():
-        try:
-            number = pa.scalar(text).cast(pa.int64()).as_py()
-        except pa.ArrowInvalid:
-            fault = "is no int64"
-        else:
-            if spellings.setdefault(number, text) == text:
-                continue
-            fault = f"and {spellings[number]!r} would be one number"
-        raise TypeError(f"the partition key holds strings, not numbers: {text!r} in {file} {fault}")
+        # Arrow would also read 0x10, and Python 1_0.
+        if not re.fullmatch(r"-?[0-9]{1,99}", text) or not -(2**63) <= int(text) < 2**63:
+            return f"{text!r} in {file} is no int64"
+        if (other := spellings.setdefault(int(text), text)) != text:
+            return f"{text!r} in {file} and {other!r} would be one number"
+    return None

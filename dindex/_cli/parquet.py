@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from dindex._blocks.strings import is_opaque
 from dindex._cli import columns
 from dindex._cli.failures import naming
-from dindex._cli.folders import parquet_files, partition_keys, require_numbers
+from dindex._cli.folders import parquet_files, partition_keys, why_no_numbers
 from dindex._cli.layout import Plan, Reader, refuse_nulls, working_dtype
 from dindex._graph.budget import chunk_size
 from dindex._graph.plans.distinct import OBJECT_BYTES
@@ -103,16 +103,19 @@ class Column:
 
     def plan(self, batches: list[Batch] | None = None, if_null: pa.DataType | None = None) -> Plan:
         """For numbers or dates. ``if_null`` is the type of a column with nothing but nulls."""
-        require_numbers({x.key: x.label for x in self.parts if isinstance(x.key, str)})
+        if why := why_no_numbers({x.key: x.label for x in self.parts if isinstance(x.key, str)}):
+            raise TypeError(f"the partition key holds strings, not numbers: {why}")
         return self._plan(columns.common_type(self._types(columns.value_type)), batches, if_null)
+
+    def require_apart(self, as_type: pa.DataType, hint: str) -> None:
+        for part in self.parts:
+            columns.require_apart(part.type, as_type, hint)
 
     def plan_labels(self) -> Plan:
         """Labels that differ stay so. Strings are read as Python objects."""
         if not any(columns.is_text(part.type) for part in self.parts):
             common = columns.common_type(self._types(partial(columns.value_type, exact=True)))
-            if pa.types.is_floating(common):
-                for part in self.parts:
-                    columns.require_apart_as_floats(part.type)
+            self.require_apart(common, "aggregate takes them")
             return self._plan(common)
         batches = _batches([[n * OBJECT_BYTES for n in x.group_rows] for x in self.parts])
         readers: list[Reader] = [partial(_read_strings, self.label_reader(x)) for x in batches]

@@ -154,7 +154,13 @@ def test_no_result_becomes_a_part_of_its_input(quick):
 
 
 @pytest.mark.parametrize(
-    ("names", "keys"), [("01 10 02", [1, 2, 10]), ("1234 01234 7", ["01234", "1234", "7"])]
+    ("names", "keys"),
+    [
+        ("01 10 02", [1, 2, 10]),
+        ("1234 01234 7", ["01234", "1234", "7"]),
+        ("0x10 7", ["0x10", "7"]),
+        (f"{2**63} 7", ["7", str(2**63)]),
+    ],
 )
 def test_partition_keys_that_differ_stay_apart(quick, names, keys):
     for name in names.split():
@@ -168,6 +174,22 @@ def test_partition_keys_that_would_be_one_number_are_named(quick):
     for line in "aggregate log --by n --agg zip:sum -o a.parquet", "gather log:zip log:n -o a.npy":
         message = quick(line, status=1).err
         assert all(part in message for part in ("'01'", "'1'", "would be one number"))
+
+
+def test_keys_that_are_decimals_in_one_file_and_floats_in_another(quick):
+    texts = ["0.30", "0.70", "1.15", "19.99"]
+    write("log/a.parquet", k=pa.array(map(Decimal, texts), pa.decimal128(5, 2)), n=[1] * 4)
+    write("log/b.parquet", k=[*map(float, texts)], n=[2] * 4)
+    table = aggregated(quick, "log --by k --agg n:sum")
+    assert table.to_pydict() == {"k": [*map(float, texts)], "n_sum": [3] * 4}
+
+
+@pytest.mark.parametrize(("floats", "large"), [(pa.float64(), 2**53), (pa.float32(), 2**24)])
+def test_decimal_keys_that_floats_would_merge_are_refused(quick, floats, large):
+    write("log/a.parquet", k=[Decimal(large), Decimal(large + 1)], n=[1, 1])
+    write("log/b.parquet", k=pa.array([1], floats), n=[1])
+    message = quick("aggregate log --by k --agg n:sum -o out.parquet", status=1).err
+    assert "cannot keep all labels" in message
 
 
 def test_the_order_of_a_categorical_is_not_mistaken_for_that_of_its_values(quick):
