@@ -168,6 +168,7 @@ CALLS = {
 def compiled(request, monkeypatch):
     """The code of each file that the test's calls ask for, on a card of this architecture."""
     arch, found = request.param, {}
+    adds_four = arch >= 90 and nvrtc.has_float4_atomics()
     idle = SimpleNamespace(synchronize=lambda: None, record=lambda: None, ptr=0)
 
     def function(device, file, settings, entry):
@@ -187,7 +188,7 @@ def compiled(request, monkeypatch):
     )
     for owner, name, value in [
         (launch, "_function", function),
-        (launch, "_card", lambda _: Card(arch, 100, 64 << 10, 4 << 20, arch >= 90)),
+        (launch, "_card", lambda _: Card(arch, 100, 64 << 10, 4 << 20, adds_four)),
         (launch, "_parameters", launch._Parameters),
         (launch, "get_current_stream", lambda: idle),
         (launch.driver, "launchKernel", lambda *_: flags.lengths.__setitem__(0, 1)),

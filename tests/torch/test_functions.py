@@ -1,6 +1,7 @@
 """The tensor front end: answers against the oracle, gradients against finite differences."""
 
 import copy
+import gc
 import inspect
 import subprocess
 import sys
@@ -506,6 +507,7 @@ def test_forward_and_backward_replay_in_a_cuda_graph(edges):
 @pytest.mark.gpu
 def test_work_follows_the_current_stream_and_allocator():
     ids = torch.arange(2**20, device="cuda") // 4
+    gc.collect()  # Or what other tests have left could be freed between the readings.
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         scores = torch.ones(2**20, 16, device="cuda")

@@ -55,7 +55,7 @@ __device__ Results shares_of(const C& cells, const Results& slopes, const Loaded
     if constexpr (EMIT == SOFTMAX)
       shares[v] = as<Result>(exp(row[v] - fold.best) / fold.exps + (fold.best - fold.best));
     else if constexpr (EMIT == SOFTMAX_GRADIENT)  // The values are shares, and g weighs them.
-      shares[v] = as<Result>(as<Number>(row.values[v]) * (row.weight(v) - Number(fold.cell)));
+      shares[v] = as<Result>(as<Number>(row.values[v]) * (as<Number>(row.weight(v)) - fold.cell));
     else if constexpr (SPREADS)
       shares[v] = ties(row[v], fold.best) ? slopes[v] : as<Result>(0.0f);
   }
