@@ -144,7 +144,11 @@ CALLS = {
         lambda: dx.gather_dot(x(9, 2, 8, dtype=BF16), ids(5), x(9, 2, 8), ids(5, dtype="i4")),
         lambda: dx.gather_dot(x(9, 3, dtype="c8"), ids(5), x(9, 3, dtype="i1"), ids(5)),
     ],
-    "ragged": [lambda: dx.pad(x(0, 3), ids(2), 4), lambda: dx.reverse_sequence(x(2, 3), ids(2))],
+    "ragged": [
+        lambda: dx.pad(x(0, 3), ids(2), 4),
+        lambda: dx.pad(x(0, 3), ids(2), 1 << 31),
+        lambda: dx.reverse_sequence(x(2, 3), ids(2)),
+    ],
     "expand": [
         lambda: dx.sequence_mask(ids(9), 5),
         lambda: dx.one_hot(ids(9), 5, dtype="f2"),

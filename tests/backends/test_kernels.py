@@ -136,6 +136,18 @@ def test_wide_and_odd_rows(path, width):
     assert_same(reduced(path, values, ids), sums(values, ids, path.size))
 
 
+@on("sorted", "group-few", "deep-tree")
+@pytest.mark.parametrize(("dtype", "width"), [("f4", 17), ("f4", 53), ("f2", 19), ("i1", 23)])
+def test_odd_rows_by_index(path, dtype, width):
+    ids, table = path.ids(5003), numbers((50, width), dtype, range(-1, 2))
+    indices, weights = numbers(ids.size, "i8", range(50)), numbers(ids.size, dtype, range(-1, 2))
+    rows, given = (table[indices] * weights[:, None]).astype("f8"), (table, indices, ids, path.size)
+    options = {"weights": weights, "sorted": path.sorted}
+    assert (call(dx.embedding_bag, *given, **options) == sums(rows, ids, path.size)).all()
+    best = sums(rows, ids, path.size, np.maximum, -9)
+    assert (call(dx.embedding_bag, *given, reduce="max", fill_value=-9, **options) == best).all()
+
+
 @on("sorted", "group-few", "group-many", "atomics")
 @pytest.mark.parametrize("rows", [1, 9, 257, 4097])
 def test_any_number_of_rows(path, rows):
@@ -444,7 +456,9 @@ def test_pull(cupy, dtype, shape, view):
 
 
 @pytest.mark.parametrize(("dtype", "width"), [("i1", 3), ("f4", 1), ("f4", 12), ("c16", 2)])
-def test_ragged(dtype, width):
+@pytest.mark.parametrize("constants", [{}, LONG_INTS])
+def test_ragged(steering, constants, dtype, width):
+    steering.pretend(CARD, **constants)
     lengths = numbers(300, "i8", range(10))
     values = numbers((lengths.sum(), width), dtype)
     padded = oracle.pad(values, lengths, 9, fill_value=7)

@@ -87,7 +87,8 @@ class _Folds:
     def __init__(
         self, folding: Folding, work: Work, index: SegmentIndex, source: Source, emit: Emit
     ) -> None:
-        tiles = policy.grouped_tiles(work, card(), folding.state_bytes, source.spaceable)
+        picked = source.indices is not None
+        tiles = policy.grouped_tiles(work, card(), folding.state_bytes, source.spaceable, picked)
         if not source.itemsize and index.sorted:
             # The ends of a run say all about its positions.
             tiles = tiles._replace(lanes=1, depth=1, spans=0)

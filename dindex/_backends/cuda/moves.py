@@ -122,10 +122,12 @@ def plan_ragged(
     word = policy.vector_for(alignment(x), row_bytes)
     row, (pattern, settings) = row_bytes // word, structs.fill_words(fill, word)
     fixed = structs.divisor(places * row) + structs.divisor(row) + pattern
-    kernels = Kernels("ragged", settings | {"WAY": way.value, "IN_FLIGHT": IN_FLIGHT})
+    settings |= {"WAY": way.value, "IN_FLIGHT": IN_FLIGHT}
+    given = x.nbytes // word
 
     @lru_cache(1)
     def launcher(total: int) -> Launch:
+        kernels = Kernels("ragged", settings | {"Int": policy.int_for(total, given)})
         return kernels.launcher(-(-total // IN_FLIGHT), structs.numbers(total) + fixed, 3)
 
     def move(x: Any, offsets: Any, out: Any) -> None:

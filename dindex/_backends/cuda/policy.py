@@ -47,6 +47,8 @@ GROUPED_THREADS = 64
 SETTLE_STEPS = 8
 #: From this width, rows that no wide load fits are still read four columns to a thread.
 SPACED_FROM = 64
+#: The same for a bag's rows of odd width, which mostly come from the cache: addresses bound them.
+PICKED_FROM = 16
 #: The partials take at most this share of the data's bytes, or else this many.
 PARTIAL_SHARE, PARTIAL_BYTES = 1 / 16, 1 << 20
 
@@ -259,11 +261,14 @@ def _whole_tiles(
     )  # fmt: skip
 
 
-def grouped_tiles(work: Work, card: Card, state_bytes: int, spaceable: bool) -> GroupedTiles:
+def grouped_tiles(
+    work: Work, card: Card, state_bytes: int, spaceable: bool, picked: bool = False
+) -> GroupedTiles:
     """For states of ``state_bytes`` a column. ``spaceable`` columns need not be neighbours."""
     # Beyond 32 bytes of running states, or four of the larger ones, registers run short.
     vector = min(work.vector, max(32 // state_bytes, 4))
-    spaceable = spaceable and work.width >= SPACED_FROM and state_bytes <= 4
+    least = PICKED_FROM if picked and vector == 1 else SPACED_FROM
+    spaceable = spaceable and work.width >= least and state_bytes <= 4
     packed = not spaceable or vector >= min(16 // work.itemsize, 4)
     vector = vector if packed else min(16 // work.itemsize, 4)
     vectors, resident = -(-work.width // vector), RESIDENT * card.processors
