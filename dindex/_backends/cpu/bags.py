@@ -4,7 +4,7 @@ A segment's sum stays in registers, and each row of the result is written once.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,12 +98,17 @@ def add_bags(index: SegmentIndex, source: RowSource, out: Array, counts: Array |
     width = values.shape[1] // heads
     kind = 0 if indices is None else kind_of(indices.dtype)
     bags = _Bags(groups, indices, kind, drop, values, len(values), stride, weights, heads, width)
-    sums = FLOAT64 if width < WIDE else out.dtype
+    window, scratch = np.empty(_BORDERS + _WINDOW + 1, INT64), np.empty((2, heads * width))
+    if not _adder_for(out.dtype, width)(bags, window, scratch, out, counts):
+        raise Rejected
+
+
+@lru_cache(256)
+def _adder_for(dtype: DType, width: int) -> Callable[..., bool]:
+    sums = FLOAT64 if width < WIDE else dtype
     tiles = [1, *(size // sums.itemsize for size in _TILE_BYTES if size < width * sums.itemsize)]
     right = next((tile for tile in tiles[-3:] if tiles[-1] + tile >= width), tiles[-1])
-    window, scratch = np.empty(_BORDERS + _WINDOW + 1, INT64), np.empty((2, heads * width))
-    if not _adder(out.dtype, sums, tiles[-1], right)(bags, window, scratch, out, counts):
-        raise Rejected
+    return _adder(dtype, sums, tiles[-1], right)
 
 
 @cache
