@@ -33,6 +33,8 @@ _PICKING = ("min", "max", "first", "last")
 _COMPARING = ("min", "max", "argmin", "argmax")
 #: These need no more of the values than their order, so ids can stand in for strings.
 _ORDERING = (*_PICKING, *_COMPARING, "count", "nunique")
+#: These would be wrong if two values were rounded to one.
+_TELLING_APART = ("argmin", "argmax", "nunique")
 #: These have an answer for a group with no values. Any other gives null.
 _TOTAL = ("count", "nunique", "sum", "prod")
 
@@ -76,7 +78,7 @@ class AggregateJob(Job):
         for key in self._keys:
             with naming(f"column {key.name}"):
                 columns.label_dtype(key.label_type)
-                key.require_apart(key.label_type, "give it one type in every file")
+                key.require_apart(key.label_type)
         self._readings = [reading for name in values for reading in self._plan(found[name])]
         self._notes = [f"{name}: {column.note}" for name, column in found.items() if column.note]
         return {spec: [x.resolve() for x in parquet_files(path)] for spec, path in paths.items()}
@@ -125,6 +127,8 @@ class AggregateJob(Job):
                     f"it is an ordered categorical, but {asked[0]} would compare its values: "
                     "store its codes as a column"
                 )
+            if any(r in _TELLING_APART for r in reducers):
+                column.require_apart(column.label_type)
             is_opaque = columns.needs_ids(column.label_type)
             if by_ids := tuple(r for r in reducers if is_opaque and r in _ORDERING):
                 yield _Reading(column, by_ids, None)

@@ -77,6 +77,10 @@ def common_type(types: Mapping[str, pa.DataType]) -> pa.DataType:
             raise TypeError(f"the column is {common} in {source}, {other} in {file}") from None
         if wider != common:
             common, source = wider, file
+    if pa.types.is_decimal(common) and any(map(pa.types.is_integer, types.values())):
+        # Arrow's choice can be a digit short of what its own cast of integers asks for.
+        digits = max(common.precision, 20 + common.scale)
+        return (pa.decimal128 if digits <= 38 else pa.decimal256)(digits, common.scale)
     return common
 
 

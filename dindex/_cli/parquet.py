@@ -107,7 +107,9 @@ class Column:
             raise TypeError(f"the partition key holds strings, not numbers: {why}")
         return self._plan(columns.common_type(self._types(columns.value_type)), batches, if_null)
 
-    def require_apart(self, as_type: pa.DataType, hint: str) -> None:
+    def require_apart(self, as_type: pa.DataType) -> None:
+        is_mixed = any(pa.types.is_floating(columns.decoded(x.type)) for x in self.parts)
+        hint = "give it one type in every file" if is_mixed else "aggregate takes them"
         for part in self.parts:
             columns.require_apart(part.type, as_type, hint)
 
@@ -115,7 +117,7 @@ class Column:
         """Labels that differ stay so. Strings are read as Python objects."""
         if not any(columns.is_text(part.type) for part in self.parts):
             common = columns.common_type(self._types(partial(columns.value_type, exact=True)))
-            self.require_apart(common, "aggregate takes them")
+            self.require_apart(common)
             return self._plan(common)
         batches = _batches([[n * OBJECT_BYTES for n in x.group_rows] for x in self.parts])
         readers: list[Reader] = [partial(_read_strings, self.label_reader(x)) for x in batches]

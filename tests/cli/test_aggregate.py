@@ -188,8 +188,17 @@ def test_keys_that_are_decimals_in_one_file_and_floats_in_another(quick):
 def test_decimal_keys_that_floats_would_merge_are_refused(quick, floats, large):
     write("log/a.parquet", k=[Decimal(large), Decimal(large + 1)], n=[1, 1])
     write("log/b.parquet", k=pa.array([1], floats), n=[1])
-    message = quick("aggregate log --by k --agg n:sum -o out.parquet", status=1).err
-    assert "cannot keep all labels" in message
+    for asked in "--by k --agg n:sum", "--by n --agg k:nunique":
+        message = quick(f"aggregate log {asked} -o out.parquet", status=1).err
+        assert "cannot keep all labels" in message and "one type in every file" in message
+
+
+@pytest.mark.parametrize(("integers", "large"), [(pa.int64(), 2**63 - 1), (pa.uint64(), 2**64 - 1)])
+def test_keys_that_are_decimals_in_one_file_and_integers_in_another(quick, integers, large):
+    write("log/a.parquet", k=[Decimal("1.00"), Decimal("1.50")], n=[1, 1])
+    write("log/b.parquet", k=pa.array([1, large], integers), n=[2, 2])
+    table = aggregated(quick, "log --by k --agg n:sum")
+    assert table.to_pydict() == {"k": [1, 1.5, large], "n_sum": [3, 1, 2]}
 
 
 def test_the_order_of_a_categorical_is_not_mistaken_for_that_of_its_values(quick):
