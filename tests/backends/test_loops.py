@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from dindex._backends import cpu
-from dindex._backends.cpu import blocks, distinct, summaries
+from dindex._backends.cpu import bags, blocks, distinct, summaries
 from dindex._spec.address import address
 from dindex._spec.dtypes import scalar
 from dindex._spec.errors import UNBOUNDED, Rejected
@@ -223,6 +223,25 @@ def test_bags_of_each_width(width):
             close(reduce(Reduction(name, table.dtype), index, source), expected)
 
 
+@pytest.mark.parametrize("pair_bytes", [384, 512])
+@pytest.mark.parametrize(("itemsize", "least"), [(4, blocks.WIDE), (8, 1)])
+def test_tiles_fit_the_row_and_the_registers_in_the_fewest_passes(itemsize, least, pair_bytes):
+    for width in range(least, 1100):
+        left, right = bags._tiles(width, itemsize, pair_bytes)
+        assert right <= left <= width and (left + right) * itemsize <= pair_bytes
+        assert math.ceil(width / (left + right)) == math.ceil(width * itemsize / pair_bytes)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i8"])
+def test_integers_that_differ_in_any_one_bit_are_not_equal(dtype):
+    a = numbers(131, dtype, range(100))
+    assert cpu.equal(a, a.copy())
+    for bit in range(a.nbytes * 8):
+        b = a.copy()
+        b.view("u1")[bit // 8] ^= 1 << bit % 8
+        assert not cpu.equal(a, b)
+
+
 @pytest.mark.parametrize("name", ["sum", "max"])
 @pytest.mark.parametrize("form", FORMS)
 def test_a_bad_index_is_rejected_in_a_dropped_row_too(form, name):
@@ -236,11 +255,13 @@ def test_a_bad_index_is_rejected_in_a_dropped_row_too(form, name):
 
 @pytest.mark.parametrize("width", [1, 9])
 @pytest.mark.parametrize("sorted", [False, True])
-def test_long_float32_sums_do_not_drift(width, sorted):
+def test_long_float32_sums_and_means_do_not_drift(width, sorted):
     values, ids = np.broadcast_to(np.full(width, 0.1, "f4"), (200_000, width)), np.arange(200_000)
     index = SegmentIndex(ids // 150_000 * 2, 3, sorted)
     expected = np.array([[150_000], [0], [50_000]]) * values[0].astype(float)
     close(reduce(Reduction("sum", values.dtype), index, RowSource(values)), expected, 4e-6)
+    means = reduce(Reduction("mean", values.dtype), index, RowSource(values))
+    close(means, [values[0], values[0] * np.nan, values[0]], 4e-6)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])

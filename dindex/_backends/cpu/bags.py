@@ -3,14 +3,16 @@
 A segment's sum stays in registers, and each row of the result is written once.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core.codegen import get_host_cpu_features
 
 from dindex._backends.cpu import lanes
-from dindex._backends.cpu.blocks import WIDE, is_packed
+from dindex._backends.cpu.blocks import WIDE, Counts, Fill, is_packed
 from dindex._backends.cpu.jit import Memory, loop, step
 from dindex._backends.cpu.memory import (
     AHEAD,
@@ -39,8 +41,10 @@ from dindex._spec.errors import Rejected
 from dindex._spec.segments import RowSource, SegmentIndex
 
 #: Columns are added in two tiles at a time, which overlap unless they just fill the width. LLVM
-#: keeps only powers of two in registers, two of the largest fill those, and each pair is a loop.
-_TILE_BYTES = (16, 64, 128, 256)
+#: keeps only powers of two in registers, and each pair is a loop.
+_TILE_BYTES = (16, 32, 64, 128, 256)
+#: The most in a pair. AVX2 and NEON have 512 bytes of registers, and the rows need some of them.
+_PAIR_BYTES = 512 if "+avx512f" in get_host_cpu_features() else 384
 #: The entries whose rows are found at a time. They stay in the first cache, and hold a CHAIN.
 _WINDOW = 1024
 #: Where the borders of a window's runs follow its rows.
@@ -68,7 +72,7 @@ class _Bags(NamedTuple):
 
 
 def suits(index: SegmentIndex, source: RowSource, dtype: DType) -> bool:
-    """Whether ``add_bags`` can make a table of ``dtype``, and is the fastest way."""
+    """Whether ``plan`` can make a table of ``dtype``, and is the fastest way."""
     values, _, indices, weights, _ = source
     if values is None or dtype not in (FLOAT32, FLOAT64) or not is_packed(values, dtype):
         return False
@@ -83,32 +87,39 @@ def suits(index: SegmentIndex, source: RowSource, dtype: DType) -> bool:
     return indices is not None and (values.shape[1] >= WIDE or index.prepared is not None)
 
 
-def add_bags(index: SegmentIndex, source: RowSource, out: Array, counts: Array | None) -> None:
-    """Write every row of ``out`` and of ``counts``."""
+def plan(index: SegmentIndex, source: RowSource) -> Fill:
+    """For a source that ``suits``. Its step needs no zeros to count in."""
     values, _, indices, weights, drop = source
     assert values is not None
-    groups = as_grouped(index)
-    if indices is not None and not drop and groups.offsets[-1] - groups.offsets[0] != index.rows:
-        check_range(as_ids(indices, len(values), False))
-    stride = concrete(values).strides[0]
-    if indices is None and weights is None and groups.order is None and values.shape[1] == 1:
-        _run_adder(out.dtype)(groups, values, stride, out, counts)
-        return
-    heads = 1 if weights is None else weights.size // index.rows
-    width = values.shape[1] // heads
-    kind = 0 if indices is None else kind_of(indices.dtype)
-    bags = _Bags(groups, indices, kind, drop, values, len(values), stride, weights, heads, width)
-    window, scratch = np.empty(_BORDERS + _WINDOW + 1, INT64), np.empty((2, heads * width))
-    if not _adder_for(out.dtype, width)(bags, window, scratch, out, counts):
-        raise Rejected
+    (rows, columns), entries, stride = values.shape, index.rows, concrete(values).strides[0]
+    if indices is None and weights is None and is_grouped(index) and columns == 1:
+        add_runs = _run_adder(values.dtype)
+        return lambda index, source, out, counts: add_runs(
+            as_grouped(index), source.values, stride, out, counts
+        )
+    heads = 1 if weights is None else weights.size // entries
+    kind, width = 0 if indices is None else kind_of(indices.dtype), columns // heads
+    sums = FLOAT64 if width < WIDE else values.dtype
+    add_bags = _adder(values.dtype, sums, *_tiles(width, sums.itemsize, _PAIR_BYTES))
+
+    def add(index: SegmentIndex, source: RowSource, out: Array, counts: Counts) -> None:
+        (values, _, indices, weights, _), groups = source, as_grouped(index)
+        if indices is not None and not drop and groups.offsets[-1] - groups.offsets[0] != entries:
+            check_range(as_ids(indices, rows, False))
+        bags = _Bags(groups, indices, kind, drop, values, rows, stride, weights, heads, width)
+        window, scratch = np.empty(_BORDERS + _WINDOW + 1, INT64), np.empty((2, columns))
+        if not add_bags(bags, window, scratch, out, counts):
+            raise Rejected
+
+    return add
 
 
 @lru_cache(256)
-def _adder_for(dtype: DType, width: int) -> Callable[..., bool]:
-    sums = FLOAT64 if width < WIDE else dtype
-    tiles = [1, *(size // sums.itemsize for size in _TILE_BYTES if size < width * sums.itemsize)]
-    right = next((tile for tile in tiles[-3:] if tiles[-1] + tile >= width), tiles[-1])
-    return _adder(dtype, sums, tiles[-1], right)
+def _tiles(width: int, itemsize: int, pair_bytes: int) -> tuple[int, int]:
+    """The columns of a small pair of tiles that covers the width in the fewest passes."""
+    share = math.ceil(width / math.ceil(width * itemsize / pair_bytes))
+    tiles = [1, *(size // itemsize for size in _TILE_BYTES if size < share * itemsize)]
+    return tiles[-1], next(tile for tile in tiles[-3:] if tiles[-1] + tile >= share)
 
 
 @cache

@@ -5,8 +5,8 @@ time, which spares a loop for each dtype and layout, and keeps the copy in the c
 """
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,11 @@ from dindex._spec.segments import RowSource, SegmentIndex
 BLOCK_VALUES = 1 << 16
 #: A narrower row is less than a vector of float32, and its cells share a cache line.
 WIDE = 8
+
+#: Zeros in which the rows of each segment are counted, if they are to be.
+Counts: TypeAlias = Array | None
+#: A planned step that writes all of one state's table.
+Fill: TypeAlias = Callable[[SegmentIndex, RowSource, Array, Counts], None]
 
 
 class Entries(NamedTuple):

@@ -34,7 +34,7 @@ def fold_into(reduction: Reduction, pieces: Sequence[Piece], tables: Sequence[Ar
     pieces = [piece for piece in pieces if piece[0].rows and piece[0].size]
     counts, own = tables[0] if reduction.counts else None, tables[reduction.counts :]
     if is_sum(reduction) and len(pieces) == 1 and bags.suits(*pieces[0], own[0].dtype):
-        bags.add_bags(*pieces[0], own[0], counts)
+        bags.plan(*pieces[0])(*pieces[0], own[0], counts)
         return
     for state, table in zip(reduction.states, tables, strict=True):
         concrete(table).fill(reduction.table(state, width).start)

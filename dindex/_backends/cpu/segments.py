@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dindex._backends.cpu.jit import Memory, loop, step
-from dindex._backends.cpu.memory import entry, integer, kind_of, unlikely, view, within
+from dindex._backends.cpu.memory import BYTE, entry, integer, kind_of, unlikely, view, within
 from dindex._spec.arrays import Array, concrete
 from dindex._spec.dtypes import INT32, INT64
 from dindex._spec.errors import UNBOUNDED, Rejected
@@ -88,7 +88,7 @@ def check_range(ids: Ids) -> None:
 
 
 def equal(a: Array, b: Array) -> bool:
-    return np.array_equal(concrete(a), concrete(b))
+    return _comparer()(a, b, a.nbytes)
 
 
 def ids_of(index: SegmentIndex) -> Array:
@@ -164,6 +164,17 @@ def _range_checker() -> Callable[..., bool]:
         return least == 0
 
     return loop(in_range)
+
+
+@cache
+def _comparer() -> Callable[..., bool]:
+    def same_bytes(a: Memory, b: Memory, count: int) -> bool:
+        differences = np.uint8(0)
+        for i in range(count):
+            differences = np.uint8(differences | (view(a, BYTE)[i] ^ view(b, BYTE)[i]))
+        return bool(differences == 0)
+
+    return loop(same_bytes)
 
 
 @cache

@@ -35,6 +35,8 @@ _COUNT, _TOTAL, _LEAST, _MOST, _CENTRE, _DRIFT, _SPREAD = range(7)
 _RECENTRE = 128
 #: Records of more bytes than this leave a core's share of the last cache.
 _CACHED_BYTES = 1 << 23
+#: The bytes of a count and a total.
+_SHORT_RECORD = 16
 
 
 class Tables(NamedTuple):
@@ -47,17 +49,22 @@ class Tables(NamedTuple):
 
     @property
     def record_bytes(self) -> int:
-        return LINE_BYTES // (1 if self.drift is not None else 2 if self.least is not None else 4)
+        return _SHORT_RECORD * (4 if self.drift is not None else 2 if self.least is not None else 1)
 
 
-def pays(tables: Tables, rows: int, ids: Array) -> bool:
-    """Whether records beat a sweep for each table. ``ids`` are those of the first rows.
+def may_pay(size: int, width: int, rows: int, record_bytes: int = _SHORT_RECORD) -> bool:
+    """Whether records beat a sweep for each table, if the ids jump about.
 
     A wider row's cells share their lines in a table too. And records must be dealt out, so they
     are to take no more memory than ``rows`` float32 values do.
     """
+    return width == 1 and _CACHED_BYTES < size * record_bytes <= 4 * rows
+
+
+def pays(tables: Tables, rows: int, ids: Array) -> bool:
+    """``ids`` are those of the first rows."""
     size, width = tables.total.shape
-    if width != 1 or not _CACHED_BYTES < size * tables.record_bytes <= 4 * rows:
+    if not may_pay(size, width, rows, tables.record_bytes):
         return False
     # Ids that mostly stay near the one before, as those of sorted files do, miss no cache.
     flat, stride = concrete(ids).flat, ids.size // 64 + 1

@@ -16,12 +16,17 @@ from dindex._spec.errors import Rejected
 CHAIN = 256
 
 
+def spills(width: int, rows: int) -> bool:
+    """Whether float32 rows are added as they are, and so many that long sums move to float64."""
+    return width >= WIDE and rows >= CHAIN
+
+
 def add_up(
     blocks: Iterable[Block], table: Array, rows: int, skipna: bool, counts: Array | None
 ) -> None:
     """Into contiguous zeros, from ``rows`` rows in all. Narrow rows are added in float64."""
     size, width = table.shape
-    if table.dtype != FLOAT32 or (width >= WIDE and rows < CHAIN):
+    if table.dtype != FLOAT32 or (width >= WIDE and not spills(width, rows)):
         for block in blocks:
             sweep(cells.add, block, table, skipna=skipna, counts=counts)
     elif width < WIDE:
