@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -52,10 +53,9 @@ def value_type(arrow_type: pa.DataType, exact: bool = False) -> pa.DataType:
 def require_apart(arrow_type: pa.DataType, as_type: pa.DataType, hint: str) -> None:
     """Refuse decimals that could meet as floats. A cast of integers checks each value itself."""
     inner = _innermost(arrow_type)
-    if pa.types.is_decimal(inner) and pa.types.is_floating(as_type):
-        floats = np.finfo(dtype_of(as_type))
-        if inner.precision > floats.precision:
-            raise TypeError(f"{floats.dtype} cannot keep all labels of {inner} apart; {hint}")
+    is_rounded = pa.types.is_decimal(inner) and pa.types.is_floating(as_type)
+    if is_rounded and inner.precision > sys.float_info.dig:
+        raise TypeError(f"float64 cannot keep all labels of {inner} apart; {hint}")
 
 
 def _innermost(arrow_type: pa.DataType) -> pa.DataType:
@@ -77,10 +77,16 @@ def common_type(types: Mapping[str, pa.DataType]) -> pa.DataType:
             raise TypeError(f"the column is {common} in {source}, {other} in {file}") from None
         if wider != common:
             common, source = wider, file
-    if pa.types.is_decimal(common) and any(map(pa.types.is_integer, types.values())):
-        # Arrow's choice can be a digit short of what its own cast of integers asks for.
-        digits = max(common.precision, 20 + common.scale)
-        return (pa.decimal128 if digits <= 38 else pa.decimal256)(digits, common.scale)
+    if pa.types.is_floating(common) and any(map(pa.types.is_decimal, types.values())):
+        return pa.float64()
+    for file, other in types.items():
+        if pa.types.is_decimal(common) and pa.types.is_integer(other):
+            # Arrow's choice can be a digit short of what its own cast of integers asks for.
+            digits = len(str(np.iinfo(dtype_of(other)).max)) + common.scale
+            if digits > 76:
+                raise TypeError(f"no decimal holds both {common} and the {other} of {file}")
+            if digits > common.precision:
+                common = (pa.decimal128 if digits <= 38 else pa.decimal256)(digits, common.scale)
     return common
 
 

@@ -184,9 +184,25 @@ def test_keys_that_are_decimals_in_one_file_and_floats_in_another(quick):
     assert table.to_pydict() == {"k": [*map(float, texts)], "n_sum": [3] * 4}
 
 
-@pytest.mark.parametrize(("floats", "large"), [(pa.float64(), 2**53), (pa.float32(), 2**24)])
-def test_decimal_keys_that_floats_would_merge_are_refused(quick, floats, large):
-    write("log/a.parquet", k=[Decimal(large), Decimal(large + 1)], n=[1, 1])
+@pytest.mark.parametrize("floats", ["f2", "f4", "f8"])
+def test_decimals_beside_any_floats_are_float64_as_keys_and_as_values(quick, floats):
+    write("log/a.parquet", k=[Decimal("1234567.89"), Decimal("16777217.00")], n=[1, 1])
+    write("log/b.parquet", k=pa.array([2**31 - 1], pa.int32()), n=[2])
+    write("log/c.parquet", k=np.ones(1, floats), n=[1])
+    table = aggregated(quick, "log --by k --agg n:sum")
+    assert table["k"].to_pylist() == [1, 1234567.89, 2**24 + 1, 2**31 - 1]
+    table = aggregated(quick, "log --by n --agg k:first,max,nunique --overwrite")
+    assert table.to_pydict() == {
+        "n": [1, 2],
+        "k_first": [1234567.89, 2**31 - 1],
+        "k_max": [2**24 + 1, 2**31 - 1],
+        "k_nunique": [3, 1],
+    }
+
+
+@pytest.mark.parametrize("floats", [pa.float64(), pa.float32()])
+def test_decimal_keys_that_floats_would_merge_are_refused(quick, floats):
+    write("log/a.parquet", k=[Decimal(2**53), Decimal(2**53 + 1)], n=[1, 1])
     write("log/b.parquet", k=pa.array([1], floats), n=[1])
     for asked in "--by k --agg n:sum", "--by n --agg k:nunique":
         message = quick(f"aggregate log {asked} -o out.parquet", status=1).err
@@ -199,6 +215,29 @@ def test_keys_that_are_decimals_in_one_file_and_integers_in_another(quick, integ
     write("log/b.parquet", k=pa.array([1, large], integers), n=[2, 2])
     table = aggregated(quick, "log --by k --agg n:sum")
     assert table.to_pydict() == {"k": [1, 1.5, large], "n_sum": [3, 1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("decimals", "integers"),
+    [
+        (pa.decimal128(10, 2), pa.int16()),
+        (pa.decimal128(38, 20), pa.int32()),
+        (pa.decimal256(60, 57), pa.int8()),
+    ],
+)
+def test_decimals_that_hold_the_integers_beside_them_keep_their_type(quick, decimals, integers):
+    write("log/a.parquet", k=pa.array([Decimal("1.5")], decimals), n=[1])
+    write("log/b.parquet", k=pa.array([127], integers), n=[2])
+    keys = aggregated(quick, "log --by k --agg n:sum")["k"]
+    assert (keys.type, keys.to_pylist()) == (decimals, [1.5, 127])
+
+
+@pytest.mark.parametrize("scale", [58, 70])
+def test_decimals_with_no_room_for_the_integers_beside_them_are_refused(quick, scale):
+    write("log/a.parquet", k=pa.array([Decimal("1.5")], pa.decimal256(76, scale)), n=[1])
+    write("log/b.parquet", k=[127], n=[2])
+    message = quick("aggregate log --by k --agg n:sum -o out.parquet", status=1).err
+    assert all(part in message for part in ("decimal256", "int64", "b.parquet"))
 
 
 def test_the_order_of_a_categorical_is_not_mistaken_for_that_of_its_values(quick):
