@@ -17,8 +17,10 @@ from dindex._spec.segments import Edges, Ordered, RowSource, SegmentIndex
 FEW_ON_CPU, FEW_ON_GPU = 1 << 10, 1 << 21
 #: The calls before a GPU keeps edges. Its sort costs about what so many calls would save.
 PATIENCE = 8
-#: The fewest values in a row for which bags gain, and their gradient, which else needs no groups.
-_BAG_WIDTH, _GRADIENT_WIDTH = 2, 8
+#: The fewest values in a row for which a CPU's bags gain.
+_CPU_BAG_WIDTH = 2
+#: A gradient with fewer values in a row is added up with no groups.
+_GRADIENT_WIDTH = 8
 
 
 def may_recur(table: Array, indices: Array, index: SegmentIndex, drop: bool, by_row: bool) -> bool:
@@ -28,8 +30,10 @@ def may_recur(table: Array, indices: Array, index: SegmentIndex, drop: bool, by_
     if index.prepared is None or not index.checked or (gpu and drop):
         return False
     is_large = indices.size > max(rows, index.size, FEW_ON_GPU if gpu else FEW_ON_CPU)
-    is_wide = table.size >= (_GRADIENT_WIDTH if by_row else _BAG_WIDTH) * rows > 0
-    gains = is_wide and (by_row or not index.sorted)
+    if by_row:
+        gains = table.size >= _GRADIENT_WIDTH * rows > 0
+    else:
+        gains = not index.sorted and (gpu or table.size >= _CPU_BAG_WIDTH * rows > 0)
     return is_large and gains and device_of(table) == device_of(indices) == device_of(index.source)
 
 
