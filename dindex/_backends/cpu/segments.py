@@ -88,6 +88,7 @@ def check_range(ids: Ids) -> None:
 
 
 def equal(a: Array, b: Array) -> bool:
+    """``np.array_equal`` takes over twice as long for the edges of a small graph."""
     return _comparer()(a, b, a.nbytes)
 
 

@@ -26,14 +26,7 @@ def add_up(
 ) -> None:
     """Into contiguous zeros, from ``rows`` rows in all. Narrow rows are added in float64."""
     size, width = table.shape
-    if table.dtype != FLOAT32 or (width >= WIDE and not spills(width, rows)):
-        for block in blocks:
-            sweep(cells.add, block, table, skipna=skipna, counts=counts)
-    elif width < WIDE:
-        precise = np.zeros(table.shape)
-        add_up(blocks, precise, rows, skipna, counts)
-        table[...] = precise
-    else:
+    if table.dtype == FLOAT32 and spills(width, rows):
         slots, sums = np.zeros(size + 1, INT64), np.zeros((min(rows // CHAIN, size), width))
         targets = Targets(table, counts=counts, spills=Spills(np.zeros(size, BYTE), slots, sums))
         run = sweeper(cells.add, FLOAT32, FLOAT32, FLOAT32, skipna)
@@ -42,3 +35,10 @@ def add_up(
         if slots[-1]:
             long = slots[:-1].nonzero()[0]
             concrete(table)[long] += sums[slots[long] - 1]
+    elif table.dtype == FLOAT32 and width < WIDE:
+        precise = np.zeros(table.shape)
+        add_up(blocks, precise, rows, skipna, counts)
+        table[...] = precise
+    else:
+        for block in blocks:
+            sweep(cells.add, block, table, skipna=skipna, counts=counts)
