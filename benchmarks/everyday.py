@@ -103,7 +103,8 @@ def _run_fixed(table: _Table, options: _options.Options, rivals: dict[str, _peer
         small_sum = rows.fixed_sum(30_000, 64, 3_000)
         table.run([[small_sum]], rivals, partial(_within, _SMALL_SUM_US), always_wait=True)
         return
-    table.run([[rows.fixed_sum(100, 16, 10)]], rivals, partial(_at_least, _TINY_SUM_RATIO))
+    tiny = [rows.fixed_sum(100, width, 10) for width in (16, 1)]
+    table.run([tiny], rivals, partial(_at_least, _TINY_SUM_RATIO))
     count, size = options.scaled(4_000_000), options.scaled(250_000)
     narrow = [rows.fixed_gather(count, size), rows.fixed_sum(count, 1, size)]
     table.run([narrow], table.rivals(["NumPy"]), partial(_at_least, LEVEL.factor))
