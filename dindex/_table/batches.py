@@ -11,7 +11,7 @@ from dindex._blocks.rows import rounded
 from dindex._blocks.spreading import divide
 from dindex._ops.reductions import reduction_of
 from dindex._spec.address import of_ids
-from dindex._spec.arrays import Array
+from dindex._spec.arrays import Array, Scalar
 from dindex._spec.indexing import Lookup
 from dindex._spec.optimizers import Gradient
 from dindex._spec.segments import RowSource, SegmentIndex
@@ -26,6 +26,7 @@ class Bags(NamedTuple):
     weights: Array | None
     reduce: str
     mode: str
+    fill_value: Scalar | None = None
 
 
 class Entries(NamedTuple):
@@ -42,7 +43,7 @@ class Entries(NamedTuple):
 
 def entries_of(bags: Bags, size: int) -> Entries:
     """For a table of ``size`` rows. A bad index or id raises here."""
-    indices, index, weights, _, mode = bags
+    indices, index, weights, _, mode, _ = bags
     rows = bag_rows(indices, size, mode == "drop", 0)
     ids = _blocks.checked(_blocks.by_ids(index, rows)).ids
     if weights is not None:

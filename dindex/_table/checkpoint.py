@@ -9,7 +9,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +19,8 @@ import numpy as np
 from dindex._destination import Destination
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import FLOAT32, DType
-from dindex._table.optimizers import OPTIMIZERS
-from dindex._table.schema import Schema
+from dindex._table.optimizers import OPTIMIZERS, Optimizer
+from dindex._table.schema import Progress, Schema
 
 FORMAT, VERSION = "dindex.Table", 1
 _CRC_BYTES = 4
@@ -33,10 +33,19 @@ _DRAFTING = threading.Lock()
 
 class Manifest(NamedTuple):
     schema: Schema
-    steps: int
+    progress: Progress
     piece_rows: int
+    #: The names of the arrays to load.
+    arrays: tuple[str, ...]
     #: Differs between any two saves.
     id: str
+
+    def with_optimizer(self, optimizer: Optimizer) -> Manifest:
+        """Describe a table that starts anew from these weights, with another optimizer."""
+        schema = replace(self.schema, optimizer=optimizer)
+        return self._replace(
+            schema=schema, progress=Progress(0, uuid.uuid4().hex), arrays=("weights",)
+        )
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,7 @@ class Draft:
 
 
 def save(
-    path: Path, overwrite: bool, schema: Schema, piece_rows: int, fill: Callable[[Draft], int]
+    path: Path, overwrite: bool, schema: Schema, piece_rows: int, fill: Callable[[Draft], Progress]
 ) -> int:
     """Lay out a draft, have ``fill`` write its arrays and give the steps, and put it in place."""
     import zarr
@@ -74,11 +83,11 @@ def save(
                 chunks=(piece_rows, columns),
                 compressors=Crc32cCodec(),
             )
-        steps = fill(Draft(destination))
+        steps, state = fill(Draft(destination))
         optimizer = {"name": type(schema.optimizer).__name__, **asdict(schema.optimizer)}
         attributes: dict[str, Any] = {
             "format": FORMAT, "version": VERSION, "id": uuid.uuid4().hex, "steps": steps,
-            "dtype": schema.dtype.name, "optimizer": optimizer,
+            "dtype": schema.dtype.name, "optimizer": optimizer, "state": state,
         }  # fmt: skip
         attributes["checksum"] = _checksum(destination.draft, group, attributes, schema)
         group.update_attributes(attributes)
@@ -173,7 +182,8 @@ def _parse(path: Path, group: Any, attributes: dict[str, Any]) -> Manifest:
             "its settings and chunks do not match its checksum: "
             "a file was changed, or comes from another save"
         )
-    return Manifest(schema, steps, piece_rows, attributes["id"])
+    progress = Progress(steps, str(attributes.get("state", attributes["id"])))
+    return Manifest(schema, progress, piece_rows, tuple(schema.arrays), attributes["id"])
 
 
 def _checksum(path: Path, group: Any, attributes: dict[str, Any], schema: Schema) -> str:

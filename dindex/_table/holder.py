@@ -27,7 +27,7 @@ from dindex._table import batches
 from dindex._table.batches import Entries
 from dindex._table.checkpoint import Draft, Manifest, read_piece
 from dindex._table.peers import Message, Peers
-from dindex._table.schema import Schema, pieces
+from dindex._table.schema import Progress, Schema, pieces
 from dindex._table.shard import CLOSED, Shard
 
 
@@ -87,20 +87,21 @@ class Holder:
         if hasattr(self, "_shard"):
             self._shard.close()
 
-    async def steps(self) -> int:
-        return self._shard.steps
+    def progress(self) -> Progress:
+        return self._shard.progress()
 
     # A batch
 
     def lookup(self, rows: Array) -> Array:
-        with self._shard.using() as arrays:
-            return to_host(gather(arrays["weights"], rows))
+        return self._shard.access(lambda arrays: to_host(gather(arrays["weights"], rows)))
 
     def bag(self, entries: Entries, bags: int, reduce: Any) -> Array:
         rows, ids, weights = entries
-        with self._shard.using() as arrays:
-            table = arrays["weights"]
-            return to_host(embedding_bag(table, rows, ids, bags, reduce=reduce, weights=weights))
+        return self._shard.access(
+            lambda arrays: to_host(
+                embedding_bag(arrays["weights"], rows, ids, bags, reduce=reduce, weights=weights)
+            )
+        )
 
     def stage(self, update: str, rows: Array, sums: Array) -> None:
         # In a message, an array may start at any byte.
@@ -137,12 +138,17 @@ class Holder:
     def write(self, name: str, rows: slice, columns: slice, block: Array) -> None:
         self._shard.write(name, rows, columns, block)
 
-    async def between_steps(self, method: Any, *args: Any) -> int:
-        """Have all holders run ``method`` while updates wait, and give the steps so far."""
+    async def between_steps(self, method: Any, *args: Any) -> Progress:
+        """Have all holders run ``method`` while updates wait, and give the progress."""
         async with self._order:
             self._require_whole()
             await self._peers.ask_all(self._worker, method, *args)
-            return self._shard.steps
+            return await asyncio.to_thread(self.progress)
+
+    def copy_to(self, copies: Peers) -> None:
+        """Fill this worker's holder of a new table, whose rows are dealt out alike."""
+        holder: Any = self._worker.state.actors[copies.homes[self._number].key]
+        holder._shard.copy_from(self._shard)
 
     async def save(self, draft: Draft, piece_rows: int) -> None:
         for name in self._schema.arrays:
@@ -151,12 +157,12 @@ class Holder:
                 await asyncio.to_thread(draft.write_piece, name, rows, block)
 
     async def load(self, path: Path, manifest: Manifest) -> None:
-        for name in self._schema.arrays:
+        for name in manifest.arrays:
             for rows in self._own_pieces(manifest.piece_rows):
                 block = await asyncio.to_thread(read_piece, path, name, rows)
                 parts = writes(name, rows, slice(None), block, len(self._peers))
                 await self._peers.ask(self._worker, Holder.write, parts)
-        self._shard.steps = manifest.steps
+        await asyncio.to_thread(self._shard.restore, {}, manifest.progress)
 
     async def snapshot(self, name: str, piece_rows: int, gpu: bool, client: str) -> None:
         """Make chunks that belong to ``client``, as if it had scattered them: they can spill."""

@@ -1,18 +1,22 @@
 """The ``Rows`` of a table that lives in this process."""
 
+from __future__ import annotations
+
 import os
 import threading
+import uuid
 from pathlib import Path
 from typing import Any, cast
 
+from dindex._blocks.context import working_on
 from dindex._ops import Segments, embedding_bag, gather
 from dindex._spec.arrays import Array, Scalar, on_gpu
 from dindex._spec.optimizers import Gradient
 from dindex._table import batches, room
 from dindex._table.batches import Bags, Entries
 from dindex._table.checkpoint import Draft, Manifest, read_piece
-from dindex._table.schema import Schema, pieces
-from dindex._table.shard import TABLE, Shard
+from dindex._table.schema import Progress, Schema, pieces
+from dindex._table.shard import TABLE, Arrays, Shard
 
 _HERE = "this process"
 
@@ -27,7 +31,7 @@ class LocalRows:
         self._schema, self._shard = schema, Shard(schema, schema.rows, gpu, _HERE)
         self.piece_rows, self.pid = schema.piece_rows(), os.getpid()
         #: Held for a step, and for as long as steps must wait. Lookups do not take it.
-        self._order = threading.Lock()
+        self._order = threading.RLock()
 
     def near(self, x: Array) -> Array:
         return self._shard.near(x)
@@ -36,15 +40,18 @@ class LocalRows:
         self._shard.write("weights", rows, columns, block)
 
     def lookup(self, indices: Array, mode: Any, fill_value: Scalar | None) -> Array:
-        with self._shard.using() as arrays:
-            weights = arrays["weights"]
-            return gather(weights, indices, mode=mode, fill_value=fill_value, wrap_negative=False)
+        return self._shard.access(
+            lambda arrays: gather(
+                arrays["weights"], indices, mode=mode, fill_value=fill_value, wrap_negative=False
+            )
+        )
 
     def bag(self, bags: Bags) -> Array:
-        indices, index, weights, reduce, mode = cast(Any, bags)
-        with self._shard.using() as arrays:
-            table, ids = arrays["weights"], Segments(index)
-            return embedding_bag(table, indices, ids, reduce=reduce, weights=weights, mode=mode)
+        indices, index, weights, reduce, mode, fill_value = cast(Any, bags)
+        options = {"reduce": reduce, "weights": weights, "mode": mode, "fill_value": fill_value}
+        return self._shard.access(
+            lambda arrays: embedding_bag(arrays["weights"], indices, Segments(index), **options)
+        )
 
     def update(self, rows: Array, g: Array, lr: float) -> None:
         self._step(batches.of_lookup(rows, g, self._schema.rows), lr)
@@ -56,29 +63,48 @@ class LocalRows:
         with self._order:
             self._shard.step(gradient, lr)
 
-    def steps(self) -> int:
-        return self._shard.steps
+    def progress(self) -> Progress:
+        return self._shard.progress()
+
+    def export_state(self) -> tuple[dict[str, Array], int]:
+        def copies(arrays: Arrays) -> tuple[dict[str, Array], int]:
+            return {name: x.copy() for name, x in arrays.items()}, self.progress().steps
+
+        self._require_room(self._schema.rows * self._schema.row_bytes, "a copy of the table")
+        return self._shard.access(copies)
+
+    def import_state(self, arrays: Arrays, steps: int) -> None:
+        with self._order:
+            self._shard.restore(arrays, Progress(steps, uuid.uuid4().hex))
+
+    def clone(self) -> LocalRows:
+        with working_on(self._shard.device):
+            copy = LocalRows(self._schema, on_gpu(self._shard.device))
+        copy._shard.copy_from(self._shard)
+        return copy
+
+    def _require_room(self, nbytes: int, what: str) -> None:
+        if not on_gpu(self._shard.device):
+            room.require(nbytes, room.of_process(), what, _HERE)
 
     def snapshot(self, name: str) -> tuple[list[Any], bool]:
-        gpu = on_gpu(self._shard.device)
-        if not gpu:
-            room.require(self._schema.stand_in.nbytes, room.of_process(), "a snapshot", _HERE)
+        self._require_room(self._schema.stand_in.nbytes, "a snapshot")
         spans = pieces(self._schema.rows, self.piece_rows)
-        with self._shard.using() as arrays:
-            return [arrays["weights"][rows].copy() for rows in spans], gpu
+        blocks = self._shard.access(lambda arrays: [arrays["weights"][at].copy() for at in spans])
+        return blocks, on_gpu(self._shard.device)
 
-    def save(self, draft: Draft) -> int:
+    def save(self, draft: Draft) -> Progress:
         with self._order:
             for name in self._schema.arrays:
                 for rows in pieces(self._schema.rows, self.piece_rows):
                     draft.write_piece(name, rows, self._shard.read(name, rows))
-            return self._shard.steps
+            return self.progress()
 
     def load(self, path: Path, manifest: Manifest) -> None:
-        for name in self._schema.arrays:
+        for name in manifest.arrays:
             for rows in pieces(self._schema.rows, manifest.piece_rows):
                 self._shard.write(name, rows, slice(None), read_piece(path, name, rows))
-        self._shard.steps = manifest.steps
+        self._shard.restore({}, manifest.progress)
 
     def note_checkpoint(self, path: Path, steps: int) -> None:
         """These rows are never lost."""

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from dindex._spec.arrays import Array, Scalar
 from dindex._table.batches import Bags, Entries
 from dindex._table.checkpoint import Draft, Manifest
+from dindex._table.schema import Progress
 
 
 class Rows(Protocol):
@@ -36,12 +37,15 @@ class Rows(Protocol):
     def update_bags(self, entries: Entries, shares: Array, lr: float) -> None:
         """One step, in which each entry has the gradient of its bag's share, times its weight."""
 
-    def steps(self) -> int: ...
+    def progress(self) -> Progress: ...
+
+    def clone(self) -> Rows:
+        """Return independent rows in the same place, with the state between two steps."""
 
     def snapshot(self, name: str) -> tuple[list[Any], bool]:
         """The chunks of a Dask array of that name, a piece each, and whether they are on GPUs."""
 
-    def save(self, draft: Draft) -> int:
+    def save(self, draft: Draft) -> Progress:
         """Write every array as it is after one step, and give that step."""
 
     def load(self, path: Path, manifest: Manifest) -> None: ...

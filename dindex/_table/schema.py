@@ -1,6 +1,7 @@
-"""All that never changes about a table."""
+"""The description of a table, apart from its rows."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,6 +65,14 @@ class Schema:
         """The rows of a piece, such that every worker has one."""
         fitting = max(PIECE_BYTES // (self.width * self.working.itemsize), 1)
         return min(fitting, -(-self.rows // workers))
+
+
+class Progress(NamedTuple):
+    """How far a table has been trained."""
+
+    steps: int
+    #: Names this state of the arrays. Only exact copies of that state have the same version.
+    version: str
 
 
 def pieces(rows: int, each: int) -> list[slice]:

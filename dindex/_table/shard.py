@@ -1,10 +1,12 @@
 """Rows and their optimizer's states, in this process."""
 
+from __future__ import annotations
+
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import uuid
+from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,14 +16,22 @@ from dindex._blocks.rows import rounded
 from dindex._spec.arrays import Array, contiguous, namespace, on_gpu, to_device_of, to_host
 from dindex._spec.optimizers import Gradient
 from dindex._table import room
-from dindex._table.schema import Schema
+from dindex._table.schema import Progress, Schema, pieces
 
 CLOSED = "the table is closed"
 TABLE = "the table, with its optimizer's state,"
 
 
+Arrays: TypeAlias = Mapping[str, Array]
+Result = TypeVar("Result")
+
+
 class Shard:
-    """Its methods take turns, so none sees a part of a row's update."""
+    """Its methods take turns, so none sees a part of a row's update.
+
+    ``KeyboardInterrupt``, or whatever else a signal handler raises, can come between any two
+    lines. So a change is noted before it begins, and the next access settles one that was cut off.
+    """
 
     def __init__(self, schema: Schema, rows: int, gpu: bool, where: str) -> None:
         xp = _cupy(where) if gpu else np
@@ -35,57 +45,97 @@ class Shard:
             raise room.too_large(rows * schema.row_bytes, TABLE, where, why) from None
         #: Says where the rows are, and holds none.
         self.device: Array = xp.empty(1, np.uint8)
-        self.steps = 0
-        self._optimizer, self._lock = schema.optimizer, threading.Lock()
+        self._schema, self._lock = schema, threading.RLock()
         self._last_use: Any = xp.cuda.Event(disable_timing=True) if gpu else None
-        with self.using() as arrays:
-            # Pages that nothing has written to would seem free to the next table.
-            for x in arrays.values():
-                x.view(np.uint8)[...] = 0
+        self._steps = 0
+        #: The last restore, if it has not been finished.
+        self._restoring: tuple[Arrays, Progress] | None = None
+        self.restore({}, Progress(0, uuid.uuid4().hex))
+        # Pages that nothing has written to would seem free to the next table.
+        self.access(lambda arrays: [x.view(np.uint8).fill(0) for x in arrays.values()])
 
     def near(self, x: Array) -> Array:
         """``x`` on the device of the rows."""
         return to_device_of(x, self.device) if on_gpu(self.device) else to_host(x)
 
-    @contextmanager
-    def using(self) -> Iterator[dict[str, Array]]:
-        """The arrays. On a GPU, the current stream first waits for whichever used them last."""
+    def access(self, work: Callable[[Arrays], Result]) -> Result:
+        """Call ``work`` with the arrays. On a GPU, its stream first waits for their last use.
+
+        This is no context manager, as an interrupt within one's own code would leave the lock held.
+        """
         with self._lock, working_on(self.device):
             if not self._arrays:
                 raise ValueError(CLOSED)
             if self._last_use is None:
-                yield self._arrays
-                return
+                self._settle()
+                return work(self._arrays)
             stream = namespace(self.device).cuda.get_current_stream()
             stream.wait_event(self._last_use)
             try:
-                yield self._arrays
+                self._settle()
+                return work(self._arrays)
             finally:
                 stream.record(self._last_use)
+
+    def _settle(self) -> None:
+        """Finish a restore that has begun."""
+        if self._restoring is not None:
+            sources, progress = self._restoring
+            for name, source in sources.items():
+                for rows in pieces(len(source), self._schema.piece_rows()):
+                    self._arrays[name][rows] = self.near(source[rows])
+            self._steps, self._restored, self._lineage = progress.steps, progress, uuid.uuid4().hex
+            self._restoring = None
+
+    def progress(self) -> Progress:
+        def current(_: Arrays) -> Progress:
+            if self._steps == self._restored.steps:
+                return self._restored
+            return Progress(self._steps, f"{self._lineage}-{self._steps}")
+
+        return self.access(current)
+
+    def restore(self, sources: Arrays, progress: Progress) -> None:
+        """Set the progress, and overwrite the arrays that ``sources`` has, as one change."""
+        with self._lock:
+            self.access(len)  # An earlier restore is finished first.
+            try:
+                self._restoring = sources, progress
+                self.access(len)
+            finally:
+                self.access(len)  # After an interrupt, the caller may change the sources.
+
+    def copy_from(self, other: Shard) -> None:
+        other.access(lambda arrays: self.restore(arrays, other.progress()))
 
     def step(self, gradient: Gradient, lr: float) -> None:
         rows, sums, leaders = gradient
         gradient = Gradient(contiguous(rows), contiguous(sums), leaders)
-        with self.using() as arrays:
-            by = self._optimizer._coefficients(lr, self.steps + 1)
+        optimizer = self._schema.optimizer
+
+        def descend(arrays: Arrays) -> None:
+            by = optimizer._coefficients(lr, self._steps + 1)
             if len(rows):
-                backend_of(rows).descend(self._optimizer._rule, by, gradient, **arrays)
-            self.steps += 1
+                backend_of(rows).descend(optimizer._rule, by, gradient, **arrays)
+            self._steps += 1
+
+        self.access(descend)
 
     def read(self, name: str, rows: slice) -> Array:
         """Rows on the host. They may be a view, so the caller holds updates off."""
-        with self.using() as arrays:
-            return to_host(arrays[name][rows])
+        return self.access(lambda arrays: to_host(arrays[name][rows]))
 
     def write(self, name: str, rows: slice, columns: slice, block: Array) -> None:
-        with self.using() as arrays:
+        def assign(arrays: Arrays) -> None:
             arrays[name][rows, columns] = rounded(self.near(block), arrays[name].dtype)
+
+        self.access(assign)
 
     def close(self) -> None:
         with self._lock:
             if self._last_use is not None:
                 self._last_use.synchronize()
-            self._arrays = {}
+            self._arrays, self._restoring = {}, None
 
 
 def _cupy(where: str) -> Any:

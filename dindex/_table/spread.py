@@ -11,7 +11,7 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import pairwise
 from pathlib import Path
@@ -32,18 +32,19 @@ from dindex._blocks.checks import resolve
 from dindex._blocks.rows import rounded
 from dindex._cluster.gpus import find_gpus
 from dindex._graph.snapshot import workers_of
-from dindex._ops import gather, segment_reduce
+from dindex._ops import gather, options, segment_reduce
 from dindex._spec import dtypes
 from dindex._spec.arrays import Array, Scalar, concrete, join, to_host
 from dindex._spec.errors import TableLostError
 from dindex._spec.indexing import Lookup
 from dindex._spec.segments import RowSource
+from dindex._spec.steps import exact
 from dindex._table import batches, room
 from dindex._table.batches import Bags, Entries
 from dindex._table.checkpoint import Draft, Manifest
 from dindex._table.holder import Holder, writes
 from dindex._table.peers import PATIENCE, Checkpoint, Home, Message, Peers, Server
-from dindex._table.schema import Schema, pieces
+from dindex._table.schema import Progress, Schema, pieces
 from dindex._table.shard import TABLE
 from dindex._table.waiting import current_worker, require_able_to_wait
 
@@ -64,13 +65,18 @@ def off_the_pool() -> AbstractContextManager[object]:
     return worker_client() if current_worker() else nullcontext()
 
 
-def spread_over(client: Client, schema: Schema, gpu: bool) -> SpreadRows:
-    """Rows of zeros on the workers that are there now."""
+def spread_over(
+    client: Client, schema: Schema, gpu: bool, addresses: Sequence[str] = ()
+) -> SpreadRows:
+    """Make rows of zeros on these workers, or by default on all that are there now."""
     scheduler: Any = client.scheduler
     workers = workers_of(client)
     if not workers:
         raise RuntimeError("the cluster has no workers to hold the table: call wait_for_workers")
-    hosts = {address: workers[address]["host"] for address in sorted(workers)[: schema.rows]}
+    if gone := set(addresses) - workers.keys():
+        raise TableLostError(f"its worker {min(gone)} is gone")
+    addresses = addresses or sorted(workers)[: schema.rows]
+    hosts = {address: workers[address]["host"] for address in addresses}
     if not gpu:
         _require_room(client, schema, hosts)
     peers = Peers(tuple(Home(address, f"table-{uuid.uuid4().hex}") for address in hosts))
@@ -190,6 +196,7 @@ class SpreadRows:
         weights, size = entries.weights, bags.segments.size
         if weights is not None:
             dtype = dtypes.promoted(dtype, weights.dtype)
+        fill = options.fill_for(exact(bags.fill_value), dtype)
         if dtypes.is_half(dtype):  # Weights of float32 keep the holders from rounding their sums.
             factors = np.ones(len(entries.rows)) if weights is None else weights
             entries = entries._replace(weights=factors.astype(np.float32))
@@ -200,9 +207,10 @@ class SpreadRows:
             join(partials), join([ids for _, ids in parts]), size, reduce=reduce
         )
         pooled = batches.per_entry(pooled, entries, bags.reduce)
-        if bags.reduce == "mean":
-            pooled[batches.sizes_of(entries, size) == 0] = np.nan
-        return rounded(pooled, dtype)
+        pooled = rounded(pooled, dtype)
+        if fill is not None or bags.reduce == "mean":
+            pooled[batches.sizes_of(entries, size) == 0] = np.nan if fill is None else fill.array()
+        return pooled
 
     def update_bags(self, entries: Entries, shares: Array, lr: float) -> None:
         parts = [(own, shares[ids]) for own, ids in self._split(entries)]
@@ -230,14 +238,28 @@ class SpreadRows:
 
     # The whole table
 
-    def steps(self) -> int:
-        return int(min(self.ask_all(Holder.steps)))
+    def progress(self) -> Progress:
+        """Each holder has versions of its own, so the first one's stand for the table's."""
+        each = self.ask_all(Holder.progress)
+        return Progress(min(steps for steps, _ in each), each[0].version)
+
+    def clone(self) -> SpreadRows:
+        self.progress()  # A table that is lost or closed says so.
+        addresses = [home.address for home in self._peers.homes]
+        with off_the_pool():
+            copy = spread_over(self.scheduler, self._schema, self._gpu, addresses)
+        try:
+            self.ask(Holder.between_steps, [(Holder.copy_to, copy._peers)])
+        except BaseException:
+            copy.close()
+            raise
+        return copy
 
     def write(self, rows: slice, columns: slice, block: Array) -> None:
         self.ask(Holder.write, writes("weights", rows, columns, to_host(block), len(self._peers)))
 
     def snapshot(self, name: str) -> tuple[list[Any], bool]:
-        self.steps()  # A closed client is named as the cause, before it is used.
+        self.progress()  # A closed client is named as the cause, before it is used.
         # Dask cannot describe chunks on a GPU in a process that has none.
         client, gpu = self.scheduler, self._gpu and find_gpus().visible > 0
         count = len(pieces(self._schema.rows, self.piece_rows))
@@ -245,12 +267,12 @@ class SpreadRows:
         self.ask(Holder.between_steps, [(Holder.snapshot, name, self.piece_rows, gpu, client.id)])
         return chunks, gpu
 
-    def save(self, draft: Draft) -> int:
-        return int(self.ask(Holder.between_steps, [(Holder.save, draft, self.piece_rows)])[0])
+    def save(self, draft: Draft) -> Progress:
+        return Progress(*self.ask(Holder.between_steps, [(Holder.save, draft, self.piece_rows)])[0])
 
     def load(self, path: Path, manifest: Manifest) -> None:
         self.ask_all(Holder.load, path, manifest)
 
     def note_checkpoint(self, path: Path, steps: int) -> None:
         self._peers.open(Message(None, Checkpoint(steps, time.time(), str(path))))
-        self.steps()  # Any call tells the holders.
+        self.progress()  # Any call tells the holders.

@@ -98,8 +98,24 @@ class Table:
             fill(self, weights)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, device: Literal["cpu", "cuda"] = "cpu") -> Self:
-        """The table that ``save`` wrote, on the current workers, however many there are.
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        device: Literal["cpu", "cuda"] = "cpu",
+        optimizer: Optimizer | None = None,
+    ) -> Self:
+        """Load the table that ``save`` wrote onto the current workers, however many there are.
+
+        Parameters
+        ----------
+        path
+            The checkpoint.
+        device
+            Where the rows go.
+        optimizer
+            If given, only the weights are loaded: the table has this optimizer, with a fresh
+            state, and its ``steps`` start at 0.
 
         Raises
         ------
@@ -113,12 +129,14 @@ class Table:
         options.choice(device, "device", ("cpu", "cuda"))
         path = Path(path).absolute()
         with checkpoint.reading(path):
-            manifest, table = checkpoint.manifest_of(path), cls.__new__(cls)
+            saved, table = checkpoint.manifest_of(path), cls.__new__(cls)
+            manifest = saved if optimizer is None else saved.with_optimizer(optimizer)
             with table._making(manifest.schema, device == "cuda"):
                 table._rows.load(path, manifest)
-                if checkpoint.manifest_of(path) != manifest:
+                if checkpoint.manifest_of(path) != saved:
                     raise checkpoint.replaced(path)
-                table._rows.note_checkpoint(path, manifest.steps)
+                if optimizer is None:  # Otherwise a later load of it would be another table.
+                    table._rows.note_checkpoint(path, saved.progress.steps)
         return table
 
     @contextmanager
@@ -127,15 +145,21 @@ class Table:
         from dindex._table.spread import off_the_pool, spread_over
         from dindex._table.waiting import current_client
 
-        self._name, self._schema, client = uuid.uuid4().hex, schema, current_client()
+        client = current_client()
         with off_the_pool() if client else nullcontext():
-            self._kept = spread_over(client, schema, gpu) if client else LocalRows(schema, gpu)
-            _MADE[os.getpid(), self._name] = self
+            self._own(
+                schema, spread_over(client, schema, gpu) if client else LocalRows(schema, gpu)
+            )
             try:
                 yield
             except BaseException:
                 self.close()
                 raise
+
+    def _own(self, schema: Schema, rows: Rows) -> None:
+        """Become a new table, with these rows."""
+        self._name, self._schema, self._kept = uuid.uuid4().hex, schema, rows
+        _MADE[os.getpid(), self._name] = self
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -152,7 +176,7 @@ class Table:
     @property
     def steps(self) -> int:
         """The number of updates so far, from every thread and task."""
-        return self._rows.steps()
+        return self._rows.progress().steps
 
     def lookup(
         self, indices: ArrayLike, *, mode: ReadMode = "raise", fill_value: Scalar | None = None
@@ -172,11 +196,12 @@ class Table:
         weights: ArrayLike | None = None,
         sorted: bool = False,
         mode: SegmentMode = "raise",
+        fill_value: Scalar | None = None,
     ) -> Result:
         """``embedding_bag`` of this table. Rows are reduced where they are, and only bags move."""
         indices = integers(_concrete(indices, "indices"), "indices")
         bags = self._bags(indices, ids, num_segments, reduce, weights, sorted, mode)
-        return _beside(self._rows.bag(bags), indices)
+        return _beside(self._rows.bag(bags._replace(fill_value=fill_value)), indices)
 
     def update(
         self,
@@ -263,7 +288,7 @@ class Table:
             Whether to replace a Zarr store or a file there. It stays until the new one is whole.
         """
         rows, path = self._rows, Path(path).absolute()
-        rows.steps()  # A lost table says so, whatever is wrong with the path.
+        rows.progress()  # A lost table says so, whatever is wrong with the path.
         steps = checkpoint.save(path, overwrite, self._schema, rows.piece_rows, rows.save)
         rows.note_checkpoint(path, steps)
 
