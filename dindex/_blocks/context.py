@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from dindex._blocks.transport import mend_transfers
-from dindex._spec.arrays import Array, device_of, namespace, on_gpu, require_plain
+from dindex._spec.arrays import Array, device_of, on_gpu, require_plain
+from dindex._spec.devices import using_device
 from dindex._spec.dtypes import DType
 
 
@@ -16,7 +17,7 @@ class working_on:
     __slots__ = ("_device", "_quiet")
 
     def __init__(self, x: Array | None) -> None:
-        self._device = namespace(x).cuda.Device(device_of(x)) if on_gpu(x) else None
+        self._device = None if (number := device_of(x)) is None else using_device(number)
         self._quiet = np.errstate(all="ignore")
 
     def __enter__(self) -> None:

@@ -17,6 +17,8 @@ from functools import cache
 from queue import SimpleQueue
 from typing import Any
 
+from dindex._spec.devices import cuda_driver, using_device
+
 #: Seconds between looks at unfinished work. To wake for each array would take the GIL from calls.
 _PAUSE = 0.002
 #: CU_STREAM_CAPTURE_MODE_RELAXED
@@ -27,9 +29,10 @@ def borrowed(view: Any, lender: object) -> Any:
     """``view``, a new CuPy array of ``lender``'s memory, for work on the current stream."""
     device = view.data.device_id
     stream = sys.modules["cupy"].cuda.get_current_stream(device)
-    # In a capture nothing runs yet, and whoever launches the graph keeps its inputs.
-    if not (_is_capturing(stream) or _left_to_pytorch(lender, stream)):
-        _keeper(device).open(view, lender, stream)
+    with using_device(device):
+        # In a capture nothing runs yet, and whoever launches the graph keeps its inputs.
+        if not (_is_capturing(stream) or _left_to_pytorch(lender, stream)):
+            _keeper(device).open(view, lender, stream)
     return view
 
 
@@ -93,7 +96,7 @@ class _Keeper:
         """The view is the base of all others, so when it dies all work on them is launched."""
         if self._running:
             loan = self._open.pop(id(reference))
-            with self._cuda.Device(self._device):
+            with using_device(self._device):
                 self._mark_end(loan)
             self._arrivals.put(loan)
 
@@ -147,5 +150,4 @@ def _ignore_other_threads_captures() -> None:
 
     CuPy does not wrap this call of the driver.
     """
-    driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED)))
+    cuda_driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED)))

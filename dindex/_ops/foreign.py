@@ -15,6 +15,7 @@ import numpy as np
 from dindex._blocks.strings import inferred
 from dindex._ops.borrowed import borrowed
 from dindex._spec.arrays import Array, concrete, is_lazy, meta_of, require_plain
+from dindex._spec.devices import using_device
 
 _DLPACK_CUDA = (2, 13)
 _COLUMNS_AND_TABLES = {
@@ -121,7 +122,7 @@ def _from_dlpack(x: Any) -> Array:
     kind, device = x.__dlpack_device__()
     if kind in _DLPACK_CUDA:
         cupy = import_module("cupy")
-        with cupy.cuda.Device(device):
+        with using_device(device):
             return borrowed(cupy.from_dlpack(x), x)
     # NumPy's side of DLPack has no bfloat16.
     dtype = str(getattr(x, "dtype", ""))

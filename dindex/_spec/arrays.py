@@ -8,6 +8,8 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from dindex._spec.devices import using_device
+
 Scalar: TypeAlias = bool | int | float | complex | np.generic
 Shape: TypeAlias = tuple[int, ...]
 
@@ -121,15 +123,14 @@ def to_device_of(x: Array, data: Array) -> Array:
     device = device_of(data)
     if device is None or device_of(x) == device:
         return x
-    cupy = sys.modules["cupy"]
-    if not on_gpu(x):
-        with cupy.cuda.Device(device):
+    if (source := device_of(x)) is None:
+        with using_device(device):
             return to_gpu(x)
-    current = cupy.cuda.get_current_stream
-    with cupy.cuda.Device(device_of(x)):
+    current = sys.modules["cupy"].cuda.get_current_stream
+    with using_device(source):
         x = contiguous(x)  # CuPy would pack it on this GPU too, but after the event.
         written = current().record()
-        with cupy.cuda.Device(device):
+        with using_device(device):
             current().wait_event(written)
             moved, copied = x.copy(), current().record()
         # Later work on this stream may overwrite x, or use its memory again.
@@ -149,7 +150,10 @@ def to_gpu(x: Array) -> Array:
 
 
 def to_host(x: Array) -> Array:
-    return sys.modules["cupy"].asnumpy(x) if on_gpu(x) else x
+    if (device := device_of(x)) is None:
+        return x
+    with using_device(device):  # CuPy would switch by itself, and then back to GPU 0.
+        return sys.modules["cupy"].asnumpy(x)
 
 
 def contiguous(x: Array) -> Array:

@@ -11,6 +11,7 @@ from cupy import cuda
 from torch import Tensor
 
 from dindex._spec.arrays import Array, Shape, packed_strides
+from dindex._spec.devices import using_device
 from dindex._spec.dtypes import DType
 
 
@@ -50,13 +51,20 @@ def as_pytorch(device: torch.device) -> AbstractContextManager[None]:
 
 @cache
 def _stream_of(number: int, current: int) -> Any:
-    with cuda.Device(number):
+    with _using_device(number):
         return cuda.Stream.from_external(torch.cuda.current_stream(number))
 
 
 @contextmanager
 def _moved(number: int, stream: Any, allocator: Any) -> Iterator[None]:
-    with cuda.Device(number), stream, allocator:
+    with _using_device(number), stream, allocator:
+        yield
+
+
+@contextmanager
+def _using_device(number: int) -> Iterator[None]:
+    """Select a GPU for both libraries. PyTorch remembers a previous one that has no context."""
+    with torch.cuda.device(number), using_device(number):
         yield
 
 

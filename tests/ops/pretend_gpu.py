@@ -1,4 +1,4 @@
-"""Enough of CuPy to test the order of streams and events with no GPU. Nothing runs unless told."""
+"""Enough of CuPy to test streams, events and contexts with no GPU. Nothing runs unless told."""
 
 import sys
 import threading
@@ -22,6 +22,7 @@ class Stream:
         self.work, self.finished, self.capturing = [], 0, False
 
     def is_capturing(self):
+        self.cupy.contexts.add(self.cupy.current.device)
         if self.capturing == "failed":
             raise RuntimeError("the capture is invalid")
         return self.capturing
@@ -45,7 +46,8 @@ class Stream:
 class Array:
     def __init__(self, cupy, values, device):
         self.cupy, self.values = cupy, values
-        self.data, self.flags = SimpleNamespace(device_id=device), values.flags
+        self.data, self.flags = SimpleNamespace(device_id=device, ptr=0), values.flags
+        self.dtype, self.shape, self.strides = values.dtype, values.shape, values.strides
 
     def copy(self, order="C"):
         """As CuPy's, it first packs an array from another GPU there, and waits for nothing."""
@@ -83,23 +85,31 @@ class CuPy:
 
     def __init__(self):
         self.current = current = Current()
+        #: The GPUs on which the process has a context.
+        self.contexts = set()
         self.streams = [Stream(self, device) for device in range(2)]
+
+        def set_device(number):
+            """As since CUDA 12, this creates a context."""
+            current.device = number
+            self.contexts.add(number)
 
         class Device:
             def __init__(self, number):
                 self.number = number
 
             def __enter__(self):
-                self.before, current.device = current.device, self.number
+                self.before = current.device
+                set_device(self.number)
 
             def __exit__(self, *error):
-                current.device = self.before
+                set_device(self.before)
 
         self.cuda = SimpleNamespace(
             Device=Device,
             Event=Event,
             get_current_stream=lambda n=-1: self.streams[current.device if n < 0 else n],
-            runtime=SimpleNamespace(setDevice=lambda n: setattr(current, "device", n)),
+            runtime=SimpleNamespace(getDevice=lambda: current.device, setDevice=set_device),
         )
 
     def asarray(self, lent):
@@ -107,8 +117,13 @@ class CuPy:
 
     from_dlpack = asarray
 
+    def asnumpy(self, x):
+        with self.cuda.Device(x.data.device_id):
+            return x.values.copy()
+
 
 def install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", cupy := CuPy())
     monkeypatch.setattr("dindex._ops.borrowed._ignore_other_threads_captures", lambda: None)
+    monkeypatch.setattr("dindex._spec.devices.has_context", cupy.contexts.__contains__)
     return cupy

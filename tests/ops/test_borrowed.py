@@ -193,7 +193,7 @@ def test_ids_from_another_stream_are_copied_between_its_writes(cupy, monkeypatch
     streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
     data, picked, ids = cupy.asarray(ROWS), cupy.asarray(PICKED), cupy.empty(3 * step, int)[::step]
     monkeypatch.setattr("dindex._spec.arrays.device_of", lambda x: int(x is not data))
-    monkeypatch.setattr(cupy.cuda, "Device", streams.__getitem__)
+    monkeypatch.setattr("dindex._spec.arrays.using_device", streams.__getitem__)
     for cycles in 1, 2 * 10**8:  # The first round compiles and allocates.
         ids.fill(0)
         cupy.cuda.runtime.deviceSynchronize()
