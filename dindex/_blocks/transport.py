@@ -4,19 +4,22 @@ A receiver fails on an empty buffer, and a type string says only "two bytes" for
 put right in what is sent, so they arrive in a process that was never taught.
 
 Over TCP, each end passes an array through new host memory, which takes longer than the socket does.
-So both ends use pinned buffers, again and again.
+So both ends use pinned buffers, again and again. Only CuPy arrays are read from those: a forked
+child shares pinned memory with its parent, so no object on the host may lie in it.
 """
 
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from dindex._spec.arrays import Array
+from dindex._spec.devices import using_device
 
 Serializer = Callable[[Array], tuple[dict[str, Any], list[Any]]]
 
@@ -74,23 +77,75 @@ class PinnedBuffers:
 
 
 def receive_into(take: Callable[[int], np.ndarray]) -> None:
-    """Dask has no setting for where its TCP messages land, only this function."""
-    from distributed.comm import tcp
+    """Receive TCP messages into ``take``'s buffers. Dask has no setting for this, only functions.
 
+    What a message holds is known only once it has arrived, so host data is then copied out.
+    """
+    from distributed.comm import tcp, utils
+
+    def from_frames(frames: list[Any], *args: Any, **kwargs: Any) -> Any:
+        if any(map(_is_pooled, frames)):
+            for shards in _host_data(frames):
+                if any(map(_is_pooled, frames[shards])):
+                    frames[shards] = _copied(frames[shards])
+        return utils.from_frames(frames, *args, **kwargs)
+
+    # In this order, as the event loop may be reading a message on another thread.
+    tcp.from_frames = from_frames
     tcp.host_array = lambda n: take(n).data
 
 
-def _on_gpu(dump: Serializer, x: Array) -> Any:
+def _is_pooled(frame: Any) -> bool:
+    buffer = getattr(frame, "obj", None)
+    return isinstance(buffer, np.ndarray) and not buffer.flags.owndata
+
+
+def _host_data(frames: list[Any]) -> Iterator[slice]:
+    """Yield where the shards of each buffer are in a Dask message, except for CuPy arrays.
+
+    After the message's own frame, each object has a header and then the shards of its buffers.
+    """
+    import msgpack
+
+    at = 1
+    while at < len(frames):
+        header = msgpack.loads(frames[at], use_list=False, strict_map_key=False)
+        counts = header.get("split-num-sub-frames", (1,) * header["num-sub-frames"])
+        at += 1
+        for count, kind in zip(counts, _buffer_types(header, len(counts)), strict=True):
+            if kind != "cupy.ndarray":
+                yield slice(at, at + count)
+            at += count
+
+
+def _buffer_types(header: dict[str, Any], count: int) -> list[str | None]:
+    """Return the name of the type that each of an object's ``count`` buffers belongs to."""
+    if "is-collection" not in header:
+        return [header.get("type")] * count
+    items = zip(header["sub-headers"], header["frame-lengths"], strict=True)
+    return [kind for item in items for kind in _buffer_types(*item)]
+
+
+def _copied(shards: list[Any]) -> list[memoryview]:
+    """Copy shards end to end into ordinary memory, where Dask joins them with no further copy."""
+    whole = np.concatenate([np.frombuffer(shard, np.uint8) for shard in shards]).data
+    ends = pairwise(accumulate(map(len, shards), initial=0))
+    return [whole[start:stop] for start, stop in ends]
+
+
+def _on_gpu(dump: Serializer, x: Any) -> Any:
     if not x.size:
         raise NotImplementedError  # Dask then pickles it.
-    header, frames = dump(x)
+    with using_device(x.data.device_id):
+        header, frames = dump(x)
     return header | {"typestr": "bfloat16"} if x.dtype.name == "bfloat16" else header, frames
 
 
-def _on_host(dump: Serializer, pinned: PinnedBuffers, x: Array, context: Any = None) -> Any:
+def _on_host(dump: Serializer, pinned: PinnedBuffers, x: Any, context: Any = None) -> Any:
     """Only a message has a ``context``. A chunk that is spilled would keep its buffer for long."""
     header, frames = _on_gpu(dump, x)
-    return header, [f.get(out=pinned.take(f.size) if context else None).data for f in frames]
+    with using_device(x.data.device_id):
+        return header, [f.get(out=pinned.take(f.size) if context else None).data for f in frames]
 
 
 def _from_host(

@@ -1,10 +1,21 @@
 """CuPy arrays on their way through the host."""
 
+import asyncio
+import sys
+
 import ml_dtypes
 import numpy as np
+import pandas as pd
 import pytest
-from distributed.comm import tcp
-from distributed.protocol import deserialize, serialize
+from distributed.comm import connect, listen, tcp
+from distributed.protocol import (
+    dask_deserialize,
+    dask_serialize,
+    deserialize,
+    serialize,
+    to_serialize,
+)
+from distributed.protocol.serialize import ToPickle
 from numpy.testing import assert_array_equal
 
 import dindex as dx
@@ -16,6 +27,7 @@ MESSAGE = {"recipient": "a worker"}
 @pytest.fixture(autouse=True)
 def restored(monkeypatch):
     monkeypatch.setattr(tcp, "host_array", tcp.host_array)
+    monkeypatch.setattr(tcp, "from_frames", tcp.from_frames)
 
 
 @pytest.fixture
@@ -40,6 +52,83 @@ def test_dask_still_receives_where_it_is_told():
     with dx.cluster("cpu", processes=False, n_workers=1, dashboard_address=None) as client:
         received = client.submit(np.arange, 10**5).result()
     assert any(np.shares_memory(received, buffer) for buffer in taken)
+
+
+class OnGpu:
+    """Stands for a CuPy array, but keeps the very buffer that it arrived in."""
+
+    def __init__(self, buffer):
+        self.buffer = buffer
+
+
+dask_serialize.register(OnGpu, lambda x: ({}, [x.buffer.data]))
+dask_deserialize.register(OnGpu, lambda header, frames: OnGpu(np.asarray(frames[0])))
+
+
+def over_tcp(message):
+    async def send():
+        async def receive(comm):
+            await arrived.put(await comm.read())
+            await comm.close()
+
+        arrived = asyncio.Queue()
+        async with listen("tcp://127.0.0.1", receive) as listener:
+            comm = await connect(listener.contact_address)
+            await comm.write(message)
+            received = await asyncio.wait_for(arrived.get(), 60)
+            await comm.close()
+        return received
+
+    return asyncio.run(send())
+
+
+@pytest.mark.parametrize("size", [10, 10**5], ids=["joined", "sharded"])
+@pytest.mark.parametrize("first", range(4))
+def test_only_gpu_arrays_are_read_from_the_pool(monkeypatch, size, first):
+    def take(size):
+        pool.append(bytearray(size))
+        return np.frombuffer(pool[-1], np.uint8)
+
+    def in_pool(array):
+        return any(np.shares_memory(array, np.frombuffer(buffer, np.uint8)) for buffer in pool)
+
+    pool, x = [], np.arange(size)
+    on_gpu = OnGpu(np.arange(size, dtype=np.uint8))
+    parts = [
+        ("array", to_serialize(x)),
+        ("gpu", to_serialize(on_gpu)),
+        ("graph", ToPickle([x + 1])),
+        ("mixed", to_serialize((x + 2, {"a": on_gpu, "b": pd.Series(x + 3)}, x[:0], None))),
+    ]
+    monkeypatch.setattr(tcp.TCP, "max_shard_size", 300_000)
+    monkeypatch.setattr(
+        sys.modules["distributed.protocol.serialize"],
+        "typename",
+        lambda kind: "cupy.ndarray" if kind is OnGpu else kind.__name__,
+    )
+    transport.receive_into(take)
+    got = over_tcp(dict(parts[first:] + parts[:first]))
+    mixed = got["mixed"]
+    for k, array in enumerate([got["array"], got["graph"][0], mixed[0], mixed[1]["b"].to_numpy()]):
+        assert_array_equal(array, x + k, strict=True)
+        assert not in_pool(array)
+    assert got["array"].flags.writeable
+    for arrived in got["gpu"], mixed[1]["a"]:
+        assert_array_equal(arrived.buffer, on_gpu.buffer, strict=True)
+        assert in_pool(arrived.buffer)
+
+
+@pytest.mark.gpu
+def test_a_numpy_array_after_a_cupy_one_is_not_pinned(cupy, monkeypatch):
+    x, copied, copy = np.arange(2**18), [], transport._copied
+    monkeypatch.setattr(transport, "_copied", lambda shards: copied.append(1) or copy(shards))
+    for _ in range(2):  # The first one turns pinning on.
+        assert_array_equal(over_tcp([to_serialize(cupy.asarray(x))])[0].get(), x)
+    assert is_pinned(cupy, tcp.host_array(x.nbytes))
+    assert not copied
+    (arrived,) = over_tcp([to_serialize(x)])
+    assert_array_equal(arrived, x)
+    assert not is_pinned(cupy, arrived)
 
 
 @pytest.mark.gpu
