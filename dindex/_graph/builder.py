@@ -9,12 +9,12 @@ import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
-from dask.tokenize import tokenize
 
 from dindex._blocks.context import as_declared, run
 from dindex._graph.notices import announce
 from dindex._graph.plans.base import Plan
 from dindex._graph.sizes import Chunks
+from dindex._graph.tokens import token
 from dindex._spec.arrays import Array, meta_of, namespace
 from dindex._spec.dtypes import DType
 
@@ -69,7 +69,7 @@ class Graph:
         if plan is not None:
             announce(name, plan)
         self.name, self._pinned = name, plan is not None and plan.pinned
-        self._token = tokenize(name, _identity(identity), repr(plan))
+        self._token = token(name, identity, repr(plan))
         self._tasks: dict[Any, Any] = {}
         self._inputs: dict[str, Any] = {}
         self._counts: Counter[str] = Counter()
@@ -81,7 +81,7 @@ class Graph:
     def add(self, step: str, node: Task, shared: Any = None) -> TaskRef:
         """Make a ``call`` a task. Graphs that give the same ``shared`` facts share that task."""
         if shared is not None:
-            return self._put((f"{step}-{tokenize(shared)}", 0), node)
+            return self._put((f"{step}-{token(shared)}", 0), node)
         self._counts[step] += 1
         if self._pinned:
             # Under one name, the steps are too many to be taken for the roots of a graph.
@@ -122,13 +122,3 @@ class Graph:
         is_call = isinstance(node, Task)
         self._tasks[key] = Task(key, node.func, *node.args) if is_call else DataNode(key, node)
         return TaskRef(key)
-
-
-def _identity(value: Any) -> Any:
-    if isinstance(value, da.Array):
-        # compute_chunk_sizes changes an array's chunks, but not its name.
-        return value.name, str(value.shape)
-    if isinstance(value, np.ndarray):
-        # Dask's token ignores strides, and takes some dtypes for others.
-        return np.asarray(value, order="C"), str(value.dtype)
-    return [*map(_identity, value)] if type(value) in (list, tuple) else value

@@ -143,9 +143,11 @@ def _decoded(keys: Array, coding: Coding) -> Array:
         return keys
     if not is_lazy(keys):
         return keying.from_keys(keys, coding)
+    from dindex._graph.tokens import token
+
     # The chunks may leave the GPU, which those of ``rowwise`` never do.
-    meta = keying.from_keys(meta_of(keys), coding)
-    return cast(Any, keys).map_blocks(partial(run, keying.from_keys), coding, meta=meta)
+    meta, name = keying.from_keys(meta_of(keys), coding), f"from-keys-{token(keys, coding)}"
+    return cast(Any, keys).map_blocks(partial(run, keying.from_keys), coding, meta=meta, name=name)
 
 
 def _positions(labels: Labels, known: Labels, lead: Array) -> Array:

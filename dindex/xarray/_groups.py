@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from dindex._graph.chunks import chunked
 from dindex._ops import factorize, index_of, segment_ranges
 from dindex._spec.arrays import is_lazy, meta_of, namespace, on_gpu, to_gpu, to_host
 from dindex._spec.dtypes import INT64
@@ -55,6 +56,9 @@ def combined(groupers: Sequence[Grouper]) -> xr.Variable:
     parts = [grouper.ids for grouper in groupers]
     if any(on_gpu(meta_of(part.data)) for part in parts):
         parts = [part.copy(data=_on_the_gpu(part.data)) for part in parts]
+    if any(is_lazy(part.data) for part in parts):
+        # Dask's own key for a NumPy operand could be that of its transpose.
+        parts = [part.copy(data=chunked(part.data)) for part in parts]
     ids = parts[0]
     for part, grouper in zip(parts[1:], groupers[1:], strict=True):
         ids = (ids * grouper.size + part + 1) * ((ids >= 0) & (part >= 0)) - 1

@@ -7,6 +7,8 @@ import numpy as np
 import xarray as xr
 
 from dindex._blocks.strings import are_strings
+from dindex._graph.chunks import chunked
+from dindex._graph.tokens import token
 from dindex._ops import factorize, gather, segment_quantile, segment_reduce
 from dindex._spec import dtypes
 from dindex._spec.arrays import is_lazy
@@ -20,6 +22,8 @@ PICKING = ("min", "max", "first", "last")
 def reduced(reduce: Any, data: Any, ids: Any, count: int, options: dict[str, Any]) -> Any:
     """By ids for the first axes of ``data``, of which -1 is in no group."""
     if is_date(data.dtype) and reduce in ("mean", "median", "quantile"):
+        # Dask's own key for a NumPy operand could be that of its transpose.
+        data = chunked(data) if is_lazy(ids) else data
         return _between_dates(reduce, data, ids, count, options)
     if data.dtype.kind == "m" and reduce == "sum":
         return _total_duration(data, ids, count, options)
@@ -69,7 +73,8 @@ def _of_strings(reduce: str, data: Any, ids: Any, count: int, options: dict[str,
     if not is_lazy(found):
         return _strings_at(found, strings, data.dtype)
     meta = np.empty((0,) * found.ndim, data.dtype)
-    return found.map_blocks(_strings_at, dask.delayed(strings), data.dtype, meta=meta)
+    whole = dask.delayed(strings, name=None if is_lazy(strings) else f"strings-{token(strings)}")
+    return found.map_blocks(_strings_at, whole, data.dtype, meta=meta)
 
 
 def _strings_at(places: Any, strings: Any, dtype: Any) -> Any:

@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from dindex._graph.chunks import chunked
 from dindex._ops import gather
 from dindex._spec import dtypes
 from dindex._spec.arrays import is_lazy
@@ -103,13 +104,15 @@ def _broadcast(x: xr.Variable, sizes: dict[Hashable, int], chunks: Any) -> Any:
         return np.broadcast_to(data, tuple(sizes.values()))
     cuts = [chunks.get(dim, (n,)) for dim, n in sizes.items()]
     own = tuple(cut if dim in x.dims else (1,) for dim, cut in zip(sizes, cuts, strict=True))
-    data = data.rechunk(own, method="tasks") if is_lazy(data) else da.from_array(data, own)
+    data = data.rechunk(own, method="tasks") if is_lazy(data) else chunked(data, *own)
     return da.broadcast_to(data, tuple(sizes.values()), tuple(cuts))
 
 
 def _with_gaps(result: Any, occupied: Any, fill: Any) -> Any:
     """NaN, or NaT, for a group with no element, in the dtype that xarray would take."""
     if result.dtype.kind in "OSTU":
+        # Dask's own key for an array of strings could be that of other strings.
+        result = chunked(result) if is_lazy(occupied) else result
         has_any = (occupied >= 0).reshape(-1, *[1] * (result.ndim - 1))
         return np.where(has_any, result.astype(object), np.nan if fill is None else fill)
     if fill is None and result.dtype.kind in "biu":
