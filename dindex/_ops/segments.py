@@ -195,7 +195,7 @@ def segment_scan(
     dimensions.along(data, ids, axis)
     options.choice(reduce, "reduce", get_args(ScanReducer))
     data, index = numbers_or_dates(data, "data"), segment_index(ids, num_segments, sorted, mode)
-    reduction = reduction_of(reduce, data.dtype, skipna=skipna)
+    reduction = reduction_of(reduce, data.dtype, skipna=bool(skipna))
     e, axes = engine(data, index.source), labelled_axes(index, data, axis)
     with working_on(data):
         rows = e.running(e.to_rows(data, axes), index, reduction, bool(reverse))

@@ -4,13 +4,18 @@ It may look at an operand's *form* alone: never at its values, and it must not k
 then serves every later call whose operands have those forms and whose options are equal.
 """
 
+import math
+import operator
 import sys
 from collections.abc import Callable, Hashable
+from enum import Enum
+from numbers import Number
 from typing import Any, TypeAlias, TypeVar, TypeVarTuple, cast
 
 import numpy as np
 
-from dindex._spec.arrays import Array, device_of
+from dindex._spec.arrays import Array, device_of, is_lazy
+from dindex._spec.devices import using_device
 from dindex._spec.segments import RowSource, SegmentIndex
 
 Operands = TypeVar("Operands", bound=tuple[Any, ...])
@@ -22,6 +27,8 @@ Step: TypeAlias = Callable[..., Array]
 #: A model has tens of forms. Batches of ever new sizes would have no end of them, and each that
 #: is kept slows the garbage collector.
 MOST_STEPS = 512
+
+_IMMUTABLE = int, float, str, np.generic, np.dtype, type, range, Enum, Number
 
 _steps: dict[Hashable, tuple[Callable[..., Any], int | None]] = {}
 
@@ -40,6 +47,10 @@ def run(
     except TypeError:  # A Dask array has no form, and a list no hash.
         key = found = None
     if found is None:
+        # Only plain values are ever stored, so a call that finds its step need not look.
+        values: Any = tuple(map(plain, options))
+        if any(map(operator.is_not, values, options)):
+            return run(plan, operands, *values)
         device = device_of(_lead(operands[0]))
         found = _on(device, plan, operands, *options), device
         if key is not None:
@@ -61,13 +72,41 @@ class Exact(tuple[Any, ...]):
 
 
 def exact(value: object) -> Exact | None:
-    return None if value is None else Exact((value, type(value), str(value)))
+    if value is None:
+        return None
+    # An array with axes is left as it is, to be refused as no scalar.
+    value = value if getattr(value, "ndim", 0) else plain(value)
+    return Exact((value, type(value), str(value)))
+
+
+def plain(option: Any) -> Any:
+    """Return the value that an option has now, if it is a mutable holder of one number.
+
+    A tensor hashes by its identity, so as a key it would find the step of an earlier value.
+    """
+    if option is None or isinstance(option, _IMMUTABLE):
+        return option
+    if isinstance(option, tuple):
+        # A subclass is one of dindex's own, which hold plain values.
+        values = tuple(map(plain, option)) if type(option) is tuple else option
+        return values if any(map(operator.is_not, values, option)) else option
+    if hasattr(option, "shape"):
+        if is_lazy(option) or math.prod(option.shape) != 1 or np.ma.is_masked(option):
+            return option
+        if isinstance(option, np.ndarray):
+            return option.flat[0]  # Unlike item, this keeps the unit of a date.
+        if hasattr(option, "item"):
+            return option.item()
+    for method, convert in ("__index__", operator.index), ("__float__", float), ("__bool__", bool):
+        if hasattr(type(option), method):
+            return convert(option)
+    return option
 
 
 def _on(device: int | None, function: Callable[..., Any], *args: Any) -> Any:
     if device is None:
         return function(*args)
-    with sys.modules["cupy"].cuda.Device(device):
+    with using_device(device):
         return function(*args)
 
 
