@@ -323,6 +323,11 @@ def entries(table, indices, ids, num_segments, weights):
 def embedding_bag(
     table, indices, ids=None, num_segments=None, *, reduce="sum", weights=None, **options
 ):
+    if weights is not None and {table.dtype.kind, weights.dtype.kind} <= {*"iu"}:
+        product = np.result_type(table, weights)
+        weights = weights.astype(
+            result_dtype("mean" if reduce in ("mean", "sqrt_n") else "sum", product)
+        )
     indices, ids, num_segments, weights = entries(table, indices, ids, num_segments, weights)
     return segment_reduce(table[indices] * weights, ids, num_segments, reduce=reduce, **options)
 

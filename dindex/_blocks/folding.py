@@ -84,6 +84,8 @@ def readable(reduction: Reduction, source: RowSource) -> RowSource:
     elif weights is not None and indices is not None:
         weights = native(to_device_of(weights, values))
         dtype = dtypes.promoted(values.dtype, weights.dtype)
+        # Rows multiply in the dtype of the weights, where narrow integers would wrap.
+        dtype = reduction.reads if dtype.kind in "iu" else dtype
         dtype = dtypes.widened(dtype) if dtypes.is_half(dtype) else dtype
         dtype = dtype if weights.dtype.kind == "c" else dtypes.real(dtype)
         weights = contiguous(rounded(matrix(weights) if weights.ndim > 2 else weights, dtype))

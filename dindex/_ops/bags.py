@@ -57,7 +57,8 @@ def embedding_bag(
         The reducer. A mean divides by the number of entries, not by their weights.
     weights
         A factor for each entry. With the shape ``indices.shape + table.shape[1:k]``, it has one
-        for each head: a table ``(N, H, D)`` takes weights ``(E, H)``.
+        for each head: a table ``(N, H, D)`` takes weights ``(E, H)``. Integers multiply in
+        64 bits.
     mode
         What an index or id out of range does: raise ``IndexRangeError``, or have its entry
         skipped, so that -1 serves as padding.
@@ -159,7 +160,7 @@ def check_bags(
     heads = table.shape[1 : 1 + max(weights.ndim - indices.ndim, 0)]
     why = "one for each head of an entry" if heads else "indices"
     options.require_shape(weights.shape, indices.shape + heads, "weights", why)
-    return dtypes.promoted(table.dtype, weights.dtype)
+    return dtypes.weighted(table.dtype, weights.dtype)
 
 
 def entries(e: Engine, table: Array, indices: Array, weights: Array | None, mode: str) -> RowSource:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dindex._spec.arrays import require_concrete, require_plain
+from dindex._spec.arrays import Array, require_concrete, require_plain
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -66,10 +66,48 @@ def promoted(a: DType, b: DType) -> DType:
         return np.result_type(*(FLOAT32 if is_half(dtype) else dtype for dtype in (a, b)))
 
 
+def weighted(rows: DType, weights: DType) -> DType:
+    """Return the dtype of a bag's weighted rows. Integers multiply in 64 bits."""
+    dtype = promoted(rows, weights)
+    # A factor of 0 or 1 cannot overflow.
+    return dtype if "b" in (rows.kind, weights.kind) else summed(dtype)
+
+
 def same_kind(source: DType, target: DType) -> bool:
     """NumPy's ``same_kind`` rule, with bfloat16 counted as a float."""
     source, target = (FLOAT32 if is_half(dtype) else dtype for dtype in (source, target))
     return bool(np.can_cast(source, target, "same_kind"))
+
+
+@cache
+def may_lose(source: DType, target: DType) -> bool:
+    """Return whether a ``same_kind`` cast can change a value other than by rounding a float."""
+    if source.names and target.names:
+        pairs = zip(source.names, target.names, strict=True)
+        return any(may_lose(source[a].base, target[b].base) for a, b in pairs)
+    if kind(target) in "fc" or np.can_cast(source, target, "equiv"):
+        return False
+    if source.kind in "mM" and target.kind in "mM":
+        # A coarser unit cuts, and a finer one can overflow.
+        return "generic" not in (np.datetime_data(source)[0], np.datetime_data(target)[0])
+    return not np.can_cast(source, target)
+
+
+def lost(x: Array, dtype: DType) -> Array:
+    """Return a mask of the values that a cast to ``dtype`` would wrap or cut, if it may lose."""
+    if x.dtype.names and dtype.names:
+        mask = np.zeros(x.shape, bool)
+        for a, b in zip(x.dtype.names, dtype.names, strict=True):
+            if may_lose(x.dtype[a].base, dtype[b].base):
+                mask |= lost(x[a], dtype[b].base).any(tuple(range(x.ndim, x[a].ndim)))
+        return mask
+    if x.dtype.kind in "iu" and dtype.kind in "ium":
+        own, limits = np.iinfo(x.dtype), np.iinfo(INT64 if dtype.kind == "m" else dtype)
+        return (x < max(limits.min, own.min)) | (x > min(limits.max, own.max))
+    if dtype.kind in "SU":
+        return x.astype(dtype) != x.astype(dtype.kind)
+    # The second term is for NaT, which equals nothing.
+    return (x.astype(dtype).astype(x.dtype) != x) & (x == x)
 
 
 def extremes(dtype: DType) -> tuple[Any, Any]:
@@ -108,15 +146,20 @@ def scalar(value: Any, dtype: DType, name: str) -> Constant:
         raise refusal
     try:
         with np.errstate(invalid="raise", over="raise"):
+            # NumPy would read a pandas date as Python's, without its nanoseconds.
+            value = getattr(value, "asm8", value) if dtype.kind in "mM" else value
             cast = np.array(value, dtype)
     except (ArithmeticError, TypeError, ValueError):
         raise refusal from None
     if dtype.kind in "biu" and cast.item() != value:
         raise refusal
-    if dtype.kind in "SU" and cast != np.array(value, dtype.kind):
-        raise refusal
-    if isinstance(value, np.datetime64 | np.timedelta64) and not np.isnat(value) and cast != value:
-        raise refusal
+    if dtype.kind in "SUmM":
+        try:
+            own = np.array([value], dtype.char)  # In its own length or unit.
+        except ValueError:
+            own = cast  # An integer counts in the unit of the dtype.
+        if may_lose(own.dtype, dtype) and lost(own, dtype).any():
+            raise refusal
     return Constant(cast.tobytes(), dtype)
 
 
