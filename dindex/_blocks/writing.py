@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from dindex._backends import Move, backend_of
-from dindex._blocks.checks import located, raise_bad_index
+from dindex._blocks.checks import first_true, located, raise_bad_index
 from dindex._blocks.distinct import KeyedRows, between
 from dindex._blocks.finishing import updated
 from dindex._blocks.folding import fold
@@ -21,7 +21,8 @@ from dindex._blocks.rows import (
 )
 from dindex._spec import dtypes
 from dindex._spec.address import Address, address
-from dindex._spec.arrays import Array, concrete, namespace, native, to_device_of
+from dindex._spec.arrays import Array, concrete, namespace, native, on_gpu, to_device_of
+from dindex._spec.dtypes import DType
 from dindex._spec.errors import Rejected
 from dindex._spec.indexing import Layout, Lookup, along
 from dindex._spec.reducers import BY_OP, Reduction
@@ -34,11 +35,27 @@ SPARSE_FROM = 4
 _Operands = tuple[Array, Array, Array, Array | None]
 
 
+def cast_updates(updates: Array, dtype: DType) -> Array:
+    """Return ``updates`` as ``dtype``. Floats round, and any other change is a ``ValueError``."""
+    updates = native(updates)
+    if dtypes.may_lose(updates.dtype, dtype):
+        values = updates.ravel()
+        if (at := first_true(dtypes.lost(values, dtype))) is not None:
+            raise ValueError(
+                f"updates holds values that do not fit dtype {dtype}, such as {values[at]}: "
+                "give x a dtype that holds them, or cut them yourself with astype"
+            )
+    return rounded(updates, dtype)
+
+
 def plan_scatter(
     operands: _Operands, layout: Layout, lookup: Lookup, reduction: Reduction, in_place: bool
 ) -> Step:
     def prepare(x: Array, indices: Array, updates: Array, out: Array | None) -> _Operands:
-        updates = rounded(native(to_device_of(updates, x)), x.dtype.newbyteorder("="))
+        own = x.dtype.newbyteorder("=")
+        if dtypes.may_lose(updates.dtype, own) and not on_gpu(updates):
+            updates = cast_updates(updates, own)  # On the host, the check waits for no GPU.
+        updates = cast_updates(to_device_of(updates, x), own)
         updates = broadcast(updates.astype(x.dtype, copy=False), layout.shape)
         return x, native(to_device_of(indices, x)), updates, out
 

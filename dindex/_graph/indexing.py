@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 
 from dindex._blocks.checks import locate, resolve
-from dindex._blocks.rows import rounded
+from dindex._blocks.writing import cast_updates
 from dindex._graph.maps import rowwise
 from dindex._graph.pull import take
 from dindex._graph.rows import broadcast, from_rows, to_rows
@@ -35,9 +35,10 @@ def plan_scatter(
     def step(x: Array, indices: Array, updates: Array, out: None) -> Array:
         rows, located = _rows(indices, layout, lookup)
         updates, dtype = _update_rows(updates, layout), x.dtype.newbyteorder("=")
-        if updates.dtype != dtype:
-            lazy = is_lazy(updates)
-            updates = rowwise(rounded, dtype, updates, dtype) if lazy else rounded(updates, dtype)
+        if not is_lazy(updates):
+            updates = cast_updates(updates, dtype)
+        elif updates.dtype != dtype:
+            updates = rowwise(cast_updates, dtype, updates, dtype)
         result = scatter(reduction, to_rows(x, layout.keyed), rows, updates, located, layout.bounds)
         return from_rows(result, layout.keyed_shape, layout.keyed)
 

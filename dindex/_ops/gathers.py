@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypeAlias, get_args
 
 from dindex._ops import dimensions, layout, options
-from dindex._ops.inputs import ArrayLike, Result, array, engine, integers
+from dindex._ops.inputs import ArrayLike, Result, array, engine, integers, require_stacked
 from dindex._ops.outputs import destination, require_out
 from dindex._spec.arrays import Array, Scalar
 from dindex._spec.indexing import Lookup
@@ -104,6 +104,7 @@ def gather_nd(
     >>> dx.gather_nd([[1, 2], [3, 4]], [[0, 1], [1, 0]])
     array([2, 3])
     """
+    require_stacked(indices)
     if batch_dims:
         dimensions.batches_of_points(x, indices, batch_dims)
     return _read(x, indices, out, layout.by_points, 0, batch_dims, mode, fill_value, wrap_negative)

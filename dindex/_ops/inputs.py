@@ -62,6 +62,18 @@ def integers(x: ArrayLike, name: str) -> Array:
     raise TypeError(f"{name} must be integers, not {converted.dtype}")
 
 
+def require_stacked(points: ArrayLike) -> None:
+    """Refuse NumPy's ``(rows, columns)``, which would be read as two points."""
+    if isinstance(points, tuple) and any(
+        hasattr(part, "__len__") and not isinstance(part, tuple) and getattr(part, "ndim", 1)
+        for part in points
+    ):
+        raise TypeError(
+            "indices is a tuple of arrays, but its last axis must hold each point's coordinates: "
+            "for one array of coordinates for each axis, pass stack(indices, -1)"
+        )
+
+
 def numbers(x: ArrayLike, name: str, min_ndim: int = 0) -> Array:
     x = array(x, name, min_ndim)
     if not dtypes.is_number(x.dtype):

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from typing import Literal, TypeAlias, get_args
 
+import numpy as np
+
+from dindex._blocks.writing import cast_updates
 from dindex._ops import dimensions, layout, options
-from dindex._ops.inputs import ArrayLike, Result, array, engine, integers, numbers
+from dindex._ops.foreign import adopt
+from dindex._ops.inputs import ArrayLike, Result, array, engine, integers, numbers, require_stacked
 from dindex._ops.outputs import destination, is_same, require_out
 from dindex._ops.reductions import reduction_of
 from dindex._spec import dtypes
@@ -39,7 +43,8 @@ def scatter(
     indices
         Integers, of any shape. A negative one counts from the end.
     updates
-        Values that broadcast to the shape of ``gather(x, indices, axis)``.
+        Values that broadcast to the shape of ``gather(x, indices, axis)``. Floats round to the
+        dtype of ``x``; any other value that it cannot hold is a ``ValueError``.
     axis
         The axis to index.
     reduce
@@ -49,7 +54,7 @@ def scatter(
         What an index out of range does: raise ``IndexRangeError``, or be skipped.
     out
         A NumPy or CuPy array like ``x``, to be overwritten and returned. ``out=x`` updates ``x``
-        in place, at the cost of the updates alone; a bad index then leaves it as it was.
+        in place, at the cost of the updates alone; a bad index or value then leaves it as it was.
     wrap_negative
         If false, a negative index is out of range.
 
@@ -105,6 +110,7 @@ def scatter_nd(
     array([[0, 5],
            [6, 0]])
     """
+    require_stacked(indices)
     dimensions.updated_at_points(x, indices, updates)
     return _write(x, indices, updates, out, layout.by_points, 0, reduce, mode, wrap_negative)
 
@@ -164,7 +170,7 @@ def _write(
 ) -> Array:
     x, indices = array(x, "x"), integers(indices, "indices")
     plain = isinstance(updates, int | float | complex | list | tuple | range)
-    updates = _fitted(array(updates, "updates"), x.dtype) if plain else array(updates, "updates")
+    updates = _fitted(updates, x.dtype) if plain else array(updates, "updates")
     if out is None:
         return run(_plan, (x, indices, updates, None), way, axis, reduce, mode, signed, False)
     in_place = is_same(out, x)
@@ -206,15 +212,21 @@ def _reduction(reduce: str, x: Array, dtype: DType) -> Reduction:
     return reduction_of(reduce, dtype, counted=True)
 
 
-def _fitted(updates: Array, dtype: DType) -> Array:
+def _fitted(given: ArrayLike, dtype: DType) -> Array:
     """Python numbers take the dtype of ``x`` if they fit it, as they do in NumPy."""
-    whole = updates.dtype.kind in "iu" and dtype.kind in "iu"
-    if not whole and updates.size:
-        return updates
-    fitted = updates.astype(dtype)
-    if whole and (fitted != updates).any():
-        raise ValueError(f"updates holds integers that do not fit dtype {dtype}")
-    return fitted
+    updates = adopt(given, "updates")
+    if dtype.kind in "iu" and updates.dtype.kind in "fO":
+        # NumPy reads integers past int64 as floats or as objects.
+        items = np.array(given, object).ravel()
+        if all(type(item) is int for item in items):
+            try:
+                return np.array(given, dtype)
+            except OverflowError:
+                raise ValueError(f"updates holds integers that do not fit dtype {dtype}") from None
+    updates = array(updates, "updates")
+    if updates.dtype.kind in "iu" and dtype.kind in "iu":
+        return cast_updates(updates, dtype.newbyteorder("="))
+    return updates if updates.size else updates.astype(dtype)
 
 
 def _require_broadcast(given: Shape, shape: Shape) -> None:

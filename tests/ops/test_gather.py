@@ -139,3 +139,20 @@ def test_tasks_grow_with_the_chunks_and_not_with_their_square():
 
     assert tasks(200) <= 8 * 400
     assert tasks(800) <= 8 * 1600
+
+
+@pytest.mark.parametrize("part", [np.array, list, lambda x: da.from_array(np.array(x))])
+def test_a_tuple_of_coordinate_arrays_is_refused(part):
+    x, coordinates = np.arange(4).reshape(2, 2), (part([0, 0]), part([1, 0]))
+    with pytest.raises(TypeError, match="stack"):
+        dx.gather_nd(x, coordinates)
+    with pytest.raises(TypeError, match="stack"):
+        dx.scatter_nd(x, coordinates, 9)
+    assert_same(np.asarray(dx.gather_nd(x, np.stack(coordinates, -1))), [1, 0])
+
+
+def test_a_point_may_be_a_tuple():
+    x = np.arange(4).reshape(2, 2)
+    assert dx.gather_nd(x, (1, np.array(0))) == 2
+    for points in [(0, 0), (1, 0)], ((0, 0), (1, 0)), [np.array([0, 0]), np.array([1, 0])]:
+        assert_same(dx.gather_nd(x, points), [0, 2])
