@@ -278,3 +278,15 @@ def test_bad_calls(by, options, error, words):
 def test_dindex_alone_never_imports_xarray():
     code = "import sys, dindex; dindex.factorize; sys.exit('xarray' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], check=True)
+
+
+@pytest.mark.parametrize("reduce", ["max", "first", "sum", *slow("min", "last", "prod")])
+@pytest.mark.parametrize("large", [2**53 + 1, *slow(2**63 - 1, 2**64 - 1)])
+def test_integers_that_float64_would_round_ask_for_a_fill_value(local, reduce, large):
+    by = put(local, xr.DataArray([0], dims="row", name="by"))
+    options = {"reduce": reduce, "groups": [0, 1]}
+    x = xr.DataArray([large], dims="row")
+    with pytest.raises(ValueError, match=f"{large}.*fill_value"):
+        call(local, x, by, **options)
+    assert call(local, x, by, fill_value=0, **options).values.tolist() == [large, 0]
+    assert_same(call(local, x * 0 + 2**60, by, **options).values, [2**60, np.nan])

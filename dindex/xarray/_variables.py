@@ -9,8 +9,10 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from dindex._blocks.checks import first_true
 from dindex._graph.chunks import chunked
 from dindex._ops import gather
+from dindex._ops.inputs import engine
 from dindex._spec import dtypes
 from dindex._spec.arrays import is_lazy
 from dindex._spec.dates import is_date
@@ -115,9 +117,28 @@ def _with_gaps(result: Any, occupied: Any, fill: Any) -> Any:
         result = chunked(result) if is_lazy(occupied) else result
         has_any = (occupied >= 0).reshape(-1, *[1] * (result.ndim - 1))
         return np.where(has_any, result.astype(object), np.nan if fill is None else fill)
-    if fill is None and result.dtype.kind in "biu":
+    if fill is None and result.dtype.kind in "iu" and result.dtype.itemsize == 8:
+        # What stands in an empty group, such as the least integer, need not fit a float.
+        result = gather(result, occupied, mode="fill", fill_value=0, wrap_negative=False)
+        result = engine(result).rowwise(_exact_floats, dtypes.FLOAT64, result)
+    elif fill is None and result.dtype.kind in "biu":
         is_short = result.dtype.kind != "b" and result.dtype.itemsize <= 2
         result = result.astype(np.float32 if is_short else np.float64)
     if fill is None:
         fill = "NaT" if is_date(result.dtype) else np.nan
     return gather(result, occupied, mode="fill", fill_value=fill, wrap_negative=False)
+
+
+def _exact_floats(integers: Any) -> Any:
+    """Return 64-bit integers as float64, or raise if that would round one."""
+    floats = integers.astype(np.float64)
+    # The largest integers round up to a float that their own dtype does not hold.
+    too_large = floats >= np.iinfo(integers.dtype).max + 1.0
+    with np.errstate(invalid="ignore"):
+        at = first_true((too_large | (floats.astype(integers.dtype) != integers)).ravel())
+    if at is not None:
+        raise ValueError(
+            f"the result {integers.ravel()[at]} would be rounded in float64, which it needs so "
+            "that an empty group can be NaN: pass an integer fill_value to keep the integers"
+        )
+    return floats
