@@ -217,18 +217,52 @@ def test_values_that_are_not_finite():
     index, indptr = torch.tensor([0, 0, 1, 2, 3, 3]), torch.tensor([0, 2, 3, 4, 6, 6])
     largest = torch.finfo(src.dtype).max
     for x in (src, src.detach()):
-        holds(compat.scatter(x, index, reduce="max"), [2, 0, 0, INF])
+        holds(compat.scatter(x, index, reduce="max"), [2, 0, -INF, INF])
         holds(compat.scatter(x, index, reduce="min"), [2, 0, -INF, 1])
-        holds(compat.segment_csr(x, indptr, reduce="max"), [2, -largest, -largest, INF, 0])
-    holds(compat.scatter_max(src, index)[1], [1, 6, 6, 4])
+        holds(compat.segment_csr(x, indptr, reduce="max"), [2, -largest, -INF, INF, 0])
+    holds(compat.scatter_max(src, index)[1], [1, 6, 3, 4])
     out = torch.tensor([NAN, -INF, -INF, 0])
     holds(compat.scatter_max(src, index, out=out)[0], [NAN, -INF, -INF, INF])
-    holds(compat.scatter_logsumexp(src, index), [2, 0, 0, largest])
+    holds(compat.scatter_logsumexp(src, index), [2, 0, -INF, INF])
     out = torch.tensor([-INF, 7, -INF, 0, NAN])
-    holds(compat.scatter_logsumexp(src, index, out=out), [2, 7, -INF, largest, NAN])
+    holds(compat.scatter_logsumexp(src, index, out=out), [2, 7, -INF, INF, NAN])
     holds(compat.scatter_softmax(src, index), [NAN] * 6)
     holds(compat.scatter_log_softmax(src, index), [NAN, NAN, NAN, -INF, NAN, NAN])
     holds(torch.autograd.grad(compat.scatter_logsumexp(src, index).sum(), src)[0], [0, 1] + [0] * 4)
+
+
+@pytest.mark.parametrize("reduce", ["min", "max"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32])
+def test_a_group_of_the_dtype_s_extreme_is_not_empty(reduce, dtype):
+    info = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    finite, infinite = (info.max, INF) if reduce == "min" else (info.min, -INF)
+    want = [finite, 0, infinite if dtype.is_floating_point else finite]
+    src, index = torch.tensor([want[0], want[2], want[2]], dtype=dtype), torch.tensor([0, 2, 2])
+    for general, named, groups in [
+        (compat.scatter, f"scatter_{reduce}", index),
+        (compat.segment_coo, f"segment_{reduce}_coo", index),
+        (compat.segment_csr, f"segment_{reduce}_csr", torch.tensor([0, 1, 1, 3])),
+    ]:
+        assert general(src, groups, reduce=reduce).tolist() == want
+        assert [x.tolist() for x in getattr(compat, named)(src, groups)] == [want, [0, 3, 1]]
+
+
+@pytest.mark.parametrize("eps", [1e-12, 1e-6])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_logsumexp_of_infinities_is_pytorch_s(dtype, eps):
+    rows = torch.tensor([[-INF, -INF], [-INF, 1], [INF, 1], [INF, -INF]], dtype=dtype)
+    src, index = rows.flatten().requires_grad_(), torch.arange(8) // 2
+    got = compat.scatter_logsumexp(src, index, dim_size=5, eps=eps)
+    holds(got, [*rows.logsumexp(1).tolist(), 0])
+    holds(torch.autograd.grad(got.sum(), src)[0], [0, 0, 0, 1, 0, 0, 0, 0])
+    for start in -INF, 2, INF:
+        out = torch.full((4,), start, dtype=dtype)
+        want = torch.cat([rows, out[:, None]], 1).logsumexp(1)
+        same(compat.scatter_logsumexp(src.detach(), index, out=out, eps=eps), want)
+
+
+def test_a_product_of_no_rows_is_one():
+    holds(compat.scatter_mul(torch.ones(0), torch.zeros(0, dtype=torch.int64), dim_size=2), [1, 1])
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

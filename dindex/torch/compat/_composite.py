@@ -51,19 +51,24 @@ def scatter_logsumexp(
     """The logarithm of each group's sum of exponentials.
 
     The arguments are those of ``scatter``; ``eps`` is added to a sum whose largest term is 1. NaN
-    is skipped, and +inf gives the largest finite value. A group with nothing above −inf gives 0,
-    or keeps its value in ``out``.
+    is skipped. A group with nothing else gives 0, or keeps its value in ``out``.
     """
     _need_floats(src, "scatter_logsumexp")
     groups = grouped(src, index, dim, out, dim_size)
-    shifted, peak, empty = _shifted(groups, src, eps)
+    shifted, peak = _shifted(groups, src, eps)
+    empty = peak.isnan()
     sums = total(groups, shifted.masked_fill(shifted.isnan(), -math.inf).exp())
-    result = (sums + eps).masked_fill(sums == 0, 1).log() + peak
+    result = (sums + eps).masked_fill(sums == 0, 1).log() + peak.masked_fill(empty, 0)
+    # An infinite answer has no slope.
+    result = torch.where(peak.isinf(), peak.detach(), result)
     if out is None:
-        return result.to(src.dtype).nan_to_num()
+        return result.to(src.dtype)
     # Autograd keeps the earlier values, so they must not be the memory that is overwritten.
     earlier = out.to(result.dtype, copy=True)
-    return out.copy_(torch.where(empty, out, result.logaddexp(earlier).to(src.dtype).nan_to_num()))
+    # The gradient of logaddexp is NaN where two infinities meet, even if that answer is not taken.
+    stays = empty | (peak == -math.inf)
+    joined = result.masked_fill(stays, 0).logaddexp(earlier)
+    return out.copy_(torch.where(stays, out, joined.to(src.dtype)))
 
 
 def scatter_softmax(
@@ -86,14 +91,12 @@ def scatter_log_softmax(
     return (shifted - groups.spread((total(groups, shifted.exp()) + eps).log())).to(src.dtype)
 
 
-def _shifted(groups: Groups, src: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """``src`` less its group's peak; the peaks; and which are 0 for want of a value above −inf."""
+def _shifted(groups: Groups, src: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    """Return ``src`` less its group's peak, and the peaks, which are NaN for empty groups."""
     src = widened(src)
     # The peak cancels out of the gradient, but for the share of `eps` in a sum.
-    peak = best(groups, src if eps > torch.finfo(src.dtype).eps else src.detach(), "max")
-    empty = peak == -math.inf
-    peak = peak.masked_fill(empty, 0)
-    return src - groups.spread(peak), peak, empty
+    peak = best(groups, src if eps > torch.finfo(src.dtype).eps else src.detach(), "max", math.nan)
+    return src - groups.spread(torch.where(peak > -math.inf, peak, 0)), peak
 
 
 def _need_floats(src: Tensor, name: str) -> None:

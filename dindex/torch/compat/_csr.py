@@ -85,7 +85,7 @@ def segment_max_csr(
 ) -> tuple[Tensor, Tensor]:
     """The maximum of each run, and its position.
 
-    As ``scatter_max`` with no ``out``, but a run of only NaN and −inf gives the lowest float.
+    As ``scatter_max`` with no ``out``, but a run of only NaN gives the lowest float.
     """
     return _extreme(src, indptr, out, "max")
 

@@ -42,9 +42,7 @@ def total(groups: Groups, src: Tensor, out: Tensor | None = None) -> Tensor:
 
 def product(groups: Groups, src: Tensor, out: Tensor | None) -> Tensor:
     products = groups.reduce(src, "prod").to(src.dtype)
-    if out is not None:
-        return out.mul_(products)
-    return products if src.numel() else products * 0
+    return products if out is None else out.mul_(products)
 
 
 def mean(groups: Groups, src: Tensor, out: Tensor | None, rounding: str) -> Tensor:
@@ -65,7 +63,10 @@ def extreme(
 ) -> tuple[Tensor, Tensor]:
     """Each group's extreme and its position, or else ``blank`` and the length of the axis."""
     values, positions = _picked(groups, src, reduce)
-    values, wins = _contest(values, reduce, out, blank)
+    if out is None:
+        values = torch.where(wins := positions >= 0, values, blank)
+    else:
+        values, wins = _contest(values, reduce, out)
     return values, torch.where(wins, positions, src.shape[groups.dim])
 
 
@@ -73,18 +74,24 @@ def extreme_value(
     groups: Groups, src: Tensor, reduce: str, out: Tensor | None, blank: Tensor | int = 0
 ) -> Tensor:
     """The first result of ``extreme``."""
-    return _contest(best(groups, src, reduce), reduce, out, blank)[0]
+    if out is not None:
+        return _contest(best(groups, src, reduce), reduce, out)[0]
+    if not src.is_floating_point():
+        return best(groups, src, reduce, 0)
+    # NaN is skipped, so unlike an infinity it can only mean that the group has no value.
+    values = best(groups, src, reduce, math.nan)
+    return torch.where(values.isnan(), blank, values)
 
 
-def best(groups: Groups, src: Tensor, reduce: str) -> Tensor:
+def best(groups: Groups, src: Tensor, reduce: str, empty: float | None = None) -> Tensor:
     """dindex's extreme with ``skipna``, but the first of a tie gets the whole gradient."""
     if src.requires_grad and torch.is_grad_enabled():
-        return _picked(groups, src, reduce)[0]
-    return groups.reduce(src, reduce, skipna=True)
+        return _picked(groups, src, reduce, empty)[0]
+    return groups.reduce(src, reduce, skipna=True, fill_value=empty)
 
 
 def limit(dtype: torch.dtype, reduce: str) -> float:
-    """The finite value that an extreme has to beat where there is no ``out``."""
+    """Return the finite value that is furthest from winning a minimum or maximum."""
     info = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
     return info.max if reduce == "min" else info.min
 
@@ -99,18 +106,18 @@ def unknown(reduce: str, *more: str) -> ValueError:
     return ValueError(f"reduce must be one of {names}, not {reduce!r}")
 
 
-def _picked(groups: Groups, src: Tensor, reduce: str) -> tuple[Tensor, Tensor]:
+def _picked(
+    groups: Groups, src: Tensor, reduce: str, empty: float | None = None
+) -> tuple[Tensor, Tensor]:
     positions = groups.positions(src, f"arg{reduce}")
-    empty = limit(src.dtype, reduce) * (math.inf if src.is_floating_point() else 1)
+    if empty is None:
+        empty = limit(src.dtype, reduce) * (math.inf if src.is_floating_point() else 1)
     values = dt.take_along_axis(
         src, positions, groups.dim, mode="fill", fill_value=empty, wrap_negative=False
     )
     return values.contiguous(), positions
 
 
-def _contest(
-    values: Tensor, reduce: str, out: Tensor | None, blank: Tensor | int
-) -> tuple[Tensor, Tensor]:
-    rival = limit(values.dtype, reduce) if out is None else out
-    wins = values < rival if reduce == "min" else values > rival
-    return stored(torch.where(wins, values, blank if out is None else out), out), wins
+def _contest(values: Tensor, reduce: str, out: Tensor) -> tuple[Tensor, Tensor]:
+    wins = values < out if reduce == "min" else values > out
+    return stored(torch.where(wins, values, out), out), wins

@@ -79,7 +79,7 @@ def scatter_mul(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> Tensor:
-    """The product of each group. An empty one gives 1, or 0 if all of ``src`` is empty."""
+    """The product of each group. An empty one gives 1."""
     return product(grouped(src, index, dim, out, dim_size), src, out)
 
 
@@ -115,6 +115,6 @@ def scatter_max(
     """The maximum of each group, and its first position along ``dim``, which gets the gradient.
 
     NaN is skipped. Where no element beats ``out``, the position is ``src.size(dim)``. With no
-    ``out``, the value to beat is the dtype's lowest finite one, and a group that fails gives 0.
+    ``out``, that is so for a group that is empty or holds only NaN, and its maximum is 0.
     """
     return extreme(grouped(src, index, dim, out, dim_size), src, "max", out)
