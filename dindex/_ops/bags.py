@@ -112,7 +112,7 @@ def gather_dot(
     >>> dx.gather_dot([[1, 2], [3, 4]], [0, 1, 1], [[1, 0], [1, 1]], [0, 0, 1])
     array([1, 3, 7])
     """
-    dimensions.paired(i, j, ("i", "j"))
+    dimensions.dotted(a, i, b, j)
     operands = numbers(a, "a", 2), integers(i, "i"), numbers(b, "b", 2), integers(j, "j")
     return run(_plan_dot, operands, mode)
 
@@ -126,9 +126,7 @@ def bag_operands(
     sorted: bool,
     mode: str,
 ) -> tuple[Array, Array, Array | None, SegmentIndex]:
-    dimensions.paired(indices, ids, ("indices", "ids"))
-    dimensions.paired(weights, indices, ("weights", "indices"))
-    dimensions.paired(weights, ids, ("weights", "ids"))
+    dimensions.bagged(table, indices, ids, weights)
     table, indices = numbers(table, "table", 1), integers(indices, "indices")
     weights = None if weights is None else numbers(weights, "weights")
     if ids is not None:

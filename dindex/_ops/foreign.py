@@ -16,6 +16,7 @@ from dindex._blocks.strings import inferred
 from dindex._ops.borrowed import borrowed
 from dindex._spec.arrays import Array, concrete, is_lazy, meta_of, require_plain
 from dindex._spec.devices import using_device
+from dindex._spec.dimensions import indexes_of, require_same_order
 
 _DLPACK_CUDA = (2, 13)
 _COLUMNS_AND_TABLES = {
@@ -42,6 +43,7 @@ def adopt(x: Any, name: str) -> Array:
         if is_lazy(item):
             raise TypeError(f"{name} is a list of Dask arrays: join them with dask.array.stack")
         if _is_columnar(item.__class__):
+            _require_aligned_rows(x, name)
             return _stack([adopt(row, name) for row in x], 0, name)
         adopt(item, name)
     x = _without_names(x)
@@ -96,6 +98,13 @@ def may_be_altered(items: Sequence[Any], converted: Array) -> bool:
     if converted.dtype.kind == "f":
         return any(isinstance(item, int | np.integer) for item in _one_of_each_type(items))
     return converted.dtype.kind in "SU"
+
+
+def _require_aligned_rows(rows: Sequence[Any], name: str) -> None:
+    """Refuse to stack pandas objects whose labels are in different orders."""
+    labelled = [(f"{name}[{k}]", own) for k, row in enumerate(rows) if (own := indexes_of(row))]
+    for other, own in labelled[1:]:
+        require_same_order(labelled[0][1], own, (labelled[0][0], other))
 
 
 def _without_names(x: Any) -> Any:

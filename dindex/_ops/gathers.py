@@ -152,7 +152,7 @@ def take_along_axis(
     if axis is None:
         x = array(x, "x")
         x, axis = engine(x).to_rows(x, range(x.ndim)), 0
-    dimensions.paired(x, indices, ("x", "indices"))
+    dimensions.read_along_axis(x, indices, axis)
     return _read(x, indices, out, layout.along_axis, axis, 0, mode, fill_value, wrap_negative)
 
 

@@ -14,7 +14,7 @@ from dindex._blocks.rows import greatest
 from dindex._ops import options
 from dindex._ops.inputs import ArrayLike, engine, integers, vector
 from dindex._spec.arrays import Array, is_lazy
-from dindex._spec.dimensions import Dims, dims_of
+from dindex._spec.dimensions import Dims, Indexes, dims_of, indexes_of
 from dindex._spec.segments import SegmentIndex
 from dindex._spec.steps import run
 
@@ -41,10 +41,10 @@ class Segments:
     array([3, 0, 3])
     """
 
-    def __init__(self, index: SegmentIndex, dims: Dims = ()) -> None:
+    def __init__(self, index: SegmentIndex, dims: Dims = (), indexes: Indexes = ()) -> None:
         if not isinstance(index, SegmentIndex):
             raise TypeError("make Segments with from_ids, from_lengths or from_offsets")
-        self._index, self._dims = index, dims
+        self._index, self._dims, self._indexes = index, dims, indexes
 
     @classmethod
     def from_ids(
@@ -59,11 +59,11 @@ class Segments:
         index = segment_index(ids, num_segments, sorted, mode)
         if index.given_ids is None:
             return cls(index)
-        dims = dims_of_ids(ids)
+        labels = dims_of_ids(ids), indexes_of_ids(ids)
         with working_on(index.ids):
             if is_lazy(index.ids):
-                return cls(engine(index.ids).checked(index), dims)
-            return cls(reusable(index), dims)
+                return cls(engine(index.ids).checked(index), *labels)
+            return cls(reusable(index), *labels)
 
     @classmethod
     def from_lengths(cls, lengths: ArrayLike) -> Segments:
@@ -119,6 +119,10 @@ def segment_index(
 
 def dims_of_ids(ids: Ids) -> Dims:
     return ids._dims if isinstance(ids, Segments) else dims_of(ids)
+
+
+def indexes_of_ids(ids: Ids) -> Indexes:
+    return ids._indexes if isinstance(ids, Segments) else indexes_of(ids)
 
 
 def labelled_axes(index: SegmentIndex, data: Array, axis: int) -> range:

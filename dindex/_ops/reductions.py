@@ -104,10 +104,7 @@ def segment_reduce(
     >>> dx.segment_reduce([3.0, 5.0, 8.0], [0, 0, 1], reduce=("count", "mean"), weights=[3, 1, 2])
     (array([2, 1]), array([3.5, 8. ]))
     """
-    dimensions.along(data, ids, axis)
-    if weights is not None:
-        dimensions.along(data, weights, axis, ("data", "weights"))
-        dimensions.paired(weights, ids, ("weights", "ids"))
+    dimensions.reduced(data, ids, weights, axis)
     data, index = numbers_or_dates(data, "data"), segment_index(ids, num_segments, sorted, mode)
     if weights is not None or type(reduce) is not str or reduce in _BY_ORDER:
         sizes = options.chunks_of(chunks, index.size)

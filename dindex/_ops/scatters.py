@@ -153,7 +153,7 @@ def scatter_along_axis(
     array([[1, 0],
            [0, 4]])
     """
-    dimensions.updated_along_axis(x, indices, updates)
+    dimensions.updated_along_axis(x, indices, updates, axis)
     return _write(x, indices, updates, out, layout.along_axis, axis, reduce, mode, wrap_negative)
 
 

@@ -8,7 +8,7 @@ from dindex import _blocks
 from dindex._blocks import bags, edges, slopes
 from dindex._blocks.checks import bag_rows
 from dindex._blocks.context import working_on
-from dindex._ops import options
+from dindex._ops import dimensions, options
 from dindex._ops.bags import BagReducer, bag_operands, check_bags, entries
 from dindex._ops.gradients.common import (
     EXTREMES,
@@ -77,6 +77,7 @@ def embedding_bag(
     >>> dx.grad.embedding_bag([[2.0]], [[7.0], [8.0]], [[0, 1]], weights=[[3, 1]], wrt="weights")
     array([[14., 16.]])
     """
+    dimensions.beside(table, g, 0, ("table", "g"))
     operands = bag_operands(table, indices, weights, ids, num_segments, sorted, mode)
     return run(_plan, (*operands, numbers(g, "g")), reduce, mode, sparse, wrt)
 

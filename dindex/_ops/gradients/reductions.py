@@ -78,6 +78,7 @@ def segment_reduce(
     array([3., 0., 3., 5.])
     """
     dimensions.along(data, ids, axis)
+    dimensions.beside(g, data, axis, ("g", "data"))
     g, data = numbers(g, "g"), numbers(data, "data")
     operands = data, segment_index(ids, num_segments, sorted, mode), g
     return run(_plan, operands, reduce, axis, ties, ddof, skipna)

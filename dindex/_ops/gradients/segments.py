@@ -47,6 +47,7 @@ def segment_softmax(
     array([ 0.25, -0.25,  0.  ])
     """
     dimensions.along(result, ids, axis, ("result", "ids"))
+    dimensions.along(g, ids, axis, ("g", "ids"))
     dimensions.paired(g, result, ("g", "result"))
     g, result = numbers(g, "g"), numbers(result, "result")
     return run(_plan_softmax, (result, segment_index(ids, num_segments, sorted, mode), g), axis)
