@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dindex.torch._functions import require_no_tangent
 from dindex.torch._operators import OPERATORS, Operator
 from dindex.torch._rules import RULES, Gradients, refuse_gradient, refuse_second_derivative, unread
 from dindex.torch._shapes import Call
+from dindex.torch._tangents import call_checked, require_no_tangent
 
 
 class _Saved(SimpleNamespace):
@@ -48,7 +48,7 @@ def _register(operator: Operator, rule: Callable[[Call, Tensor], Gradients]) -> 
         require_no_tangent(g)
         tensors = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
         call = _Saved(**vars(ctx.call), **tensors, like=g)
-        found, slopes = rule(call, _conjugate(g)), dict.fromkeys(operator.names)
+        found, slopes = call_checked(rule, call, _conjugate(g)), dict.fromkeys(operator.names)
         for name in call.wanted:
             slopes[name] = _fitted(_conjugate(found[name]), *call.forms[name])
         return tuple(slopes.values())

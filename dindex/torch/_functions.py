@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.overrides import has_torch_function
 
@@ -19,6 +18,7 @@ from dindex._ops.reductions import options_of_each
 from dindex._ops.registry import OPS
 from dindex.torch._operators import NAMED_FORMS, OPERATORS, Operator
 from dindex.torch._segments import Segments
+from dindex.torch._tangents import call_checked, require_no_tangent
 from dindex.torch._tensors import tensor_like, torch_dtype
 
 _PLAIN = bool, int, float, str
@@ -60,7 +60,7 @@ def _call(operator: Operator, given: dict[str, Any]) -> Any:
     if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
         raise ValueError("out cannot be used where a gradient is required: see torch.no_grad")
     if torch.compiler.is_compiling() or _is_traced(tensors):
-        result = operator.custom(*arguments)
+        result = call_checked(operator.custom, *arguments)
         if (out.shape, out.dtype) != (result.shape, result.dtype):
             raise ValueError("out must have the shape and dtype of the result")
         return out.copy_(result)
@@ -87,6 +87,8 @@ def _quantiles(operator: Operator, given: dict[str, Any]) -> Any:
     q = given["q"]
     if isinstance(q, Tensor) and q.requires_grad:
         raise NotImplementedError("dindex has no gradient for q: detach it")
+    if isinstance(q, Tensor):
+        require_no_tangent(q)
     q = q.tolist() if isinstance(q, Tensor | np.ndarray | np.generic) else q
     is_one = isinstance(q, int | float)
     result = _call(operator, given | {"q": [q] if is_one else list(q)})
@@ -115,6 +117,8 @@ def _adopt(operator: Operator, given: dict[str, Any]) -> None:
             continue
         if isinstance(value, Tensor) and value.requires_grad:
             raise NotImplementedError(f"dindex has no gradient for {name}: detach it")
+        if isinstance(value, Tensor):
+            require_no_tangent(value)
         if isinstance(value, Tensor | np.generic):
             given[name] = value.item()
         if name in operator.integers and isinstance(given[name], float | bool | str):
@@ -142,9 +146,3 @@ def _fits(value: Any, limits: torch.iinfo) -> bool:
     if isinstance(value, int) or getattr(value, "ndim", 1) == 0:
         return limits.min <= int(value) <= limits.max
     return all(_fits(item, limits) for item in value)
-
-
-def require_no_tangent(x: Tensor) -> None:
-    """PyTorch would take the tangent of an operator with no forward formula to be zero."""
-    if forward_ad.unpack_dual(x).tangent is not None:
-        raise NotImplementedError("dindex has no forward-mode derivatives")

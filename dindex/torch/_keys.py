@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from dindex import _ops
-from dindex.torch._functions import function_of, require_no_tangent
+from dindex.torch._functions import function_of
 from dindex.torch._operators import MAY_WAIT
 from dindex.torch._rules import refuse_gradient
+from dindex.torch._tangents import call_checked, refusing_forward_mode, require_no_tangent
 from dindex.torch._tensors import array_of, running_on, tensor_like, tensor_of
 
 _of_one = function_of("factorize")
@@ -24,7 +25,7 @@ def factorize(labels: Any, *more: Any) -> tuple[Tensor, Any]:
     parts = [first, *(tensor_like(x, "more", first.device) for x in more)]
     for x in parts:
         require_no_tangent(x)
-    ids, *uniques = _together(parts)
+    ids, *uniques = call_checked(_together, parts)
     return ids, tuple(uniques)
 
 
@@ -32,6 +33,7 @@ vars(factorize)["__signature__"] = inspect.signature(_ops.factorize)
 
 
 @torch.library.custom_op("dindex::factorize_together", mutates_args=(), tags=MAY_WAIT)
+@refusing_forward_mode
 def _together(parts: list[Tensor]) -> list[Tensor]:
     with running_on(device := parts[0].device):
         ids, uniques = _ops.factorize(*(array_of(x.to(device), "labels") for x in parts))

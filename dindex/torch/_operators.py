@@ -1,6 +1,7 @@
 """A PyTorch operator for each op of the registry: its schema, its kernel and its fake kernel."""
 
 from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
@@ -12,6 +13,7 @@ from torch.overrides import has_torch_function
 from dindex._ops.registry import OPS, Input, Op, Option
 from dindex.torch._segments import prepared
 from dindex.torch._shapes import Call, result_forms
+from dindex.torch._tangents import call_checked, refusing_forward_mode
 from dindex.torch._tensors import array_of, numpy_dtype, running_on, tensor_of
 
 #: A checked call waits for the GPU, which a CUDA graph cannot capture.
@@ -54,14 +56,14 @@ class Operator:
         declared = [*map(_declared, parameters), *["SymInt[] form"] * bool(self.index)]
         self.custom = torch.library.custom_op(
             f"dindex::{op.name.replace('.', '_')}",
-            self.kernel,
+            refusing_forward_mode(self.kernel),
             mutates_args=(),
             tags=MAY_WAIT,
             schema=f"({', '.join(declared)}) -> ({', '.join(['Tensor'] * len(op.results))})",
         )
         self.custom.register_fake(self._fake)
         #: The kernel with its backward, and with no dispatcher in between.
-        self.recorded: Callable[..., Any] = self.custom
+        self.recorded: Callable[..., Any] = partial(call_checked, self.custom)
         if not op.results:
             # Or a compiler would drop the check, as nothing uses its result.
             self.custom.register_effect(torch.library.EffectType.ORDERED)
@@ -70,7 +72,7 @@ class Operator:
         """The dispatcher takes longer than a small call, so only what needs it goes through it."""
         tensors = [arguments[k] for k in self.places if arguments[k] is not None]
         if not are_plain(*tensors):
-            return self.custom(*arguments)
+            return call_checked(self.custom, *arguments)
         if torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors)):
             return self.recorded(*arguments)
         return self.kernel(*arguments)

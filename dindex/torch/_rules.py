@@ -20,6 +20,7 @@ from dindex.torch._functions import function_of
 from dindex.torch._operators import MAY_WAIT, OPERATORS, are_plain
 from dindex.torch._segments import Segments, prepared
 from dindex.torch._shapes import WAYS, Call, labelled
+from dindex.torch._tangents import refusing_forward_mode
 from dindex.torch._tensors import array_of, running_on, tensor_of
 
 Gradients: TypeAlias = dict[str, Tensor]
@@ -41,11 +42,12 @@ def _read_kernel(
 
 
 _grad_read = torch.library.custom_op(
-    "dindex::grad_read", _read_kernel, mutates_args=(), tags=MAY_WAIT
+    "dindex::grad_read", refusing_forward_mode(_read_kernel), mutates_args=(), tags=MAY_WAIT
 )
 
 
 @torch.library.custom_op("dindex::grad_segment_cumsum", mutates_args=(), tags=MAY_WAIT)
+@refusing_forward_mode
 def _grad_cumsum(g: Tensor, ids: Tensor, form: Sequence[int], axis: int) -> Tensor:
     with running_on(g.device):
         index = prepared(ids, form) if form else array_of(ids, "ids")
