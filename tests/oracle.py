@@ -216,7 +216,8 @@ def result_dtype(reduce, dtype):
         return np.dtype(np.int64)
     if reduce in ("any", "all"):
         return np.dtype(bool)
-    return np.ones(1, dtype).mean().dtype
+    mean = np.ones(1, dtype).mean()
+    return (mean.real if reduce in ("var", "std") else mean).dtype
 
 
 def empty_value(reduce, dtype):

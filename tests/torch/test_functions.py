@@ -6,17 +6,21 @@ import inspect
 import subprocess
 import sys
 import weakref
+from functools import partial
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
 
 import dindex as dx
-from tests.asserts import raises_at
+from tests import oracle
+from tests.asserts import assert_close, raises_at
+from tests.ops import ordering
 from tests.ops.calls import (
     CALLS,
     GATHERS,
     SCATTERS,
+    answer,
     arguments,
     assert_as_in_numpy,
     calls_with,
@@ -58,13 +62,23 @@ def smooth(given, dtype):
     return given | fresh, names
 
 
-def gradcheck(function, given, dtype=torch.float64, check=torch.autograd.gradcheck):
+def oracle_of(name):
+    return lambda **given: answer(name, given)
+
+
+def gradcheck(function, given, reference, dtype=torch.float64, check=torch.autograd.gradcheck):
+    """Compare the result with the ``reference``'s, then its derivatives with finite differences."""
     given, names = smooth(given, dtype)
+    arrays = {k: fetched(x)[0] if torch.is_tensor(x) else x for k, x in given.items()}
+    expected = results(reference(**arrays))[0]
+    assert_close(fetched(function(**given))[0], expected, 1e-9)
+    # An empty segment's mean or max has no derivative. The reference says where those are.
+    finite = torch.tensor(np.isfinite(expected), device=given[names[0]].device)
+    assert finite.any()
 
     def call(*leaves):
         result = function(**given | dict(zip(names, leaves, strict=True)))
-        result = results(result)[0]
-        return result.where(result.isfinite(), 0)
+        return results(result)[0].where(finite, 0)
 
     assert check(call, [given[k] for k in names], fast_mode=True, nondet_tol=1e-12)
 
@@ -95,7 +109,7 @@ def test_every_mode_and_reducer(case, device):
 
 @each(SMOOTH)
 def test_gradients(case, device):
-    gradcheck(getattr(dt, case.name), moved(case.arguments(), on(device)))
+    gradcheck(getattr(dt, case.name), moved(case.arguments(), on(device)), oracle_of(case.name))
 
 
 @pytest.mark.slow
@@ -107,7 +121,8 @@ def test_gradients(case, device):
     ]
 )
 def test_complex_gradients(case, device):
-    gradcheck(getattr(dt, case.name), moved(case.arguments(), on(device)), torch.complex128)
+    given = moved(case.arguments(), on(device))
+    gradcheck(getattr(dt, case.name), given, oracle_of(case.name), torch.complex128)
 
 
 @each(
@@ -122,7 +137,16 @@ def test_second_derivatives_of_gathers_sums_and_means(case, device):
     def cubed(**given):
         return getattr(dt, case.name)(**given).nan_to_num() ** 3
 
-    gradcheck(cubed, moved(case.arguments(), on(device)), check=torch.autograd.gradgradcheck)
+    def expected(**given):
+        return np.nan_to_num(answer(case.name, given)) ** 3
+
+    given = moved(case.arguments(), on(device))
+    gradcheck(cubed, given, expected, check=torch.autograd.gradgradcheck)
+
+
+GRID, IDS = np.array([[0, 2, 2], [1, -1, 0]]), np.array([0, 0, 2, 2])
+#: The ids that the offsets 1, 3, 3, 4 give to five rows.
+DROPPING = np.array([-1, 0, 0, 2, -1])
 
 
 def shaped_calls(device):
@@ -130,7 +154,7 @@ def shaped_calls(device):
         return torch.ones(shape, device=device)
 
     put = on(device)
-    grid, ids = put([[0, 2, 2], [1, -1, 0]]), put([0, 0, 2, 2])
+    grid, ids = put(GRID), put(IDS)
     dropping = dt.Segments.from_offsets(put([1, 3, 3, 4]), rows=5)
     scattered = dt.Segments.from_ids(grid, 3, mode="drop")
     return [
@@ -189,21 +213,52 @@ def shaped_calls(device):
     ]
 
 
+#: For each of ``shaped_calls``, its oracle, which has the ids of any ``Segments`` built in.
+SHAPED_ORACLES = [
+    oracle.gather,
+    oracle.gather,
+    oracle.gather_nd,
+    lambda x, indices, axis: np.take_along_axis(x, indices, axis),
+    lambda x, indices, axis: np.take_along_axis(x, indices, axis),
+    oracle.scatter,
+    oracle.scatter,
+    partial(oracle.segment_reduce, num_segments=3, reduce="max"),
+    lambda data, ids: oracle.segment_reduce(data, DROPPING, 3, reduce="mean"),
+    lambda data, ids, axis: oracle.segment_softmax(data, IDS, 3, axis=axis),
+    lambda data, ids, axis: oracle.segment_cumsum(data, DROPPING, axis=axis),
+    oracle_of("embedding_bag"),
+    lambda table, indices, ids: oracle.embedding_bag(table, indices, np.array([0, 0, 0, 1]), 2),
+    oracle.gather_dot,
+    partial(oracle.pad, maxlen=3),
+    lambda values, lengths, **more: ordering.pad_by_ids(
+        values.reshape(6, 2), GRID.ravel(), 3, **more
+    ),
+    lambda data, ids, k, axis: np.stack(
+        [ordering.segment_topk(x.reshape(6, 2), GRID.ravel(), 3, k=k)[0] for x in data]
+    ),
+    lambda data, ids, **more: oracle.segment_reduce(data, GRID, 3, **more),
+]
+
+
 def test_gradients_of_batches_broadcasts_heads_and_segments(device):
-    for function, given in shaped_calls(device):
-        gradcheck(function, given)
+    for (function, given), expected in zip(shaped_calls(device), SHAPED_ORACLES, strict=True):
+        gradcheck(function, given, expected)
 
 
 @pytest.mark.parametrize("reduce", ["sum", "mean", "var", "std"])
 @pytest.mark.parametrize("dtype", ["float64", pytest.param("complex128", marks=pytest.mark.slow)])
 def test_gradients_with_weights(reduce, dtype, device):
     def reduced(data, weights):
-        options = {"reduce": reduce, "mode": "drop", "skipna": True, "ddof": 1, "fill_value": 0}
-        return dt.segment_reduce(data + gaps, ids, 3, weights=weights.real + 1, **options)
+        return dt.segment_reduce(data + gaps, ids, 3, weights=weights.real + 1, mode="drop", **more)
 
+    def expected(data, weights):
+        holes, labels = fetched((gaps, ids))
+        return oracle.segment_reduce(data + holes, labels, 3, weights=weights.real + 1, **more)
+
+    more = {"reduce": reduce, "skipna": True, "ddof": 1, "fill_value": 0}
     ids, gaps = on(device)([0, 2, 0, -1, 2, 0]), torch.zeros(6, 2, device=device)
     gaps[0, 1] = gaps[3, 0] = torch.nan
-    gradcheck(reduced, {"data": gaps, "weights": gaps[:, 0]}, getattr(torch, dtype))
+    gradcheck(reduced, {"data": gaps, "weights": gaps[:, 0]}, expected, getattr(torch, dtype))
 
 
 def test_a_weighted_variance_has_its_gradient_far_from_zero(device):
@@ -418,6 +473,54 @@ def test_a_tangent_in_a_backward_is_refused():
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
         factor = forward_ad.make_dual(torch.ones(1), torch.ones(1))
         torch.autograd.grad((dt.gather(x, [0]) * factor).sum(), x)
+
+
+@pytest.mark.parametrize(
+    "backend", ["eager", "aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_dual_tensor_into_a_compiled_function_is_refused(backend, warm):
+    torch.compiler.reset()
+    x, ids, forward_ad = torch.arange(3.0), torch.tensor([0, 1, 1]), torch.autograd.forward_ad
+    compiled = torch.compile(
+        lambda x: dt.segment_sum(2 * x, ids, 2) + x[:2], fullgraph=True, backend=backend
+    )
+    if warm:
+        compiled(x)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        compiled(forward_ad.make_dual(x, torch.ones(3)))
+    assert compiled(x).tolist() == [0, 7]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gather", "segment_sum", "segment_cumsum"])
+def test_a_dual_gradient_into_a_compiled_backward_is_refused(name):
+    x, forward_ad = torch.ones(2, requires_grad=True), torch.autograd.forward_ad
+    size = [2] * (name == "segment_sum")
+    y = torch.compile(getattr(dt, name), backend="aot_eager")(x, torch.tensor([0, 1]), *size)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.autograd.grad(y, x, forward_ad.make_dual(torch.ones(2), torch.ones(2)))
+
+
+def test_a_dual_option_is_refused():
+    x, forward_ad = torch.ones(2), torch.autograd.forward_ad
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(torch.tensor(0.5), torch.tensor(1.0))
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            dt.segment_quantile(x, [0, 0], q=dual)
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            dt.gather(x, [2], mode="fill", fill_value=dual)
+
+
+def test_constants_pass_through_forward_mode():
+    x, ids = torch.tensor([1.0, 2], requires_grad=True), torch.tensor([0, 0])
+    assert torch.func.jvp(lambda y: y * dt.gather(x, ids), (x,), (x,))[1].tolist() == [1, 2]
+    with torch.autograd.forward_ad.dual_level():
+        assert dt.factorize(x, ids)[0].tolist() == [0, 1]
+        assert dt.segment_scan(x, ids).tolist() == [1, 3]
+        assert torch.autograd.grad(dt.segment_cumsum(x, ids).sum(), x)[0].tolist() == [2, 1]
+        (slope,) = torch.autograd.grad(dt.gather(x, ids).square().sum(), x, create_graph=True)
+        assert torch.autograd.grad(slope.sum(), x)[0].tolist() == [4, 0]
 
 
 @pytest.mark.slow
