@@ -5,7 +5,9 @@ from __future__ import annotations
 import base64
 import logging
 import struct
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,13 @@ logger = logging.getLogger("dindex")
 
 _FILLS, _PACKING = ("_FillValue", "missing_value"), ("scale_factor", "add_offset")
 ATTRIBUTES = _FILLS + _PACKING
+#: Calendars that go by two names. The Gregorian ones differ only before 1582.
+_CALENDARS = {
+    "gregorian": "standard",
+    "proleptic_gregorian": "standard",
+    "365_day": "noleap",
+    "366_day": "all_leap",
+}
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,9 @@ def encoding_of(array: zarr.Array, path: Path) -> Encoding | None:
         stored = np.dtype(f"{'u' if sign == 'true' else 'i'}{dtype.itemsize}")
         applied.append(f"_Unsigned={sign}")
     fills = [_as_stored(fill, dtype, stored) for key in _FILLS for fill in found[key]]
+    if stored == np.int64 and time_units(array):
+        fills.append(np.iinfo(np.int64).min)  # xarray stores NaT so, and declares no fill value.
+        applied.append("NaT as null")
     (scale,), (offset,) = found.get("scale_factor") or [1], found.get("add_offset") or [0]
     encoding = Encoding(
         stored,
@@ -74,6 +86,20 @@ def encoding_of(array: zarr.Array, path: Path) -> Encoding | None:
         ", ".join(dict.fromkeys(applied)),
     )
     return encoding if applied else None
+
+
+def time_units(array: zarr.Array) -> str | None:
+    """Return the units of encoded dates or durations, in one spelling, or None for other data."""
+    units = str(array.attrs.get("units", ""))
+    step, since, epoch = (part.strip() for part in units.partition(" since "))
+    step = f"{step.lower().removesuffix('s')}s"
+    if not since:
+        return step if str(array.attrs.get("dtype")).startswith("timedelta64") else None
+    with suppress(ValueError):
+        epoch = datetime.fromisoformat(epoch).isoformat(" ") if "." not in epoch else epoch
+    calendar = str(array.attrs.get("calendar", "standard")).lower()
+    calendar = _CALENDARS.get(calendar, calendar)
+    return f"{step} since {epoch}" + f" ({calendar} calendar)" * (calendar != "standard")
 
 
 def _numbers(key: str, value: Any, dtype: np.dtype) -> list[Any]:

@@ -9,13 +9,17 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 from dask.utils import natural_sort_key
 
+from dindex._cli.table_formats import refuse_table_folders
+
 #: How the names of a writer's own notes and drafts begin.
 _SKIPPED = ("_", ".")
 
 
 def parquet_files(path: Path) -> list[Path]:
     """The file, or a folder's files with part.2 before part.10 and no _metadata or _SUCCESS."""
-    files, _ = _walk(path)
+    files, folders = _walk(path)
+    if folders:
+        refuse_table_folders(folders | {x.resolve().parent for x in files if x.is_symlink()})
     if not files:
         raise ValueError("the folder has no Parquet files")
     return sorted(files, key=lambda file: natural_sort_key(str(file)))

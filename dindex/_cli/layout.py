@@ -31,6 +31,8 @@ class Plan(NamedTuple):
     zone: str | None = None
     #: For the job's summary: how the values differ from what is stored.
     note: str | None = None
+    #: What the numbers count, if they are times that xarray encoded.
+    time_units: str | None = None
 
 
 def refuse_nulls(which: str) -> ValueError:

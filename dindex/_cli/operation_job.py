@@ -14,7 +14,7 @@ from distributed import Client
 from dindex._cli.copies import to_gpu, to_host
 from dindex._cli.destination import Destination
 from dindex._cli.dimensions import named, result_dims
-from dindex._cli.failures import WrongCall, naming
+from dindex._cli.failures import JobError, WrongCall, naming
 from dindex._cli.inputs import MORE, Input, is_labels, paths_of
 from dindex._cli.job import Job, can_use_gpus, on_workers
 from dindex._cli.layout import Dims
@@ -58,6 +58,7 @@ class OperationJob(Job):
             name: Input(spec, self.raw, as_labels=is_labels(name))
             for name, spec in self.files.items()
         }
+        self._require_same_time_units()
         self.arguments |= {name: source.array() for name, source in self.inputs.items()}
         return {spec: paths_of(spec) for spec in self.files.values()}
 
@@ -95,6 +96,17 @@ class OperationJob(Job):
         destination.publish()
         shapes = " and ".join(f"{x.dtype} {tuple(map(int, x.shape))}" for x in results)
         return f"Wrote {destination.label}: {shapes}, {format_bytes(nbytes)}, {where}"
+
+    def _require_same_time_units(self) -> None:
+        """Refuse to compare or combine encoded times whose numbers mean different things."""
+        for pair in ("labels", "vocabulary"), ("x", "updates"):
+            sources = [self.inputs[name] for name in pair if name in self.inputs]
+            if len({x.plan.time_units for x in sources} - {None}) > 1:
+                a, b = (f"{x.spec} counts {x.plan.time_units}" for x in sources)
+                raise JobError(
+                    f"{a}, but {b}: write both with the same units, "
+                    "or pass --raw to use the stored numbers"
+                )
 
     def _dims(self) -> dict[str, Dims]:
         return {name: source.plan.dims for name, source in self.inputs.items()}

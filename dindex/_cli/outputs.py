@@ -18,6 +18,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from zarr.codecs import ZstdCodec
 
+from dindex._cli.completeness import mark_complete
 from dindex._cli.destination import Destination
 from dindex._cli.failures import naming
 from dindex._cli.layout import ZONE, contiguous_chunks
@@ -70,7 +71,7 @@ def _create_zarr(result: Result, path: Path) -> tuple[da.Array, Write]:
     x = result.array
     # Each stored chunk must have one writer, and Zarr's chunks are all of one shape.
     chunks = tuple(max(*sizes, 1) for sizes in x.chunks)
-    zarr.create_array(
+    array = zarr.create_array(
         path,
         shape=x.shape,
         dtype=str if x.dtype.hasobject else x.dtype,
@@ -79,6 +80,7 @@ def _create_zarr(result: Result, path: Path) -> tuple[da.Array, Write]:
         dimension_names=result.dims,
         attributes={ZONE: result.zone} if result.zone else None,
     )
+    mark_complete(path, array)
     return x.rechunk(chunks, method="tasks"), partial(_write_zarr, path)
 
 
@@ -86,6 +88,7 @@ def _write_zarr(path: Path, at: Slices, chunk: np.ndarray) -> None:
     # Opened on the worker: one that cannot see the draft must fail, not write to its own disk.
     array = zarr.open_array(path, mode="r+")
     # Zarr would leave out a chunk that equals the fill value, as one of complex -0 does.
+    # A later job would then take it for lost.
     array.with_config({"write_empty_chunks": True})[at] = chunk
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 import json
 import logging
 from functools import partial
@@ -13,14 +12,17 @@ import numpy as np
 import zarr
 from dask.array.core import normalize_chunks, slices_from_chunks
 
-from dindex._cli.encoding import ATTRIBUTES, Encoding, encoding_of
+from dindex._cli.completeness import require_chunks
+from dindex._cli.encoding import ATTRIBUTES, Encoding, encoding_of, time_units
 from dindex._cli.layout import ZONE, Dims, Plan, working_dtype
+from dindex._cli.table_formats import refuse_table_folders
 
 logger = logging.getLogger("dindex")
 
 
 def plan_zarr(path: Path, raw: bool) -> Plan:
     array = _open(path)
+    require_chunks(path, array, tuple(slice(0, n) for n in array.shape))
     dims = _dimension_names(array)
     encoding = None if raw or dims is None else encoding_of(array, path)
     if not raw and dims is None and (unused := [key for key in ATTRIBUTES if key in array.attrs]):
@@ -39,7 +41,8 @@ def plan_zarr(path: Path, raw: bool) -> Plan:
     readers = [partial(_read, path, at, encoding) for at in slices_from_chunks(chunks)]
     zone = str(array.attrs[ZONE]) if dtype.kind == "M" and ZONE in array.attrs else None
     note = f"applied {encoding.applied}; --raw gives the stored values" if encoding else None
-    return Plan(dtype, chunks, readers, nullable, dims or (), zone, note)
+    units = None if raw or dims is None else time_units(array)
+    return Plan(dtype, chunks, readers, nullable, dims or (), zone, note, units)
 
 
 def _open(path: Path) -> zarr.Array:
@@ -47,6 +50,7 @@ def _open(path: Path) -> zarr.Array:
     try:
         array = zarr.open(path, mode="r")
     except FileNotFoundError:
+        refuse_table_folders([path.resolve()])
         raise ValueError("not a Zarr store; for Parquet files, write FOLDER:COLUMN") from None
     except json.JSONDecodeError as error:
         raise ValueError(f"its metadata is cut short or damaged ({error})") from error
@@ -78,21 +82,11 @@ def _dimension_names(array: zarr.Array) -> Dims | None:
 def _read(path: Path, at: tuple[slice, ...], encoding: Encoding | None, masked: bool) -> np.ndarray:
     # Opened on the worker: one that cannot see the store must fail, not read fill values.
     array = _open(path)
+    require_chunks(path, array, at)
     try:
-        _refuse_empty_shards(path, array, at)
         # Zarr's own loop has one thread, which would copy the chunks of every task in the process.
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as loop:
             stored = np.asarray(loop.run(array.async_array.getitem(at)))
     except (EOFError, RuntimeError, ValueError) as error:
         raise ValueError(f"a chunk is cut short or damaged ({error})") from error
     return encoding.decode(stored, masked) if encoding else stored
-
-
-def _refuse_empty_shards(path: Path, array: zarr.Array, at: tuple[slice, ...]) -> None:
-    """Zarr would take a shard of no bytes for one that was never written."""
-    if not (array.shards and array.size):
-        return
-    spans = [range(s.start // n, -(-s.stop // n)) for s, n in zip(at, array.shards, strict=True)]
-    for key in map(array.metadata.encode_chunk_key, itertools.product(*spans)):
-        if (path / key).exists() and not (path / key).stat().st_size:
-            raise ValueError(f"{key} is empty")

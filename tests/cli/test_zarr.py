@@ -56,6 +56,28 @@ def test_times_are_not_decoded(read):
 
 
 @formats
+@pytest.mark.parametrize("dtype", ["M8[s]", "m8[s]"])
+def test_a_missing_time_is_a_null(quick, version, dtype):
+    write(np.array([5, "NaT", 9], dtype), version)
+    save(ids=[0, 0, 0])
+    line = "segment-min a.zarr/v ids.npy -o out.npy"
+    assert "nulls (NaT as null" in quick(line, status=1).err
+    quick(f"{line} --skipna")
+    assert np.load("out.npy").tolist() == [zarr.open_array("a.zarr/v")[0]]
+
+
+def test_times_in_different_units_are_not_compared(quick):
+    days = np.array(["2020-01-01", "2020-01-02", "2020-01-03"], "M8[s]")
+    xr.Dataset({"all": ("x", days), "late": ("y", days[1:])}).to_zarr("a.zarr", consolidated=False)
+    line = "index-of a.zarr/late a.zarr/all -o out.npy"
+    error = quick(line, status=1).err
+    assert "late counts days since 2020-01-02" in error and "days since 2020-01-01" in error
+    zarr.open_array("a.zarr/late").attrs["units"] = "day since 2020-01-01"
+    quick(line)
+    assert np.load("out.npy").tolist() == [0, 1]
+
+
+@formats
 def test_integers_stay_exact_and_their_fill_is_a_null(quick, version):
     write(np.array([2**53 + 1, -9999, 2]), version, _FillValue=-9999)
     save(ids=[0, 0, 0])
