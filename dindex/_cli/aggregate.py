@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import dask.array as da
 import numpy as np
@@ -13,16 +14,16 @@ from dask.utils import format_bytes
 from distributed import Client
 
 import dindex
-from dindex._cli import columns
-from dindex._cli.copies import to_gpu, to_host
+from dindex._cli import columns, statistics
 from dindex._cli.destination import Destination
 from dindex._cli.failures import WrongCall, naming
 from dindex._cli.folders import is_read_with, parquet_files
 from dindex._cli.inputs import Input
 from dindex._cli.job import Job, can_use_gpus, on_workers
-from dindex._cli.numbering import Numbering, labels_at, number
+from dindex._cli.numbering import labels_at, number
 from dindex._cli.parquet import Column, find_columns, shared_batches
 from dindex._cli.session import unlogged
+from dindex._cli.statistics import Grouping
 from dindex._cli.tables import Field, write_table
 from dindex._graph.budget import chunk_size
 from dindex._spec.reducers import REDUCERS
@@ -37,6 +38,8 @@ _ORDERING = (*_PICKING, *_COMPARING, "count", "nunique")
 _TELLING_APART = ("argmin", "argmax", "nunique")
 #: These have an answer for a group with no values. Any other gives null.
 _TOTAL = ("count", "nunique", "sum", "prod")
+#: These give a date, time or duration of the column's own type.
+_OF_TIMES = (*_PICKING, "sum", "mean", "median")
 
 
 class _Reading(NamedTuple):
@@ -44,7 +47,7 @@ class _Reading(NamedTuple):
 
     column: Column
     reducers: tuple[str, ...]
-    #: The values; or none, if their ids stand in for them.
+    #: The values, or the integers that stand for times or decimals; none if ids stand for them.
     source: Input | None
 
 
@@ -87,7 +90,7 @@ class AggregateJob(Job):
         for column, reducers, source in self._readings:
             data = da.zeros(1, dtype=source.plan.dtype if source else np.int64)
             with naming(f"column {column.name}"), unlogged():
-                self._reduce(data, np.zeros(1, np.int64), 1, reducers)
+                dindex.segment_reduce(data, [0], 1, reduce=cast(Any, reducers), ddof=self._ddof)
 
     def compute(self, client: Client, destination: Destination | None) -> str:
         assert destination
@@ -98,9 +101,12 @@ class AggregateJob(Job):
             key.name: Field(x.rechunk(step, method="tasks"), key.label_type)
             for key, x in zip(self._keys, keys.uniques, strict=True)
         }
+        grouping = Grouping(client, dict(fields), step, gpu, self._ddof)
         found: dict[tuple[str, str], Field] = {}
         for reading in self._readings:
-            found |= self._statistics(client, reading, keys, step, gpu)
+            with naming(f"column {reading.column.name}"):
+                found |= self._statistics(grouping, reading, keys.ids)
+        self._notes += grouping.widened
         fields |= {"_".join(pair): found[pair] for pair in self._wanted}
 
         nbytes = sum(int(field.values.nbytes) for field in fields.values())
@@ -129,44 +135,72 @@ class AggregateJob(Job):
                 )
             if any(r in _TELLING_APART for r in reducers):
                 column.require_apart(column.label_type)
-            is_opaque = columns.needs_ids(column.label_type)
+            kind, label = column.label_type, f"column {column.name}"
+            if pa.types.is_temporal(kind):
+                _require_defined(reducers, kind)
+                plan = column.plan_converted(self._batches, partial(columns.to_ticks, as_type=kind))
+                yield _Reading(column, tuple(reducers), Input(label, plan=plan))
+                return
+            is_opaque = columns.needs_ids(kind)
             if by_ids := tuple(r for r in reducers if is_opaque and r in _ORDERING):
                 yield _Reading(column, by_ids, None)
+            if pa.types.is_decimal(kind) and "sum" in reducers:
+                reducers.remove("sum")
+                # Limbs are added in 64 bits, which must hold those of all rows.
+                limb = np.dtype("u4" if sum(map(column.rows, self._batches)) < 2**32 else "u2")
+                to_limbs = partial(columns.to_limbs, as_type=kind, dtype=limb)
+                plan = column.plan_converted(self._batches, to_limbs)
+                yield _Reading(column, ("sum",), Input(label, plan=plan))
             if others := tuple(r for r in reducers if r not in by_ids):
                 plan = column.plan(self._batches, pa.float64())
-                yield _Reading(column, others, Input(f"column {column.name}", plan=plan))
+                yield _Reading(column, others, Input(label, plan=plan))
 
     def _statistics(
-        self, client: Client, reading: _Reading, keys: Numbering, step: int, gpu: bool
+        self, groups: Grouping, reading: _Reading, ids: da.Array
     ) -> dict[tuple[str, str], Field]:
-        (column, reducers, source), ids, labels = reading, keys.ids, None
+        (column, reducers, source), labels = reading, None
+        name, kind = column.name, column.label_type
         if source is None:
-            data, (labels,), _ = number(client, [column], self._batches)
+            data, (labels,), _ = number(groups.client, [column], self._batches)
             ids = da.where(data < 0, -1, ids)
         elif source.plan.nullable:
             data, nulls = source.array_and_nulls()
             ids = da.where(nulls, -1, ids)
         else:
             data = source.array()
-        names = tuple(dict.fromkeys([*reducers, "count"]))
-        if gpu := gpu and data.dtype.kind in "biuf":
-            data, ids = to_gpu(data), to_gpu(ids)
-        reduced = self._reduce(data, ids, keys.uniques[0].size, names, step)
-        results = dict(zip(names, map(to_host, reduced) if gpu else reduced, strict=True))
+
+        if pa.types.is_decimal(kind) and "sum" in reducers:
+            return {(name, "sum"): statistics.decimal_sum(groups, name, data, ids, kind)}
+        if is_time := pa.types.is_temporal(kind):
+            results = statistics.of_times(groups, data, ids, reducers, kind)
+        elif data.dtype.kind == "f":
+            results = statistics.of_floats(groups, name, data, ids, reducers)
+        elif data.dtype.kind in "iu":
+            results = statistics.of_integers(groups, data, ids, reducers)
+        else:
+            results = groups.reduce(data, ids, reducers)
 
         def field(reducer: str) -> Field:
             x, counts = results[reducer], None if reducer in _TOTAL else results["count"]
-            if reducer not in _PICKING or pa.types.is_null(column.label_type):
+            if is_time and reducer == "std":
+                return Field(x, pa.duration(kind.unit), counts)
+            if reducer not in (_OF_TIMES if is_time else _PICKING) or pa.types.is_null(kind):
                 return Field(x, pa.from_numpy_dtype(x.dtype), counts)
-            return Field(x if labels is None else labels_at(labels, x), column.label_type, counts)
+            return Field(x if labels is None else labels_at(labels, x), kind, counts)
 
-        return {(column.name, reducer): field(reducer) for reducer in reducers}
+        return {(name, reducer): field(reducer) for reducer in reducers}
 
-    def _reduce(
-        self, data: da.Array, ids: Any, groups: int, names: Any, step: int | None = None
-    ) -> tuple[da.Array, ...]:
-        return dindex.segment_reduce(
-            data, ids, groups, reduce=names, mode="drop", skipna=True, ddof=self._ddof, chunks=step
+
+def _require_defined(reducers: Sequence[str], kind: pa.DataType) -> None:
+    """Refuse the reducers that pandas does not define for such dates, times or durations."""
+    defined = {*_ORDERING, "mean", "median"}
+    if pa.types.is_timestamp(kind):
+        defined |= {"std"}
+    elif pa.types.is_duration(kind):
+        defined |= {"std", "sum", "any", "all"}
+    if undefined := [r for r in reducers if r not in defined]:
+        raise TypeError(
+            f"{undefined[0]} is not defined for {kind}; choose from {', '.join(sorted(defined))}"
         )
 
 

@@ -121,7 +121,7 @@ def label_dtype(arrow_type: pa.DataType) -> np.dtype:
 
 def needs_ids(arrow_type: pa.DataType) -> bool:
     """Whether its values have an order, but no NumPy dtype that holds them exactly."""
-    return is_opaque(label_form(arrow_type)) or pa.types.is_time(arrow_type)
+    return is_opaque(label_form(arrow_type))
 
 
 def to_labels(values: pa.Array, as_type: pa.DataType) -> pa.Array:
@@ -135,12 +135,30 @@ def to_labels(values: pa.Array, as_type: pa.DataType) -> pa.Array:
     return values.dictionary_encode() if is_opaque(form) else values
 
 
+def to_ticks(values: pa.Array, as_type: pa.DataType) -> np.ndarray:
+    """Convert dates, times or durations to masked int64. A stored NaT is masked like a null."""
+    nat = np.iinfo(np.int64).min
+    ticks = to_labels(values, as_type).cast(pa.int64()).fill_null(nat).to_numpy()
+    return np.ma.masked_array(ticks, ticks == nat)
+
+
+def to_limbs(values: pa.Array, as_type: pa.DataType, dtype: np.dtype) -> np.ndarray:
+    """Split decimals into rows of unsigned limbs, lowest first, and a sign bit. A null is 0."""
+    values = _cast(values, as_type).fill_null(pa.scalar(0, as_type))
+    width = as_type.byte_width // dtype.itemsize
+    start = values.offset * as_type.byte_width
+    limbs = np.frombuffer(values.buffers()[1], dtype, len(values) * width, start).reshape(-1, width)
+    return np.hstack([limbs, limbs[:, -1:] >> (dtype.itemsize * 8 - 1)])
+
+
 def from_numpy(values: np.ndarray, nulls: np.ndarray | None, as_type: pa.DataType) -> pa.Array:
     """From the dtype of ``to_numpy``, or of ``to_labels``. NaN and NaT are null too."""
     if values.dtype.kind in "fmM":
         nulls = np.isnan(values) if nulls is None else nulls | np.isnan(values)
     if values.dtype.kind in "mM":
-        values = values.view(np.int64).astype(label_dtype(as_type))
+        values = values.view(np.int64)
+    if values.dtype.kind == "i":
+        values = values.astype(label_dtype(as_type), copy=False)
     return pa.array(values, label_form(as_type), mask=nulls).view(as_type)
 
 

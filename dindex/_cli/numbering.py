@@ -24,7 +24,8 @@ from dindex._blocks.distinct import narrow
 from dindex._cli import columns
 from dindex._cli.failures import naming
 from dindex._cli.overlap import file_task
-from dindex._cli.parquet import Batch, Column, LabelReader
+from dindex._cli.parquet import Batch, Column
+from dindex._cli.row_groups import LabelReader
 from dindex._cli.session import persisted
 
 

@@ -2,60 +2,43 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dindex._blocks.strings import is_opaque
 from dindex._cli import columns
 from dindex._cli.failures import naming
 from dindex._cli.folders import parquet_files, partition_keys, why_no_numbers
-from dindex._cli.layout import Plan, Reader, refuse_nulls, working_dtype
+from dindex._cli.layout import Plan, Reader, working_dtype
+from dindex._cli.row_groups import (
+    LabelReader,
+    Part,
+    read_converted,
+    read_labels,
+    read_numbers,
+    read_strings,
+    scan,
+)
+from dindex._cli.table_formats import refuse_table_files
 from dindex._graph.budget import chunk_size
 from dindex._graph.plans.distinct import OBJECT_BYTES
 
 logger = logging.getLogger("dindex")
 
-#: The values that are decoded at a time: few enough to stay in the processor's cache.
-BATCH = 1 << 18
-#: The bytes that are read at a time. Arrow would load all of a chunk first, on threads of its own.
-BUFFER = 1 << 20
+_DELTA_STRINGS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
 
 #: The row groups of one chunk: the number of each one's file, and its number there.
 Batch: TypeAlias = list[tuple[int, int]]
-LabelReader: TypeAlias = Callable[[], pa.ChunkedArray]
 _Footers: TypeAlias = dict[Path, tuple[Path, pq.FileMetaData, pa.Schema]]
-
-
-class _Part(NamedTuple):
-    """The column in one file."""
-
-    file: Path
-    #: The file's path within its folder.
-    label: str
-    #: A column, and the fields of its structs down to the one that is read; empty for a key.
-    names: tuple[str, ...]
-    type: pa.DataType
-    group_rows: list[int]
-    #: Of each row group, before compression.
-    group_bytes: list[int]
-    has_nulls: bool
-    is_int96: bool = False
-    #: The value of a partition key.
-    key: int | str | None = None
-
-    def __str__(self) -> str:
-        return self.label
 
 
 @dataclass
@@ -63,7 +46,7 @@ class Column:
     """A column in every file."""
 
     name: str
-    parts: list[_Part]
+    parts: list[Part]
 
     @cached_property
     def int96_unit(self) -> str:
@@ -120,7 +103,7 @@ class Column:
             self.require_apart(common)
             return self._plan(common)
         batches = _batches([[n * OBJECT_BYTES for n in x.group_rows] for x in self.parts])
-        readers: list[Reader] = [partial(_read_strings, self.label_reader(x)) for x in batches]
+        readers: list[Reader] = [partial(read_strings, self.label_reader(x)) for x in batches]
         return Plan(np.dtype(object), (tuple(map(self.rows, batches)),), readers)
 
     def _plan(
@@ -137,16 +120,28 @@ class Column:
         row_bytes = max(working_dtype(dtype, nullable).itemsize * math.prod(row_shape), 8)
         batches = batches or _batches([[n * row_bytes for n in x.group_rows] for x in self.parts])
         readers: list[Reader] = [
-            partial(_read, self._groups(batch), self.int96_unit, value_type, row_shape)
+            partial(read_numbers, self._groups(batch), self.int96_unit, value_type, row_shape)
             for batch in batches
         ]
         chunks = (tuple(map(self.rows, batches)), *((size,) for size in row_shape))
         return Plan(dtype, chunks, readers, nullable, zone=self.zone, note=self.note)
 
-    def label_reader(self, batch: Batch) -> LabelReader:
-        return partial(_read_labels, self._groups(batch), self.int96_unit, self.label_type)
+    def plan_converted(
+        self, batches: list[Batch], convert: Callable[[pa.Array], np.ndarray]
+    ) -> Plan:
+        """Plan to read the rows that ``convert`` makes of Arrow's values, masked or not."""
+        empty = convert(pa.nulls(1, self.label_type))[:0]
+        readers: list[Reader] = [
+            partial(read_converted, self._groups(batch), self.int96_unit, convert, empty)
+            for batch in batches
+        ]
+        chunks = (tuple(map(self.rows, batches)), *((size,) for size in empty.shape[1:]))
+        return Plan(empty.dtype, chunks, readers, np.ma.isMaskedArray(empty))
 
-    def _groups(self, batch: Batch) -> list[tuple[_Part, int]]:
+    def label_reader(self, batch: Batch) -> LabelReader:
+        return partial(read_labels, self._groups(batch), self.int96_unit, self.label_type)
+
+    def _groups(self, batch: Batch) -> list[tuple[Part, int]]:
         return [(self.parts[k], n) for k, n in batch]
 
     def _types(self, read_as: Callable[[pa.DataType], pa.DataType]) -> dict[str, pa.DataType]:
@@ -167,6 +162,7 @@ def plan_parquet(path: Path, column: str | None, as_labels: bool = False) -> Pla
 
 def find_columns(inputs: Sequence[tuple[str, Path]], names: Collection[str]) -> dict[str, Column]:
     """In the files of several inputs, each given as it was typed and as a path."""
+    refuse_table_files(path for _, path in inputs if path.is_file())
     opened = []
     for spec, path in inputs:
         with naming(spec):
@@ -219,7 +215,7 @@ def _footers(path: Path) -> _Footers:
     return {file: footer for file, footer in footers.items() if footer[1].num_rows} or footers
 
 
-def _find_column(footers: _Footers, column: str | None, keys: dict[Path, pa.Scalar]) -> list[_Part]:
+def _find_column(footers: _Footers, column: str | None, keys: dict[Path, pa.Scalar]) -> list[Part]:
     parts = []
     for file, (label, footer, schema) in footers.items():
         groups = [footer.row_group(n) for n in range(footer.num_row_groups)]
@@ -237,12 +233,14 @@ def _find_column(footers: _Footers, column: str | None, keys: dict[Path, pa.Scal
                 )
             is_int96 = any(footer.schema.column(n).physical_type == "INT96" for n in leaves)
             sizes = [sum(x.column(n).total_uncompressed_size for n in leaves) for x in groups]
-            found = names, arrow_type, rows, sizes, has_nulls, is_int96
-            parts.append(_Part(file, str(label), *found))
+            encodings = {e for x in groups for n in leaves for e in x.column(n).encodings}
+            has_delta = bool(encodings & _DELTA_STRINGS)
+            found = names, arrow_type, rows, sizes, has_nulls, is_int96, has_delta
+            parts.append(Part(file, str(label), *found))
         elif label in keys:
             key, none = keys[label], [0] * len(rows)
             parts.append(
-                _Part(file, str(label), (), key.type, rows, none, not key.is_valid, key=key.as_py())
+                Part(file, str(label), (), key.type, rows, none, not key.is_valid, key=key.as_py())
             )
         else:
             known = [*fields, *(n.partition("=")[0] for n in label.parent.parts if "=" in n)]
@@ -267,104 +265,25 @@ def _footer(file: Path, label: str) -> tuple[pq.FileMetaData, pa.Schema]:
         raise ValueError(f"{label} has a damaged schema or footer ({error})") from error
 
 
-def _fits_nanoseconds(part: _Part) -> bool:
+def _fits_nanoseconds(part: Part) -> bool:
     """INT96 has no statistics, and in nanoseconds a date beyond 1677 to 2262 wraps around."""
     if not pa.types.is_timestamp(columns.value_type(part.type)):
         return True
-    for values in _scan(part, int96_unit="ms"):
+    for values in scan(part, int96_unit="ms"):
         ticks = columns.flat(values).cast(pa.timestamp("ms"), safe=False).cast(pa.int64())
         if (pc.max(pc.abs(ticks)).as_py() or 0) >= 2**63 // 10**6:
             return False
     return True
 
 
-def _row_shape(parts: Sequence[_Part]) -> tuple[int, ...]:
+def _row_shape(parts: Sequence[Part]) -> tuple[int, ...]:
     """From the types or, for lists that do not state their length, from the first of them."""
     typed = [part for part in parts if not pa.types.is_null(part.type)] or parts
     first, shape = typed[0], columns.row_shape(typed[0].type)
     for part in typed:
         if len(columns.row_shape(part.type)) != len(shape):
             raise TypeError(f"the column is {first.type} in {first}, {part.type} in {part}")
-    batches = (values for part in typed for values in _scan(part, batch_size=256))
+    batches = (values for part in typed for values in scan(part, batch_size=256))
     while None in shape and (values := next(batches, None)) is not None:
         shape = columns.row_shape(values.type, values)
     return tuple(size or 0 for size in shape)
-
-
-def _scan(
-    part: _Part, int96_unit: str = "ns", batch_size: int = BATCH, groups: list[int] | None = None
-) -> Iterator[pa.Array]:
-    # Strings that the file keeps once are not written out for each row.
-    is_coded = len(part.names) == 1 and is_opaque(part.type)
-    try:
-        with pq.ParquetFile(
-            part.file,
-            buffer_size=BUFFER,
-            pre_buffer=False,
-            read_dictionary=part.names if is_coded else None,
-            coerce_int96_timestamp_unit=int96_unit,
-            page_checksum_verification=True,
-        ) as reader:
-            names = [".".join(part.names)]
-            for batch in reader.iter_batches(batch_size, groups, names, use_threads=False):
-                yield columns.select(batch, part.names)
-    except (OSError, pa.ArrowException) as error:
-        raise ValueError(f"{part} cannot be read ({error})") from error
-
-
-def _read(
-    groups: list[tuple[_Part, int]],
-    int96_unit: str,
-    value_type: pa.DataType,
-    row_shape: tuple[int, ...],
-    masked: bool,
-) -> np.ndarray:
-    shape = sum(part.group_rows[n] for part, n in groups), *row_shape
-    chunk = np.empty(shape, columns.dtype_of(value_type))
-    rest = chunk = np.ma.masked_array(chunk, False) if masked else chunk
-    batch_size = max(BATCH // max(math.prod(row_shape), 1), 1)
-    for part, of_part in itertools.groupby(groups, key=lambda group: group[0]):
-        for values in _read_groups(part, [n for _, n in of_part], int96_unit, batch_size):
-            try:
-                piece = columns.to_numpy(values, value_type, row_shape)
-            except ValueError as error:
-                raise ValueError(f"in {part}, {error}") from error
-            if not masked and np.ma.is_masked(piece):
-                raise refuse_nulls(f"in {part}")
-            rest[: len(piece)] = piece
-            rest = rest[len(piece) :]
-    return chunk
-
-
-def _read_labels(
-    groups: list[tuple[_Part, int]], int96_unit: str, label_type: pa.DataType
-) -> pa.ChunkedArray:
-    pieces = [columns.to_labels(pa.nulls(0, label_type), label_type)]
-    for part, n in groups:
-        # Each batch of a row group would have a copy of its dictionary.
-        for values in _read_groups(part, [n], int96_unit, max(part.group_rows[n], 1)):
-            try:
-                pieces.append(columns.to_labels(values, label_type))
-            except ValueError as error:
-                raise ValueError(f"in {part}, {error}") from error
-    return pa.chunked_array(pieces)
-
-
-def _read_strings(read: LabelReader, masked: bool) -> np.ndarray:
-    labels = read()
-    return labels.cast(labels.type.value_type).to_numpy()
-
-
-def _read_groups(
-    part: _Part, groups: list[int], int96_unit: str, batch_size: int
-) -> Iterator[pa.Array]:
-    missing = sum(part.group_rows[n] for n in groups)
-    if not part.names:
-        yield pa.repeat(pa.scalar(part.key, part.type), missing)
-        return
-    for values in _scan(part, int96_unit, batch_size, groups):
-        if (missing := missing - len(values)) < 0:
-            break
-        yield values
-    if missing:
-        raise ValueError(f"{part} is damaged, or has changed: its footer gave another row count")

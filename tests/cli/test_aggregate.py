@@ -282,7 +282,7 @@ def test_no_groups(quick, rows):
         ("a.parquet --by row --agg x:sum", 1, "column row: it is list"),
         ("a.parquet --by k --agg row:sum", 1, "column row: it is list"),
         ("a.parquet --by x --agg k:mean", 1, "column k: the column holds string"),
-        ("a.parquet --by k --agg day:sum", 1, "column day: reduce='sum' is not defined"),
+        ("a.parquet --by k --agg day:sum", 1, "column day: sum is not defined for timestamp"),
         ("a.parquet other.parquet --by k --agg x:sum", 1, "string in a.parquet, int64 in other"),
     ],
 )

@@ -10,7 +10,7 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from dindex._cli import outputs, parquet
+from dindex._cli import outputs, row_groups
 from dindex._cli.destination import Destination
 from dindex._cli.failures import JobError
 from dindex._cli.inputs import Input
@@ -174,7 +174,7 @@ def test_a_parquet_file_that_changes_its_length_is_refused(rows):
 
 
 def test_parquet_rows_and_nulls_keep_their_places_across_batches(monkeypatch):
-    monkeypatch.setattr(parquet, "BATCH", 3)
+    monkeypatch.setattr(row_groups, "BATCH", 3)
     values = [None if n % 4 == 1 else n for n in range(20)]
     save_parquet("a.parquet", n=values)
     found = dask.compute(*Input("a.parquet:n").array_and_nulls())
