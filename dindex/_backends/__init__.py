@@ -8,7 +8,7 @@ from dindex._spec.address import Address
 from dindex._spec.arrays import Array, on_gpu
 from dindex._spec.dtypes import Constant, DType
 from dindex._spec.indexing import Ragged
-from dindex._spec.optimizers import Coefficients, Gradient, Rule
+from dindex._spec.optimizers import Coefficients, Gradient, Position, Rule
 from dindex._spec.ordering import Cells, Coding, Positions
 from dindex._spec.reducers import Reduction
 from dindex._spec.segments import Groups, RowSource, Runs, SegmentIndex
@@ -181,7 +181,9 @@ class Backend(Protocol):
         self,
         rule: Rule,
         by: Coefficients,
+        position: Position,
         gradient: Gradient,
+        counter: Array,
         weights: Array,
         moment: Array | None = None,
         squares: Array | None = None,
@@ -189,6 +191,8 @@ class Backend(Protocol):
         """One step in place, on rows that are in range.
 
         All arrays are contiguous. The sums and the rule's states have the weights' dtype, widened.
+        Half weights are rounded stochastically. The loop or kernel that changes the rows also sets
+        ``counter``, one int64, to the step's number, so no interrupt can come between the two.
         """
 
     def cast(self, x: Array, dtype: DType) -> Array:

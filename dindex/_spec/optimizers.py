@@ -41,6 +41,16 @@ class Coefficients(NamedTuple):
     squares_share: float = 0.0
 
 
+class Position(NamedTuple):
+    """Which step this is, and on which rows of the table. They seed stochastic rounding."""
+
+    #: Counted from 1.
+    step: int
+    #: Row ``r`` of the arrays is the table's row ``first_row + r * row_stride``.
+    first_row: int = 0
+    row_stride: int = 1
+
+
 class Gradient(NamedTuple):
     """For some int64 rows of a table, the sum of each one's gradients."""
 

@@ -27,6 +27,7 @@ from dindex._table import batches
 from dindex._table.batches import Entries
 from dindex._table.checkpoint import Draft, Manifest, read_piece
 from dindex._table.peers import Message, Peers
+from dindex._table.reruns import Claim, is_new
 from dindex._table.schema import Progress, Schema, pieces
 from dindex._table.shard import CLOSED, Shard
 
@@ -78,8 +79,8 @@ class Holder:
             raise self._peers.lost(self._broken)
 
     def allocate(self, gpu: bool) -> None:
-        rows = len(range(self._number, self._schema.rows, len(self._peers)))
-        self._shard = Shard(self._schema, rows, gpu, f"the worker {self._worker.address}")
+        where = f"the worker {self._worker.address}"
+        self._shard = Shard(self._schema, gpu, where, self._number, len(self._peers))
 
     def close(self) -> None:
         self._closed = True
@@ -117,9 +118,13 @@ class Holder:
     async def discard(self, update: str) -> None:
         self._staged.pop(update, None)
 
-    async def commit(self, update: str, lr: float) -> None:
+    async def commit(self, update: str, lr: float, claim: Claim | None) -> None:
         async with self._order:
             self._require_whole()
+            # Claimed here, as a caller might die between its claim and the commit.
+            if claim and not await is_new(self._worker, claim):
+                await self._peers.ask_all(self._worker, Holder.discard, update)
+                return
             try:
                 await self._peers.ask_all(self._worker, Holder.apply, update, lr)
             except Exception as error:

@@ -8,11 +8,14 @@ import uuid
 from pathlib import Path
 from typing import Any, cast
 
+from distributed import get_worker
+from distributed.utils import sync
+
 from dindex._blocks.context import working_on
 from dindex._ops import Segments, embedding_bag, gather
 from dindex._spec.arrays import Array, Scalar, on_gpu
 from dindex._spec.optimizers import Gradient
-from dindex._table import batches, room
+from dindex._table import batches, reruns, room
 from dindex._table.batches import Bags, Entries
 from dindex._table.checkpoint import Draft, Manifest, read_piece
 from dindex._table.schema import Progress, Schema, pieces
@@ -28,7 +31,7 @@ class LocalRows:
     def __init__(self, schema: Schema, gpu: bool) -> None:
         if not gpu:
             room.require(schema.rows * schema.row_bytes, room.of_process(), TABLE, _HERE)
-        self._schema, self._shard = schema, Shard(schema, schema.rows, gpu, _HERE)
+        self._schema, self._shard = schema, Shard(schema, gpu, _HERE)
         self.piece_rows, self.pid = schema.piece_rows(), os.getpid()
         #: Held for a step, and for as long as steps must wait. Lookups do not take it.
         self._order = threading.RLock()
@@ -54,12 +57,15 @@ class LocalRows:
         )
 
     def update(self, rows: Array, g: Array, lr: float) -> None:
-        self._step(batches.of_lookup(rows, g, self._schema.rows), lr)
+        self._step(rows, batches.of_lookup(rows, g, self._schema.rows), lr)
 
     def update_bags(self, entries: Entries, shares: Array, lr: float) -> None:
-        self._step(batches.of_bags(entries, shares, self._schema.rows), lr)
+        self._step(entries.rows, batches.of_bags(entries, shares, self._schema.rows), lr)
 
-    def _step(self, gradient: Gradient, lr: float) -> None:
+    def _step(self, rows: Array, gradient: Gradient, lr: float) -> None:
+        claim = reruns.next_claim(self._shard.lineage, rows)
+        if claim and not sync((worker := get_worker()).loop, reruns.is_new, worker, claim):
+            return
         with self._order:
             self._shard.step(gradient, lr)
 

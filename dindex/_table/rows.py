@@ -18,6 +18,10 @@ class Rows(Protocol):
     def piece_rows(self) -> int: ...
 
     @property
+    def pid(self) -> int | None:
+        """The only process that can use the rows, if there is but one."""
+
+    @property
     def scheduler(self) -> Any:
         """What runs the tasks that fill the rows."""
 

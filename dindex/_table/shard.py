@@ -14,7 +14,7 @@ from dindex._backends import backend_of
 from dindex._blocks.context import working_on
 from dindex._blocks.rows import rounded
 from dindex._spec.arrays import Array, contiguous, namespace, on_gpu, to_device_of, to_host
-from dindex._spec.optimizers import Gradient
+from dindex._spec.optimizers import Gradient, Position
 from dindex._table import room
 from dindex._table.schema import Progress, Schema, pieces
 
@@ -33,8 +33,10 @@ class Shard:
     lines. So a change is noted before it begins, and the next access settles one that was cut off.
     """
 
-    def __init__(self, schema: Schema, rows: int, gpu: bool, where: str) -> None:
-        xp = _cupy(where) if gpu else np
+    def __init__(
+        self, schema: Schema, gpu: bool, where: str, first_row: int = 0, row_stride: int = 1
+    ) -> None:
+        xp, rows = _cupy(where) if gpu else np, len(range(first_row, schema.rows, row_stride))
         try:
             self._arrays = {
                 name: xp.empty((rows, columns), dtype)
@@ -47,7 +49,11 @@ class Shard:
         self.device: Array = xp.empty(1, np.uint8)
         self._schema, self._lock = schema, threading.RLock()
         self._last_use: Any = xp.cuda.Event(disable_timing=True) if gpu else None
-        self._steps = 0
+        self._placement = first_row, row_stride
+        #: The steps, as the optimizer's kernel counts them, and a copy that needs no wait for it.
+        self._counter, self._steps = xp.zeros(1, np.int64), 0
+        #: Whether a step has begun, and may be missing from that copy.
+        self._stepping = False
         #: The last restore, if it has not been finished.
         self._restoring: tuple[Arrays, Progress] | None = None
         self.restore({}, Progress(0, uuid.uuid4().hex))
@@ -78,20 +84,28 @@ class Shard:
                 stream.record(self._last_use)
 
     def _settle(self) -> None:
-        """Finish a restore that has begun."""
+        """Finish a restore that has begun, or find out whether an interrupted step was made."""
+        if self._stepping:
+            if on_gpu(self._counter):
+                self._counter.device.synchronize()
+            self._steps = int(self._counter[0])
+            self._stepping = False
         if self._restoring is not None:
             sources, progress = self._restoring
             for name, source in sources.items():
                 for rows in pieces(len(source), self._schema.piece_rows()):
                     self._arrays[name][rows] = self.near(source[rows])
-            self._steps, self._restored, self._lineage = progress.steps, progress, uuid.uuid4().hex
+            self._counter.fill(progress.steps)
+            self._steps, self._restored = progress.steps, progress
+            #: Names the steps since this restore.
+            self.lineage = uuid.uuid4().hex
             self._restoring = None
 
     def progress(self) -> Progress:
         def current(_: Arrays) -> Progress:
             if self._steps == self._restored.steps:
                 return self._restored
-            return Progress(self._steps, f"{self._lineage}-{self._steps}")
+            return Progress(self._steps, f"{self.lineage}-{self._steps}")
 
         return self.access(current)
 
@@ -114,10 +128,15 @@ class Shard:
         optimizer = self._schema.optimizer
 
         def descend(arrays: Arrays) -> None:
-            by = optimizer._coefficients(lr, self._steps + 1)
+            position = Position(self._steps + 1, *self._placement)
+            rule, by = optimizer._rule, optimizer._coefficients(lr, position.step)
+            self._stepping = True
             if len(rows):
-                backend_of(rows).descend(optimizer._rule, by, gradient, **arrays)
-            self._steps += 1
+                backend_of(rows).descend(rule, by, position, gradient, self._counter, **arrays)
+            else:
+                self._counter.fill(position.step)
+            self._steps = position.step
+            self._stepping = False
 
         self.access(descend)
 

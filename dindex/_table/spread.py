@@ -15,7 +15,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from distributed import (
@@ -44,6 +44,7 @@ from dindex._table.batches import Bags, Entries
 from dindex._table.checkpoint import Draft, Manifest
 from dindex._table.holder import Holder, writes
 from dindex._table.peers import PATIENCE, Checkpoint, Home, Message, Peers, Server
+from dindex._table.reruns import Claim, next_claim
 from dindex._table.schema import Progress, Schema, pieces
 from dindex._table.shard import TABLE
 from dindex._table.waiting import current_worker, require_able_to_wait
@@ -100,6 +101,8 @@ def _require_room(client: Client, schema: Schema, hosts: dict[str, str]) -> None
 
 
 class SpreadRows:
+    pid = None
+
     def __init__(self, schema: Schema, peers: Peers, gpu: bool, scheduler_address: str) -> None:
         self._schema, self._peers, self._gpu = schema, peers, gpu
         self._scheduler_address = scheduler_address
@@ -109,6 +112,8 @@ class SpreadRows:
         self._server: Server | None = None
         #: Only the process that made the table has these. Dask drops the holders with them.
         self._actors: list[Future[Any]] = []
+        #: The step that each calling thread has under way. Only the event loop uses this.
+        self._stepping: dict[int, asyncio.Future[Any]] = {}
 
     def start(self, client: Client) -> None:
         self._server, homes = client, self._peers.homes
@@ -156,7 +161,22 @@ class SpreadRows:
         if isinstance(server, Client) and server.status != "running":
             raise self._peers.lost("its client is closed")
         require_able_to_wait(server)
-        return sync(server.loop, lambda: _shielded(work(server, *args)))
+        thread = threading.get_ident()
+        return sync(server.loop, lambda: _shielded(self._in_turn(thread, work, server, *args)))
+
+    async def _in_turn(
+        self, thread: int, work: Callable[..., Awaitable[Result]], *args: Any
+    ) -> Result:
+        """A step whose caller was interrupted ends before that caller can look at the table."""
+        while step := self._stepping.get(thread):
+            await asyncio.wait([step])
+        if work != self._stage_and_commit:
+            return await work(*args)
+        self._stepping[thread] = cast("asyncio.Task[Any]", asyncio.current_task())
+        try:
+            return await work(*args)
+        finally:
+            del self._stepping[thread]
 
     def ask(self, method: Callable[..., Any], arguments: list[Any]) -> list[Any]:
         return self._run(self._peers.ask, method, arguments)
@@ -164,14 +184,20 @@ class SpreadRows:
     def ask_all(self, method: Callable[..., Any], *args: Any) -> list[Any]:
         return self._run(self._peers.ask_all, method, *args)
 
-    async def _step(self, server: Server, stage: Any, parts: list[Any], lr: float) -> None:
+    def _step(self, rows: Array, stage: Any, parts: list[Any], lr: float) -> None:
+        claim = next_claim(self._peers.homes[0].key, rows)
+        self._run(self._stage_and_commit, stage, parts, lr, claim)
+
+    async def _stage_and_commit(
+        self, server: Server, stage: Any, parts: list[Any], lr: float, claim: Claim | None
+    ) -> None:
         update, peers = uuid.uuid4().hex, self._peers
         try:
             await peers.ask(server, stage, [(update, *part) for part in parts])
         except Exception:
             await peers.ask_all(server, Holder.discard, update)
             raise
-        await peers.ask(server, Holder.commit, [(update, lr)])
+        await peers.ask(server, Holder.commit, [(update, lr, claim)])
 
     # A batch
 
@@ -188,7 +214,7 @@ class SpreadRows:
         size = self._stride * len(self._peers)
         keys, sums, _ = batches.distinct(RowSource(g), self._keys(rows), size)
         parts = [(own, sums[span]) for own, span in self._by_holder(keys)]
-        self._run(self._step, Holder.stage, parts, lr)
+        self._step(rows, Holder.stage, parts, lr)
 
     def bag(self, bags: Bags) -> Array:
         """Each holder reduces its own entries, and sends a row for each bag that has some."""
@@ -214,7 +240,7 @@ class SpreadRows:
 
     def update_bags(self, entries: Entries, shares: Array, lr: float) -> None:
         parts = [(own, shares[ids]) for own, ids in self._split(entries)]
-        self._run(self._step, Holder.stage_bags, parts, lr)
+        self._step(entries.rows, Holder.stage_bags, parts, lr)
 
     def _keys(self, rows: Array) -> Array:
         """Numbers that sort the rows by holder, with the table's size, for no row, last."""

@@ -1,15 +1,20 @@
 """Copying, restoring and comparing the whole state of a table, for the front ends."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, cast
 
 from dindex._spec.arrays import Array
-from dindex._table.local import LocalRows
 from dindex._table.table import Table
+
+if TYPE_CHECKING:
+    from dindex._table.local import LocalRows
 
 
 def is_local(table: Table) -> bool:
     """Return whether the rows live in this process. A closed table raises ``ValueError``."""
-    return isinstance(table._rows, LocalRows)
+    return table._rows.pid is not None
 
 
 def identity(table: Table) -> str:
@@ -68,6 +73,6 @@ def clone(table: Table) -> Table:
 
 
 def _local_rows(table: Table) -> LocalRows:
-    if not isinstance(rows := table._rows, LocalRows):
+    if not is_local(table):
         raise ValueError("the table's rows are on workers: use Table.save and Table.load")
-    return rows
+    return cast("LocalRows", table._rows)

@@ -39,8 +39,8 @@ from dindex._spec.reducers import LINEAR, LinearReducer
 from dindex._table import batches, checkpoint
 from dindex._table.batches import Bags
 from dindex._table.filling import fill
-from dindex._table.local import LocalRows
 from dindex._table.optimizers import SGD, Optimizer, setting
+from dindex._table.purity import in_trial_call, nonce, register_futures_of
 from dindex._table.rows import Rows
 from dindex._table.schema import Schema, pieces
 from dindex._table.shard import CLOSED
@@ -142,6 +142,7 @@ class Table:
     @contextmanager
     def _making(self, schema: Schema, gpu: bool) -> Iterator[None]:
         """Take the memory, and give it back if the block fails to fill it."""
+        from dindex._table.local import LocalRows
         from dindex._table.spread import off_the_pool, spread_over
         from dindex._table.waiting import current_client
 
@@ -158,6 +159,7 @@ class Table:
 
     def _own(self, schema: Schema, rows: Rows) -> None:
         """Become a new table, with these rows."""
+        register_futures_of(Table)
         self._name, self._schema, self._kept = uuid.uuid4().hex, schema, rows
         _MADE[os.getpid(), self._name] = self
 
@@ -231,7 +233,8 @@ class Table:
         options.require_shape(g.shape, (*indices.shape, width), "g", "the lookup's result")
         with working_on(g):
             g = self._working(g).reshape(-1, width)
-            rows.update(bag_rows(indices, size, mode == "drop", 0), g, lr)
+            if not in_trial_call():
+                rows.update(bag_rows(indices, size, mode == "drop", 0), g, lr)
 
     def update_bags(
         self,
@@ -264,7 +267,8 @@ class Table:
         options.require_shape(g.shape, (bags.segments.size, width), "g", "the gradient of the bags")
         with working_on(g):
             entries, g = batches.entries_of(bags, size), self._working(g)
-            self._rows.update_bags(entries, batches.per_entry(g, entries, reduce), lr)
+            if not in_trial_call():
+                self._rows.update_bags(entries, batches.per_entry(g, entries, reduce), lr)
 
     def to_dask(self) -> Result:
         """A Dask array that copies the weights between two steps. Later updates do not show."""
@@ -308,11 +312,11 @@ class Table:
         return f"Table(shape={self.shape}, dtype={self.dtype}, optimizer={self.optimizer})"
 
     def __reduce__(self) -> tuple[object, ...]:
-        """A pickle refers to the rows, and holds none."""
+        """A pickle refers to the rows, and holds none. Dask never finds two pickles equal."""
         kept = self._kept
         if not isinstance(kept, str):
             kept = kept.for_other_processes() or _ELSEWHERE
-        return _unpickled, (self._name, self._schema, kept)
+        return _unpickled, (self._name, self._schema, kept, nonce())
 
     def __dask_tokenize__(self) -> str:
         """The rows change, so Dask must never take two tasks on them for the same."""
@@ -323,7 +327,7 @@ class Table:
         kept = self._kept
         if isinstance(kept, str):
             raise ValueError(kept)
-        if isinstance(kept, LocalRows) and kept.pid != os.getpid():
+        if kept.pid not in (None, os.getpid()):
             raise ValueError(_ELSEWHERE)  # A fork has only a copy of the rows.
         return kept
 
@@ -364,11 +368,12 @@ _ELSEWHERE = (
 )
 
 
-def _unpickled(name: str, schema: Schema, kept: Rows | str) -> Table:
+def _unpickled(name: str, schema: Schema, kept: Rows | str, _nonce: str = "") -> Table:
     table = _MADE.get((os.getpid(), name))
     if table is None:
         table = Table.__new__(Table)
         table._name, table._schema, table._kept = name, schema, kept
+        register_futures_of(Table)
     return table
 
 

@@ -14,7 +14,7 @@ import pytest
 
 import dindex as dx
 from dindex._spec import steps
-from dindex._spec.optimizers import Coefficients, Gradient, Rule, Squares
+from dindex._spec.optimizers import Coefficients, Gradient, Position, Rule, Squares
 from dindex._spec.ordering import Positions, coding_of
 from dindex._spec.reducers import RANGES
 from dindex._spec.segments import RowSource, SegmentIndex
@@ -64,7 +64,9 @@ def step(rule, dtype, working="f4"):
     descend(
         rule,
         Coefficients(1.0),
+        Position(1),
         Gradient(ids(5), x(5, 8, dtype=working)),
+        x(1, dtype="i8"),
         x(9, 8, dtype=dtype),
         **states,
     )

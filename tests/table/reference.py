@@ -1,6 +1,7 @@
 """A table as plain loops, and what else the tests of tables share."""
 
 import math
+import time
 
 import numpy as np
 import pytest
@@ -72,6 +73,13 @@ def rows_of(table):
 
 def computed(x):
     return to_numpy(x.compute())
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 10
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def threaded_cluster(workers, **options):

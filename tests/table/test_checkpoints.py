@@ -17,7 +17,16 @@ import dindex as dx
 from dindex._table import checkpoint, schema
 from dindex._table.local import LocalRows
 from tests.asserts import assert_close, assert_same
-from tests.table.reference import OPTIMIZERS, normal, rows_of, slow_but, threaded_cluster, train
+from tests.table.reference import (
+    OPTIMIZERS,
+    Reference,
+    batch,
+    normal,
+    rows_of,
+    slow_but,
+    threaded_cluster,
+    train,
+)
 
 W = normal(23, 4)
 
@@ -66,14 +75,33 @@ def test_the_format_is_the_one_in_the_manual(saved):
     optimizer = '{"betas": [0.8, 0.95], "eps": 0.001, "lr": 0.1, "name": "Adam"}'
     crcs = b"".join(file.read_bytes()[-4:] for file in sorted(saved.glob("*/c/*/0")))
     checksum = hashlib.sha256(f'[2, "float32", {optimizer}, 23, 4, 8]'.encode() + crcs)
-    assert group.attrs.asdict() | {"id": ""} == {
+    assert group.attrs.asdict() | {"id": "", "state": ""} == {
         "format": "dindex.Table", "version": 1, "id": "", "steps": 2, "dtype": "float32",
         "optimizer": {"name": "Adam", "lr": 0.1, "betas": [0.8, 0.95], "eps": 1e-3},
-        "checksum": checksum.hexdigest(),
+        "checksum": checksum.hexdigest(), "state": "",
     }  # fmt: skip
     group.attrs["epoch"] = 7
     weights = da.from_zarr(saved, component="weights")
     assert_same(rows_of(dx.Table(weights)), rows_of(dx.Table.load(saved)))
+
+
+def test_another_optimizer_starts_anew_from_the_saved_weights(saved, xp):
+    optimizer, weights = dx.optim.Adam(0.3, eps=1e-3), zarr.open_array(saved / "weights")[...]
+    reference = Reference(weights, optimizer)
+    with dx.Table.load(saved, device="cpu" if xp is np else "cuda", optimizer=optimizer) as table:
+        assert (table.steps, table.optimizer) == (0, optimizer)
+        train(table, [5])
+        reference.update(*batch(5, *W.shape))
+        assert_close(rows_of(table), reference.weights)
+    with pytest.raises(TypeError, match=r"dindex\.optim"):
+        dx.Table.load(saved, optimizer="Adam")
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: flip(file)], ids=["lost", "changed"])
+def test_another_optimizer_gets_no_damaged_weights(saved, damage):
+    damage(saved / "weights/c/1/0")
+    with pytest.raises(ValueError, match="is damaged"):
+        dx.Table.load(saved, optimizer=OPTIMIZERS["SGD"])
 
 
 def test_nothing_is_replaced_unasked(saved, tmp_path):

@@ -23,6 +23,9 @@ def test_steps_follow_a_plain_loop(make, name, dtype):
         lr = 0.3 if step % 7 == 3 else None
         table.update(*batch(step, 30, 37), lr=lr)
         reference.update(*batch(step, 30, 37), lr=lr)
+        if weights.itemsize == 2:  # Each step may round either way, so each is compared alone.
+            assert_close(rows := rows_of(table), reference.weights)
+            reference.w = rows.astype(float)
     assert (table.steps, table.shape, table.dtype) == (20, (31, 37), np.dtype(dtype))
     assert_close(rows_of(table), reference.weights)
     assert_same(table.lookup(30), weights[30])
@@ -103,6 +106,16 @@ def test_bags(make, reduce, dtype):
     assert_close(
         table.bag([], [], 2, reduce=reduce), pooled(w, IDS[:0], IDS[:0], 2, reduce, ones[:0])
     )
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+def test_an_empty_bag_takes_the_fill_value(make, reduce, dtype):
+    table = make(w := W.astype(dtype))
+    expected = pooled(w, INDICES, IDS, 6, reduce, np.ones(7))
+    expected[[1, 3, 5]] = -7
+    assert_close(table.bag(INDICES, IDS, 6, reduce=reduce, fill_value=-7), expected)
+    assert_same(table.bag([], [], 2, reduce=reduce, fill_value=0), np.zeros((2, 5), dtype))
 
 
 @pytest.mark.parametrize("reduce", ["sum", "mean", "sqrt_n"])

@@ -3,7 +3,6 @@
 import os
 import pickle
 import signal
-import time
 
 import dask.array as da
 import numpy as np
@@ -16,6 +15,7 @@ from tests.asserts import assert_same
 from tests.table.reference import (
     OPTIMIZERS,
     computed,
+    eventually,
     normal,
     rows_of,
     slow_but,
@@ -28,13 +28,6 @@ W = normal(23, 4)
 
 def workers_of(client):
     return sorted(client.cluster.workers.values(), key=lambda worker: worker.address)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 10
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_only_the_batch_moves_and_nothing_stays(three_workers, monkeypatch):

@@ -5,18 +5,22 @@ from functools import cache
 
 import numpy as np
 
+from dindex._backends.cpu.halves import mix, round_stochastically, widen
 from dindex._backends.cpu.jit import Memory, loop
 from dindex._backends.cpu.memory import AHEAD, prefetch_row, view
 from dindex._spec.arrays import Array
 from dindex._spec.dtypes import INT64, DType
-from dindex._spec.optimizers import Coefficients, Gradient, Rule, Squares
+from dindex._spec.optimizers import Coefficients, Gradient, Position, Rule, Squares
+
+_HALF_BITS = np.dtype(np.uint16)
 
 
-@np.errstate(all="ignore")
 def descend(
     rule: Rule,
     by: Coefficients,
+    position: Position,
     gradient: Gradient,
+    counter: Array,
     weights: Array,
     moment: Array | None = None,
     squares: Array | None = None,
@@ -26,40 +30,40 @@ def descend(
     if leaders is not None:
         entries = np.flatnonzero(leaders == entries)
         rows = rows[entries]
-    run, shape = _descender(g.dtype, rule.moment, int(rule.squares)), (len(rows), g.shape[1])
-    if weights.dtype == g.dtype:
-        run(by, entries, rows, rows, *shape, g, weights, moment, squares)
-    else:  # Numba has no half floats.
-        wide, places = weights[rows].astype(g.dtype), np.arange(len(rows), dtype=INT64)
-        run(by, entries, rows, places, *shape, g, wide, moment, squares)
-        weights[rows] = wide.astype(weights.dtype)
+    run = _descender(weights.dtype, g.dtype, rule.moment, int(rule.squares))
+    run(by, position, entries, rows, len(rows), g.shape[1], g, counter, weights, moment, squares)
 
 
 @cache
-def _descender(dtype: DType, averages: bool, kept: int) -> Callable[..., None]:
+def _descender(stored: DType, dtype: DType, averages: bool, kept: int) -> Callable[..., None]:
     number, itemsize = dtype.type, dtype.itemsize
+    half, bfloat16, weight_size = stored != dtype, stored.name == "bfloat16", stored.itemsize
     by_row, decays = kept == Squares.ROW_SUM, kept == Squares.AVERAGE
     by_column = decays or kept == Squares.SUM
 
     def descend(
-        by: Coefficients, entries: Memory, rows: Memory, places: Memory, count: int, width: int,
-        gradients: Memory, weights: Memory, moment: Memory, squares: Memory,
+        by: Coefficients, position: Position, entries: Memory, rows: Memory, count: int, width: int,
+        gradients: Memory, counter: Memory, weights: Memory, moment: Memory, squares: Memory,
     ) -> None:  # fmt: skip
-        """Gradient ``entries[i]`` is for ``rows[i]`` of states, and ``places[i]`` of weights."""
+        """Gradient ``entries[i]`` is for row ``rows[i]``."""
+        view(counter, INT64)[0] = position.step
+        step_seed = mix(np.uint64(0), position.step)
         rate, eps = number(by.rate), number(by.eps)
         moment_share, squares_share = number(by.moment_share), number(by.squares_share)
-        size = width * itemsize
+        size, weights_size = width * itemsize, width * weight_size
         squares_size = itemsize if by_row else size
         for i in range(count):
             later = min(i + AHEAD, count - 1)
-            prefetch_row(weights + view(places, INT64)[later] * size, size)
+            prefetch_row(weights + view(rows, INT64)[later] * weights_size, weights_size)
             if averages:
                 prefetch_row(moment + view(rows, INT64)[later] * size, size)
             if kept:
                 prefetch_row(squares + view(rows, INT64)[later] * squares_size, squares_size)
 
             row, g = view(rows, INT64)[i], view(gradients + view(entries, INT64)[i] * size, dtype)
-            w = view(weights + view(places, INT64)[i] * size, dtype)
+            start = weights + row * weights_size
+            w, bits = view(start, dtype), view(start, _HALF_BITS)
+            seed = mix(step_seed, position.first_row + row * position.row_stride)
             m, s = view(moment + row * size, dtype), view(squares + row * squares_size, dtype)
             row_rate = rate
             if by_row:
@@ -76,6 +80,10 @@ def _descender(dtype: DType, averages: bool, kept: int) -> Callable[..., None]:
                     square = gradient * gradient
                     s[j] = spread = s[j] + (squares_share * (square - s[j]) if decays else square)
                     direction /= np.sqrt(spread) + eps
-                w[j] -= row_rate * direction
+                if half:
+                    weight = widen(bits[j], bfloat16) - row_rate * direction
+                    bits[j] = round_stochastically(weight, mix(seed, j), bfloat16)
+                else:
+                    w[j] -= row_rate * direction
 
     return loop(descend, reorder=by_row)

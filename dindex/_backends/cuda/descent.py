@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dindex._backends.cuda import structs
 from dindex._backends.cuda.launch import Kernels, Launch, at
 from dindex._spec.arrays import Array
-from dindex._spec.optimizers import Coefficients, Gradient, Rule
+from dindex._spec.optimizers import Coefficients, Gradient, Position, Rule
 from dindex._spec.steps import run
 
 _WARP = 32
@@ -15,13 +15,16 @@ _WARP = 32
 def descend(
     rule: Rule,
     by: Coefficients,
+    position: Position,
     gradient: Gradient,
+    counter: Array,
     weights: Array,
     moment: Array | None = None,
     squares: Array | None = None,
 ) -> None:
     launch, bits = run(_plan, (gradient.sums, weights), rule), struct.pack("4d", *by)
-    launch(*struct.unpack("4q", bits), *map(at, (*gradient, weights, moment, squares)))
+    arrays = *gradient, counter, weights, moment, squares
+    launch(*struct.unpack("4q", bits), *position, *map(at, arrays))
 
 
 def _plan(operands: tuple[Array, Array], rule: Rule) -> Callable[..., Launch]:
@@ -29,5 +32,5 @@ def _plan(operands: tuple[Array, Array], rule: Rule) -> Callable[..., Launch]:
     settings = {
         "Weight": weights.dtype, "Number": g.dtype, "MOMENT": rule.moment, "SQUARES": rule.squares,
     }  # fmt: skip
-    launch = Kernels("descend", settings).launcher(len(g) * _WARP, structs.numbers(*g.shape), 10)
+    launch = Kernels("descend", settings).launcher(len(g) * _WARP, structs.numbers(*g.shape), 14)
     return lambda *_: launch

@@ -1,0 +1,116 @@
+"""Apply a task's updates once for each time that it is submitted, however often Dask runs it.
+
+Only the scheduler can tell a task that is recomputed or retried from one that is submitted again
+under the same key. So each update from a task is first claimed there, by its number within the run.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+import threading
+import weakref
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dask.typing import Key
+from distributed import Scheduler, SchedulerPlugin, Worker
+from distributed.utils import thread_state
+
+from dindex._spec.arrays import Array, concrete, to_host
+
+#: What the task in each thread has claimed so far.
+_RUN = threading.local()
+#: The workers that have seen to it that their scheduler has an ``UpdateLog``.
+_REGISTERED: weakref.WeakSet[Worker] = weakref.WeakSet()
+
+
+class Claim(NamedTuple):
+    """One update of one table by a task."""
+
+    key: Key
+    table: str
+    #: A hash of the rows of the run's first update. A run that repeats another has the same one.
+    first_rows: str
+    #: Counts this run's updates of this table, from 1.
+    number: int
+
+
+def next_claim(table: str, rows: Array) -> Claim | None:
+    """Return the claim for an update of these rows, or ``None`` if no worker's task is calling."""
+    key = getattr(thread_state, "key", None)
+    if key is None or getattr(thread_state, "actor", False):
+        return None
+    if getattr(_RUN, "id", None) != (run := (key, thread_state.start_time)):
+        _RUN.id, _RUN.claims = run, {}
+    if last := _RUN.claims.get(table):
+        claim: Claim = last._replace(number=last.number + 1)
+    else:
+        claim = Claim(key, table, hashlib.sha256(concrete(to_host(rows)).tobytes()).hexdigest(), 1)
+    _RUN.claims[table] = claim
+    return claim
+
+
+async def is_new(worker: Worker, claim: Claim) -> bool:
+    """Record an update on the scheduler, and return whether no earlier run has made it."""
+    scheduler: Any = worker.scheduler
+    if worker not in _REGISTERED:
+        plugin = pickle.dumps(UpdateLog())
+        await scheduler.register_scheduler_plugin(
+            plugin=plugin, name=UpdateLog.name, idempotent=True
+        )
+        _REGISTERED.add(worker)
+    return bool(await scheduler.dindex_claim_update(**claim._asdict()))
+
+
+@dataclass
+class _Record:
+    #: The last claim that was granted, for each table.
+    claims: dict[str, Claim] = field(default_factory=dict)
+    finished: bool = False
+
+
+class UpdateLog(SchedulerPlugin):
+    """Keeps one record for each task that has updated, for as long as the scheduler knows it."""
+
+    name = "dindex-table-updates"
+
+    def __init__(self) -> None:
+        self.records: dict[Key, _Record] = {}
+        #: The event of the latest graph, and those of its tasks that have records.
+        self._submitted: tuple[str, set[Key]] = "", set()
+
+    async def start(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        scheduler.handlers["dindex_claim_update"] = self.claim
+
+    def claim(self, key: Key, table: str, first_rows: str, number: int) -> bool:
+        if key not in self._scheduler.tasks:  # It was cancelled, so it will not run again.
+            return True
+        record = self.records.setdefault(key, _Record())
+        last = record.claims.get(table)
+        # A retry that starts with other rows is going on with new batches.
+        if last and (record.finished or (first_rows == last.first_rows and number <= last.number)):
+            return False
+        record.claims[table] = Claim(key, table, first_rows, number)
+        return True
+
+    def update_graph(
+        self, scheduler: Scheduler, *, tasks: list[Key], stimulus_id: str, **_: Any
+    ) -> None:
+        self._submitted = stimulus_id, self.records.keys() & tasks if self.records else set()
+
+    def transition(
+        self, key: Key, start: str, finish: str, *args: Any, stimulus_id: str, **_: Any
+    ) -> None:
+        if key not in self.records:
+            return
+        event, keys = self._submitted
+        # A key that a later task depends on is not forgotten, but can be submitted again too.
+        if finish == "forgotten" or (finish == "waiting" and stimulus_id == event and key in keys):
+            del self.records[key]
+        elif finish == "memory":
+            self.records[key].finished = True
+
+    def restart(self, scheduler: Scheduler) -> None:
+        self.records.clear()
