@@ -58,7 +58,7 @@ class Shard:
         self._restoring: tuple[Arrays, Progress] | None = None
         self.restore({}, Progress(0, uuid.uuid4().hex))
         # Pages that nothing has written to would seem free to the next table.
-        self.access(lambda arrays: [x.view(np.uint8).fill(0) for x in arrays.values()])
+        self.access(lambda arrays: [_zero(x) for x in arrays.values()])
 
     def near(self, x: Array) -> Array:
         """``x`` on the device of the rows."""
@@ -155,6 +155,10 @@ class Shard:
             if self._last_use is not None:
                 self._last_use.synchronize()
             self._arrays, self._restoring = {}, None
+
+
+def _zero(x: Array) -> None:
+    x.view(np.uint8)[...] = 0
 
 
 def _cupy(where: str) -> Any:

@@ -56,4 +56,5 @@ def round_stochastically(x: np.float32, random: np.uint64, bfloat16: bool) -> np
         return np.uint16(sign | (magnitude + noise) >> 16)
     if magnitude < _FLOAT16_NORMAL:  # These are the multiples of 2**-24.
         return np.uint16(sign | (np.int64(abs(x) * np.float32(2.0**40)) + noise) >> 16)
-    return np.uint16(sign | min((magnitude - _REBIAS + (noise >> 3)) >> 13, 0x7C00))
+    half = (magnitude - _REBIAS + (noise >> 3)) >> 13
+    return np.uint16(sign | (half if half < 0x7C00 else 0x7C00))
