@@ -17,6 +17,7 @@ from torch.overrides import has_torch_function
 from dindex._ops.reductions import options_of_each
 from dindex._ops.registry import OPS
 from dindex.torch._operators import NAMED_FORMS, OPERATORS, Operator
+from dindex.torch._pairing import require_paired
 from dindex.torch._segments import Segments
 from dindex.torch._tangents import call_checked, require_no_tangent
 from dindex.torch._tensors import tensor_like, torch_dtype
@@ -97,6 +98,7 @@ def _quantiles(operator: Operator, given: dict[str, Any]) -> Any:
 
 def _adopt(operator: Operator, given: dict[str, Any]) -> None:
     """Bring the arguments to the types of the operator's schema."""
+    require_paired(operator.name, operator.inputs, given)
     given["form"] = []
     if operator.index and isinstance(ids := given[operator.index], Segments):
         given[operator.index], given["form"] = ids._tensor, ids._form
@@ -119,7 +121,7 @@ def _adopt(operator: Operator, given: dict[str, Any]) -> None:
             raise NotImplementedError(f"dindex has no gradient for {name}: detach it")
         if isinstance(value, Tensor):
             require_no_tangent(value)
-        if isinstance(value, Tensor | np.generic):
+        if isinstance(value, Tensor | np.generic) or getattr(value, "shape", None) == ():
             given[name] = value.item()
         if name in operator.integers and isinstance(given[name], float | bool | str):
             raise TypeError(f"{name} must be an integer, not {value!r}")

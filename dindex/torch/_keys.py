@@ -2,12 +2,14 @@
 
 import inspect
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dindex import _ops
+from dindex._ops import dimensions
 from dindex.torch._functions import function_of
 from dindex.torch._operators import MAY_WAIT
 from dindex.torch._rules import refuse_gradient
@@ -21,6 +23,8 @@ def factorize(labels: Any, *more: Any) -> tuple[Tensor, Any]:
     """Turn labels into dense segment ids. This is ``dindex.factorize`` for tensors."""
     if not more:
         return _of_one(labels)
+    for before, other in combinations([x for x in (labels, *more) if not isinstance(x, Tensor)], 2):
+        dimensions.paired(before, other, ("labels", "more"))
     first = tensor_like(labels, "labels")
     parts = [first, *(tensor_like(x, "more", first.device) for x in more)]
     for x in parts:

@@ -12,6 +12,7 @@ from torch import Tensor
 from dindex import _ops
 from dindex._ops import options
 from dindex._ops.index import SEGMENT_MODES, SegmentMode
+from dindex._spec.dimensions import indexes_of
 from dindex.torch._tensors import array_of, running_on, tensor_like
 
 #: A form starts with one of these and the number of segments. Ids then have ``sorted`` and whether
@@ -34,6 +35,8 @@ class Segments:
             raise TypeError("make Segments with from_ids, from_lengths or from_offsets")
         self._tensor, self._form = tensor, form
         self._prepared: _ops.Segments | None = None
+        #: The ids as a pandas or xarray object, if they came as one, for their labels.
+        self._labelled: Any = None
 
     @classmethod
     def from_ids(
@@ -45,11 +48,14 @@ class Segments:
         mode: SegmentMode = "raise",
     ) -> Segments:
         """From each row's segment. The arguments are those of ``segment_reduce``."""
-        ids = _own(ids, "ids")
+        given, ids = ids, _own(ids, "ids")
         if torch.compiler.is_compiling() and num_segments is not None:
             options.choice(mode, "mode", SEGMENT_MODES)
             return cls(ids, [IDS, num_segments, int(sorted), int(mode == "drop")])
-        return _from_ids(ids, num_segments, sorted, mode)
+        segments: Segments = _from_ids(ids, num_segments, sorted, mode)
+        if not isinstance(given, Tensor) and indexes_of(given):
+            segments._labelled = given.copy(deep=False)
+        return segments
 
     @classmethod
     def from_lengths(cls, lengths: Any) -> Segments:

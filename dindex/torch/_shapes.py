@@ -60,9 +60,9 @@ def result_forms(name: str, c: Call) -> list[Form]:
             return [(c.data.shape, _reduced("sum", _common(c.data)))]
         case "embedding_bag":
             bags = c.indices.shape[:1] if c.ids is None else (_count(c),)
-            dtype = _common(c.table)
-            dtype = dtype if c.weights is None else dtypes.weighted(dtype, _common(c.weights))
-            return [((*bags, *c.table.shape[1:]), _reduced(c.reduce, dtype))]
+            row = _common(c.table)
+            row = row if c.weights is None else dtypes.weighted(row, _common(c.weights))
+            return [((*bags, *c.table.shape[1:]), _reduced(c.reduce, row))]
         case "gather_dot":
             heads = torch.broadcast_shapes(c.a.shape[1:-1], c.b.shape[1:-1])
             return [((*c.i.shape, *heads), _reduced("sum", _common(c.a, c.b)))]

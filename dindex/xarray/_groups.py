@@ -58,7 +58,7 @@ def combined(groupers: Sequence[Grouper]) -> xr.Variable:
         parts = [part.copy(data=_on_the_gpu(part.data)) for part in parts]
     if any(is_lazy(part.data) for part in parts):
         # Dask's own key for a NumPy operand could be that of its transpose.
-        parts = [part.copy(data=chunked(part.data)) for part in parts]
+        parts = [xr.Variable(part.dims, chunked(part.data)) for part in parts]
     ids = parts[0]
     for part, grouper in zip(parts[1:], groupers[1:], strict=True):
         ids = (ids * grouper.size + part + 1) * ((ids >= 0) & (part >= 0)) - 1
