@@ -5,6 +5,7 @@ import ast
 import importlib
 import os
 import re
+import signal
 import sys
 from pathlib import Path
 
@@ -44,6 +45,8 @@ def _prepare_process() -> None:
     os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
     # JAX would take three quarters of the GPU's memory at its first use.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    # A run that is cut short by `timeout` still closes its clusters.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def _regex(text: str) -> re.Pattern:

@@ -84,10 +84,14 @@ def check(case: Case, run: Run, notes: list[str]) -> dict[str, float]:
     else:
         # dindex goes first, or its result could land on freed memory that holds the reference.
         ours = first_call("dindex", case.dindex, id)
-        reference = next(iter(peers))
-        expected = first_call(reference, peers.pop(reference), id)
+        if case.reference:
+            expected = case.reference()
+        else:
+            first = next(iter(peers))
+            expected = first_call(first, peers.pop(first), id)
         verify = partial(assert_close, expected=expected, rtol=case.rtol, atol=case.atol)
         verify(ours)
+        run.device.synchronize()
         del ours
     if run.alone:
         peers, seconds = {}, {"dindex": seconds["dindex"]}

@@ -1,7 +1,10 @@
 """What a suite declares.
 
 A suite is a module with a function ``rows(run)`` that yields ``Row`` objects. It may also have
-``mean_targets(run)``, which gives the least geometric mean of each ratio.
+
+- ``mean_targets(run)``, the least geometric mean of each ratio; a target of 0 only prints it,
+- ``SHOW_ALL_PEERS``, to print more than the best peer of a row, and
+- ``PRECOMPILE``, to compile its GPU kernels on many threads before the first row.
 
 Every ratio is dindex's speed over another's, so more is better. A target is a least ratio, and is
 keyed by the name of a peer or a baseline, or by ``BEST_PEER``.
@@ -28,15 +31,17 @@ class Case:
     """The calls of one row, with their inputs made. Each returns an array or a tuple of them."""
 
     dindex: Call
-    #: Other ways to the same answer. Unless there is a ``check``, the first is the reference.
+    #: Other ways to the same answer. By default, the first is the reference.
     peers: Mapping[str, Call] = field(default_factory=dict)
     #: The peers that count for ``ANY_FORM`` but not for ``BEST_PEER``.
     uncounted: Collection[str] = ()
     #: Different work that is timed in the same rounds as a yardstick, and is not checked.
     baselines: Mapping[str, Call] = field(default_factory=dict)
+    #: Gives the right answer, and is not timed.
+    reference: Call | None = None
     rtol: float = 0
     atol: float | Array = 0
-    #: Raises if a result is wrong, in place of the comparison with the first peer.
+    #: Raises if a result is wrong, in place of the comparison with a reference.
     check: Callable[[Any], object] | None = None
     #: The calls in a round. By default, as many as fill a few milliseconds.
     calls: int | None = None

@@ -24,6 +24,7 @@ def run_suite(suite: ModuleType, run: Run, pattern: re.Pattern, path: Path, verb
         raise SystemExit(
             f"No row on the {run.device.name} matches {pattern.pattern!r}; see --list."
         )
+    verbose = verbose or getattr(suite, "SHOW_ALL_PEERS", False)
     report = Report(suite.__name__.rpartition(".")[2], run, list(rows.values()), path, verbose)
     if run.gpu and getattr(suite, "PRECOMPILE", False):
         precompile(suite, run, list(rows))
@@ -34,7 +35,7 @@ def run_suite(suite: ModuleType, run: Run, pattern: re.Pattern, path: Path, verb
 
 
 def precompile(suite: ModuleType, run: Run, positions: list[int]) -> None:
-    """Run small copies of the rows on many threads, with no peer but the reference.
+    """Run small copies of the rows on many threads, with no peer but CuPy.
 
     With an empty cache, compiling CuPy's kernels one by one takes longer than all the timings.
     """
@@ -43,7 +44,8 @@ def precompile(suite: ModuleType, run: Run, positions: list[int]) -> None:
         small = dataclasses.replace(run, scale=run.scale * _PRECOMPILE_SCALE, alone=True)
         with contextlib.suppress(Exception):  # The timed run reports it.
             run.device.synchronize()  # This gives a new thread its CUDA context.
-            check(list(suite.rows(small))[position].make(), small, notes=[])
+            case = list(suite.rows(small))[position].make()
+            check(case, dataclasses.replace(small, alone=run.alone), notes=[])
 
     # The first runs alone, as all would import the same modules and compile the same kernels.
     dry_run(positions[0])

@@ -21,6 +21,8 @@ from benchmarks.harness import BEST_PEER, Call, Case, Row, Run
 from benchmarks.harness.measure import ROUNDS
 from dindex.torch import compat
 
+torch.set_num_threads(1)
+
 REPEATED = "repeated shape"
 HEADS, DEGREE, LAYERS = 8, 10, 3
 
@@ -205,7 +207,6 @@ def case(run: Run, name: str, step: Step, edges: int, width: int) -> Case:
     # Each row has shapes of its own, so that none finds what an earlier one has planned.
     draw = random.Random(f"{run.seed} {name}")
     torch.manual_seed(draw.getrandbits(32))
-    torch.set_num_threads(1)
     calls = run.scaled(10 if run.gpu else 30)
     counts = draw.sample(range(edges * 2 // 3, edges * 4 // 3), 1 + (1 + ROUNDS) * calls)
     sizes = [(count, round(count / DEGREE * draw.uniform(0.8, 1.2))) for count in counts]

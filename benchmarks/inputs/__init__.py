@@ -1,0 +1,1 @@
+"""Inputs that several suites share: seeded arrays, chunked arrays and files."""

@@ -1,0 +1,136 @@
+"""A training step on a Table: a lookup and an update of 8,192 rows of 64 float32.
+
+In one process, a table of 2^20 rows runs beside PyTorch's sparse embedding and optimizer, whose
+gradient comes from autograd or is built by hand. On two workers, tables of 2^17 and 2^22 rows run
+beside the round trip of an empty task.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+
+import dask.array as da
+import numpy as np
+
+import dindex as dx
+from benchmarks.harness import BEST_PEER, Array, Call, Case, Row, Run, clusters
+from benchmarks.harness.check import assert_close
+from benchmarks.work.forms import torch
+
+BATCH, WIDTH, LR = 8192, 64, 0.01
+#: Steps go through this many batches, so that their rows are not all in the cache.
+BATCHES = 32
+
+Step = Callable[[int], object]
+
+
+def draw_batches(run: Run, rows: int, skewed: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ids of each batch, and one gradient for all."""
+    rng, shape = np.random.default_rng(run.seed), (BATCHES, run.scaled(BATCH))
+    ids = (rng.zipf(1.1, shape) - 1) % rows if skewed else rng.integers(0, rows, shape)
+    return ids, rng.standard_normal((shape[1], WIDTH), np.float32)
+
+
+def stepping(step: Step, read: Callable[[], Array]) -> Call:
+    """Return a call that takes the next step, and gives a way to read the first batch's rows."""
+    batches = itertools.cycle(range(BATCHES))
+
+    def call() -> Callable[[], Array]:
+        step(next(batches))
+        return read
+
+    return call
+
+
+def dindex_steps(table: dx.Table, ids: Array, g: Array) -> Call:
+    def step(k: int) -> None:
+        table.lookup(ids[k])
+        table.update(ids[k], g)
+
+    return stepping(step, lambda: table.lookup(ids[0]))
+
+
+def pytorch_steps(optimizer: str, by_hand: bool, *arrays: Array) -> Call:
+    torch.set_num_threads(1)
+    torch.sparse.check_sparse_tensor_invariants.disable()
+    weights, ids, g = map(torch.from_dlpack, arrays)
+    w = torch.nn.Parameter(weights.clone())
+    update = getattr(torch.optim, "SparseAdam" if optimizer == "Adam" else optimizer)([w], lr=LR)
+
+    def step(k: int) -> None:
+        if by_hand:
+            w.data.index_select(0, ids[k])
+            w.grad = torch.sparse_coo_tensor(ids[k][None], g, w.shape)
+        else:
+            w.grad = None
+            torch.nn.functional.embedding(ids[k], w, sparse=True).backward(g)
+        update.step()
+
+    return stepping(step, lambda: w.data[ids[0]].cpu())
+
+
+def first_step_check(
+    optimizer: str, before: np.ndarray, ids: np.ndarray, g: np.ndarray
+) -> Callable:
+    """From no state, SGD subtracts the summed gradient, and the others that over its size."""
+    _, places = np.unique(ids, return_inverse=True)
+    sums = np.zeros((len(ids), WIDTH))
+    np.add.at(sums, places, g)
+    sums = sums[places]
+    sizes = {"SGD": 1, "RowwiseAdagrad": np.sqrt((sums**2).mean(1, keepdims=True))}
+    expected = before - LR * sums / sizes.get(optimizer, abs(sums) + 1e-30)
+    # The sign of a sum near zero depends on its rounding.
+    atol = np.where(abs(sums) > 1e-3, 1e-4, 3 * LR)
+
+    def check(read: Callable[[], Array]) -> None:
+        found = read()
+        assert_close(found.get() if hasattr(found, "get") else found, expected, atol=atol)
+
+    return check
+
+
+def in_process(run: Run, optimizer: str, skewed: bool) -> Case:
+    rows = run.scaled(2**20)
+    weights = np.random.default_rng(run.seed + 1).random((rows, WIDTH), np.float32)
+    ids, g = draw_batches(run, rows, skewed)
+    check = first_step_check(optimizer, weights[ids[0]], ids[0], g)
+    weights, ids, g = map(run.device.xp.asarray, (weights, ids, g))
+    has_peer = run.wants("torch") and optimizer != "RowwiseAdagrad"
+    forms = {"PyTorch autograd": False, "PyTorch by hand": True} if has_peer else {}
+    peers = {n: pytorch_steps(optimizer, hand, weights, ids, g) for n, hand in forms.items()}
+    make = partial(dx.Table, weights, getattr(dx.optim, optimizer)(LR))
+    table = run.shared((optimizer, skewed), lambda stack: stack.enter_context(make()))
+    return Case(dindex_steps(table, ids, g), peers, check=check, calls=BATCHES)
+
+
+def on_workers(run: Run, optimizer: str, power: int) -> Case:
+    def start(stack: ExitStack) -> tuple:
+        if run.gpu:
+            return clusters.start_pair(stack, run.device, "tcp"), stack.enter_context(ExitStack())
+        return clusters.start(stack, run.device, n_workers=2), stack.enter_context(ExitStack())
+
+    (client, tables), rows = run.shared("cluster", start), run.scaled(2**power)
+    tables.close()
+    weights = da.ones((rows, WIDTH), dtype=np.float32, chunks=(2**16, WIDTH))
+    weights = weights.map_blocks(run.device.xp.asarray)
+    table = tables.enter_context(dx.Table(weights, getattr(dx.optim, optimizer)(LR)))
+    ids, g = draw_batches(run, rows, skewed=False)
+    return Case(
+        dindex_steps(table, ids, g),
+        baselines={"an empty task": lambda: client.submit(int, pure=False).result()},
+        check=first_step_check(optimizer, np.ones(1), ids[0], g),
+        calls=run.scaled(BATCHES),
+    )
+
+
+def rows(run: Run) -> Iterator[Row]:
+    for optimizer in "SGD", "Adagrad", "Adam", "RowwiseAdagrad":
+        for pattern in "uniform", "Zipf":
+            make = partial(in_process, run, optimizer, pattern == "Zipf")
+            yield Row(
+                f"one process, {optimizer}, {pattern}", make, {BEST_PEER: 2 if run.gpu else 0.95}
+            )
+    for optimizer, power in itertools.product(("SGD", "Adagrad"), (17, 22)):
+        make = partial(on_workers, run, optimizer, power)
+        yield Row(f"two workers, {optimizer}, 2^{power} rows", make, {"an empty task": 1 / 4})
