@@ -57,8 +57,7 @@ class Shard:
         #: The last restore, if it has not been finished.
         self._restoring: tuple[Arrays, Progress] | None = None
         self.restore({}, Progress(0, uuid.uuid4().hex))
-        # Pages that nothing has written to would seem free to the next table.
-        self.access(lambda arrays: [_zero(x) for x in arrays.values()])
+        self.access(_zero)
 
     def near(self, x: Array) -> Array:
         """``x`` on the device of the rows."""
@@ -157,8 +156,10 @@ class Shard:
             self._arrays, self._restoring = {}, None
 
 
-def _zero(x: Array) -> None:
-    x.view(np.uint8)[...] = 0
+def _zero(arrays: Arrays) -> None:
+    # Pages that nothing has written to would seem free to the next table.
+    for x in arrays.values():
+        x.view(np.uint8)[...] = 0
 
 
 def _cupy(where: str) -> Any:
