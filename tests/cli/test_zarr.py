@@ -39,6 +39,8 @@ def write(values, version=3, attrs=None, **encoding):
     ids=str,
 )
 def test_values_are_those_that_xarray_reads(read, version, encoding):
+    if version == 3 and encoding.get("dtype") == "complex128":
+        pytest.importorskip("xarray", "2026.4")  # Older ones cannot write this fill value.
     write(GAPPY, version, **encoding)
     expected = xr.open_zarr("a.zarr", consolidated=False)["v"].values
     assert_array_equal(read("a.zarr/v"), expected, strict=True)
