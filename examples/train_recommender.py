@@ -27,10 +27,12 @@ def loss_at(step, bags):
 
 def train(table, steps):
     bags = dt.EmbeddingBag(table, reduce="mean")
+    optimizer = dt.TableOptimizer(bags)
     for _ in range(steps):
+        optimizer.zero_grad()
         loss = loss_at(table.steps, bags)
         loss.backward()
-        bags.step()
+        optimizer.step()
     print(f"step {table.steps}: loss {loss.item():.3f}")
 
 

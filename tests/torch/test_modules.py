@@ -97,3 +97,49 @@ def test_a_step_that_is_refused_keeps_its_gradients():
         module.step(lr=-1)
     module.step(lr=0.5)
     assert table.lookup([2])[0] == pytest.approx((weight[2] - 0.5).tolist(), abs=1e-5)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+def test_offsets_and_empty_bags_are_pytorchs(reduce, device):
+    table, weight, _ = start()
+    module = dt.EmbeddingBag(table, reduce)
+    twin = torch.nn.EmbeddingBag.from_pretrained(weight.detach(), freeze=False, mode=reduce)
+    indices, starts = torch.tensor([1, 2, 4, 5, 3]), torch.tensor([0, 0, 2, 2, 5])
+    bags, expected = module(indices.to(device), offsets=starts.to(device)), twin(indices, starts)
+    torch.testing.assert_close(bags.cpu(), expected)
+    bags.square().sum().backward()
+    expected.square().sum().backward()
+    module.step()
+    torch.optim.Adam(twin.parameters(), 0.1).step()
+    torch.testing.assert_close(
+        torch.tensor(table.lookup(range(ROWS))), twin.weight.detach(), rtol=0, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "sqrt_n", "min", "max"])
+def test_an_empty_bag_has_the_fill_value(reduce):
+    table, weight, _ = start()
+    for given, fill in ({}, 0), ({"fill_value": -2}, -2):
+        module = dt.EmbeddingBag(table, reduce, **given)
+        for bags in module([4], [1], 2), module([[-1], [4]], mode="drop"):
+            assert bags.tolist() == [[fill] * WIDTH, weight[4].tolist()]
+        assert module([], offsets=[0]).tolist() == [[fill] * WIDTH]
+
+
+@pytest.mark.parametrize(
+    ("indices", "offsets", "error"),
+    [
+        ([1, 2], [1], ValueError),
+        ([1, 2], [0, 3], ValueError),
+        ([1, 2], [0, 2, 1], ValueError),
+        ([1, 2], [], ValueError),
+        ([[1, 2]], [0], ValueError),
+        ([1, 2], torch.zeros(1), TypeError),
+    ],
+)
+def test_bad_offsets_are_refused(indices, offsets, error):
+    module = dt.EmbeddingBag(start()[0])
+    with pytest.raises(error, match="offset"):
+        module(indices, offsets=offsets)
+    with pytest.raises(TypeError, match="not both"):
+        module([1], [0], offsets=[0])

@@ -1,0 +1,81 @@
+"""A gradient for some rows of a table, and the sum of several."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Iterable, Sequence
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+
+class History(enum.IntFlag):
+    """What has happened to a gradient, as far as it decides whether a step would be right."""
+
+    NONE = 0
+    #: It has not been averaged over any ranks.
+    LOCAL = enum.auto()
+    #: It may include the factor of a ``GradScaler``.
+    SCALED = enum.auto()
+    #: Its norm was taken before it was averaged.
+    MEASURED_LOCALLY = enum.auto()
+    #: It was clipped, by norm or by value, before it was averaged.
+    CLIPPED_LOCALLY = enum.auto()
+    #: It was clipped by value.
+    CLAMPED = enum.auto()
+
+
+class SparseGradient:
+    """Flat int64 rows, which may repeat unless they are ``distinct``, and values for each."""
+
+    def __init__(
+        self, rows: Tensor, values: Tensor, history: History, distinct: bool = False
+    ) -> None:
+        self.rows, self.values, self.history, self.distinct = rows, values, history, distinct
+        self._stream = torch.cuda.current_stream(values.device) if values.is_cuda else None
+
+    def ready(self) -> SparseGradient:
+        """Make the tensors safe to use on the current stream, and return this gradient.
+
+        A backward runs on the stream of its forward, and autograd orders only the tensors that it
+        accumulates itself.
+        """
+        if self._stream is not None:
+            stream = torch.cuda.current_stream(self.values.device)
+            if stream != self._stream:
+                stream.wait_stream(self._stream)
+                self.rows.record_stream(stream)
+                self.values.record_stream(stream)
+                self._stream = stream
+        return self
+
+
+def history_of(parts: Iterable[SparseGradient]) -> History:
+    """Return all that has happened to any of the parts."""
+    return reduce(operator.or_, (part.history for part in parts), History.NONE)
+
+
+def concatenate(parts: Sequence[SparseGradient]) -> SparseGradient:
+    """Return the sum of one or more parts, with repeated rows, on the device of the first."""
+    if len(parts) == 1:
+        return parts[0].ready()
+    device = parts[0].values.device
+    rows = torch.cat([part.ready().rows.to(device) for part in parts])
+    values = torch.cat([part.values.to(device) for part in parts])
+    return SparseGradient(rows, values, history_of(parts))
+
+
+def coalesce(parts: Sequence[SparseGradient], shape: tuple[int, int]) -> SparseGradient:
+    """Return the sum of one or more parts, with each row once.
+
+    PyTorch sorts and uses no atomics here, so ranks that add the same parts get the same bits.
+    """
+    whole = concatenate(parts)
+    if whole.distinct:
+        return whole
+    summed = torch.sparse_coo_tensor(
+        whole.rows[None], whole.values, shape, device=whole.values.device, check_invariants=False
+    ).coalesce()
+    return SparseGradient(summed.indices()[0], summed.values(), whole.history, distinct=True)
