@@ -22,7 +22,7 @@ def indexes_of(x: Any) -> Indexes:
     if not hasattr(x, "attrs"):  # Both kinds have these, and a plain array is spared the rest.
         return ()
     pandas = sys.modules.get("pandas")
-    if isinstance(x, (getattr(pandas, "Series", ()), getattr(pandas, "DataFrame", ()))):
+    if any(isinstance(x, getattr(pandas, name, ())) for name in ("Series", "DataFrame")):
         return *x.axes, *(None,) * _inner_axes(getattr(x.dtypes, "pyarrow_dtype", None))
     dims = dims_of(x)
     return tuple(map(x.indexes.get, dims)) if dims and hasattr(x, "indexes") else ()
