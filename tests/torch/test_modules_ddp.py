@@ -1,5 +1,6 @@
 """Two gloo ranks against one process with the whole batch. One pair of ranks runs all cases."""
 
+import copy
 import os
 from contextlib import nullcontext
 from datetime import timedelta
@@ -156,6 +157,34 @@ def a_step_outside_ddp_is_local(rank):
         model.module([1]).sum().backward()
         model.module.step()
     assert model.module.table.steps == 1 + rank
+    DDP(model)
+    assert model.module.table.steps == 1
+
+
+@case
+def a_rank_has_an_empty_batch(rank):
+    for kind in dt.Embedding, dt.EmbeddingBag:
+        module = kind(new_table())
+        ddp = DDP(module)
+        ddp(torch.ones(rank, 1, dtype=torch.int64)).sum().backward()
+        with pytest.raises(RuntimeError, match="all_reduce cannot reach"):
+            dist.all_reduce(module.anchor.grad)
+        module.step()
+        torch.testing.assert_close(rows_of(module.table)[1], weights()[1] - 0.05)
+
+
+@case
+def a_compiled_or_copied_wrapper(rank):
+    model, twin = ours(), theirs()
+    (twin(batch(0)) + twin(batch(1))).div(2).backward()
+    expected = clip_norm(twin.parameters(), 0.1)
+    table_optimizer(twin).step()
+    ddp = DDP(model)
+    for run in copy.deepcopy(ddp), torch.compile(ddp, backend="eager"):
+        run(batch(rank)).backward()
+        torch.testing.assert_close(clip_norm(run.parameters(), 0.1), expected)
+        dt.TableOptimizer(run).step()
+        assert_alike(run.module, twin)
 
 
 @case

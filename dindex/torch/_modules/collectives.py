@@ -105,7 +105,7 @@ def _sync_table(table: Table, ranks: Ranks) -> None:
         return
     weights = hashlib.sha256()
     for _, rows in state.read_weights(table):
-        weights.update(rows.view(torch.uint8).numpy())
+        weights.update(rows.view(torch.uint8).numpy().data)
     if any(len(set(x)) > 1 for x in ranks.gather_ints([_digest(weights.digest()), table.steps])):
         raise ValueError(
             "the ranks have different tables, and those on workers cannot take rank 0's rows: "

@@ -51,6 +51,8 @@ def _on_wrap(ddp: Any, model: nn.Module, modules: dict[str, TableModule]) -> Non
     if any(p.requires_grad and p.numel() for p in model.parameters()):
         ddp.parameters_to_ignore.update(f"{name}.anchor" for name in modules)
     tables = list(dict.fromkeys(modules.values()))
+    for module in tables:
+        module._gradient.synced_with = None  # Local steps may have followed an earlier wrapper's.
     sync_tables([module._gradient for module in tables], ddp.process_group)
     ddp.register_forward_pre_hook(partial(_before_forward, tables))
     ddp.register_forward_hook(partial(_after_forward, tables))

@@ -60,14 +60,14 @@ class GradProxy(_Subclass):
 
     _gradients: list[weakref.ref[TableGradient]]
     #: Averages the gradients over the ranks. Only the proxies of a ``TableOptimizer`` have it.
-    average: Callable[[], None] | None
+    average: Callable[[], object] | None
 
     @classmethod
     def of(
         cls,
         gradients: Sequence[TableGradient],
         like: Tensor,
-        average: Callable[[], None] | None = None,
+        average: Callable[[], object] | None = None,
     ) -> GradProxy:
         """Return a proxy with the dtype and device of the empty tensor ``like``."""
         proxy = torch.empty_like(like).as_subclass(cls)
@@ -92,7 +92,7 @@ class GradProxy(_Subclass):
         cls, func: _Function, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         name, kwargs = _name_of(func), kwargs or {}
-        first = args[0] if args else kwargs.get("input", kwargs.get("tensor"))
+        first: Any = args[0] if args else kwargs.get("input", kwargs.get("tensor"))
         if isinstance(kwargs.get("out"), GradProxy):
             raise unsupported(f"{name} with out=")
         if name == _UNSCALE:
