@@ -18,7 +18,8 @@ _MOST_CALLS = 500
 #: The seconds that a contender gets in a round, and after which a row stops adding rounds.
 _ROUND_S = {Device.GPU: 0.004, Device.CPU: 0.03}
 _ROW_S = {Device.GPU: 1.0, Device.CPU: 5.0}
-#: A peer whose one call fills a round, and takes this many times the best peer's, is timed once.
+#: A peer whose call is this slow, and takes this many times the best peer's, is timed only once.
+_SLOW_S = {Device.GPU: 0.01, Device.CPU: 2.0}
 _HOPELESS = 3
 #: A checked call must wait for the GPU. Beside a quicker peer than this, the wait is most of it.
 _WAIT_EACH_BELOW_S = 50e-6
@@ -58,7 +59,10 @@ def measure(case: Case, run: Run) -> Result:
         result.best_peer = min(counted, key=result.seconds.__getitem__)
         result.ratios[BEST_PEER] = result.ratios[result.best_peer]
         result.ratios[ANY_FORM] = min(result.ratios[name] for name in peers)
-    result.figures = dict(case.figures())
+    try:
+        result.figures = dict(case.figures())
+    except Exception as error:
+        result.notes.append(f"figures left out: {one_line(error)}")
     return result
 
 
@@ -130,7 +134,8 @@ def _time_rounds(
         return (time.perf_counter() - start) / count
 
     latest = {name: time_round(call, case.calls or 1) for name, call in calls.items()}
-    limit = max(round_s, _HOPELESS * min((latest[name] for name in peers), default=0))
+    best = min((latest[name] for name in peers), default=0)
+    limit = max(_SLOW_S[run.device], _HOPELESS * best)
     racing = [name for name in calls if name not in peers or latest[name] <= limit]
     samples, deadline = defaultdict(list), time.perf_counter() + _ROW_S[run.device]
     for done in range(ROUNDS if run.scale >= 1 else 1):

@@ -71,7 +71,7 @@ class Report:
             ratio = self._judge(ratios[BEST_PEER], targets.get(BEST_PEER))
             parts[0] += f" {_duration(seconds[best]):>9}  {ratio} {best}"
         for name in seconds:
-            wanted = name in targets or name in result.baselines or self._verbose
+            wanted = name in targets or name in result.baselines or (self._verbose and name != best)
             if name in ratios and wanted:
                 ratio = self._judge(ratios[name], targets.get(name))
                 parts.append(f"{name} {_duration(seconds[name])}, {ratio}")

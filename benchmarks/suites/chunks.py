@@ -4,7 +4,6 @@ A time runs from building the graph to a persisted result. The rows named "graph
 run, and are only built: 256 GiB of rows of 32 float32 in 1,024 chunks, and then ten times that.
 """
 
-import warnings
 from collections.abc import Iterator
 from functools import partial
 
@@ -19,8 +18,6 @@ from benchmarks.harness.memory import peak_mib
 from benchmarks.inputs import formulas
 from benchmarks.inputs.formulas import Formula, Table, Uniform
 from benchmarks.work.chunked import flox_sum
-
-warnings.simplefilter("ignore", da.PerformanceWarning)  # Dask's own x[ids] warns of its size.
 
 SHOW_ALL_PEERS = True
 CPU, THREADS = Device.CPU, Scheduler()
@@ -121,7 +118,7 @@ def graph(run: Run, job: str, gib: int) -> Case:
 
 def rows(run: Run) -> Iterator[Row]:
     for chunks, over_dask, over_flox in (20, 0.95, 2), (200, 10, 4):
-        case = partial(gather, run, chunks)
+        case = partial(gather, run, run.scaled(chunks, least=8))
         yield Row(f"gather 2M x 32, {chunks} chunks", case, {"Dask": over_dask})
         case = partial(total, run, chunks)
         yield Row(f"sum 20M into 1M, {chunks} chunks", case, {"Dask": 0.95, "flox": over_flox})

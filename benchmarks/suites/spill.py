@@ -91,7 +91,7 @@ def case(run: Run, chunks: int, chunk_rows: int, lookup: bool) -> Case:
     def figures() -> dict[str, float]:
         during["restarts"] = len(processes - set(client.run(os.getpid).values()))
         scheduler.forget()
-        if not run.gpu:
+        if not (run.gpu or lookup):
             peak, _ = largest_task(lambda: build().persist(scheduler="synchronous"))
             during["MiB in the largest task"] = peak / MIB
         return during

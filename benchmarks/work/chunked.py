@@ -1,6 +1,12 @@
 """The peers' forms of chunked work."""
 
+import warnings
+
+from dask.array import PerformanceWarning
+
 from benchmarks.harness import Array
+
+warnings.simplefilter("ignore", PerformanceWarning)  # Dask's own x[ids] warns of its size.
 
 
 def flox_sum(data: Array, ids: Array, size: int) -> Array:

@@ -9,8 +9,7 @@ import pytest
 from dask.utils import key_split
 
 import dindex as dx
-from benchmarks._device import Device
-from benchmarks.cluster import _task_memory
+from benchmarks.harness.memory import largest_task
 from tests.trials import slow_except
 
 
@@ -143,5 +142,5 @@ def test_a_task_holds_at_most_three_times_the_limit(job):
     with dask.config.set({"dindex.max-task-bytes": limit}):
         result = HEAVY[job](x, ids.persist())[0]
     result.compute(scheduler="synchronous")  # compiles, which takes memory of its own
-    peak, task = _task_memory.largest(Device.CPU, result)
+    peak, task = largest_task(lambda: result.persist(scheduler="synchronous"))
     assert peak <= 3 * limit, task

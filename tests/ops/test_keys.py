@@ -13,8 +13,7 @@ import pytest
 import xarray as xr
 
 import dindex as dx
-from benchmarks._device import Device
-from benchmarks.cluster import _task_memory
+from benchmarks.harness.memory import largest_task
 from tests.asserts import assert_same
 from tests.places import chunked, hide_sizes, to_numpy
 
@@ -347,7 +346,7 @@ def test_a_task_of_several_columns_holds_at_most_thrice_the_limit(dtypes):
         result = dx.factorize(*(chunked(x, limit // x.itemsize) for x in columns))
         # Compiling is traced too.
         for _ in range(3):
-            peak, task = _task_memory.largest_of(Device.CPU, lambda: dask.persist(result))
+            peak, task = largest_task(lambda: dask.persist(result))
             if peak <= 3 * limit:
                 break
     assert peak <= 3 * limit, task
