@@ -62,7 +62,7 @@ class Ranks:
         """Return the rows of every rank's tensor, in the order of the ranks."""
         padded = torch.cat([x, x.new_zeros((max(*counts, 1) - len(x), *x.shape[1:]))])
         parts = zip(self.gather(padded), counts, strict=True)
-        return torch.cat([part[: max(count, 0)] for part, count in parts]).to(x.device)
+        return torch.cat([part[: max(count, 0)] for part, count in parts])
 
     def broadcast(self, x: Tensor) -> None:
         """Overwrite a contiguous tensor with rank 0's."""
@@ -151,9 +151,11 @@ def _mean(
         device = gradient.device or gradient.anchor.device
         rows = torch.empty(0, dtype=torch.int64, device=device)
         values = torch.empty((0, shape[1]), dtype=gradient.dtype, device=device)
-    rows, values = ranks.gather_rows(rows, counts), ranks.gather_rows(values / ranks.size, counts)
     history &= History.SCALED | History.CLAMPED
-    return coalesce([SparseGradient(rows, values, history)], shape)
+    # All ranks add on the back end's device, wherever their own gradients were.
+    gathered = ranks.gather_rows(rows, counts), ranks.gather_rows(values / ranks.size, counts)
+    mean = coalesce([SparseGradient(*gathered, history)], shape)
+    return SparseGradient(mean.rows.to(rows), mean.values.to(values), history, distinct=True)
 
 
 def _digest(data: bytes) -> int:

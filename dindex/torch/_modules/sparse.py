@@ -10,6 +10,9 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from dindex import grad
+from dindex.torch._tensors import array_of, running_on, tensor_of
+
 
 class History(enum.IntFlag):
     """What has happened to a gradient, as far as it decides whether a step would be right."""
@@ -70,12 +73,14 @@ def concatenate(parts: Sequence[SparseGradient]) -> SparseGradient:
 def coalesce(parts: Sequence[SparseGradient], shape: tuple[int, int]) -> SparseGradient:
     """Return the sum of one or more parts, with each row once.
 
-    PyTorch sorts and uses no atomics here, so ranks that add the same parts get the same bits.
+    Ranks that add the same parts get the same bits. The CPU's plain sum has a fixed order already.
     """
     whole = concatenate(parts)
     if whole.distinct:
         return whole
-    summed = torch.sparse_coo_tensor(
-        whole.rows[None], whole.values, shape, device=whole.values.device, check_invariants=False
-    ).coalesce()
-    return SparseGradient(summed.indices()[0], summed.values(), whole.history, distinct=True)
+    device = whole.values.device
+    with running_on(device):
+        values, rows = array_of(whole.values, "g"), array_of(whole.rows, "rows")
+        summed = grad.gather(values, rows, shape, sparse=True, reproducible=device.type != "cpu")
+        distinct, sums = (tensor_of(x, device, False) for x in summed)
+    return SparseGradient(distinct, sums, whole.history, distinct=True)
