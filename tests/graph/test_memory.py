@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dindex as dx
-from benchmarks.harness.memory import largest_task
+from benchmarks.harness import memory
 from dindex._ops.registry import OPS
 from tests.ops.calls import NAMED_FORMS, results
 
@@ -138,7 +138,7 @@ def largest_task(name, arguments, chunks):
         given = {k: lazy(x) if isinstance(x, np.ndarray) else x for k, x in arguments.items()}
         # Compiling, and the threads of a cluster in this process, are traced too. They only add.
         for _ in range(5):
-            peak, task = largest_task(run)
+            peak, task = memory.largest_task(run)
             if peak <= 3 * LIMIT:
                 break
     return peak / LIMIT, task
