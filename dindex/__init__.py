@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
     from dindex import grad, optim
+    from dindex._api import *  # noqa: F403
     from dindex._cluster import cluster
-    from dindex._ops import *  # noqa: F403
     from dindex._table import Table, TableLostError
 
 __version__ = "0.1.0"
@@ -23,7 +23,7 @@ __all__ = [
     # Segments
     "Segments", "validate_segment_ids", "segment_ranges", "segment_reduce",
     "segment_sum", "segment_prod", "segment_mean", "segment_min", "segment_max",
-    "segment_softmax", "segment_cumsum", "embedding_bag", "gather_dot",
+    "segment_softmax", "segment_cumsum", "Bags", "embedding_bag", "gather_dot",
     # Order within segments
     "segment_quantile", "segment_topk", "segment_argsort", "segment_scan",
     # Keys
@@ -44,7 +44,7 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'dindex' has no attribute {name!r}")
     if name in ("grad", "optim"):
         return _import(f"dindex.{name}")
-    globals()[name] = getattr(_import(f"dindex.{_HOMES.get(name, '_ops')}"), name)
+    globals()[name] = getattr(_import(f"dindex.{_HOMES.get(name, '_api')}"), name)
     return globals()[name]
 
 

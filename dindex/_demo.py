@@ -26,7 +26,7 @@ from distributed import Client, wait
 import dindex as dx
 from dindex._cluster import has_gpu_workers
 from dindex._cluster.gpus import find_gpus
-from dindex._spec.arrays import Array, concrete, on_gpu
+from dindex._core.arrays import Array, concrete, on_gpu
 
 WIDTH = 512
 OPENING_WORDS = 64

@@ -25,8 +25,8 @@ from dindex._cli.parquet import Column, find_columns, shared_batches
 from dindex._cli.session import unlogged
 from dindex._cli.statistics import Grouping
 from dindex._cli.tables import Field, write_table
-from dindex._graph.budget import chunk_size
-from dindex._spec.reducers import REDUCERS
+from dindex._core.reducers import REDUCERS
+from dindex._dask.budget import chunk_size
 
 #: These give one of the column's values.
 _PICKING = ("min", "max", "first", "last")

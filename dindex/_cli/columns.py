@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dindex._blocks.strings import is_opaque
+from dindex._eager.strings import is_opaque
 
 _LISTS = (
     pa.FixedSizeListType,

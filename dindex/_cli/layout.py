@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dindex._graph.budget import chunk_size
-from dindex._graph.plans.distinct import OBJECT_BYTES
+from dindex._dask.budget import chunk_size
+from dindex._dask.plans.distinct import OBJECT_BYTES
 
 Chunks = tuple[tuple[int, ...], ...]
 #: Reads one chunk. Given true, it masks the nulls of integers and bools; else it refuses them.

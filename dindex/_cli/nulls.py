@@ -14,7 +14,7 @@ import numpy as np
 import dindex
 from dindex._cli.failures import naming
 from dindex._cli.inputs import MORE, Input
-from dindex._spec.dtypes import extremes
+from dindex._core.dtypes import extremes
 
 Arguments = dict[str, Any]
 #: Turns the results of a call that was changed into those of the call that was asked for.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from distributed import Client
 
 from dindex._cli.copies import to_gpu, to_host
 from dindex._cli.destination import Destination
-from dindex._cli.dimensions import named, result_dims
+from dindex._cli.dimensions import meta_of, named, result_dims
 from dindex._cli.failures import JobError, WrongCall, naming
 from dindex._cli.inputs import MORE, Input, is_labels, paths_of
 from dindex._cli.job import Job, can_use_gpus, on_workers
@@ -22,6 +23,8 @@ from dindex._cli.nulls import without_nulls
 from dindex._cli.operations import Operation
 from dindex._cli.outputs import Result, store
 from dindex._cli.session import persisted, say, unlogged
+from dindex._core.errors import UNBOUNDED
+from dindex._core.opdef import ArrayMeta, Unknown
 
 # A missing size is the maximum of this input, plus 0 or 1.
 _FOUND_FROM = {"num_segments": ("ids", 1), "maxlen": ("lengths", 0)}
@@ -39,8 +42,6 @@ class OperationJob(Job):
         self.arguments = arguments
         # Bags with no ids are as many as the rows of their indices.
         self.size = None if {*operation.inputs} - {*self.files} >= {"ids"} else operation.size
-        # The result's bytes; at sizes 1 and 2 if it has a size that need not agree with a g.
-        self._trials: list[int] = []
 
     def __str__(self) -> str:
         return f"{self.operation.name}({', '.join(f'{k}={v}' for k, v in self.files.items())})"
@@ -72,7 +73,7 @@ class OperationJob(Job):
     def compute(self, client: Client, destination: Destination | None) -> str:
         if destination and self._lacks_size():
             self._find_size()
-            if not self._trials:
+            if "g" in self.files:
                 with unlogged():
                     self._rehearse()
             self._check_size(destination)
@@ -116,7 +117,7 @@ class OperationJob(Job):
         names = self.operation.result_names if len(results) > 1 else ["result"]
         if self._more:
             names = [names[0], *(f"{names[1]}_{k}" for k in range(len(results) - 1))]
-        dims = result_dims(self.operation.name, self._dims(), self.arguments, results)
+        dims = result_dims(self._result_metas(), results)
         zone = next((x.plan.zone for x in self.inputs.values() if x.plan.zone), None)
         zones = [zone if x.dtype.kind == "M" else None for x in results]
         if self._more:
@@ -147,31 +148,40 @@ class OperationJob(Job):
         say(f"A first pass over {self.files[source]} found {self.size} = {found}; {flag} skips it.")
 
     def _rehearse(self) -> None:
-        """Refuse bad inputs and options before a cluster starts, and see how the result grows."""
-        if self.size and "g" not in self.files:
-            self._trials = [self._result_bytes(**{self.size: n}) for n in (1, 2)]
-        elif not self._lacks_size():
-            self._trials = [self._result_bytes()]
+        """Refuse bad inputs and options before a cluster starts.
 
-    def _result_bytes(self, **overrides: Any) -> int:
-        """Found from a graph in which each array is one chunk, which is quick at any size."""
+        It builds a graph in which each array is one chunk, which is quick at any size. A gradient
+        must agree with its size, so it waits until that is known.
+        """
+        if self._lacks_size() and "g" in self.files:
+            return
+        call: dict[str, Any] = {self.size: 1} if self.size and "g" not in self.files else {}
         for name, dims in self._dims().items():
             x = self.arguments[name]
-            overrides[name] = named(da.empty(x.shape, dtype=x.dtype, chunks=-1), dims)
+            call[name] = named(da.empty(x.shape, dtype=x.dtype, chunks=-1), dims)
         if "chunks" in self.arguments:
-            overrides["chunks"] = None
+            call["chunks"] = None
         with naming(self), dask.config.set(_NO_LIMITS):
-            return _nbytes([x for x in self._call(**overrides) if not math.isnan(x.size)])
+            self._call(**call)
+
+    def _result_metas(self) -> Sequence[ArrayMeta]:
+        metas = {name: meta_of(self.arguments[name], dims) for name, dims in self._dims().items()}
+        more = [metas.pop(name) for name in self._more]
+        return self.operation.op.result_metas(self.arguments | metas | {"more": more})
 
     def _check_size(self, destination: Destination) -> None:
         """Refuse a result that is too large, before a graph of that size is built."""
-        if len(self._trials) == 1:
-            destination.check_room(self._trials[0], str(self))
-        elif self.size and self._trials and (size := self.arguments[self.size]):
-            one, two = self._trials
-            # Where the result does not grow with the size, as in a softmax, a table behind it does.
-            nbytes = one + (size - 1) * (two - one or 8)
-            destination.check_room(nbytes, f"{self} with {self.size} = {size}")
+        if self._lacks_size():
+            return
+        size = self.arguments[self.size] if self.size and "g" not in self.files else None
+        # Where the result does not grow with the size, as in a softmax, a table behind it does.
+        nbytes = 8 * (size or 0)
+        if nbytes <= UNBOUNDED:
+            with naming(self):
+                metas = self._result_metas()
+            known = (x for x in metas if not any(isinstance(n, Unknown) for n in x.shape))
+            nbytes = max(nbytes, sum(math.prod(x.shape) * x.dtype.itemsize for x in known))
+        destination.check_room(nbytes, f"{self} with {self.size} = {size}" if size else str(self))
 
 
 def _flat(result: Any) -> list[da.Array]:

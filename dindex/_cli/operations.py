@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from dindex._ops.registry import Input, Kind, Option
+    from dindex._core.opdef import Kind, Parameter
 
 
 def operation_names() -> list[str]:
@@ -24,32 +24,32 @@ def operation_names() -> list[str]:
 
 class Operation:
     def __init__(self, name: str) -> None:
-        from dindex._ops.registry import OPS, More
+        from dindex._ops.registry import OPS
 
-        self._op = op = OPS[name]
+        self.op = op = OPS[name]
         self.name = name
         self.function = op.function
         self.inputs = [p.name for p in op.inputs]
-        self._more = [p for p in op.parameters if isinstance(p, More)]
+        self._more = [p for p in op.parameters if p.kind == "more"]
         self.size = op.size
         self.result_names = list(op.results)
         self.returns_arrays = bool(op.results)
 
     @property
     def help(self) -> str:
-        summary = self._op.summary.replace("`", "")
-        files = [f"{p.name.upper()}: {p.help}" for p in self._op.inputs if not p.keyword_only]
-        files += [f"{p.name.upper()}: {p.help}" for p in self._more]
+        summary = self.op.summary.replace("`", "")
+        files = [f"{p.name.upper()}: {self._help(p)}" for p in self.op.inputs if not p.keyword_only]
+        files += [f"{p.name.upper()}: {self._help(p)}" for p in self._more]
         return "\n\n".join([summary, *files])
 
     def click_parameters(self) -> list[click.Parameter]:
-        made = {p.name: _file(p) for p in self._op.inputs}
+        made = {p.name: self._file(p) for p in self.op.inputs}
         made |= {p.name: click.Argument([p.name], nargs=-1) for p in self._more}
-        made |= {p.name: self._option(p) for p in self._op.options if not p.call_only}
-        return [made[p.name] for p in self._op.parameters if p.name in made]
+        made |= {p.name: self._option(p) for p in self.op.options if not p.call_only}
+        return [made[p.name] for p in self.op.parameters if p.name in made]
 
-    def _option(self, option: Option) -> click.Option:
-        flag, text, default = _flag(option.name), option.help, option.default
+    def _option(self, option: Parameter) -> click.Option:
+        flag, text, default = _flag(option.name), self._help(option), option.default
         if option.required:
             return click.Option([flag], help=text, required=True, **_settings(option.kind))
         if option.name == self.size:
@@ -61,11 +61,13 @@ class Operation:
             [flag], help=text, default=default, show_default=True, **_settings(option.kind)
         )
 
+    def _file(self, array: Parameter) -> click.Parameter:
+        if array.keyword_only:
+            return click.Option([_flag(array.name)], help=self._help(array), metavar="INPUT")
+        return click.Argument([array.name], required=array.required)
 
-def _file(array: Input) -> click.Parameter:
-    if array.keyword_only:
-        return click.Option([_flag(array.name)], help=array.help, metavar="INPUT")
-    return click.Argument([array.name], required=array.required)
+    def _help(self, parameter: Parameter) -> str:
+        return self.op.help(parameter.name).replace("`", "")
 
 
 def _flag(name: str) -> str:
@@ -81,6 +83,8 @@ def _settings(kind: Kind) -> dict[str, Any]:
         "float": {"type": float},
         "size": {"type": click.IntRange(min=0), "metavar": "INTEGER"},
         "value": {"type": _literal, "metavar": "VALUE"},
+        "values": {"type": _literal, "metavar": "VALUE"},
+        "shape": {"type": _literal, "metavar": "VALUE"},
         "dtype": {"type": _dtype, "metavar": "DTYPE"},
     }
     return settings[kind]

@@ -29,8 +29,8 @@ from dindex._cli.row_groups import (
     scan,
 )
 from dindex._cli.table_formats import refuse_table_files
-from dindex._graph.budget import chunk_size
-from dindex._graph.plans.distinct import OBJECT_BYTES
+from dindex._dask.budget import chunk_size
+from dindex._dask.plans.distinct import OBJECT_BYTES
 
 logger = logging.getLogger("dindex")
 

@@ -15,11 +15,11 @@ from dask.utils import parse_timedelta
 from distributed import Client, LocalCluster, Nanny, Scheduler, Security, Worker
 from distributed.core import Server
 
-from dindex._blocks.transport import mend_transfers
 from dindex._cluster.config import check_count, check_keys, check_options, load_config
 from dindex._cluster.exposure import unprotected, uses_ucx
 from dindex._cluster.gpus import cuda_cluster_problem, find_gpus, ucx_problem
 from dindex._cluster.spilling import spilling_defaults
+from dindex._eager.transport import mend_transfers
 
 logger = logging.getLogger("dindex")
 

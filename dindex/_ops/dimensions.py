@@ -3,11 +3,9 @@
 These take a call's arguments as they were given. For plain arrays each is a few failed look-ups.
 """
 
-from dindex._ops import options
-from dindex._ops.index import Ids, dims_of_ids, indexes_of_ids
-from dindex._ops.inputs import ArrayLike, array
-from dindex._spec.arrays import require_known
-from dindex._spec.dimensions import (
+from dindex._core.arrays import require_known
+from dindex._core.opdef import ArrayLike, Ids
+from dindex._interop.axes import (
     Dims,
     Indexes,
     dims_of,
@@ -15,12 +13,15 @@ from dindex._spec.dimensions import (
     require_dims,
     require_same_order,
 )
+from dindex._ops import options
+from dindex._ops.inputs import array
+from dindex._ops.segments.prepared import dims_of_ids, indexes_of_ids
 
 
 def along(
     data: ArrayLike,
     ids: Ids,
-    axis: int,
+    axis: int = 0,
     names: tuple[str, str] = ("data", "ids"),
     option: str = "axis",
 ) -> None:

@@ -1,39 +1,53 @@
 """Taking arrays in, and choosing the engine that works on them."""
 
+from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any, TypeAlias
 
 import numpy as np
 
-from dindex import _blocks
-from dindex._ops.foreign import adopt, has_null
-from dindex._spec import dtypes
-from dindex._spec.arrays import Array, is_lazy, meta_of, on_gpu
-from dindex._spec.dates import is_date
-from dindex._spec.engine import Engine
-
-#: A NumPy, CuPy or Dask array, an array that speaks DLPack, a list or a scalar.
-ArrayLike: TypeAlias = Any
-#: A NumPy, CuPy or Dask array, as the inputs are. No one type offers all that those do.
-Result: TypeAlias = Any
+from dindex import _eager
+from dindex._core import dtypes
+from dindex._core.arrays import Array, device_of, is_lazy, meta_of, on_gpu
+from dindex._core.dates import is_date
+from dindex._core.devices import on_device
+from dindex._core.engine import Engine
+from dindex._core.opdef import ArrayLike
+from dindex._interop.foreign import adopt, has_null
 
 
-def engine(data: Array | None, *others: Array | None) -> Engine:
-    """The graph builder if any array is lazy."""
+def is_lazy_call(data: Array | None, *others: Array | None) -> bool:
+    """Return whether any input is a Dask array. Refuse inputs on a GPU beside data on the host."""
+    kind = type(data)
+    for x in others:
+        if x is not None and type(x) is not kind:
+            break
+    else:
+        if not is_lazy(data):
+            return False
     if not on_gpu(meta_of(data)) and any(on_gpu(meta_of(x)) for x in others):
         raise TypeError(
             "the data is in NumPy but another input is on the GPU: move the data "
             "with cupy.asarray, or the other input with cupy.asnumpy (for a Dask "
             "array, pass either to map_blocks)"
         )
-    return _lazy_engine() if any(map(is_lazy, (data, *others))) else _blocks
+    return any(map(is_lazy, (data, *others)))
+
+
+def engine(data: Array | None, *others: Array | None) -> Engine:
+    """Return the graph builder if any input is lazy, and else the eager engine."""
+    return _lazy_engine() if is_lazy_call(data, *others) else _eager
+
+
+def on_device_of(x: Array | None) -> AbstractContextManager[None]:
+    """Make the GPU that holds ``x`` current, if one does."""
+    return on_device(device_of(x))
 
 
 @cache
 def _lazy_engine() -> Engine:
-    from dindex import _graph
+    from dindex import _dask
 
-    return _graph
+    return _dask
 
 
 def array(x: ArrayLike, name: str, min_ndim: int = 0) -> Array:

@@ -3,23 +3,25 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+from dindex._core.arrays import Array, Shape, require_known
+from dindex._core.indexing import Layout, along
+from dindex._core.opdef import ArrayMeta
 from dindex._ops import options
-from dindex._spec.arrays import Array, Shape, require_known
-from dindex._spec.indexing import Layout, along
 
+Indices: TypeAlias = Array | ArrayMeta
 #: Takes the shape of x, the indices, axis and batch_dims. Not every way has both of those.
-Way: TypeAlias = Callable[[Shape, Array, int, int], Layout]
+Way: TypeAlias = Callable[[Shape, Indices, int, int], Layout]
 
 
-def by_axis(shape: Shape, indices: Array, axis: int, batch_dims: int) -> Layout:
+def by_axis(shape: Shape, indices: Indices, axis: int, batch_dims: int) -> Layout:
     axis = options.axis_of(axis, len(shape))
-    batch = _batch_axes(shape, indices, batch_dims, indices.ndim) if batch_dims != 0 else 0
+    batch = _batch_axes(shape, indices, batch_dims, indices.ndim) if batch_dims else 0
     if batch > axis:
         raise ValueError(f"axis={axis} must come after the batch_dims={batch} batch axes")
     return along(shape, indices.shape[batch:], axis, batch)
 
 
-def by_points(shape: Shape, indices: Array, _: int, batch_dims: int) -> Layout:
+def by_points(shape: Shape, indices: Indices, _: int, batch_dims: int) -> Layout:
     if not indices.ndim:
         raise ValueError("indices needs a last axis that holds each point's coordinates")
     require_known(indices.shape[-1])
@@ -34,7 +36,7 @@ def by_points(shape: Shape, indices: Array, _: int, batch_dims: int) -> Layout:
     return Layout(shape, range(end), range(batch, end), range(batch), result, spanned, points=True)
 
 
-def along_axis(shape: Shape, indices: Array, axis: int, _: int) -> Layout:
+def along_axis(shape: Shape, indices: Indices, axis: int, _: int) -> Layout:
     axis = options.axis_of(axis, len(shape))
     if indices.ndim != len(shape):
         raise ValueError(f"indices has shape {indices.shape}, but needs x's {len(shape)} axes")
@@ -49,7 +51,11 @@ def along_axis(shape: Shape, indices: Array, axis: int, _: int) -> Layout:
     return Layout(shape, keyed, (axis,), batch, result, keyed)
 
 
-def _batch_axes(shape: Shape, indices: Array, batch_dims: int, most: int) -> int:
+#: Each way, by the name of the gather that reads so.
+WAYS: dict[str, Way] = {"gather": by_axis, "gather_nd": by_points, "take_along_axis": along_axis}
+
+
+def _batch_axes(shape: Shape, indices: Indices, batch_dims: int, most: int) -> int:
     count = options.integer(batch_dims, "batch_dims")
     if not -most <= count <= min(most, len(shape)):
         raise ValueError(f"batch_dims={count} does not fit x {shape} and indices {indices.shape}")

@@ -3,16 +3,19 @@
 import math
 import operator
 from collections.abc import Collection, Sequence
+from functools import lru_cache
+from numbers import Number
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dindex._spec import dtypes
-from dindex._spec.arrays import require_concrete
-from dindex._spec.dtypes import Constant, DType
-from dindex._spec.errors import UNBOUNDED
-from dindex._spec.steps import Exact
+from dindex._core import dtypes
+from dindex._core.arrays import is_lazy, require_concrete
+from dindex._core.dtypes import Constant, DType
+from dindex._core.errors import UNBOUNDED
+
+_IMMUTABLE = int, float, str, np.generic, Number
 
 
 def choice(value: Any, name: str, allowed: Collection[str]) -> None:
@@ -60,8 +63,40 @@ def chunks_of(chunks: Any, length: int) -> tuple[int, ...] | None:
     return (length if step == -1 else step,)
 
 
-def fill_for(fill: Exact | None, dtype: DType, name: str = "fill_value") -> Constant | None:
-    return None if fill is None else dtypes.scalar(fill.value, dtype, name)
+def plain(option: Any) -> Any:
+    """Return the value that an option has now, if it is a mutable holder of one number.
+
+    A tensor hashes by its identity, so as a key it would find the program of an earlier value.
+    """
+    if isinstance(option, _IMMUTABLE):
+        return option
+    if hasattr(option, "shape"):
+        if is_lazy(option) or math.prod(option.shape) != 1 or np.ma.is_masked(option):
+            return option
+        if isinstance(option, np.ndarray):
+            return option.flat[0]  # Unlike item, this keeps the unit of a date.
+        if hasattr(option, "item"):
+            return option.item()
+    for method, convert in ("__index__", operator.index), ("__float__", float):
+        if hasattr(type(option), method):
+            return convert(option)
+    return option
+
+
+def fill_for(value: Any, dtype: DType, name: str = "fill_value") -> Constant | None:
+    """Return a scalar option as ``dtype``, or ``None`` if it is not given."""
+    if value is None:
+        return None
+    if type(value) in (bool, int, float):
+        # The sign tells 0.0 from -0.0, which are equal as keys.
+        return _number(value, type(value) is float and math.copysign(1, value), dtype, name)
+    # An array with axes is left as it is, to be refused as no scalar.
+    return dtypes.scalar(value if getattr(value, "ndim", 0) else plain(value), dtype, name)
+
+
+@lru_cache(256, typed=True)
+def _number(value: float, sign: float, dtype: DType, name: str) -> Constant:
+    return dtypes.scalar(value, dtype, name)
 
 
 def number_dtype(dtype: DTypeLike) -> DType:

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dindex._ops.index import Segments
-from dindex._ops.inputs import ArrayLike, array
-from dindex._spec.arrays import (
+from dindex._core.arrays import (
     Array,
     Shape,
     concrete,
@@ -18,7 +16,10 @@ from dindex._spec.arrays import (
     pointer,
     require_plain,
 )
-from dindex._spec.dtypes import DType
+from dindex._core.dtypes import DType
+from dindex._core.opdef import ArrayLike
+from dindex._ops.inputs import array
+from dindex._ops.segments.prepared import Segments
 
 
 def destination(out: Any, *inputs: ArrayLike | Segments | None) -> Array:

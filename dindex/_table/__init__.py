@@ -4,7 +4,7 @@
 each worker through ``peers``. Either way the rows are in a ``shard``.
 """
 
-from dindex._spec.errors import TableLostError
+from dindex._core.errors import TableLostError
 from dindex._table.table import Table
 
 __all__ = ["Table", "TableLostError"]

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from dindex._core.arrays import Array
+from dindex._core.dtypes import FLOAT32, DType
 from dindex._destination import Destination
-from dindex._spec.arrays import Array
-from dindex._spec.dtypes import FLOAT32, DType
 from dindex._table.optimizers import OPTIMIZERS, Optimizer
 from dindex._table.schema import Progress, Schema
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from dindex._blocks.context import as_declared
-from dindex._spec.arrays import Array, is_lazy, native
-from dindex._spec.dtypes import DType
+from dindex._core.arrays import Array, is_lazy, native
+from dindex._core.dtypes import DType
+from dindex._eager.context import as_declared
 from dindex._table.schema import pieces
 
 

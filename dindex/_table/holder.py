@@ -16,13 +16,14 @@ from typing import Any
 import numpy as np
 from distributed import get_worker
 
-from dindex._blocks.context import working_on
-from dindex._blocks.rows import aligned
-from dindex._blocks.transport import mend_transfers
-from dindex._ops import embedding_bag, gather
-from dindex._spec.arrays import Array, contiguous, to_host
-from dindex._spec.errors import TableLostError
-from dindex._spec.optimizers import Gradient
+from dindex._core.arrays import Array, contiguous, to_host
+from dindex._core.errors import TableLostError
+from dindex._core.optimizers import Gradient
+from dindex._eager.context import working_on
+from dindex._eager.rows import aligned
+from dindex._eager.transport import mend_transfers
+from dindex._ops.bag.api import embedding_bag
+from dindex._ops.gather.api import gather
 from dindex._table import batches
 from dindex._table.batches import Entries
 from dindex._table.checkpoint import Draft, Manifest, read_piece

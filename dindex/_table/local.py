@@ -11,12 +11,14 @@ from typing import Any, cast
 from distributed import get_worker
 from distributed.utils import sync
 
-from dindex._blocks.context import working_on
-from dindex._ops import Segments, embedding_bag, gather
-from dindex._spec.arrays import Array, Scalar, on_gpu
-from dindex._spec.optimizers import Gradient
+from dindex._core.arrays import Array, Scalar, on_gpu
+from dindex._core.optimizers import Gradient
+from dindex._eager.context import working_on
+from dindex._ops.bag.api import embedding_bag
+from dindex._ops.gather.api import gather
+from dindex._ops.segments.prepared import Segments
 from dindex._table import batches, reruns, room
-from dindex._table.batches import Bags, Entries
+from dindex._table.batches import BagBatch, Entries
 from dindex._table.checkpoint import Draft, Manifest, read_piece
 from dindex._table.schema import Progress, Schema, pieces
 from dindex._table.shard import TABLE, Arrays, Shard
@@ -49,7 +51,7 @@ class LocalRows:
             )
         )
 
-    def bag(self, bags: Bags) -> Array:
+    def bag(self, bags: BagBatch) -> Array:
         indices, index, weights, reduce, mode, fill_value = cast(Any, bags)
         options = {"reduce": reduce, "weights": weights, "mode": mode, "fill_value": fill_value}
         return self._shard.access(

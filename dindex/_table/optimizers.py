@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from dindex._spec.optimizers import Coefficients, Rule, Squares
+from dindex._core.optimizers import Coefficients, Rule, Squares
 
 
 def setting(value: Any, name: str, below: float = math.inf) -> float:

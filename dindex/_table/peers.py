@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 from distributed import Client, Worker
 from distributed.protocol import to_serialize
 
-from dindex._spec.errors import TableLostError
+from dindex._core.errors import TableLostError
 
 #: After so many seconds without an answer, the scheduler is asked who is left. Dask itself would
 #: try a dead address for half a minute.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from dindex._spec.arrays import Array, on_gpu
+from dindex._core.arrays import Array, on_gpu
 from dindex._table.local import LocalRows
 from dindex._table.optimizers import Optimizer
 from dindex._table.schema import Schema

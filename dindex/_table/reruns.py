@@ -17,7 +17,7 @@ from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin, Worker
 from distributed.utils import thread_state
 
-from dindex._spec.arrays import Array, concrete, to_host
+from dindex._core.arrays import Array, concrete, to_host
 
 #: What the task in each thread has claimed so far.
 _RUN = threading.local()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import psutil
 from dask.utils import format_bytes
 
-from dindex._ops import gather
+from dindex._ops.gather.api import gather
 from dindex._table.schema import PIECE_BYTES
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Protocol
 
-from dindex._spec.arrays import Array, Scalar
-from dindex._table.batches import Bags, Entries
+from dindex._core.arrays import Array, Scalar
+from dindex._table.batches import BagBatch, Entries
 from dindex._table.checkpoint import Draft, Manifest
 from dindex._table.schema import Progress
 
@@ -33,7 +33,7 @@ class Rows(Protocol):
 
     def lookup(self, indices: Array, mode: Any, fill_value: Scalar | None) -> Array: ...
 
-    def bag(self, bags: Bags) -> Array: ...
+    def bag(self, bags: BagBatch) -> Array: ...
 
     def update(self, rows: Array, g: Array, lr: float) -> None:
         """One step. The rows are flat and checked; the table's size stands for none."""

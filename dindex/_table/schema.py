@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dindex._spec import dtypes
-from dindex._spec.arrays import Array
-from dindex._spec.dtypes import DType
+from dindex._core import dtypes
+from dindex._core.arrays import Array
+from dindex._core.dtypes import DType
 from dindex._table.optimizers import OPTIMIZERS, Optimizer
 
 #: Whole tables move in pieces of this size: small beside a worker, large beside a message's cost.

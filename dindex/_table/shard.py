@@ -10,11 +10,11 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from dindex._backends import backend_of
-from dindex._blocks.context import working_on
-from dindex._blocks.rows import rounded
-from dindex._spec.arrays import Array, contiguous, namespace, on_gpu, to_device_of, to_host
-from dindex._spec.optimizers import Gradient, Position
+from dindex._core.arrays import Array, contiguous, namespace, on_gpu, to_device_of, to_host
+from dindex._core.optimizers import Gradient, Position
+from dindex._eager.context import working_on
+from dindex._eager.rows import rounded
+from dindex._kernels import backend_of
 from dindex._table import room
 from dindex._table.schema import Progress, Schema, pieces
 

@@ -27,20 +27,21 @@ from distributed import (
 )
 from distributed.utils import sync
 
-from dindex._blocks import factorize
-from dindex._blocks.checks import resolve
-from dindex._blocks.rows import rounded
 from dindex._cluster.gpus import find_gpus
-from dindex._graph.snapshot import workers_of
-from dindex._ops import gather, options, segment_reduce
-from dindex._spec import dtypes
-from dindex._spec.arrays import Array, Scalar, concrete, join, to_host
-from dindex._spec.errors import TableLostError
-from dindex._spec.indexing import Lookup
-from dindex._spec.segments import RowSource
-from dindex._spec.steps import exact
+from dindex._core import dtypes
+from dindex._core.arrays import Array, Scalar, concrete, join, to_host
+from dindex._core.errors import TableLostError
+from dindex._core.indexing import Lookup
+from dindex._core.segments import RowSource
+from dindex._dask.snapshot import workers_of
+from dindex._eager.checks import resolve
+from dindex._eager.distinct import factorize
+from dindex._eager.rows import rounded
+from dindex._ops import options
+from dindex._ops.gather.api import gather
+from dindex._ops.reduce.api import segment_reduce
 from dindex._table import batches, room
-from dindex._table.batches import Bags, Entries
+from dindex._table.batches import BagBatch, Entries
 from dindex._table.checkpoint import Draft, Manifest
 from dindex._table.holder import Holder, writes
 from dindex._table.peers import PATIENCE, Checkpoint, Home, Message, Peers, Server
@@ -216,13 +217,13 @@ class SpreadRows:
         parts = [(own, sums[span]) for own, span in self._by_holder(keys)]
         self._step(rows, Holder.stage, parts, lr)
 
-    def bag(self, bags: Bags) -> Array:
+    def bag(self, bags: BagBatch) -> Array:
         """Each holder reduces its own entries, and sends a row for each bag that has some."""
         entries, dtype = batches.entries_of(bags, self._schema.rows), self._schema.dtype
         weights, size = entries.weights, bags.segments.size
         if weights is not None:
             dtype = dtypes.promoted(dtype, weights.dtype)
-        fill = options.fill_for(exact(bags.fill_value), dtype)
+        fill = options.fill_for(bags.fill_value, dtype)
         if dtypes.is_half(dtype):  # Weights of float32 keep the holders from rounding their sums.
             factors = np.ones(len(entries.rows)) if weights is None else weights
             entries = entries._replace(weights=factors.astype(np.float32))

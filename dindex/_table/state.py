@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, cast
 
-from dindex._spec.arrays import Array
+from dindex._core.arrays import Array
 from dindex._table.table import Table
 
 if TYPE_CHECKING:

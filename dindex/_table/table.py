@@ -14,15 +14,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from dindex._blocks.checks import bag_rows
-from dindex._blocks.context import working_on
-from dindex._blocks.rows import rounded
-from dindex._ops import options
-from dindex._ops.bags import BagReducer, bag_operands, check_bags
-from dindex._ops.gathers import READ_MODES, ReadMode
-from dindex._ops.index import SEGMENT_MODES, Ids, SegmentMode, Segments
-from dindex._ops.inputs import ArrayLike, Result, array, integers, numbers
-from dindex._spec.arrays import (
+from dindex._core.arrays import (
     Array,
     Scalar,
     contiguous,
@@ -34,10 +26,20 @@ from dindex._spec.arrays import (
     to_device_of,
     to_host,
 )
-from dindex._spec.dtypes import DType
-from dindex._spec.reducers import LINEAR, LinearReducer
+from dindex._core.dtypes import DType
+from dindex._core.opdef import ArrayLike, Ids, Result
+from dindex._core.reducers import LINEAR
+from dindex._eager.checks import bag_rows
+from dindex._eager.context import working_on
+from dindex._eager.rows import rounded
+from dindex._ops import dimensions, options
+from dindex._ops.bag.api import BagReducer, bag_operands, bag_reduction
+from dindex._ops.bag.prepared import Bags
+from dindex._ops.gather.api import READ_MODES, ReadMode
+from dindex._ops.inputs import array, integers, numbers
+from dindex._ops.segments.prepared import SEGMENT_MODES, SegmentMode, Segments
 from dindex._table import batches, checkpoint
-from dindex._table.batches import Bags
+from dindex._table.batches import BagBatch
 from dindex._table.filling import fill
 from dindex._table.optimizers import SGD, Optimizer, setting
 from dindex._table.purity import in_trial_call, nonce, register_futures_of
@@ -201,8 +203,7 @@ class Table:
         fill_value: Scalar | None = None,
     ) -> Result:
         """``embedding_bag`` of this table. Rows are reduced where they are, and only bags move."""
-        indices = integers(_concrete(indices, "indices"), "indices")
-        bags = self._bags(indices, ids, num_segments, reduce, weights, sorted, mode)
+        indices, bags = self._bags(indices, ids, num_segments, reduce, weights, sorted, mode)
         return _beside(self._rows.bag(bags._replace(fill_value=fill_value)), indices)
 
     def update(
@@ -228,6 +229,7 @@ class Table:
             its gradient skipped.
         """
         options.choice(mode, "mode", SEGMENT_MODES)
+        dimensions.paired(g, indices, ("g", "indices"))
         rows, (size, width), lr = self._rows, self.shape, self._lr(lr)
         indices, g = rows.near(integers(_concrete(indices, "indices"), "indices")), self._g(g)
         options.require_shape(g.shape, (*indices.shape, width), "g", "the lookup's result")
@@ -242,7 +244,7 @@ class Table:
         ids: Ids | None,
         g: ArrayLike,
         *,
-        reduce: LinearReducer = "sum",
+        reduce: str = "sum",
         weights: ArrayLike | None = None,
         lr: float | None = None,
         mode: SegmentMode = "raise",
@@ -263,7 +265,7 @@ class Table:
         if g.ndim != 2:
             raise ValueError(f"g must have one row for each bag, but has shape {g.shape}")
         count = None if ids is None or isinstance(ids, Segments) else len(g)
-        bags = self._bags(_concrete(indices, "indices"), ids, count, reduce, weights, False, mode)
+        _, bags = self._bags(indices, ids, count, reduce, weights, False, mode)
         options.require_shape(g.shape, (bags.segments.size, width), "g", "the gradient of the bags")
         with working_on(g):
             entries, g = batches.entries_of(bags, size), self._working(g)
@@ -349,17 +351,23 @@ class Table:
         weights: ArrayLike | None,
         sorted: bool,
         mode: str,
-    ) -> Bags:
+    ) -> tuple[Array, BagBatch]:
+        """Return the indices where the caller has them, and the batch beside the rows."""
         near, table = self._rows.near, self._schema.stand_in
+        _concrete(indices._like if isinstance(indices, Bags) else indices, "indices")
         _concrete(ids._index.source if isinstance(ids, Segments) else ids, "ids")
-        weights = None if weights is None else near(native(_real(weights, "weights")))
-        _, indices, _, index = bag_operands(table, indices, None, ids, num_segments, sorted, mode)
-        check_bags(table, indices, weights, index, reduce, mode)
-        indices = near(indices)
+        if weights is not None:
+            _real(weights, "weights")
+        _, indices, weights, index, drop = bag_operands(
+            table, indices, weights, ids, num_segments, sorted, mode
+        )
+        bag_reduction(reduce, table.dtype, None if weights is None else weights.dtype)
+        given, indices = indices, near(indices)
+        weights = None if weights is None else near(native(weights))
         if on_gpu(index.source) and not on_gpu(indices):
             ids, offsets = (x if x is None else near(x) for x in (index.given_ids, index.offsets))
             index = replace(index, given_ids=ids, offsets=offsets, prepared=None)
-        return Bags(indices, index, weights, reduce, mode)
+        return given, BagBatch(indices, index, weights, reduce, "drop" if drop else "raise")
 
 
 _ELSEWHERE = (

@@ -10,7 +10,7 @@ from typing import Any
 
 from distributed import Client, Worker, get_worker
 
-from dindex._graph.snapshot import running_client
+from dindex._dask.snapshot import running_client
 from dindex._table.peers import Server
 
 #: The servers that tables have used; and those that came by a fork, without their threads.

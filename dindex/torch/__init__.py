@@ -1,12 +1,12 @@
 """dindex for PyTorch: the same functions on tensors, with autograd and ``torch.compile``."""
 
-from dindex.torch import _backward
+from dindex.torch import _autograd
 from dindex.torch._functions import function_of as _function_of
 from dindex.torch._keys import factorize
 from dindex.torch._modules import Embedding, EmbeddingBag, TableOptimizer
-from dindex.torch._segments import Segments
+from dindex.torch._prepared import Bags, Segments
 
-_backward.register()
+_autograd.register()
 
 gather = _function_of("gather")
 gather_nd = _function_of("gather_nd")
@@ -39,7 +39,7 @@ unpad = _function_of("unpad")
 reverse_sequence = _function_of("reverse_sequence")
 
 __all__ = [
-    "Embedding", "EmbeddingBag", "Segments", "TableOptimizer", "embedding_bag", "factorize",
+    "Bags", "Embedding", "EmbeddingBag", "Segments", "TableOptimizer", "embedding_bag", "factorize",
     "gather", "gather_dot", "gather_nd", "index_of", "one_hot", "one_hot_to_index", "pad",
     "reverse_sequence", "scatter", "scatter_along_axis", "scatter_nd", "segment_argsort",
     "segment_cumsum", "segment_max", "segment_mean", "segment_min", "segment_prod",

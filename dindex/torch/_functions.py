@@ -1,4 +1,4 @@
-"""The functions that users call: each binds its arguments and hands them to an operator.
+"""The functions that users call: each tries its direct path, and else calls its operator.
 
 ``torch.compile`` traces all that is here.
 """
@@ -14,28 +14,30 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.overrides import has_torch_function
 
-from dindex._ops.reductions import options_of_each
+from dindex._ops.reduce.reductions import options_of_each
 from dindex._ops.registry import OPS
-from dindex.torch._operators import NAMED_FORMS, OPERATORS, Operator
-from dindex.torch._pairing import require_paired
-from dindex.torch._segments import Segments
+from dindex.torch._arguments import adopt
+from dindex.torch._direct import DIRECT
+from dindex.torch._operators import OPERATORS, Operator
 from dindex.torch._tangents import call_checked, require_no_tangent
-from dindex.torch._tensors import tensor_like, torch_dtype
-
-_PLAIN = bool, int, float, str
 
 
 @cache
 def function_of(name: str) -> Callable[..., Any]:
-    op, operator = OPS[name], OPERATORS["segment_reduce" if name in NAMED_FORMS else name]
+    op = OPS[name]
+    full, fixed = op.short_for or (name, {})
+    operator, defaults, direct = OPERATORS[full], op.defaults, DIRECT.get(full)
     signature = inspect.signature(op.function)
     positional = [p.name for p in signature.parameters.values() if p.kind is not p.KEYWORD_ONLY]
     allowed = frozenset(signature.parameters)
     required = frozenset(p.name for p in op.parameters if p.required)
-    defaults = operator.defaults | ({"reduce": NAMED_FORMS[name]} if name in NAMED_FORMS else {})
     call = {"segment_reduce": _reduce, "segment_quantile": _quantiles}.get(name, _call)
 
     def function(*args: Any, **kwargs: Any) -> Any:
+        if direct and not torch.compiler.is_compiling():
+            result = direct(*args, **fixed, **kwargs)
+            if result is not None:
+                return result
         given = dict(zip(positional, args, strict=False)) | kwargs
         if len(given) < len(args) + len(kwargs) or not required <= set(given) <= allowed:
             signature.bind(*args, **kwargs)  # It is slow, but says what is wrong.
@@ -51,8 +53,7 @@ def function_of(name: str) -> Callable[..., Any]:
 
 
 def _call(operator: Operator, given: dict[str, Any]) -> Any:
-    _adopt(operator, given)
-    out, arguments = given.get("out"), [given[name] for name in operator.names]
+    out, arguments = given.get("out"), adopt(operator, given)
     if out is None:
         return operator(*arguments)
     if not isinstance(out, Tensor):
@@ -94,57 +95,3 @@ def _quantiles(operator: Operator, given: dict[str, Any]) -> Any:
     is_one = isinstance(q, int | float)
     result = _call(operator, given | {"q": [q] if is_one else list(q)})
     return result[0] if is_one else result
-
-
-def _adopt(operator: Operator, given: dict[str, Any]) -> None:
-    """Bring the arguments to the types of the operator's schema."""
-    require_paired(operator.name, operator.inputs, given)
-    given["form"] = []
-    if operator.index and isinstance(ids := given[operator.index], Segments):
-        given[operator.index], given["form"] = ids._tensor, ids._form
-    for name in operator.inputs:
-        value = given[name]
-        if value is None and name in operator.optional:
-            continue
-        if isinstance(value, Tensor):
-            require_no_tangent(value)
-        else:
-            devices = [given[n].device for n in operator.inputs if isinstance(given[n], Tensor)]
-            given[name] = tensor_like(value, name, devices[0] if devices else None)
-            if name == "updates" and _is_whole(given[name]) and _is_whole(given["x"]):
-                given[name] = _fitted(value, given[name], given["x"].dtype)
-    for name in operator.options:
-        value = given[name]
-        if value is None or type(value) in ((int,) if name in operator.integers else _PLAIN):
-            continue
-        if isinstance(value, Tensor) and value.requires_grad:
-            raise NotImplementedError(f"dindex has no gradient for {name}: detach it")
-        if isinstance(value, Tensor):
-            require_no_tangent(value)
-        if isinstance(value, Tensor | np.generic) or getattr(value, "shape", None) == ():
-            given[name] = value.item()
-        if name in operator.integers and isinstance(given[name], float | bool | str):
-            raise TypeError(f"{name} must be an integer, not {value!r}")
-    if given.get("dtype") is not None:
-        given["dtype"] = torch_dtype(given["dtype"])
-    if operator.name == "take_along_axis" and given["axis"] is None:
-        given["x"], given["axis"] = given["x"].flatten(), 0
-
-
-def _is_whole(x: Tensor) -> bool:
-    return not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool)
-
-
-def _fitted(given: Any, updates: Tensor, dtype: torch.dtype) -> Tensor:
-    """Python's integers take the dtype of ``x`` if they fit it."""
-    if not isinstance(given, int | list | tuple | range):
-        return updates
-    if not _fits(given, torch.iinfo(dtype)):
-        raise ValueError(f"updates holds integers that do not fit dtype {dtype}")
-    return updates.to(dtype)
-
-
-def _fits(value: Any, limits: torch.iinfo) -> bool:
-    if isinstance(value, int) or getattr(value, "ndim", 1) == 0:
-        return limits.min <= int(value) <= limits.max
-    return all(_fits(item, limits) for item in value)

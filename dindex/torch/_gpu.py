@@ -10,9 +10,10 @@ import torch
 from cupy import cuda
 from torch import Tensor
 
-from dindex._spec.arrays import Array, Shape, packed_strides
-from dindex._spec.devices import using_device
-from dindex._spec.dtypes import DType
+from dindex._core.arrays import Array, Shape, packed_strides
+from dindex._core.devices import using_device
+from dindex._core.dtypes import DType
+from dindex._core.programs import Context, Pointer
 
 
 class _Block(cuda.UnownedMemory):
@@ -41,12 +42,35 @@ def tensor_of(x: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
 def as_pytorch(device: torch.device) -> AbstractContextManager[None]:
     """Gives CuPy the device, and PyTorch's stream and allocator for it."""
     number = device.index
-    # This is quicker than torch.cuda's own call.
-    stream = _stream_of(number, torch.accelerator.current_stream(number).stream_id)
+    stream = current_stream(number)
     allocator = cuda.using_allocator(partial(_allocate, device, cuda.get_allocator()))
     if number == cuda.runtime.getDevice() and stream.ptr == cuda.get_current_stream(number).ptr:
         return allocator
     return _moved(number, stream, allocator)
+
+
+def current_stream(number: int) -> Any:
+    """Return PyTorch's current stream on a GPU, as a stream of CuPy's."""
+    # This is quicker than torch.cuda's own call.
+    return _stream_of(number, torch.accelerator.current_stream(number).stream_id)
+
+
+def context_on(number: int) -> tuple[int, Context] | None:
+    """Return the context of PyTorch's stream and allocator on a GPU, if that GPU is current."""
+    if number != cuda.runtime.getDevice():
+        return None
+    return _context(number, torch.accelerator.current_stream(number).stream_id)
+
+
+@cache
+def _context(number: int, current: int) -> tuple[int, Context]:
+    device = torch.device("cuda", number)
+
+    def allocate(nbytes: int) -> tuple[object, Pointer]:
+        storage = torch.UntypedStorage(nbytes, device=device)
+        return storage, Pointer(storage.data_ptr())
+
+    return number, Context(allocate, _stream_of(number, current).ptr)
 
 
 @cache

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dindex import _ops
 from dindex._ops import dimensions
+from dindex._ops.keys import api
+from dindex.torch._autograd import refuse_gradient
 from dindex.torch._functions import function_of
 from dindex.torch._operators import MAY_WAIT
-from dindex.torch._rules import refuse_gradient
 from dindex.torch._tangents import call_checked, refusing_forward_mode, require_no_tangent
 from dindex.torch._tensors import array_of, running_on, tensor_like, tensor_of
 
@@ -33,14 +33,14 @@ def factorize(labels: Any, *more: Any) -> tuple[Tensor, Any]:
     return ids, tuple(uniques)
 
 
-vars(factorize)["__signature__"] = inspect.signature(_ops.factorize)
+vars(factorize)["__signature__"] = inspect.signature(api.factorize)
 
 
 @torch.library.custom_op("dindex::factorize_together", mutates_args=(), tags=MAY_WAIT)
 @refusing_forward_mode
 def _together(parts: list[Tensor]) -> list[Tensor]:
     with running_on(device := parts[0].device):
-        ids, uniques = _ops.factorize(*(array_of(x.to(device), "labels") for x in parts))
+        ids, uniques = api.factorize(*(array_of(x.to(device), "labels") for x in parts))
         return [tensor_of(x, device, True) for x in (ids, *uniques)]
 
 

@@ -1,52 +1,59 @@
 """A PyTorch operator for each op of the registry: its schema, its kernel and its fake kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import has_torch_function
 
-from dindex._ops.registry import OPS, Input, Op, Option
-from dindex.torch._segments import prepared
-from dindex.torch._shapes import Call, result_forms
+from dindex._core.opdef import ArrayMeta, OpDef, Parameter, Unknown
+from dindex._ops.registry import ALL_OPS
+from dindex.torch._prepared import BAGS, IDS, Form, Handle, for_arrays, handle_of
 from dindex.torch._tangents import call_checked, refusing_forward_mode
-from dindex.torch._tensors import array_of, numpy_dtype, running_on, tensor_of
+from dindex.torch._tensors import (
+    are_plain,
+    array_of,
+    numpy_dtype,
+    running_on,
+    tensor_of,
+    torch_dtype,
+)
 
 #: A checked call waits for the GPU, which a CUDA graph cannot capture.
 MAY_WAIT = (torch.Tag.cudagraph_unsafe,)
-_PLAIN = frozenset([Tensor, torch.nn.Parameter])
 _REQUIRES_GRAD = attrgetter("requires_grad")
 _TYPES = {
+    "array": "Tensor",
     "flag": "bool",
     "integer": "Scalar",
     "float": "float",
     "size": "SymInt",
+    "shape": "SymInt[]",
     "value": "Scalar",
+    "values": "float[]",
     "dtype": "ScalarType",
 }
 
 
 class Operator:
-    """Takes the op's arguments by position. Last is the ``form`` of its ids: see _segments.py."""
+    """Takes the op's arguments by position. Last is the ``form`` of its ids: see _prepared.py."""
 
-    def __init__(self, op: Op) -> None:
+    def __init__(self, op: OpDef) -> None:
         self.op, self.name = op, op.name
         # Tensors have no chunks.
         options = [p for p in op.options if not p.call_only and p.name != "chunks"]
-        parameters = [p for p in op.parameters if isinstance(p, Input) or p in options]
+        parameters = [p for p in op.parameters if p.kind == "array" or p in options]
         self.inputs = [p.name for p in op.inputs]
         #: The input that may be a ``Segments``.
-        self.index = "lengths" if op.name == "pad" else "ids" if "ids" in self.inputs else None
+        self.index = next((p.name for p in op.inputs if p.takes_segments), None)
         self.names = [p.name for p in parameters] + ["form"] * bool(self.index)
         #: Where the inputs stand among the arguments.
         self.places = [*map(self.names.index, self.inputs)]
-        self.defaults = {p.name: p.default for p in op.parameters if not p.required}
+        self.defaults = op.defaults
         self.optional = [p.name for p in op.inputs if not p.required]
-        self.options = [p.name for p in options]
+        self.options = [p.name for p in options if p.kind not in ("shape", "values")]
         self.integers = [
             p.name for p in options if p.kind in ("integer", "size") and p.name != "ddof"
         ]
@@ -77,45 +84,83 @@ class Operator:
             return self.recorded(*arguments)
         return self.kernel(*arguments)
 
-    def call_of(self, arguments: Any) -> Call:
-        return SimpleNamespace(**dict(zip(self.names, arguments, strict=True)))
+    def unpack_handle(self, given: dict[str, Any]) -> None:
+        """Replace ``Segments`` or ``Bags`` among some arguments by their tensors and their form."""
+        given["form"] = []
+        if not self.index:
+            return
+        if isinstance(bags := given.get("indices"), Handle) and bags._form[0] == BAGS:
+            if given[self.index] is not None:
+                raise TypeError("Bags have their own ids, so ids cannot be given beside them")
+            given["indices"], given["form"] = bags._tensors[0], bags._form
+            given[self.index] = bags._tensors[1] if len(bags._tensors) > 1 else None
+        elif isinstance(ids := given[self.index], Handle) and ids._form[0] != BAGS:
+            given[self.index], given["form"] = ids._tensors[0], ids._form
+
+    def pack_handle(
+        self, given: dict[str, Any], make: Callable[[tuple[Tensor, ...], Form], Any] = handle_of
+    ) -> None:
+        """Undo ``unpack_handle``, with the object that ``make`` gives for the tensors."""
+        if not (self.index and (form := given.pop("form"))):
+            return
+        if form[0] == BAGS:
+            tensors = tuple(x for x in (given["indices"], given[self.index]) if x is not None)
+            given["indices"], given[self.index] = make(tensors, form), None
+        else:
+            given[self.index] = make((given[self.index],), form)
 
     def kernel(self, *arguments: Any, out: Tensor | None = None) -> Any:
-        """With no record for autograd."""
+        """Run the op on arrays that view the tensors, with no record for autograd."""
         device, given = self._device(arguments), dict(zip(self.names, arguments, strict=True))
         # On a GPU, CuPy allocates from PyTorch anyway.
         if out is None and self._takes_out and device.type != "cuda":
-            ((shape, dtype),) = result_forms(self.name, SimpleNamespace(**given))
-            out = None if None in shape else torch.empty(shape, dtype=dtype, device=device)
-        form = given.pop("form", None)
+            (result,) = self._result_metas(given)
+            if not any(isinstance(n, Unknown) for n in result.shape):
+                out = torch.empty(result.shape, dtype=torch_dtype(result.dtype), device=device)
         if given.get("dtype") is not None:
             given["dtype"] = numpy_dtype(given["dtype"])
         with running_on(device):
+            self.pack_handle(given, for_arrays)
             for name in self.inputs:
-                if (x := given[name]) is not None:
-                    is_segments = form and name == self.index
-                    given[name] = prepared(x, form) if is_segments else array_of(x, name)
+                if isinstance(given[name], Tensor):
+                    given[name] = array_of(given[name], name)
             if out is not None:
                 self.op.function(**given, out=array_of(out, "out"))
                 return out
-            result = self.op.function(**given)
-            if isinstance(result, tuple):
-                return tuple(tensor_of(x, device, self._own_memory) for x in result)
-            return None if result is None else tensor_of(result, device, self._own_memory)
+            results = self.op.function(**given)
+            if isinstance(results, tuple):
+                return tuple(tensor_of(x, device, self._own_memory) for x in results)
+            return None if results is None else tensor_of(results, device, self._own_memory)
+
+    def _result_metas(self, given: dict[str, Any]) -> Sequence[ArrayMeta]:
+        metas: dict[str, Any] = given | {
+            name: ArrayMeta(tuple(x.shape), numpy_dtype(x.dtype))
+            for name in self.inputs
+            if (x := given[name]) is not None
+        }
+        if metas.get("dtype") is not None:
+            metas["dtype"] = numpy_dtype(metas["dtype"])
+        if self.index and (form := given["form"]) and (ids := metas[self.index]):
+            shape = ids.shape if form[0] == IDS else (Unknown(),)
+            metas[self.index] = ids._replace(shape=shape, segments=form[1])
+        return self.op.result_metas(metas)
 
     def _fake(self, *arguments: Any) -> Any:
-        forms, device = result_forms(self.name, self.call_of(arguments)), self._device(arguments)
-        unknown: Any = None
-        if any(n is None for shape, _ in forms for n in shape):
+        metas = self._result_metas(dict(zip(self.names, arguments, strict=True)))
+        device, unknown = self._device(arguments), None
+        if any(isinstance(n, Unknown) for meta in metas for n in meta.shape):
             unknown = torch.library.get_ctx().new_dynamic_size()
+        shapes: list[Any] = [
+            [unknown if isinstance(n, Unknown) else n for n in m.shape] for m in metas
+        ]
         results = tuple(
-            torch.empty([unknown if n is None else n for n in shape], dtype=dtype, device=device)
-            for shape, dtype in forms
+            torch.empty(shape, dtype=torch_dtype(meta.dtype), device=device)
+            for shape, meta in zip(shapes, metas, strict=True)
         )
         return results[0] if len(results) == 1 else results or None
 
     def _device(self, arguments: Any) -> torch.device:
-        """That of the first input. Others may be on the CPU, and then move at each call."""
+        """Return that of the first input. Others may be on the CPU, and then move at each call."""
         device: torch.device = arguments[self.places[0]].device
         for k in self.places[1:]:
             if (x := arguments[k]) is not None and x.device != device and not x.is_cpu:
@@ -124,27 +169,8 @@ class Operator:
         return device
 
 
-def are_plain(*tensors: Tensor) -> bool:
-    """Whether they have memory, and nothing traces, transforms or fakes the calls on them."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or has_torch_function(tensors):
-        return False
-    try:
-        # A new tensor shows a transform or a fake mode that the arguments are older than.
-        tensors += (torch.empty(1),)
-        return _PLAIN.issuperset(map(type, tensors)) and all(map(Tensor.data_ptr, tensors))
-    except RuntimeError:
-        return False
+def _declared(p: Parameter) -> str:
+    return f"{_TYPES.get(str(p.kind), 'str')}{'?' * (p.default is None)} {p.name}"
 
 
-def _declared(p: Input | Option) -> str:
-    kind = "Tensor" if isinstance(p, Input) else _TYPES.get(str(p.kind), "str")
-    kind += "[]" * (p.name == "q")
-    return f"{kind}{'?' * (p.default is None)} {p.name}"
-
-
-#: The named forms of ``segment_reduce`` go through it.
-NAMED_FORMS = {f"segment_{name}": name for name in ("sum", "prod", "mean", "min", "max")}
-# The gradient of ``gather`` is one of three: see _backward.py.
-OPERATORS = {
-    name: Operator(op) for name, op in OPS.items() if name not in (*NAMED_FORMS, "grad.gather")
-}
+OPERATORS = {name: Operator(op) for name, op in ALL_OPS.items() if not op.short_for}

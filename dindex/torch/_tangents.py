@@ -20,7 +20,11 @@ _inputs_checked = ContextVar("inputs_checked", default=False)
 def require_no_tangent(x: Tensor) -> None:
     """Raise ``NotImplementedError`` if ``x`` is a dual tensor."""
     if forward_ad.unpack_dual(x).tangent is not None:
-        raise NotImplementedError("dindex has no forward-mode derivatives")
+        refuse_forward_mode()
+
+
+def refuse_forward_mode() -> None:
+    raise NotImplementedError("dindex has no forward-mode derivatives")
 
 
 def call_checked(function: Callable[..., Any], *args: Any) -> Any:

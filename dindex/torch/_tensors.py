@@ -10,11 +10,15 @@ import ml_dtypes
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import has_torch_function
 
-from dindex._ops.index import Segments
+from dindex._core.arrays import Array, contiguous, native, on_gpu
+from dindex._core.dtypes import DType
+from dindex._core.programs import Context
+from dindex._kernels import backend_on
+from dindex._ops.bag.prepared import Bags
 from dindex._ops.inputs import array, integers
-from dindex._spec.arrays import Array, contiguous, native, on_gpu
-from dindex._spec.dtypes import DType
+from dindex._ops.segments.prepared import Segments
 
 _NAMES = (
     "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 "
@@ -26,6 +30,10 @@ _OF_RESULT = {dtype: theirs for theirs, dtype in _NUMPY.items()}
 _TORCH: dict[object, torch.dtype] = {dtype.name: theirs for theirs, dtype in _NUMPY.items()}
 _TORCH |= {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
+INDEX_DTYPES = {theirs: dtype for theirs, dtype in _NUMPY.items() if dtype.kind in "iu"}
+FLOAT_DTYPES = {theirs: dtype for theirs, dtype in _NUMPY.items() if theirs.is_floating_point}
+
+_PLAIN = frozenset([Tensor, torch.nn.Parameter])
 _INTEGERS = ("indices", "ids", "lengths", "offsets", "i", "j")
 
 
@@ -58,8 +66,9 @@ def tensor_like(value: Any, name: str, device: torch.device | None = None) -> Te
 
 @torch.compiler.disable
 def _from_host(value: Any, name: str) -> Tensor:
-    if isinstance(value, Segments):
-        raise TypeError("these are dindex.Segments, but tensors need dindex.torch.Segments")
+    if isinstance(value, Segments | Bags):
+        kind = type(value).__name__
+        raise TypeError(f"these are dindex.{kind}, but tensors need dindex.torch.{kind}")
     x = integers(value, name) if name in _INTEGERS else array(value, name)
     if type(x) is not np.ndarray:
         raise TypeError(f"{name} must be a tensor, a NumPy array or a list, not a {type(value)}")
@@ -102,6 +111,50 @@ def tensor_of(result: Array, device: torch.device, own_memory: bool) -> Tensor:
     data = np.frombuffer(x.reshape(-1).view(f"V{x.itemsize}"), "u1")
     tensor = torch.from_numpy(data).view(dtype).view(x.shape).detach()
     return tensor.clone() if own_memory else tensor
+
+
+def are_plain(*tensors: Tensor) -> bool:
+    """Return whether they have memory, and nothing traces, transforms or fakes calls on them."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or has_torch_function(tensors):
+        return False
+    # A new tensor shows a transform or a fake mode that the arguments are older than.
+    return all(map(address_of, (*tensors, torch.empty(1))))
+
+
+def address_of(x: Tensor) -> int:
+    """Return where a plain tensor starts, or 0 if it is empty, fake, wrapped or a subclass."""
+    try:
+        return x.data_ptr() if type(x) in _PLAIN else 0
+    except RuntimeError:
+        return 0
+
+
+def context_for(*tensors: Tensor) -> tuple[int | None, Context] | None:
+    """Return the device and the context in which a program can take these tensors as pointers.
+
+    They must be plain, contiguous, and together on the host or on the current GPU. A transform or a
+    fake mode shows only on a new tensor, so the caller also asks for the ``address_of`` its result.
+    """
+    first = tensors[0]
+    if type(first) not in _PLAIN or torch.jit.is_tracing() or has_torch_function(tensors):
+        return None
+    number = first.get_device()
+    for x in tensors:
+        if not (address_of(x) and x.is_contiguous()) or x.get_device() != number or x.is_neg():
+            return None
+    if number < 0:
+        return _on_host()
+    return _gpu().context_on(number) if first.is_cuda else None
+
+
+def stream_of(x: Tensor) -> int:
+    """Return the handle of PyTorch's current stream on the GPU that holds ``x``."""
+    return _gpu().current_stream(x.get_device()).ptr
+
+
+@cache
+def _on_host() -> tuple[None, Context]:
+    return None, backend_on(None).context()
 
 
 def running_on(device: torch.device) -> AbstractContextManager[None]:

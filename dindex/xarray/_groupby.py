@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import numpy as np
 import xarray as xr
 
+from dindex._core.reducers import REDUCERS
 from dindex._ops.options import choice
-from dindex._spec.reducers import REDUCERS
 from dindex.xarray._groups import Grouper, combined, groupers_of, occupied, require_aligned
 from dindex.xarray._reducing import PICKING
 from dindex.xarray._variables import GroupBy

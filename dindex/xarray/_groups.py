@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dindex._graph.chunks import chunked
-from dindex._ops import factorize, index_of, segment_ranges
-from dindex._spec.arrays import is_lazy, meta_of, namespace, on_gpu, to_gpu, to_host
-from dindex._spec.dtypes import INT64
+from dindex._core.arrays import is_lazy, meta_of, namespace, on_gpu, to_gpu, to_host
+from dindex._core.dtypes import INT64
+from dindex._dask.chunks import chunked
+from dindex._ops.keys.api import factorize, index_of
+from dindex._ops.segments.api import segment_ranges
 
 
 class Grouper(NamedTuple):

@@ -6,14 +6,17 @@ import dask
 import numpy as np
 import xarray as xr
 
-from dindex._blocks.strings import are_strings
-from dindex._graph.chunks import chunked
-from dindex._graph.tokens import token
-from dindex._ops import factorize, gather, segment_quantile, segment_reduce
-from dindex._spec import dtypes
-from dindex._spec.arrays import is_lazy
-from dindex._spec.dates import is_date
-from dindex._spec.dtypes import INT64
+from dindex._core import dtypes
+from dindex._core.arrays import is_lazy
+from dindex._core.dates import is_date
+from dindex._core.dtypes import INT64
+from dindex._dask.chunks import chunked
+from dindex._dask.tokens import token
+from dindex._eager.strings import are_strings
+from dindex._ops.gather.api import gather
+from dindex._ops.keys.api import factorize
+from dindex._ops.order.api import segment_quantile
+from dindex._ops.reduce.api import segment_reduce
 
 #: These give one of the data's values, and xarray gives NaN where there is none.
 PICKING = ("min", "max", "first", "last")

@@ -9,13 +9,13 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from dindex._blocks.checks import first_true
-from dindex._graph.chunks import chunked
-from dindex._ops import gather
+from dindex._core import dtypes
+from dindex._core.arrays import is_lazy
+from dindex._core.dates import is_date
+from dindex._dask.chunks import chunked
+from dindex._eager.checks import first_true
+from dindex._ops.gather.api import gather
 from dindex._ops.inputs import engine
-from dindex._spec import dtypes
-from dindex._spec.arrays import is_lazy
-from dindex._spec.dates import is_date
 from dindex.xarray._groups import Grouper, combined
 from dindex.xarray._reducing import PICKING, reduced
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dindex._spec import steps
+from dindex._core.programs import program_for
 
 
 class Steering:
@@ -11,21 +11,20 @@ class Steering:
 
     def pretend(self, card, **constants):
         """Plan for ``card``, with other constants of the policy, and note what is planned."""
-        from dindex._backends.cuda import atomic, grouped, grouping, launch, policy, scans
+        from dindex._kernels.cuda import atomic, grouped, grouping, launch, offsets, policy, scans
 
-        init, real = launch.Kernels.__init__, launch.card()
+        load, real = launch._load, launch.card()
 
-        def noting(kernels, file, settings):
-            self._planned.append({"file": file, **settings})
-            init(kernels, file, settings)
+        def noting(device, signature, settings, *shape):
+            self._planned.append({"file": signature.file, **dict(settings)})
+            return load(device, signature, settings, *shape)
 
-        self._patch(steps, "_steps", {})
-        self._patch(launch.Kernels, "__init__", noting)
+        program_for.cache_clear()
+        self._patch(launch, "_load", noting)
         for module in atomic, grouped, grouping, scans:
             self._patch(module, "card", lambda: real._replace(**card))
         for name, value in constants.items():
-            owner = policy if name in vars(policy) else grouping
-            self._patch(owner, name, value)
+            self._patch(policy if name in vars(policy) else offsets, name, value)
 
     def assert_planned(self, file, **settings):
         wanted = {"file": file, **settings}
@@ -34,4 +33,5 @@ class Steering:
 
 @pytest.fixture
 def steering(monkeypatch):
-    return Steering(monkeypatch)
+    yield Steering(monkeypatch)
+    program_for.cache_clear()

@@ -1,11 +1,14 @@
 """Every kernel compiles with NVRTC, which needs no GPU, in the forms that real calls plan.
 
-The calls run on arrays with no memory behind them, and their launches do nothing.
+The calls run on arrays with no memory behind them, and their launches do nothing. The compiler also
+compares each kernel's parameters, and the fields of its structs, with their declarations in Python.
 """
 
 import locale
+import re
 import struct
-from contextlib import nullcontext
+from dataclasses import replace
+from functools import cache
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -13,27 +16,22 @@ import numpy as np
 import pytest
 
 import dindex as dx
-from dindex._spec import steps
-from dindex._spec.optimizers import Coefficients, Gradient, Position, Rule, Squares
-from dindex._spec.ordering import Positions, coding_of
-from dindex._spec.reducers import RANGES
-from dindex._spec.segments import RowSource, SegmentIndex
-from dindex._spec.terms import Op
+from dindex._core.optimizers import Coefficients, Gradient, Position, Rule, Squares
+from dindex._core.ordering import Positions, coding_of
+from dindex._core.programs import program_for
+from dindex._core.reducers import RANGES
+from dindex._core.segments import RowSource, SegmentIndex
+from dindex._core.terms import Op
+from dindex._eager.index import by_ids
 
 cupy = pytest.importorskip("cupy")
 
-from dindex._backends import cuda  # noqa: E402
-from dindex._backends.cuda import (  # noqa: E402
-    descend,
-    distinct,
-    fold,
-    grouping,
-    launch,
-    nvrtc,
-    status,
-)
-from dindex._backends.cuda.policy import Card  # noqa: E402
+from dindex._kernels import cuda  # noqa: E402
+from dindex._kernels.cuda import descend, fold, launch, nvrtc, status  # noqa: E402
+from dindex._kernels.cuda.abi import SIGNATURES, STRUCTS  # noqa: E402
+from dindex._kernels.cuda.policy import Card  # noqa: E402
 
+DISTINCT = {"Label": np.dtype("i8"), "Row": np.dtype("u4"), "IN_FLIGHT": 4}
 BF16, FEW, MANY = ml_dtypes.bfloat16, 5000, 1 << 20
 
 
@@ -74,17 +72,20 @@ def step(rule, dtype, working="f4"):
 
 #: Calls, under the name of a kernel that each must launch.
 CALLS = {
-    "pull": [
+    "gather": [
         lambda: dx.gather(x(9, 8), ids(5), mode="wrap"),
         lambda: dx.gather_nd(x(4, 9, 9, dtype="c16"), ids(4, 5, 2, dtype="u8"), batch_dims=1),
         lambda: dx.take_along_axis(x(4, 9, dtype="?"), ids(4, 5), mode="fill", fill_value=1),
     ],
-    "put": [
+    "scatter": [
         lambda: dx.scatter(a := x(900, 8), ids(5), x(5, 8), out=a),
         lambda: dx.scatter_along_axis(a := x(4, 9), ids(4, 5), x(4, 5), out=a),
     ],
     "check": [lambda: dx.validate_segment_ids(ids(9, dtype="i1"), 4)],
-    "equal": [lambda: cuda.equal(ids(9, dtype="u2"), ids(9, dtype="u2"))],
+    "divide": [
+        lambda: dx.grad.segment_reduce(x(9, 4), x(FEW, 4), ids(FEW), 9, reduce="mean"),
+        lambda: dx.grad.embedding_bag(x(9, 4), x(5, 4), ids(9, 7), reduce="sqrt_n"),
+    ],
     "atomic": [
         lambda: reduce("sum", FEW, 16),
         lambda: reduce("sum", MANY, 1, "c8", size=9),
@@ -117,17 +118,19 @@ CALLS = {
         lambda: dx.grad.segment_reduce(x(9, 4), x(FEW, 4), ids(FEW), 9, reduce="max"),
         lambda: dx.embedding_bag(x(9, 2, 4, dtype="f2"), ids(9, 7), weights=x(9, 7, 2)),
     ],
-    "share": [
+    "broadcast": [
         lambda: dx.segment_softmax(x(MANY, 6, dtype="f2"), ids(MANY), 9),
         lambda: dx.grad.segment_softmax(x(MANY, 4), x(MANY, 4), ids(MANY), 9),
         lambda: dx.grad.segment_reduce(x(9, 1), x(MANY, 1), ids(MANY), 9, reduce="min"),
     ],
-    "distinct": [lambda: distinct.kernels_for(ids(9)).launcher(1, b"", 0, entry="rank")],
+    "distinct": [
+        lambda: [launch.load(own, DISTINCT) for own in SIGNATURES if own.file == "distinct"]
+    ],
     "group_few": [lambda: reduce("argmax", FEW, 1, id_dtype="i4")],
     "group_many": [lambda: reduce("var", MANY, 1, id_dtype="u8")],
     "borders": [lambda: dx.validate_segment_ids(ids(9, dtype="u8"), 4, sorted=True)],
     "offsets": [lambda: dx.Segments.from_lengths(ids(9, dtype="u1"))],
-    "ids": [lambda: grouping.ids_of(SegmentIndex(None, 3, shape=(9,), period=3))],
+    "ids": [lambda: by_ids(SegmentIndex(None, 3, shape=(9,), period=3), x(9))],
     "scan": [
         lambda: dx.segment_cumsum(x(MANY, 1, dtype="i2"), ids(MANY)),
         lambda: dx.segment_cumsum(x(FEW, 70), ids(FEW, dtype="i1")),
@@ -151,7 +154,7 @@ CALLS = {
         lambda: dx.pad(x(0, 3), ids(2), 1 << 31),
         lambda: dx.reverse_sequence(x(2, 3), ids(2)),
     ],
-    "expand": [
+    "one_hot": [
         lambda: dx.sequence_mask(ids(9), 5),
         lambda: dx.one_hot(ids(9), 5, dtype="f2"),
         lambda: dx.one_hot(ids(9), 5, dtype="c16"),
@@ -170,16 +173,60 @@ CALLS = {
 }  # fmt: skip
 
 
+#: ``Parameter<k, decltype(&kernel)>`` is the type of a parameter.
+TRAITS = """
+template <int K, class First, class... Rest> struct Nth : Nth<K - 1, Rest...> {};
+template <class First, class... Rest> struct Nth<0, First, Rest...> { using Type = First; };
+template <int K, class Kernel> struct ParameterOf;
+template <int K, class... All> struct ParameterOf<K, void (*)(All...)> : Nth<K, All...> {};
+template <int K, class Kernel> using Parameter = typename ParameterOf<K, Kernel>::Type;
+template <class T> constexpr char format_of = 's';
+template <class T> constexpr char format_of<const T> = format_of<T>;
+template <class T> constexpr char format_of<T*> = 'Q';
+template <class T> constexpr char format_of<T* __restrict__> = 'Q';
+template <> constexpr char format_of<i64> = 'q';
+template <> constexpr char format_of<u64> = 'q';
+template <> constexpr char format_of<f64> = 'd';
+"""
+
+
+def assertions(type_name, kind, format, settings, where):
+    """C++ that compiles only if a type is laid out as Python packs it."""
+    size = struct.calcsize(f"={format}")
+    yield f"static_assert(format_of<{type_name}> == '{format[-1]}', \"{where}\");"
+    yield f'static_assert((sizeof({type_name}) + 7) / 8 * 8 == {size}, "{where}");'
+    if kind in STRUCTS:
+        declared, offset = STRUCTS[kind], 0
+        for (name, own), format in zip(declared.fields, declared.formats(settings), strict=True):
+            field = f"(({type_name}*)0)->{name}"
+            yield f'static_assert(__INTADDR__(&{field}) == {offset}, "{where}.{name}");'
+            yield from assertions(f"decltype({field})", own, format, settings, f"{where}.{name}")
+            offset += struct.calcsize(f"={format}")
+
+
+def checked_source(file, settings, signatures=SIGNATURES):
+    text, lines = nvrtc.source(f"{file}.cu", settings), [TRAITS]
+    for signature in (own for own in signatures if own.file == file):
+        (parameters,) = re.findall(rf"__global__[^;{{]*?\s{signature.name}\((.*?)\)", text, re.S)
+        names = re.findall(r"(\w+)\s*(?:,|$)", re.sub("<.*?>", "", parameters))
+        assert names == [name for name, _ in signature.fields]
+        formats = signature.formats(dict(settings))
+        for k, (name, kind) in enumerate(signature.fields):
+            own = f"Parameter<{k}, decltype(&{signature.name})>"
+            lines += assertions(own, kind, formats[k], dict(settings), f"{signature.name}: {name}")
+    return "\n".join([text, *lines])
+
+
 @pytest.fixture(params=[75, 90])
 def compiled(request, monkeypatch):
     """The code of each file that the test's calls ask for, on a card of this architecture."""
     arch, found = request.param, {}
     adds_four = arch >= 90 and nvrtc.has_float4_atomics()
-    idle = SimpleNamespace(synchronize=lambda: None, record=lambda: None, ptr=0)
+    idle = SimpleNamespace(synchronize=lambda: None, is_capturing=lambda: False, ptr=0)
 
     def function(device, file, settings, entry):
         if (file, settings) not in found:
-            found[file, settings] = nvrtc.compile_source(nvrtc.source(f"{file}.cu", settings), arch)
+            found[file, settings] = nvrtc.compile_source(checked_source(file, settings), arch)
         assert f".text.{entry}\0".encode() in found[file, settings]
         return None, 0
 
@@ -188,27 +235,52 @@ def compiled(request, monkeypatch):
         memory = cupy.cuda.UnownedMemory(allocate.next - nbytes - -nbytes % 512, nbytes, None, 0)
         return cupy.cuda.MemoryPointer(memory, 0)
 
-    allocate.next = 1 << 20
-    flags = SimpleNamespace(
-        address=0, words=[0, 0, 0], lengths=memoryview(bytearray(64)), events={0: idle}
-    )
+    def call(kernel, stream, threads, *args):
+        """Packing would pad or cut a struct of the wrong size."""
+        (signature,) = (own for own in SIGNATURES if own.name == kernel.name)
+        for value, format in zip(args, signature.formats(kernel.settings), strict=True):
+            assert format[-1] != "s" or len(value) == int(format[:-1])
+        launched(kernel, stream, threads, *args)
+
+    allocate.next, launched = 1 << 20, launch.Kernel.__call__
+    flag = SimpleNamespace(address=8, words=[0], lengths=bytearray(64))
+    flag.record = flag.wait = lambda stream: None
+    flag.wait_for_runs = lambda stream: (0, 0, 1)
     for owner, name, value in [
         (launch, "_function", function),
+        (launch, "_load", cache(launch._load.__wrapped__)),
         (launch, "_card", lambda _: Card(arch, 100, 64 << 10, 4 << 20, adds_four)),
         (launch, "_parameters", launch._Parameters),
         (launch, "get_current_stream", lambda: idle),
-        (launch.driver, "launchKernel", lambda *_: flags.lengths.__setitem__(0, 1)),
+        (launch.Kernel, "__call__", call),
+        (launch.driver, "launchKernel", lambda *_: None),
         (launch.runtime, "getDevice", lambda: 0),
         (launch.runtime, "setDevice", lambda _: None),
         (launch.runtime, "memsetAsync", lambda *_: None),
-        (status, "_status", lambda: SimpleNamespace(report=flags)),
-        (status, "get_current_stream", lambda: idle),
-        (cupy.cuda, "Device", lambda _: nullcontext()),
-        (steps, "_steps", {}),
+        (status, "_per_thread", lambda: SimpleNamespace(flag=flag)),
+        (cupy.cuda, "get_current_stream", lambda *_: idle),
     ]:
         monkeypatch.setattr(owner, name, value)
+    program_for.cache_clear()
     with cupy.cuda.using_allocator(allocate):
         yield found
+    program_for.cache_clear()
+
+
+def test_every_kernel_is_declared():
+    text = "".join(path.read_text("utf-8") for path in nvrtc.KERNELS.glob("*.cu"))
+    assert text.count("__global__") == len(SIGNATURES)
+
+
+@pytest.mark.parametrize("wrong", [(0, float), (1, int), (2, type(None))])
+def test_a_wrong_declaration_is_noticed(wrong):
+    (right,), (k, kind) = (own for own in SIGNATURES if own.name == "cast"), wrong
+    fields = [*right.fields[:k], (right.fields[k][0], kind), *right.fields[k + 1 :]]
+    signature = replace(right, fields=[field for field in fields if field[1] is not type(None)])
+    settings = ("From", np.dtype("f4")), ("To", np.dtype("f8"))
+    with pytest.raises((AssertionError, RuntimeError)):
+        nvrtc.compile_source(checked_source("cast", settings, [signature]), 90)
+    nvrtc.compile_source(checked_source("cast", settings, [right]), 90)
 
 
 def test_every_kernel_has_a_call():

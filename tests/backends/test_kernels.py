@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import dindex as dx
-from dindex._blocks.finishing import finish
-from dindex._blocks.folding import fold
-from dindex._ops.reductions import reduction_of
-from dindex._spec.segments import RowSource, SegmentIndex
+from dindex._core.segments import RowSource, SegmentIndex
+from dindex._eager.finishing import finish
+from dindex._eager.folding import fold
+from dindex._ops.reduce.reductions import reduction_of
 from tests import oracle
 from tests.asserts import assert_close, assert_same, raises_at
 
@@ -26,7 +26,7 @@ NEVER = 1 << 40
 NOTHING, WHOLE, LONG = range(3)
 ATOMICS = {"GROUP_FROM_BYTES": NEVER, "WHOLE_FROM_ROWS": NEVER, "FEW_IDS": 0}
 GROUPS = {"GROUP_FROM_BYTES": 0, "SMALL_BYTES": 0}
-DEEP = {"SETTLE_STEPS": 2, "RESIDENT": 1, "ALONE_STEPS": 1}
+DEEP = {"MERGE_STEPS": 2, "RESIDENT": 1, "ALONE_STEPS": 1}
 LONG_INTS = {"SHORT_BELOW": 1}
 
 
@@ -55,7 +55,7 @@ PATHS = {
     "gaps": Path(40_000, {}, "borders", sorted=True),
     "group-few": Path(2500, GROUPS, "group_few"),
     "group-many": Path(4500, GROUPS | {"FEW_IDS": 0, "BLOCK_RUNS": 99}, "group_many"),
-    "deep-tree": Path(700, GROUPS | DEEP, "grouped", {"SETTLE_STEPS": 2}),
+    "deep-tree": Path(700, GROUPS | DEEP, "grouped", {"MERGE_STEPS": 2}),
     "long-ints": Path(700, GROUPS | LONG_INTS, "grouped", {"Int": np.dtype("i8")}),
     "long-int-atomics": Path(1100, ATOMICS | LONG_INTS, "atomic", {"Int": np.dtype("i8")}),
     "deep-teams": Path(9, GROUPS, "grouped", {"ORDERED": True}),
@@ -379,7 +379,7 @@ def test_a_reused_index_is_grouped_once(cupy, path, monkeypatch):
     ids = path.ids()
     segments, values = dx.Segments.from_ids(cupy.asarray(ids), path.size), numbers((ids.size, 12))
     assert_same(call(dx.segment_sum, values, segments), sums(values, ids, path.size))
-    monkeypatch.delattr("dindex._backends.cuda.grouping.plan_grouping")
+    monkeypatch.delattr("dindex._kernels.cuda.grouping.plan_grouping")
     assert_same(
         call(dx.segment_max, values, segments), sums(values, ids, path.size, np.maximum, -np.inf)
     )
@@ -510,7 +510,7 @@ def test_find_the_first_largest(depth):
     "types", ["f4 f8", "f8 f4", "c8 c16", "c16 c8", "f4 c16", "f8 c8", "f4 c8", "i4 f4"]
 )
 def test_cast_keeps_subnormals(cupy, types):
-    from dindex._backends.cuda import cast
+    from dindex._kernels.cuda import cast
 
     source, target = types.split()
     whole = numbers((30, 20), source, [1e-42, -3e-45, -0.0, 0.1, 7])

@@ -7,15 +7,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from dindex._backends import cpu
-from dindex._backends.cpu import bags, blocks, distinct, summaries
-from dindex._spec.address import address
-from dindex._spec.dtypes import scalar
-from dindex._spec.errors import UNBOUNDED, Rejected
-from dindex._spec.indexing import Layout, Lookup, Ragged, along
-from dindex._spec.reducers import NOWHERE, Reduction
-from dindex._spec.segments import Prepared, RowSource, SegmentIndex
-from dindex._spec.terms import Op
+from dindex._core.address import address
+from dindex._core.dtypes import scalar
+from dindex._core.errors import UNBOUNDED, Rejected
+from dindex._core.indexing import Layout, Lookup, Ragged, along
+from dindex._core.reducers import NOWHERE, Reduction
+from dindex._core.segments import Prepared, RowSource, SegmentIndex
+from dindex._core.terms import Op
+from dindex._kernels import cpu
+from dindex._kernels.cpu import bags, blocks, distinct, summaries
 from tests.places import peak_bytes
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:dindex")

@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from dindex import _backends
-from dindex._spec.terms import LONG_CHAIN
+from dindex import _kernels
+from dindex._core.terms import LONG_CHAIN
 
 # By its path, since its package imports CuPy.
 policy = SimpleNamespace(
-    **runpy.run_path(str(Path(_backends.__file__).parent / "cuda" / "policy.py"))
+    **runpy.run_path(str(Path(_kernels.__file__).parent / "cuda" / "policy.py"))
 )
 
 CARDS = {
@@ -74,7 +74,7 @@ def test_a_team_lies_within_a_warp_and_spans_cover_the_rows(card, state_bytes):
         reach = 1
         for stride, depth in tiles.levels:
             assert stride == reach and 32 % depth == 0, work
-            reach *= depth * policy.SETTLE_STEPS
+            reach *= depth * policy.MERGE_STEPS
         assert reach >= tiles.spans, work
         if tiles.spans:
             assert_covers(work.rows, 1 << tiles.span_bits, tiles.spans)

@@ -19,7 +19,7 @@ from distributed.protocol.serialize import ToPickle
 from numpy.testing import assert_array_equal
 
 import dindex as dx
-from dindex._blocks import transport
+from dindex._eager import transport
 
 MESSAGE = {"recipient": "a worker"}
 

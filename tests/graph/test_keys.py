@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import dindex as dx
-from dindex._graph.tokens import token
+from dindex._dask.tokens import token
 from dindex.xarray import groupby_reduce
 
 # Joined with hyphens, as Dask hashes strings, these are the same text.

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 
 import dindex as dx
-from dindex._blocks import shares
-from dindex._blocks.records import Reading
-from dindex._graph.builder import Graph, call
-from dindex._graph.plans.base import Budget, Rows
-from dindex._graph.plans.sort import RECORD_BYTES, Sort, plan_sort
-from dindex._graph.sort import Reader
-from dindex._spec.dtypes import INT64
-from dindex._spec.segments import SegmentIndex
+from dindex._core.dtypes import INT64
+from dindex._core.segments import SegmentIndex
+from dindex._dask.builder import Graph, call
+from dindex._dask.plans.base import Budget, Rows
+from dindex._dask.plans.sort import RECORD_BYTES, Sort, plan_sort
+from dindex._dask.sort import Reader
+from dindex._eager.records import Reading
+from dindex._ops.order import partitions
 from tests.asserts import assert_close, assert_same, raises_at
 from tests.places import hide_sizes
 from tests.trials import slow_except
@@ -92,7 +92,7 @@ def test_quantiles(lazy, route, ids, row, skipna, nans):
 @pytest.fixture
 def by_digits(monkeypatch, caplog):
     """Tasks of 1,000 records, whose quantiles are found by counting a few bits at a time."""
-    monkeypatch.setattr("dindex._graph.plans.sort.FEWEST_BITS", 1)
+    monkeypatch.setattr("dindex._dask.plans.sort.FEWEST_BITS", 1)
     settings = {"dindex.max-task-bytes": 1000 * RECORD_BYTES, "dindex.max-fan-out": 2}
     with dask.config.set(settings), caplog.at_level(logging.INFO, "dindex"):
         yield
@@ -241,7 +241,7 @@ def test_no_period_crowds_a_pool():
 @pytest.mark.slow
 def test_a_pool_that_would_fill_a_worker_stops_the_job(lazy, monkeypatch):
     budget = Budget(8 * RECORD_BYTES, 12, 1, 1, 0, 0)
-    monkeypatch.setattr("dindex._graph.snapshot.budget_for", lambda _: budget)
+    monkeypatch.setattr("dindex._dask.snapshot.budget_for", lambda _: budget)
     job = Sort(Rows.nowhere([8] * 144), RECORD_BYTES, math.inf, [1])
     # The batches of one pool have all the rows that come first.
     ids = ~np.isin(np.arange(144 * 8) // 8, plan_sort(job, budget).route[0].pools[0])
@@ -265,10 +265,10 @@ def test_positions_past_32_bits(lazy):
     x, ids = (
         da.concatenate([before, lazy.put(np.array(a), 4)]) for a in ([3, 1, 2, 2], [1, 0, 1, 1])
     )
-    graph, ends = Graph("test", x, ids), np.zeros(2, shares.ENDS)
+    graph, ends = Graph("test", x, ids), np.zeros(2, partitions.ENDS)
     (own,) = Reader(graph, x, ids, SegmentIndex(ids, 2), Reading(), ((1,),)).batches(())
     ends["total"][0] = 2**33
-    answer = call(xp.stack, call(shares.positions, own, shares.Neighbours(ends, 1)))
+    answer = call(xp.stack, call(partitions.positions, own, partitions.Neighbours(ends, 1)))
     places, found = lazy.get(graph.array("", ((2,), (4,)), x, INT64, lambda *_: answer))
     assert_same(places, [2**33 + k for k in range(4)])
     assert_same(found, [first + k for k in (1, 2, 3, 0)])

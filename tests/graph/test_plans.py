@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import dindex as dx
-from dindex._graph import notices
-from dindex._graph.budget import FAN_OUT
-from dindex._graph.plans.base import Budget, Rows
+from dindex._dask import notices
+from dindex._dask.budget import FAN_OUT
+from dindex._dask.plans.base import Budget, Rows
 from tests import oracle
 from tests.asserts import assert_same, raises_at
 
@@ -59,8 +59,8 @@ def force(monkeypatch, caplog):
             homes = cycle(f"worker {k}" for k in range(budget.workers))
             return {x.name: Rows(x.chunks[0], tuple(islice(homes, x.numblocks[0]))) for x in arrays}
 
-        monkeypatch.setattr("dindex._graph.snapshot.budget_for", lambda _: budget)
-        monkeypatch.setattr("dindex._graph.snapshot._placed", placed)
+        monkeypatch.setattr("dindex._dask.snapshot.budget_for", lambda _: budget)
+        monkeypatch.setattr("dindex._dask.snapshot._placed", placed)
         expected.append(words)
 
     expected = []

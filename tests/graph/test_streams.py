@@ -15,7 +15,7 @@ from tests.places import peak_bytes
 
 @pytest.fixture(autouse=True)
 def _small_batches(monkeypatch):
-    monkeypatch.setattr("dindex._graph.plans.streams.BATCH_BYTES", 1)
+    monkeypatch.setattr("dindex._dask.plans.streams.BATCH_BYTES", 1)
     with dask.config.set(scheduler="synchronous", num_workers=1):
         yield
 
@@ -27,7 +27,7 @@ def made(values, rows):
 @pytest.mark.parametrize(("rows", "plan"), [(3, "like ids"), (12, "dense partial results")])
 @pytest.mark.parametrize("chunks", [None, 5])
 def test_the_answers_do_not_depend_on_the_order_of_folding(monkeypatch, caplog, rows, plan, chunks):
-    monkeypatch.setattr("dindex._graph.plans.streams.WIDE_BYTES", 1)
+    monkeypatch.setattr("dindex._dask.plans.streams.WIDE_BYTES", 1)
     values = np.random.default_rng(0).integers(0, 9, (1300, 2)).astype("f4")
     ids, names = np.arange(1300) % 13 - 1, ("mean", "argmax", "first", "last")
     with caplog.at_level(logging.DEBUG, "dindex"):

@@ -12,7 +12,7 @@ import pytest
 from distributed import Client, LocalCluster, fire_and_forget, futures_of, wait
 
 import dindex as dx
-from dindex._graph.snapshot import budget_for
+from dindex._dask.snapshot import budget_for
 from tests.asserts import assert_same, raises_at
 
 RNG = np.random.default_rng(0)

@@ -124,6 +124,6 @@ class CuPy:
 
 def install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", cupy := CuPy())
-    monkeypatch.setattr("dindex._ops.borrowed._ignore_other_threads_captures", lambda: None)
-    monkeypatch.setattr("dindex._spec.devices.has_context", cupy.contexts.__contains__)
+    monkeypatch.setattr("dindex._interop.borrowed._ignore_other_threads_captures", lambda: None)
+    monkeypatch.setattr("dindex._core.devices.has_context", cupy.contexts.__contains__)
     return cupy

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import dindex as dx
-from dindex._ops import borrowed
-from dindex._ops.foreign import adopt
-from dindex._spec.arrays import to_device_of
+from dindex._core.arrays import to_device_of
+from dindex._interop import borrowed
+from dindex._interop.foreign import adopt
 from tests.asserts import assert_same
 from tests.ops import pretend_gpu
 from tests.ops.pretend_gpu import ByDLPack, ByInterface
@@ -115,7 +115,7 @@ def test_python_exits_quietly_with_work_and_views_left():
     code = """
 import atexit, threading, pytest
 from tests.ops import pretend_gpu
-from dindex._ops.foreign import adopt
+from dindex._interop.foreign import adopt
 import numpy as np
 
 def borrow():
@@ -192,8 +192,8 @@ def test_ids_from_another_stream_are_copied_between_its_writes(cupy, monkeypatch
     """Two streams of one card stand for two GPUs, and one of them is kept busy."""
     streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
     data, picked, ids = cupy.asarray(ROWS), cupy.asarray(PICKED), cupy.empty(3 * step, int)[::step]
-    monkeypatch.setattr("dindex._spec.arrays.device_of", lambda x: int(x is not data))
-    monkeypatch.setattr("dindex._spec.arrays.using_device", streams.__getitem__)
+    monkeypatch.setattr("dindex._core.arrays.device_of", lambda x: int(x is not data))
+    monkeypatch.setattr("dindex._core.arrays.using_device", streams.__getitem__)
     for cycles in 1, 2 * 10**8:  # The first round compiles and allocates.
         ids.fill(0)
         cupy.cuda.runtime.deviceSynchronize()

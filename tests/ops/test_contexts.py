@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import dindex as dx
-from dindex._blocks import context
-from dindex._ops import borrowed
-from dindex._ops.foreign import adopt
-from dindex._spec import steps
-from dindex._spec.arrays import to_device_of, to_host
-from dindex._spec.devices import using_device
+from dindex._core.arrays import to_device_of, to_host
+from dindex._core.devices import using_device
+from dindex._eager import context
+from dindex._interop import borrowed
+from dindex._interop.foreign import adopt
+from dindex._ops.inputs import on_device_of
 from tests.ops import pretend_gpu
 from tests.ops.pretend_gpu import ByDLPack, ByInterface
 from tests.ops.test_borrowed import python
@@ -25,14 +25,15 @@ VALUES = np.arange(3)
 def gpu(monkeypatch):
     monkeypatch.setattr(borrowed, "_keeper", cache(borrowed._Keeper))
     monkeypatch.setattr(context, "mend_transfers", lambda: None)
-    monkeypatch.setattr("dindex._spec.arrays.to_gpu", lambda x: x)
+    monkeypatch.setattr("dindex._core.arrays.to_gpu", lambda x: x)
     cupy = pretend_gpu.install(monkeypatch)
     yield cupy
     borrowed._keeper(1).stop()
 
 
-def step(gpu, x):
-    assert steps.run(lambda operands: lambda x: gpu.current.device, (x,)) == 1
+def call(gpu, x):
+    with on_device_of(x):
+        assert gpu.current.device == 1
 
 
 def task(gpu, x):
@@ -45,7 +46,7 @@ def failure(gpu, x):
 
 
 USES = {
-    "step": step,
+    "call": call,
     "task": task,
     "failure": failure,
     "upload": lambda gpu, x: to_device_of(VALUES, x),
@@ -94,7 +95,7 @@ def test_no_module_uses_cupys_own_block():
 def test_the_driver_says_whether_a_gpu_has_a_context():
     code = """
 import cupy
-from dindex._spec.devices import has_context, using_device
+from dindex._core.devices import has_context, using_device
 cupy.cuda.runtime.getDevice()
 print(has_context(0))
 with using_device(0):
@@ -109,7 +110,7 @@ def test_a_real_thread_leaves_gpu_0_alone():
     code = """
 import cupy, dindex as dx
 from concurrent.futures import ThreadPoolExecutor
-from dindex._spec.devices import has_context
+from dindex._core.devices import has_context
 cupy.cuda.runtime.setDevice(1)
 sums = ThreadPoolExecutor(1).submit(dx.segment_sum, cupy.arange(3), [0, 1, 1]).result()
 print(sums.tolist(), has_context(0))

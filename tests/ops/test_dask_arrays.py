@@ -13,7 +13,7 @@ import pytest
 import zarr
 
 import dindex as dx
-from dindex._graph.maps import rowwise
+from dindex._dask.maps import rowwise
 from tests import oracle
 from tests.asserts import assert_close, assert_same
 from tests.ops.calls import (

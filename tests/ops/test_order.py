@@ -176,7 +176,7 @@ def test_pad_keeps_the_last_rows_where_sizes_are_unknown(lazy):
 
 def test_pad_by_lazy_segments_says_how_to_find_maxlen(lazy):
     segments = dx.Segments.from_ids(lazy.put(np.array([1, 0, 1])), 2)
-    with pytest.raises(ValueError, match=r"maxlen=int\(dindex.segment_ranges"):
+    with pytest.raises(ValueError, match=r"maxlen=int\(segments.lengths"):
         dx.pad(lazy.put(np.ones(3)), segments)
 
 

@@ -7,6 +7,7 @@ from operator import attrgetter
 import pytest
 
 import dindex as dx
+from dindex._core.opdef import ArrayMeta, Unknown
 from dindex._ops.registry import OPS
 from tests.ops.calls import CALLS, arrays_of, results
 
@@ -22,19 +23,27 @@ def test_every_public_function_is_registered_and_has_a_call():
 
 
 @EVERY_OP
-def test_parameters_and_defaults_are_those_of_the_signature(op):
-    real = inspect.signature(op.function).parameters
-    # By their text, as 0 equals 0.0 and False.
-    assert [(p.name, repr(p.default)) for p in op.parameters] == [
-        (p.name, repr(p.default)) for p in real.values()
-    ]
-    for array in op.inputs:
-        assert array.keyword_only == (real[array.name].kind is inspect.Parameter.KEYWORD_ONLY)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int8"])
+def test_the_result_rule_gives_the_shapes_and_dtypes_of_real_results(op, dtype):
+    arrays = {name: CALLS[op.name][name] for name in arrays_of(op.name)}
+    arrays = {name: x.astype(dtype) if x.dtype.kind == "f" else x for name, x in arrays.items()}
+    metas = {name: ArrayMeta(x.shape, x.dtype) for name, x in arrays.items()}
+    real = results(op.function(**CALLS[op.name] | arrays))
+    for meta, x in zip(op.result_metas(CALLS[op.name] | metas), real, strict=True):
+        lengths = zip(meta.shape, x.shape, strict=True)
+        assert all(isinstance(n, Unknown) or n == m for n, m in lengths)
+        assert meta.dtype == x.dtype
+
+
+@EVERY_OP
+def test_every_parameter_has_help(op):
+    assert [p.name for p in op.parameters if not op.help(p.name)] == []
 
 
 @EVERY_OP
 def test_the_call_has_every_input_and_gives_every_result(op):
-    assert arrays_of(op.name) == [array.name for array in op.inputs]
+    left_out = ["weights"] * (op.name == "grad.segment_reduce")
+    assert arrays_of(op.name) + left_out == [array.name for array in op.inputs]
     assert len(results(op.function(**CALLS[op.name]))) == len(op.results)
 
 

@@ -581,7 +581,7 @@ def test_bad_calls_are_named(device):
         dt.Segments.from_ids(on(device)([-1]), 2)
     with pytest.raises(TypeError, match="unexpected keyword argument 'dim'"):
         dt.gather(x, [0], dim=0)
-    with pytest.raises(TypeError, match="missing a required argument: 'indices'"):
+    with pytest.raises(TypeError, match=r"missing.* argument: 'indices'"):
         dt.gather(x)
     with pytest.raises(TypeError, match=r"dindex\.torch\.Segments"):
         dt.segment_sum(x, dx.Segments.from_lengths([3]))

@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from dindex._blocks.checks import bag_rows, resolve
-from dindex._ops import factorize, options
-from dindex._ops.bags import BAG_REDUCERS, BagReducer
-from dindex._ops.gathers import ReadMode
-from dindex._ops.gradients import embedding_bag as bag_gradient
-from dindex._ops.index import SEGMENT_MODES, SegmentMode
+from dindex._core import indexing
+from dindex._core.arrays import Scalar
+from dindex._core.opdef import no_second_derivative
+from dindex._eager.checks import bag_rows, resolve
+from dindex._ops import options
+from dindex._ops.bag.api import BAG_REDUCERS, BagReducer
+from dindex._ops.bag.grad import embedding_bag as bag_gradient
+from dindex._ops.gather.api import ReadMode
 from dindex._ops.inputs import integers
-from dindex._spec import indexing
-from dindex._spec.arrays import Scalar
+from dindex._ops.keys.api import factorize
+from dindex._ops.segments.prepared import SEGMENT_MODES, SegmentMode
 from dindex.torch._functions import function_of
 from dindex.torch._modules.base import TableModule
-from dindex.torch._rules import refuse_second_derivative
-from dindex.torch._segments import Segments, prepared
+from dindex.torch._prepared import Segments
 from dindex.torch._tensors import array_of, running_on, tensor_like, tensor_of
 
 if TYPE_CHECKING:
@@ -174,14 +175,14 @@ class _Bags(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (g,), (weights,), of_link, of_weights = gradients, ctx.saved_tensors, None, None
         if torch.is_grad_enabled() and ctx.needs_input_grad[2]:
-            refuse_second_derivative()
+            no_second_derivative()
         with running_on(g.device):
             gradient = partial(
                 bag_gradient,
                 array_of(g, "g"),
                 array_of(ctx.rows, "table"),
                 array_of(ctx.places, "indices"),
-                ctx.ids and prepared(ctx.ids._tensor, ctx.ids._form),
+                ctx.ids and ctx.ids._for_arrays(),
                 reduce=ctx.reduce,
                 weights=None if weights is None else array_of(weights, "weights"),
                 mode="drop",

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dindex._spec.arrays import to_host
+from dindex._core.arrays import to_host
 from dindex._table import rebuild, state
 from dindex.torch._tensors import array_of, tensor_of, torch_dtype
 

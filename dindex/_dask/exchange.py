@@ -1,0 +1,165 @@
+"""The tasks that send ascending keys, and what travels with them, along a ``Route``."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+from dindex._core.arrays import join
+from dindex._dask.builder import Graph, Node, after, call, is_known, many, settled
+from dindex._dask.plans.route import Leg, Route
+from dindex._eager import distinct, pooling, reading
+
+#: Given an owner and ascending keys, makes the rows for those of them that it owns.
+Server: TypeAlias = Callable[[int, Node], Node]
+
+
+class Knife(NamedTuple):
+    """What takes the part of a parcel between two bounds, and what weighs some such parts."""
+
+    cut: Callable[..., object]
+    part_bytes: Callable[..., list[int]]
+
+
+BY_KEY = Knife(distinct.cut, pooling.part_bytes)
+
+
+class Exchange:
+    """Owner ``k`` has the keys from ``bound(k)`` up to ``bound(k + 1)``.
+
+    Dask makes a part when it is needed, and would read a spilled whole back for each. So if it
+    ``sweeps``, no part is used until all are made.
+    """
+
+    def __init__(
+        self, graph: Graph, bound: Callable[[int], Node], sweeps: bool, knife: Knife = BY_KEY
+    ) -> None:
+        self._graph, self._bound, self._sweeps, self._knife = graph, bound, sweeps, knife
+
+    def deliver(
+        self, route: Route, parcels: Sequence[Node], combine: Callable[[Node], Node]
+    ) -> Iterator[list[Node]]:
+        """The parts of ``parcels`` for each owner in turn. ``combine`` makes one parcel of many."""
+        for leg, arrived in self.stage(route, parcels, combine):
+            if leg.pools:
+                yield from self.deliver(leg.onward, arrived, combine)
+            else:
+                yield from (list(arrived) for _ in leg.span)
+
+    def stage(
+        self, route: Route, parcels: Sequence[Node], combine: Callable[[Node], Node]
+    ) -> Iterator[tuple[Leg, list[Node]]]:
+        """Each leg with its pools, or else with its parts of ``parcels``."""
+        if len(route) == 1 and not route[0].pools:
+            yield route[0], list(parcels)
+            return
+        parts, checked = self._cut_parcels(route, parcels), self._checker(route, parcels)
+        for leg in route:
+            if not leg.loads:
+                # An owner that nothing is meant for gets an empty part, which has the rows' shape.
+                yield leg, [self._cut(self._knife.cut, parcels[0], leg)]
+            elif not leg.pools:
+                yield leg, [parts[k][leg.span] for k in leg.loads]
+            else:
+                pools = []
+                for pool in leg.pools:
+                    pooled = combine(many(parts[k][leg.span] for k in pool))
+                    check = checked(pool, leg.most) if leg.most else None
+                    pools.append(self._graph.add("pool", after(check, pooled)))
+                yield leg, pools
+
+    def fetch(
+        self,
+        route: Route,
+        asks: Sequence[Node],
+        servers: Sequence[Server],
+        row_bytes: int,
+        cuts_keys: bool = True,
+    ) -> list[list[Node]]:
+        """For each grouping in ``asks`` and each server: the rows for its distinct keys."""
+        replies: list[list[list[Node]]] = [[[] for _ in servers] for _ in asks]
+        for leg in route:
+            # Cutting keys that are known takes no task.
+            keys = {
+                k: self._cut(distinct.cut_keys, asks[k], leg)
+                if leg.pools or is_known(asks[k]) or (cuts_keys and len(route) > 1)
+                else call(distinct.keys_of, asks[k])
+                for k in leg.loads
+            }
+            if leg.pools:
+                answers = self._through_pools(leg, keys, servers, row_bytes, cuts_keys)
+            else:
+                answers = [self._read(serve, leg.span[0], keys) for serve in servers]
+            for column, answer in enumerate(answers):
+                for k, rows in answer.items():
+                    replies[k][column].append(rows)
+        return [[call(join, many(parts)) for parts in columns] for columns in replies]
+
+    def _read(self, serve: Server, owner: int, keys: dict[int, Node]) -> dict[int, Node]:
+        rows = {k: self._graph.add("read", serve(owner, own)) for k, own in keys.items()}
+        return self._all_made(rows)
+
+    def _through_pools(
+        self,
+        leg: Leg,
+        keys: dict[int, Node],
+        servers: Sequence[Server],
+        row_bytes: int,
+        cuts_keys: bool,
+    ) -> list[dict[int, Node]]:
+        """Each pool asks for the distinct keys of its loads, and deals the rows out to them."""
+        graph = self._graph
+        asks = [
+            graph.add("pool", call(pooling.ask, many(keys[k] for k in pool), row_bytes, leg.most))
+            for pool in leg.pools
+        ]
+        fetched = self.fetch(leg.onward, asks, servers, row_bytes, cuts_keys)
+        answers: list[dict[int, Node]] = [{} for _ in servers]
+        for pool, ask, columns in zip(leg.pools, asks, fetched, strict=True):
+            for answer, replies in zip(answers, columns, strict=True):
+                rows = graph.add("collect", replies)
+                dealt = {
+                    k: graph.part(call(reading.unpermute, rows, ask, piece))
+                    for piece, k in enumerate(pool)
+                }
+                answer |= self._all_made(dealt)
+        return answers
+
+    def _cut_parcels(self, route: Route, parcels: Sequence[Node]) -> list[dict[range, Node]]:
+        parts: list[dict[range, Node]] = [{} for _ in parcels]
+        for leg in route:
+            for k in leg.loads:
+                parts[k][leg.span] = self._cut(self._knife.cut, parcels[k], leg)
+        for own in parts:
+            if self._sweeps and len(own) > 1:
+                done = self._graph.part(call(len, many(own.values())))
+                own |= {span: after(done, part) for span, part in own.items()}
+        return parts
+
+    def _all_made(self, replies: dict[int, Node]) -> dict[int, Node]:
+        """Replies repeat their source's rows, so no one task may take them all to wait for them."""
+        if not self._sweeps or len(replies) < 2:
+            return replies
+        made = many(self._graph.part(call(len, rows)) for rows in replies.values())
+        done = self._graph.part(call(len, made))
+        return {k: after(done, rows) for k, rows in replies.items()}
+
+    def _checker(
+        self, route: Route, parcels: Sequence[Node]
+    ) -> Callable[[tuple[int, ...], int], Node]:
+        """Makes the task that sees, before any part is sent, that some parcels can be pooled."""
+        spans = [leg.span for leg in route if leg.most]
+
+        @cache
+        def sizes(k: int) -> Node:
+            bounds = many(many(map(self._bound, (s.start, s.stop))) for s in spans)
+            return self._graph.part(call(self._knife.part_bytes, parcels[k], bounds))
+
+        @cache
+        def check(pool: tuple[int, ...], most: int) -> Node:
+            return self._graph.add("check-pool", call(pooling.check, many(map(sizes, pool)), most))
+
+        return check
+
+    def _cut(self, cut: Callable[..., object], whole: Node, leg: Leg) -> Node:
+        part = settled(cut, whole, self._bound(leg.span.start), self._bound(leg.span.stop))
+        return part if is_known(part) else self._graph.part(part)

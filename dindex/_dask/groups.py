@@ -1,0 +1,50 @@
+"""Numbering a table's rows group by group, so that each group owns one range of them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+
+import dask.array as da
+import numpy as np
+
+from dindex._core.arrays import join
+from dindex._dask.builder import Column, Graph, Node, call, many
+from dindex._dask.chunks import Edges
+from dindex._dask.plans.base import Bundles
+from dindex._eager import reading
+
+#: Up to this many chunks, every task carries the numbering, which saves a trip to the scheduler.
+FEW_CHUNKS = 256
+
+
+class Groups:
+    """The rows of chunks that are in no group come last."""
+
+    def __init__(self, graph: Graph, table: da.Array, groups: Bundles) -> None:
+        self._graph, self._table, self._groups = graph, table, groups
+        self._order = [k for group in groups for k in group]
+        self._order += sorted(set(range(table.numblocks[0])) - set(self._order))
+        self._edges = Edges(graph, table, self._order)
+        self._starts = [0, *accumulate(map(len, groups))]
+
+    def start(self, group: int, chunk: int = 0) -> Node:
+        """The number of the first row of a group, or of its so-manieth chunk."""
+        return self._edges.at(self._starts[group] + chunk)
+
+    def blocks(self, group: int, column: Column) -> Node:
+        return many(self._graph.block(self._table, k, *column) for k in self._groups[group])
+
+    @cached_property
+    def numbering(self) -> Node:
+        """What ``reading.renumbered`` takes."""
+        edges, order = Edges(self._graph, self._table), np.array(self._order)
+        if edges.known is not None and len(order) <= FEW_CHUNKS:
+            return reading.numbering(edges.known, order)
+        return self._graph.add("number-rows", call(reading.numbering, edges.all, order))
+
+
+def joined_table(graph: Graph, table: da.Array, chunks: Sequence[int], column: Column) -> Node:
+    blocks = [graph.block(table, k, *column) for k in chunks]
+    if len(blocks) == 1:
+        return blocks[0]
+    return graph.add("join-table", call(join, many(blocks)), (table.name, tuple(chunks), column))

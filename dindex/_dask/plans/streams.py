@@ -1,0 +1,90 @@
+"""Pushes of chunks that are still to be read or computed, by the threads of one process.
+
+A batch holds all its chunks at once. So here it is only as large as makes its partial result
+small beside it, and memory follows the result, not the data.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+from dask.utils import format_bytes
+from numpy.typing import NDArray
+
+from dindex._dask.plans.base import SMALL, Budget, Bundles, Reach, bundle
+from dindex._dask.plans.push import (
+    KEY_BYTES,
+    DensePush,
+    Push,
+    SparsePush,
+    plan_dense,
+    plan_push,
+    plan_sparse,
+    teams_of,
+)
+
+#: The least that a batch holds: with less, its task would take longer than its work.
+BATCH_BYTES = 2 * SMALL
+#: A batch holds this many times its partial result, which costs several passes to make and merge.
+DENSE_RATIO, COHORT_RATIO = 8, 4
+#: The partial results that wait for one merge.
+FAN_IN = 4
+#: Beside rows of this many bytes, it costs nothing to look at each id before the graph is built.
+WIDE_BYTES = 1024
+
+_Ids = NDArray[np.integer]
+
+
+def plan_stream(
+    job: Push, budget: Budget, named: Callable[[], Reach], ids: _Ids | None
+) -> DensePush | SparsePush:
+    """As ``plan_push``. ``ids`` are those of all rows, if they are at hand."""
+    plan = plan_push(job, budget, named)
+    if not isinstance(plan, DensePush):
+        return plan
+    sizes = [n * job.row_bytes for n in job.sources.sizes]
+    room = min(max(DENSE_RATIO * job.dense_bytes, BATCH_BYTES), budget.limit)
+    if sum(sizes) <= room * budget.threads:
+        return plan
+    if ids is not None and job.row_bytes >= WIDE_BYTES and room > BATCH_BYTES:
+        own = np.split(ids, np.cumsum(job.sources.sizes[:-1]))
+        if cohorts := _plan_cohorts(job, budget, named, sizes, own):
+            return cohorts
+    return plan_dense(job, budget._replace(fan_out=FAN_IN), bundle(sizes, room))
+
+
+def _plan_cohorts(
+    job: Push, budget: Budget, named: Callable[[], Reach], sizes: list[int], ids: list[_Ids]
+) -> SparsePush | None:
+    """Chunks that name the same few segments go together, as the Januaries of many years do."""
+    distinct, state_bytes = [*map(np.unique, ids)], job.state_bytes + KEY_BYTES
+    most = max(map(len, distinct))
+    if 2 * most > job.result.total:
+        return None
+    room = min(max(COHORT_RATIO * most * state_bytes, BATCH_BYTES), budget.limit // 2)
+    order = sorted(range(len(ids)), key=lambda k: ids[k][:1].tolist())
+    # Within a batch, rows must ascend.
+    batches = _joined([[k] for k in order], bundle([sizes[k] for k in order], room))
+    held = _united(distinct, batches)
+    if 2 * sum(map(len, held)) * state_bytes > sum(sizes):
+        return None
+    fan_in, cohorts, rounds = min(max(budget.limit // job.dense_bytes, 2), FAN_IN), batches, []
+    while sum(map(len, held)) > 2 * job.result.total and len(held) > 1:
+        rounds.append(teams := teams_of(len(held), fan_in))
+        cohorts, held = _joined(cohorts, teams), _united(held, teams)
+    return replace(
+        plan_sparse(job, budget, cohorts, named()),
+        batches=batches,
+        local=tuple(rounds),
+        summary=f"merging {len(batches)} batches of chunks with like ids, as a dense partial "
+        f"result for each would take {format_bytes(job.dense_bytes)}",
+    )
+
+
+def _joined(items: Sequence[Sequence[int]], teams: Bundles) -> Bundles:
+    return tuple(tuple(sorted(chain.from_iterable(items[k] for k in team))) for team in teams)
+
+
+def _united(ids: Sequence[_Ids], teams: Bundles) -> list[_Ids]:
+    return [np.unique(np.concatenate([ids[k] for k in team])) for team in teams]

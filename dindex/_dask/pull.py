@@ -1,0 +1,178 @@
+"""The tasks that pull rows by index."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from typing import NamedTuple
+
+import dask.array as da
+
+from dindex._core.arrays import Array, to_host
+from dindex._core.errors import IndexRangeError
+from dindex._core.indexing import Lookup
+from dindex._core.segments import IdBounds
+from dindex._dask.bounds import touched
+from dindex._dask.budget import chunk_size
+from dindex._dask.builder import (
+    Column,
+    Graph,
+    Node,
+    call,
+    columns_of,
+    is_known,
+    many,
+    settled,
+)
+from dindex._dask.chunks import (
+    Edges,
+    as_table,
+    at_most,
+    chunked,
+    guessed,
+    narrowed,
+    together,
+    width_of,
+)
+from dindex._dask.exchange import Exchange
+from dindex._dask.groups import Groups, joined_table
+from dindex._dask.plans.base import ID_BYTES, SMALL, Bundles
+from dindex._dask.plans.pull import ASK_BYTES, JoinedPull, Pull, RoutedPull, plan_pull
+from dindex._dask.rows import from_rows, to_rows
+from dindex._dask.sizes import require_few
+from dindex._dask.snapshot import Snapshot, snapshot
+from dindex._eager import distinct, reading
+
+#: So many concrete ids are sorted while the graph is built, in about the time of a few tasks.
+FEW_IDS = 1 << 16
+
+
+class Fetched(NamedTuple):
+    """For one block of a pull: its batch's distinct rows, and which of them each id names."""
+
+    rows: Node
+    places: Node
+
+
+def take(
+    x: Array, ids: Array, axis: int, lookup: Lookup, bounds: IdBounds | None = None
+) -> da.Array:
+    rows, flat = to_rows(x, [axis]), to_rows(ids, range(ids.ndim))
+    cluster = snapshot(x, ids)
+    table = as_table(rows, cluster.budget.limit)
+    sizes = _result_chunks(table, flat, math.prod(ids.shape[1:]), cluster.budget.limit)
+    result = pull(table, flat, sizes, lookup, bounds, cluster)
+    return from_rows(result, ids.shape, range(axis, axis + ids.ndim))
+
+
+def pull(
+    table: da.Array,
+    given: Array,
+    sizes: tuple[int, ...],
+    lookup: Lookup,
+    bounds: IdBounds | None,
+    cluster: Snapshot,
+) -> da.Array:
+    """The rows of ``table`` that the flat ids ``given`` name, in chunks of these ``sizes``."""
+    chunks = sizes, *table.chunks[1:]
+    require_few(chunks, max(table.npartitions, getattr(given, "npartitions", 0)))
+    table, ids = together(table, chunked(narrowed(given), sizes))
+    row_bytes, columns = width_of(table) * table.itemsize, len(columns_of(table))
+    job = Pull(cluster.rows(table), cluster.rows(ids, given), row_bytes, columns)
+    plan = plan_pull(job, cluster.budget, partial(touched, given, ids, bounds, table, lookup))
+    graph = Graph("gather", table, ids, lookup, plan=plan)
+    if isinstance(plan, JoinedPull):
+        return graph.array("", chunks, table, table.dtype, _joined(graph, plan, table, ids, lookup))
+    blocks = fetch(graph, plan, table, ids, given, lookup)
+    return graph.array(
+        "", chunks, table, table.dtype,
+        lambda *at: call(reading.take_rows, *blocks[at], lookup.fill),
+    )  # fmt: skip
+
+
+def fetch(
+    graph: Graph, plan: RoutedPull, table: da.Array, ids: da.Array, given: Array, lookup: Lookup
+) -> dict[tuple[int, ...], Fetched]:
+    """By the number of a chunk of ids, and a column of the table's blocks."""
+    groups, columns = Groups(graph, table, plan.groups), columns_of(table)
+    asks = list(_asks(graph, plan.batches, ids, given, lookup, groups.numbering))
+
+    def serve(column: Column, group: int, keys: Node) -> Node:
+        return call(reading.serve, groups.blocks(group, column), groups.start(group), keys)
+
+    servers = [partial(serve, column) for column in columns]
+    exchange = Exchange(graph, groups.start, plan.sweeps)
+    replies = exchange.fetch(plan.route, asks, servers, plan.row_bytes, plan.cuts_keys)
+    return collected(graph, plan.batches, asks, replies, columns)
+
+
+def collected(
+    graph: Graph,
+    batches: Bundles,
+    asks: Sequence[Node],
+    replies: list[list[Node]],
+    columns: list[Column],
+) -> dict[tuple[int, ...], Fetched]:
+    blocks = {}
+    for batch, ask, fetched in zip(batches, asks, replies, strict=True):
+        apart = len(batch) > 1
+        for column, rows in zip(columns, fetched, strict=True):
+            own = ask
+            if apart and is_known(ask):
+                rows = graph.add("collect", rows)
+            elif apart:
+                # With one input, a block's task cannot be drawn to another worker.
+                own = graph.add("collect", call(reading.answered, ask, rows))
+                rows = call(distinct.keys_of, own)
+            for piece, k in enumerate(batch):
+                blocks[k, *column] = Fetched(rows, settled(distinct.places, own, piece))
+    return blocks
+
+
+def _result_chunks(table: da.Array, ids: Array, inner: int, limit: int) -> tuple[int, ...]:
+    """Those of the ids, cut where that is too large; if it can be, between runs of ``inner``."""
+    row_bytes, longest = max(width_of(table) * table.itemsize, 1), max(guessed(table)[0])
+    if longest * row_bytes > limit:
+        fitting = longest * row_bytes // max(row_bytes, ID_BYTES)
+    else:
+        # One task may hold the replies, their join and the result, beside what it asked.
+        fitting = limit // max(row_bytes + ASK_BYTES, ID_BYTES)
+    if isinstance(ids, da.Array) and max(ids.chunks[0]) <= min(longest, fitting):
+        return ids.chunks[0]
+    rows = min(chunk_size() // row_bytes, fitting)
+    if not isinstance(ids, da.Array):
+        rows = min(rows, max(longest, SMALL // row_bytes))
+    return at_most(ids, rows - rows % inner if 0 < inner <= rows else rows)
+
+
+def _joined(
+    graph: Graph, plan: JoinedPull, table: da.Array, ids: da.Array, lookup: Lookup
+) -> Callable[..., Node]:
+    edges, firsts = Edges(graph, table), Edges(graph, ids)
+    joined = cache(partial(joined_table, graph, table))
+
+    def block(k: int, *column: int) -> Node:
+        window = plan.windows[k]
+        rows, place = joined(window, column), (edges.at(window.start), edges.at(-1))
+        return call(reading.take_window, rows, *place, graph.block(ids, k), lookup, firsts.at(k))
+
+    return block
+
+
+def _asks(
+    graph: Graph, batches: Bundles, ids: da.Array, given: Array, lookup: Lookup, numbering: Node
+) -> Iterator[Node]:
+    firsts = Edges(graph, ids)
+    at_hand = not isinstance(given, da.Array) and given.size <= FEW_IDS
+    at_hand = at_hand and is_known(numbering) and is_known(firsts.all)
+    for batch in batches:
+        ask: Node = None
+        # A bad id is left for its task to find, as errors wait for compute.
+        with suppress(IndexRangeError):
+            if at_hand:
+                own = [(to_host(given[firsts.at(k) : firsts.at(k + 1)]), 0) for k in batch]
+                ask = reading.ask(own, lookup, numbering)
+        if ask is None:
+            pieces = many(many([graph.block(ids, k), firsts.at(k)]) for k in batch)
+            ask = graph.add("ask", call(reading.ask, pieces, lookup, numbering))
+        yield ask

@@ -1,0 +1,134 @@
+"""The tasks that push rows to their segments: folds into partial results, then merges."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from dindex._core.segments import SegmentIndex
+from dindex._core.unions import Reducing
+from dindex._dask.builder import Column, Graph, Node, after, call, many
+from dindex._dask.checks import check_borders
+from dindex._dask.chunks import Edges
+from dindex._dask.exchange import Exchange
+from dindex._dask.plans.base import Bundles
+from dindex._dask.plans.push import DensePush, SparsePush, teams_of
+from dindex._eager import folding, merging
+from dindex._eager.finishing import segments_between
+
+Merge = Callable[[Reducing, Sequence[Any]], Any]
+
+
+class Source(NamedTuple):
+    """Some rows and their ids."""
+
+    ids: Node
+    first: Node
+    #: Makes the ``RowSource`` of the rows, for one column of blocks.
+    rows_of: Callable[[Column], Node]
+
+
+class Pusher(NamedTuple):
+    """Folds ``sources`` into a result with these ``edges``. The ids of ``rules`` are not used."""
+
+    graph: Graph
+    reduction: Reducing
+    rules: SegmentIndex
+    edges: Edges
+    sources: Sequence[Source]
+    columns: Sequence[Column]
+
+    def partials(self, plan: DensePush | SparsePush) -> Callable[..., Node]:
+        """The function that makes the merged partial result for a block of the result."""
+        starts = [0, *accumulate(map(len, plan.owners))]
+
+        def bound(owner: int) -> Node:
+            return self.edges.at(starts[owner])
+
+        def receive(owner: int, parts: list[Node]) -> Node:
+            span = bound(owner), bound(owner + 1)
+            merged = call(merging.densify, self.reduction, *span, many(parts))
+            return self.graph.add("receive", merged)
+
+        if isinstance(plan, DensePush):
+            merged = {column: self._dense(plan, bound, column) for column in self.columns}
+        else:
+            merged = {
+                column: [receive(*pair) for pair in enumerate(parts)]
+                for column, parts in self.sparse(plan, bound).items()
+            }
+        owner_of = {k: owner for owner, chunks in enumerate(plan.owners) for k in chunks}
+        borders = self._check_borders(plan)
+
+        def block(k: int, *column: int) -> Node:
+            span = bound(owner_of[k]), self.edges.at(k), self.edges.at(k + 1)
+            return after(borders, call(segments_between, merged[column][owner_of[k]], *span))
+
+        return block
+
+    def sparse(
+        self, plan: SparsePush, bound: Callable[[int], Node]
+    ) -> dict[Column, list[list[Node]]]:
+        """For each column and owner, sparse partial results that one task can merge."""
+        graph, reduction, sources = self.graph, self.reduction, self.sources
+        groupings = []
+        for batch in plan.batches:
+            pieces = many(many([self._index(sources[k]), sources[k].first]) for k in batch)
+            node: Node = call(folding.group_segments, pieces)
+            groupings.append(graph.add("group-ids", node) if len(self.columns) > 1 else node)
+
+        def fold(batch: Sequence[int], grouping: Node, column: Column) -> Node:
+            rows = many(sources[k].rows_of(column) for k in batch)
+            rules = self.rules.sorted, self.rules.drop
+            return graph.add("fold", call(folding.fold_sparse, reduction, grouping, *rules, rows))
+
+        exchange, received = Exchange(graph, bound, plan.sweeps), {}
+        combine = partial(call, merging.merge_sparse, reduction)
+        for column in self.columns:
+            parcels = [fold(*pair, column) for pair in zip(plan.batches, groupings, strict=True)]
+            parcels = self._in_rounds(merging.merge_sparse, parcels, plan.local)
+            received[column] = [
+                self._thinned(merging.merge_sparse, parts, plan.fan_in)
+                for parts in exchange.deliver(plan.route, parcels, combine)
+            ]
+        return received
+
+    def _dense(self, plan: DensePush, bound: Callable[[int], Node], column: Column) -> list[Node]:
+        """Each owner's partial result."""
+        graph, merge, tables = self.graph, merging.merge_dense, []
+        for batch in plan.batches:
+            members = (self.sources[k] for k in batch)
+            pieces = many(many([self._index(s), s.rows_of(column)]) for s in members)
+            tables.append(graph.add("fold", call(folding.fold, self.reduction, pieces)))
+        tables = self._in_rounds(merge, tables, plan.local)
+
+        def share(owner: int, table: Node) -> Node:
+            if len(plan.owners) == 1:
+                return table
+            return graph.part(call(segments_between, table, 0, bound(owner), bound(owner + 1)))
+
+        shares = ([share(owner, table) for table in tables] for owner in range(len(plan.owners)))
+        return [self._merged(merge, self._thinned(merge, own, plan.fan_in)) for own in shares]
+
+    def _check_borders(self, plan: DensePush | SparsePush) -> Node:
+        blocks = [[self.sources[k][:2] for k in batch] for batch in plan.batches]
+        return check_borders(self.graph, self.rules, blocks)
+
+    def _index(self, source: Source) -> Node:
+        return call(SegmentIndex, source.ids, self.edges.at(-1), self.rules.sorted, self.rules.drop)
+
+    def _in_rounds(self, merge: Merge, nodes: list[Node], rounds: Sequence[Bundles]) -> list[Node]:
+        for teams in rounds:
+            nodes = [self._merged(merge, [nodes[k] for k in team]) for team in teams]
+        return nodes
+
+    def _thinned(self, merge: Merge, nodes: list[Node], fan_in: int) -> list[Node]:
+        """Merge partial results until one task can take them all."""
+        while len(nodes) > fan_in:
+            nodes = self._in_rounds(merge, nodes, [teams_of(len(nodes), fan_in)])
+        return nodes
+
+    def _merged(self, merge: Merge, nodes: list[Node]) -> Node:
+        if len(nodes) == 1:
+            return nodes[0]
+        return self.graph.add("merge", call(merge, self.reduction, many(nodes)))

@@ -1,0 +1,157 @@
+"""Reductions by segment: each says where its rows come from, and how a block is finished."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import starmap
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.core import istask
+from dask.highlevelgraph import MaterializedLayer
+
+from dindex._core.arrays import Array, Shape
+from dindex._core.dtypes import INT64, Constant
+from dindex._core.reducers import RANGES, Reduction
+from dindex._core.segments import RowSource, SegmentIndex
+from dindex._core.unions import Reducing, Union, as_union
+from dindex._dask.align import aligned
+from dindex._dask.bags import push_bags
+from dindex._dask.bounds import SEGMENTS, touched
+from dindex._dask.budget import chunk_size
+from dindex._dask.builder import Column, Graph, Node, call, columns_of
+from dindex._dask.checks import rules
+from dindex._dask.chunks import Edges, as_table, narrowed, unknown, width_of
+from dindex._dask.plans.base import Budget, Rows
+from dindex._dask.plans.push import Push, most_rows, owner_rows, plan_push
+from dindex._dask.plans.streams import plan_stream
+from dindex._dask.push import Pusher, Source
+from dindex._dask.sizes import require_few, split
+from dindex._dask.snapshot import Snapshot, snapshot
+from dindex._eager import finishing
+from dindex._eager.weighing import WEIGHING_BYTES
+
+
+def ranges(index: SegmentIndex) -> tuple[da.Array, da.Array]:
+    """Each batch of chunks finds its starts and lengths, and these merge by min and by sum."""
+    cluster = snapshot(index.ids)
+    sizes = _result_chunks(RANGES, index.size, 1, None, cluster.budget)
+    graph, ids, merged = _push_rows("ranges", RowSource(None), index, RANGES, None, sizes, cluster)
+
+    def result(name: str, *finish: Any) -> da.Array:
+        return graph.array(name, (sizes,), ids, INT64, lambda k: call(*finish, merged(k)))
+
+    rows = Edges(graph, ids).at(-1)
+    return result("starts", finishing.starts, rows), result("lengths", finishing.lengths)
+
+
+def reduce(
+    source: RowSource,
+    index: SegmentIndex,
+    reduction: Reduction,
+    fill: Constant | None,
+    chunks: Shape | None,
+) -> da.Array:
+    source, sizes, cluster = _laid_out(source, index, reduction, chunks)
+    if source.indices is None:
+        name = reduction.name
+        graph, data, merged = _push_rows(name, source, index, reduction, fill, sizes, cluster)
+    else:
+        graph, data, merged = push_bags(source, index, reduction, fill, sizes, cluster)
+    return graph.array(
+        "", (sizes, *data.chunks[1:]), data, reduction.dtype,
+        lambda *at: call(finishing.finish, reduction, fill, merged(*at)),
+    )  # fmt: skip
+
+
+def reduce_union(
+    source: RowSource,
+    index: SegmentIndex,
+    union: Union,
+    fills: Sequence[Constant | None],
+    chunks: Shape | None,
+) -> tuple[da.Array, ...]:
+    """The results share all tasks but their last."""
+    source, sizes, cluster = _laid_out(source, index, union, chunks)
+    graph, data, merged = _push_rows("together", source, index, union, fills, sizes, cluster)
+
+    def result(k: int, member: Reduction) -> da.Array:
+        return graph.array(
+            f"{member.name}-{k}", (sizes, *data.chunks[1:]), data, member.dtype,
+            lambda *at: call(finishing.finish_member, union, k, fills[k], merged(*at)),
+        )  # fmt: skip
+
+    return tuple(starmap(result, enumerate(union.members)))
+
+
+def _laid_out(
+    source: RowSource, index: SegmentIndex, reduction: Reducing, chunks: Shape | None
+) -> tuple[RowSource, Shape, Snapshot]:
+    """The source with rows of a fit width, the chunks of the result, and the cluster."""
+    rows, cluster = source.rows, snapshot(source.rows, source.indices, index.ids)
+    if source.indices is not None or isinstance(rows, da.Array):
+        rows = as_table(rows, cluster.budget.limit)
+    sizes = _result_chunks(reduction, index.size, width_of(rows), chunks, cluster.budget)
+    if isinstance(rows, da.Array):
+        require_few((sizes, *rows.chunks[1:]), rows.npartitions)
+    return source._replace(values=rows), sizes, cluster
+
+
+def _push_rows(
+    name: str,
+    source: RowSource,
+    index: SegmentIndex,
+    reduction: Reducing,
+    fill: object,
+    sizes: Shape,
+    cluster: Snapshot,
+) -> tuple[Graph, da.Array, Callable[..., Node]]:
+    """The graph, the rows as they were chunked or else the ids, and the partial results."""
+    budget, rows, weights = cluster.budget, source.values, source.weights
+    given = [x for x in (rows, weights, narrowed(index.ids)) if x is not None]
+    state_bytes = reduction.row_bytes(width_of(given[0]))
+    row_bytes = sum(width_of(x) * x.itemsize for x in given)
+    if weights is not None:
+        row_bytes += WEIGHING_BYTES * width_of(given[0])
+    arrays = aligned(*given, most_rows=most_rows(row_bytes, state_bytes, index.size, budget))
+    data, ids, columns = arrays[0], arrays[-1], columns_of(arrays[0])
+    chunks = cluster.rows(data, given[0])
+    job = Push(chunks, row_bytes, Rows.nowhere(sizes), state_bytes, len(columns), index.sorted)
+    named = partial(touched, index.ids, ids, index.bounds, sizes, SEGMENTS)
+    if budget.workers == 1 and not budget.gpu and not _is_held(given[0]) and not unknown(data):
+        at_hand = index.ids if isinstance(index.ids, np.ndarray) else None
+        plan = plan_stream(job, budget, named, at_hand)
+    else:
+        plan = plan_push(job, budget, named)
+    graph = Graph(f"segment-{name}", reduction, arrays, rules(index), fill, sizes, plan=plan)
+    firsts = Edges(graph, ids)
+
+    def rows_of(k: int, column: Column) -> Node:
+        values = None if rows is None else graph.block(data, k, *column)
+        factors = None if weights is None else graph.block(arrays[1], k)
+        return call(RowSource, values, firsts.at(k), None, factors)
+
+    sources = [
+        Source(graph.block(ids, k), firsts.at(k), partial(rows_of, k))
+        for k in range(ids.npartitions)
+    ]
+    pusher = Pusher(graph, reduction, index, Edges(graph, sizes), sources, columns)
+    return graph, data, pusher.partials(plan)
+
+
+def _is_held(x: Array) -> bool:
+    """Whether the chunks of ``x`` exist already, so that a task costs no memory by holding many."""
+    if not isinstance(x, da.Array):
+        return True
+    layer, first = x.dask.layers.get(x.name), (x.name, *(0,) * x.ndim)
+    return isinstance(layer, MaterializedLayer) and not istask(layer.get(first))
+
+
+def _result_chunks(
+    reduction: Reducing, size: int, width: int, given: Shape | None, budget: Budget
+) -> Shape:
+    if given:
+        return given if len(given) > 1 else split(size, given[0])
+    itemsize = max(member.dtype.itemsize for member in as_union(reduction).members)
+    answers = chunk_size() // max(width * itemsize, 1)
+    return split(size, min(answers, owner_rows(reduction.row_bytes(width), budget)))

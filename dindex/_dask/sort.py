@@ -1,0 +1,127 @@
+"""The tasks of a sample sort, and those that take its answers to the chunks of a result."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
+
+import dask.array as da
+
+from dindex._core.dtypes import INT32, INT64, Constant
+from dindex._core.segments import SegmentIndex
+from dindex._dask.builder import Column, Graph, Node, after, call, many
+from dindex._dask.checks import check_borders, rules
+from dindex._dask.chunks import Edges, width_of
+from dindex._dask.exchange import Exchange, Knife
+from dindex._dask.plans.base import Bundles
+from dindex._dask.plans.route import Route
+from dindex._dask.plans.sort import SortPlan
+from dindex._eager import records
+from dindex._eager.records import Reading
+
+BY_RECORD = Knife(records.cut, records.part_bytes)
+
+
+class Reader:
+    """Makes records of ``rows`` and ``ids``, which have the same chunks."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        rows: da.Array | None,
+        ids: da.Array,
+        index: SegmentIndex,
+        how: Reading,
+        batches: Bundles,
+    ) -> None:
+        self._graph, self._rows, self._ids, self._index, self._how = graph, rows, ids, index, how
+        self._batches, self.firsts = batches, Edges(graph, ids)
+        cells = (index.size + 1) * (width_of(rows) if how.by_value and rows is not None else 1)
+        hidden = math.isnan(ids.size if rows is None else rows.size)
+        self._integers = INT64 if hidden or max(cells, ids.size) >= 2**31 else INT32
+        chunks = [[(graph.block(ids, k), self.firsts.at(k)) for k in batch] for batch in batches]
+        #: The task that checks the order of sorted ids between chunks, if one is needed.
+        self.borders = check_borders(graph, index, chunks)
+
+    def batches(self, column: Column) -> list[Node]:
+        chunks = (many(self._chunk(k, column) for k in batch) for batch in self._batches)
+        return [call(records.read, own, self._how, self._integers) for own in chunks]
+
+    def row_shape(self, column: Column) -> Node:
+        """A task finds it if Dask does not know it."""
+        rows = self._ids if self._rows is None else self._rows
+        shape = tuple(sizes[k] for sizes, k in zip(rows.chunks[1:], column, strict=True))
+        if math.isnan(sum(shape)):
+            return self._graph.part(call(records.row_shape, self._graph.block(rows, 0, *column)))
+        return shape
+
+    def _chunk(self, k: int, column: Column) -> Node:
+        index = call(SegmentIndex, self._graph.block(self._ids, k), *rules(self._index))
+        rows = None if self._rows is None else self._graph.block(self._rows, k, *column)
+        return many([index, self.firsts.at(k), rows])
+
+
+class Sorter(NamedTuple):
+    graph: Graph
+    plan: SortPlan
+
+    def shares(self, batches: Sequence[Node]) -> list[Node]:
+        """Each owner's records, in no order. All of them come before the next owner's."""
+        loads = [self.graph.add("read", batch) for batch in batches]
+        return [
+            parts[0] if len(parts) == 1 else self.graph.add("share", _joined(many(parts)))
+            for parts in self._spread(self.plan.route, loads)
+        ]
+
+    def returned(
+        self,
+        answers: Sequence[Node],
+        edge: Callable[[int], Node],
+        place: Callable[..., object],
+        fills: Sequence[Constant],
+        check: Node,
+    ) -> Callable[[int, int], Node]:
+        """The function that makes a chunk of one of the results, given both their numbers.
+
+        The owners' ``answers`` are keyed by flat places, of which chunk ``k`` has those from
+        ``edge(k)`` on. ``place`` is ``records.placed``, or takes the same arguments.
+        """
+        graph, receivers = self.graph, self.plan.receivers
+        starts = [0, *accumulate(map(len, receivers))]
+        exchange = Exchange(graph, lambda k: edge(starts[k]), self.plan.sweeps)
+        parcels = [graph.add("answer", answer) for answer in answers]
+        arrived = exchange.deliver(self.plan.back, parcels, partial(call, records.pooled))
+        received: dict[int, tuple[Node, Node]] = {}
+        for chunks, parts in zip(receivers, arrived, strict=True):
+            low, high = edge(chunks[0]), edge(chunks[-1] + 1)
+            results = graph.add("receive", after(check, call(place, many(parts), low, high, fills)))
+            received |= dict.fromkeys(chunks, (results, low))
+
+        def chunk(which: int, k: int) -> Node:
+            results, low = received[k]
+            return call(records.piece, results, which, low, edge(k), edge(k + 1))
+
+        return chunk
+
+    def _spread(self, route: Route, loads: list[Node]) -> Iterator[list[Node]]:
+        """Each stage samples its own loads, so that no task needs a splitter for every owner."""
+        exchange = Exchange(self.graph, self._bounds(route, loads), self.plan.sweeps, BY_RECORD)
+        for leg, arrived in exchange.stage(route, loads, _joined):
+            yield from self._spread(leg.onward, arrived) if leg.pools else [arrived]
+
+    def _bounds(self, route: Route, loads: list[Node]) -> Callable[[int], Node]:
+        first, stop = route[0].span.start, route[-1].span.stop
+        inner = [leg.span.start for leg in route[1:]]
+        if not inner:
+            return lambda _: None
+        graph, count = self.graph, self.plan.samples(len(loads), len(route))
+        samples = (graph.part(call(records.sample, x, count, k)) for k, x in enumerate(loads))
+        shares = tuple((owner - first) / (stop - first) for owner in inner)
+        found = graph.add("choose-ranges", call(records.splitters, many(samples), shares))
+        return {owner: call(operator.getitem, found, k) for k, owner in enumerate(inner)}.get
+
+
+def _joined(parts: Node) -> Node:
+    return call(records.joined, parts)

@@ -1,0 +1,285 @@
+"""Sums of rows that are grouped by segment: a sparse matrix times a dense one.
+
+A segment's sum stays in registers, and each row of the result is written once.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core.codegen import get_host_cpu_features
+
+from dindex._core.dtypes import FLOAT32, FLOAT64, INT64, DType
+from dindex._core.errors import Rejected
+from dindex._core.programs import RowsArg, RowsMeta, SegmentsArg, SegmentsMeta
+from dindex._kernels.cpu import lanes
+from dindex._kernels.cpu.blocks import WIDE, reads_in_place
+from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._kernels.cpu.memory import (
+    AHEAD,
+    Pointer,
+    entry,
+    kind_of,
+    opaque,
+    prefetch,
+    unlikely,
+    view,
+    within,
+)
+from dindex._kernels.cpu.segments import (
+    Grouped,
+    Ids,
+    check_range,
+    grouped_at,
+    row_at,
+    run_of,
+)
+from dindex._kernels.cpu.sums import CHAIN
+
+#: Columns are added in two tiles at a time, which overlap unless they just fill the width. LLVM
+#: keeps only powers of two in registers, and each pair is a loop.
+_TILE_BYTES = (16, 32, 64, 128, 256)
+#: The most in a pair. AVX2 and NEON have 512 bytes of registers, and the rows need some of them.
+_PAIR_BYTES = 512 if "+avx512f" in get_host_cpu_features() else 384
+#: The entries whose rows are found at a time. They stay in the first cache, and hold a CHAIN.
+_WINDOW = 1024
+#: Where the borders of a window's runs follow its rows.
+_BORDERS = _WINDOW + AHEAD
+#: The offset of an entry that names no row.
+_NOWHERE = -(2**62)
+#: Wider rows are added a run at a time, as memory serves the lines of one row fastest together.
+_NARROW_BYTES = 512
+#: The end of a run is a wrong guess of the processor's, as dear as sweeping so many narrow rows.
+_SHORT_RUN = 16
+
+
+class _Bags(NamedTuple):
+    groups: Grouped
+    indices: Memory
+    index_kind: int
+    drop: bool
+    values: Memory
+    rows: int
+    stride: int
+    weights: Memory
+    heads: int
+    #: The columns of one head.
+    width: int
+
+
+@dataclass(frozen=True, slots=True)
+class CsrSum:
+    """The sum of each segment's rows. It writes all of its table and of its counts."""
+
+    rows: RowsMeta
+    segments: SegmentsMeta
+    index_kind: int
+    #: Whether the indices need a check of their own, as the loop skips the rows of dropped ids.
+    checks_indices: bool
+    #: Whether the loop is the one for single values that stand in order.
+    is_plain: bool
+    loop: Callable[..., bool] = field(repr=False)
+
+    def __call__(self, rows: RowsArg, segments: SegmentsArg, out: Memory, counts: Memory) -> None:
+        meta, groups = self.rows, grouped_at(self.segments, segments)
+        if self.is_plain:
+            self.loop(groups, rows.values, meta.row_stride, out, counts)
+            return
+        if self.checks_indices:
+            check_range(Ids(rows.indices, self.index_kind, segments.rows, rows.length, 0, False))
+        bags = _Bags(
+            groups, rows.indices, self.index_kind, meta.drop, rows.values, rows.length,
+            meta.row_stride, rows.weights, meta.heads, meta.width // meta.heads,
+        )  # fmt: skip
+        window, scratch = np.empty(_BORDERS + _WINDOW + 1, INT64), np.empty((2, meta.width))
+        if not self.loop(bags, window, scratch, out, counts):
+            raise Rejected
+
+
+def use_csr_sum(rows: RowsMeta, segments: SegmentsMeta, dtype: DType) -> bool:
+    """Return whether ``plan_csr_sum`` can make a table of ``dtype``, and is the fastest way."""
+    if dtype not in (FLOAT32, FLOAT64) or not reads_in_place(rows, dtype) or not rows.width:
+        return False
+    if rows.weights is not None and rows.weights != dtype:
+        return False
+    if segments.ids is None:
+        return True
+    if _stand_in_order(segments):
+        is_narrow = rows.indices is None and rows.width < WIDE
+        return segments.size * (_SHORT_RUN if is_narrow else 1) < segments.rows
+    # A sort pays if it saves a copy of wide rows, or serves the next call too.
+    return rows.indices is not None and (rows.width >= WIDE or segments.reused)
+
+
+def plan_csr_sum(rows: RowsMeta, segments: SegmentsMeta) -> CsrSum:
+    dtype, width = rows.dtype, rows.width // rows.heads
+    assert dtype is not None
+    is_plain = rows.indices is None and rows.weights is None and _stand_in_order(segments)
+    if is_plain and width == 1:
+        return CsrSum(rows, segments, 0, False, True, _run_adder(dtype))
+    kind, sums = (
+        0 if rows.indices is None else kind_of(rows.indices),
+        FLOAT64 if width < WIDE else dtype,
+    )
+    checks_indices = rows.indices is not None and segments.drop and not rows.drop
+    add_bags = _adder(dtype, sums, *_tiles(width, sums.itemsize, _PAIR_BYTES))
+    return CsrSum(rows, segments, kind, checks_indices, False, add_bags)
+
+
+def _stand_in_order(segments: SegmentsMeta) -> bool:
+    return segments.ids is None or (segments.sorted and not segments.signed)
+
+
+def _tiles(width: int, itemsize: int, pair_bytes: int) -> tuple[int, int]:
+    """The columns of a small pair of tiles that covers the width in the fewest passes."""
+    share = math.ceil(width / math.ceil(width * itemsize / pair_bytes))
+    tiles = [1, *(size // itemsize for size in _TILE_BYTES if size < share * itemsize)]
+    return tiles[-1], next(tile for tile in tiles[-3:] if tiles[-1] + tile >= share)
+
+
+@cache
+def _run_adder(dtype: DType) -> Callable[..., Any]:
+    def add_runs(groups: Grouped, values: Memory, stride: int, out: Memory, counts: Memory) -> None:
+        """Single values that stand in order need no window and no tiles."""
+        for segment in range(groups.size):
+            low, high = run_of(groups, segment)
+            total, k = 0.0, low
+            while k < high:
+                total += view(values + k * stride, dtype)[0]
+                k = opaque(k + 1)
+            view(out, dtype)[segment] = total
+            if counts:
+                view(counts, INT64)[segment] = k - low
+
+    return loop(add_runs)
+
+
+@cache
+def _adder(dtype: DType, sums_type: DType, left: int, right: int) -> Callable[..., bool]:
+    itemsize = dtype.itemsize
+
+    def add_bags(bags: _Bags, window: Memory, scratch: Memory, out: Memory, counts: Memory) -> bool:
+        """Each round adds all short segments that a window holds, or one chain of a long one."""
+        columns, rows = bags.heads * bags.width, view(window, INT64)
+        zeros = lanes.zeros(sums_type, left), lanes.zeros(sums_type, right)
+        totals, part, borders = view(scratch, FLOAT64), scratch + columns * 8, window + _BORDERS * 8
+        segment, done, count, first = 0, 0, 0, -_WINDOW - 1
+        while segment < bags.groups.size:
+            low, high = run_of(bags.groups, segment)
+            start, is_long = low + done, high - low > CHAIN
+            stop = min(start + CHAIN, high)
+            if stop > first + _WINDOW or start < first:
+                first = start
+                if not _find_rows(bags, first, rows):
+                    return False
+            alone = is_long or columns * itemsize > _NARROW_BYTES
+            runs = _find_runs(bags, segment, start - first, stop - first, first, alone, borders)
+            result, counted = out + segment * columns * itemsize, counts + segment * 8
+            target = part if is_long else result
+            _add_runs(
+                bags,
+                rows,
+                first,
+                view(borders, INT64),
+                runs,
+                zeros,
+                dtype,
+                itemsize,
+                target,
+                is_long,
+            )
+            if counts:
+                _count_runs(bags, rows, view(borders, INT64), runs, view(counted, INT64))
+                count = view(counted, INT64)[0] = view(counted, INT64)[0] + (count if done else 0)
+            if is_long:
+                for j in range(columns):
+                    totals[j] = (totals[j] if done else 0) + view(part, sums_type)[j]
+                    view(result, dtype)[j] = totals[j]
+            done = stop - low if stop < high else 0
+            segment += 0 if done else runs
+        return True
+
+    return loop(add_bags)
+
+
+@step
+def _find_rows(bags: _Bags, first: int, rows: Pointer) -> bool:
+    """The offsets in the values of a window's rows, and of the next few. Are they all allowed?
+
+    Each loop is short, so that many of its loads are on their way at once.
+    """
+    count, ok = min(_WINDOW + AHEAD, bags.groups.entries - first), True
+    for k in range(count):
+        rows[k] = row_at(bags.groups, first + k)
+    if bags.indices:
+        for k in range(count):
+            rows[k] = entry(bags.indices, bags.index_kind, rows[k])
+    for k in range(count):
+        ok &= within(rows[k], bags.rows)
+        rows[k] = rows[k] * bags.stride if within(rows[k], bags.rows) else _NOWHERE
+    return ok or bags.drop
+
+
+@step
+def _find_runs(
+    bags: _Bags, segment: int, start: int, stop: int, first: int, alone: bool, memory: Memory
+) -> int:
+    """The borders in the window of one run, and unless it is ``alone`` of short ones after it."""
+    borders, runs = view(memory, INT64), 1
+    borders[0], borders[1] = start, max(start, stop)
+    for later in range(segment + 1, min(segment + (1 if alone else _WINDOW), bags.groups.size)):
+        end = run_of(bags.groups, later)[1] - first
+        if end > _WINDOW or not within(end - borders[runs], CHAIN + 1):
+            break
+        runs += 1
+        borders[runs] = end
+    return runs
+
+
+@step
+def _count_runs(bags: _Bags, rows: Pointer, borders: Pointer, runs: int, counts: Pointer) -> None:
+    for run in range(runs):
+        counts[run] = borders[run + 1] - borders[run]
+        for k in range(borders[run], borders[run + 1] if bags.drop else 0):
+            counts[run] -= rows[k] == _NOWHERE
+
+
+@step
+def _add_runs(
+    bags: _Bags, rows: Pointer, first: int, borders: Pointer, runs: int, zeros: Any, dtype: DType,
+    itemsize: int, out: Memory, unrounded: bool,
+) -> None:  # fmt: skip
+    """A pair of tiles goes down all the runs, so that a short run costs little but its rows."""
+    tile, other = lanes.count(zeros[0]), lanes.count(zeros[1])
+    for head in range(bags.heads):
+        for column in range(0, bags.width, tile + other):
+            left = head * bags.width + min(column, bags.width - tile)
+            right = head * bags.width + min(column + tile, bags.width - other)
+            lefts, rights = bags.values + left * itemsize, bags.values + right * itemsize
+            after, result = borders[0], out
+            for run in range(runs):
+                (a, b), stop = zeros, borders[run + 1]
+                while after < stop:
+                    k, after = after, opaque(after + 1)
+                    row, ahead = rows[k], rows[k + AHEAD]
+                    lanes.prefetch(a, lefts + ahead, dtype)
+                    lanes.prefetch(b, rights + ahead, dtype)
+                    prefetch(rights + ahead + (other * itemsize - 1))
+                    if unlikely(row == _NOWHERE):
+                        continue
+                    x, y = lanes.load(a, lefts + row, dtype), lanes.load(b, rights + row, dtype)
+                    if bags.weights:
+                        at = row_at(bags.groups, first + k) * bags.heads + head
+                        weight = view(bags.weights, dtype)[at]
+                        x, y = lanes.scaled(x, weight), lanes.scaled(y, weight)
+                    a, b = lanes.add(a, x), lanes.add(b, y)
+                if unrounded:
+                    lanes.store(a, result, left)
+                    lanes.store(b, result, right)
+                else:
+                    lanes.store(lanes.rounded(a, dtype), result, left)
+                    lanes.store(lanes.rounded(b, dtype), result, right)
+                result = result + bags.heads * bags.width * itemsize

@@ -1,0 +1,161 @@
+"""A source's rows as the loops want them: of one dtype, each packed, each with an id.
+
+Rows that already are so make a single block, with no copy. NumPy converts any others a block at a
+time, which spares a loop for each dtype and layout, and keeps the copy in the cache.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dindex._core import dtypes
+from dindex._core.address import Address, Axis
+from dindex._core.arrays import Array, concrete
+from dindex._core.dtypes import FLOAT32, FLOAT64, INT64, DType
+from dindex._core.indexing import Lookup
+from dindex._core.programs import RowsMeta, program_for
+from dindex._core.segments import RowSource, SegmentIndex
+from dindex._kernels.cpu.indexing import plan_gather
+from dindex._kernels.cpu.jit import Memory
+from dindex._kernels.cpu.pointers import context, pointer
+from dindex._kernels.cpu.segments import Ids, as_ids, check, groups_of, ids_between
+
+#: A few arrays of this many values fit the second cache, and take far longer than their calls.
+BLOCK_VALUES = 1 << 16
+#: A narrower row is less than a vector of float32, and its cells share a cache line.
+WIDE = 8
+
+
+class Entries(NamedTuple):
+    """A bag's indices and weights, for a loop that reads wide rows where they are."""
+
+    indices: Ids = Ids(None, 0, 0, 0, 0, False)
+    weights: Memory = None
+    heads: int = 1
+    #: Room for one weighted row.
+    product: Memory = None
+
+
+class Block(NamedTuple):
+    ids: Ids
+    values: Memory
+    #: The bytes from one row to the next, and the numbers in a row.
+    stride: int
+    width: int
+    #: The position of its first row.
+    first: int
+    entries: Entries = Entries()
+
+    @property
+    def span(self) -> slice:
+        """Its rows among those of its source."""
+        return slice(self.first, self.first + self.ids.rows)
+
+
+def block_rows(width: int) -> int:
+    return max(BLOCK_VALUES // max(width, 1), 1)
+
+
+def spans(rows: int, width: int) -> Iterator[slice]:
+    step = block_rows(width)
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def is_packed(values: Array, dtype: DType) -> bool:
+    """Whether a loop can read the last axis of ``values`` as it is."""
+    in_a_row = values.shape[-1] == 1 or concrete(values).strides[-1] == dtype.itemsize
+    return values.dtype == dtype and in_a_row
+
+
+def reads_in_place(rows: RowsMeta, dtype: DType) -> bool:
+    """Return whether a loop can read these rows as they are, as ``dtype``."""
+    return rows.dtype is not None and rows.dtype == dtype and rows.column_stride == dtype.itemsize
+
+
+def packed(values: Array, dtype: DType) -> Array:
+    return values if is_packed(values, dtype) else values.astype(dtype, order="C")
+
+
+def block_of(ids: Ids, values: Array, first: int = 0) -> Block:
+    return Block(ids, values, concrete(values).strides[0], values.shape[1], first)
+
+
+def blocks(
+    index: SegmentIndex, source: RowSource, dtype: DType | None, small: bool = False
+) -> Iterator[Block]:
+    """The rows as ``dtype``; with ``None``, their ids alone. ``small`` rules out one large block.
+
+    A block's ids may be out of range, but their order has been checked.
+    """
+    values, first, indices, weights, drop = source
+    given = index.given_ids
+    width = 1 if values is None or dtype is None else values.shape[1]
+    as_it_is = values is None or dtype is None or is_packed(values, dtype)
+    in_loop = as_it_is and indices is not None and width >= WIDE and dtype in (FLOAT32, FLOAT64)
+    in_loop = in_loop and (weights is None or weights.dtype == dtype)
+    if index.sorted or (drop and indices is not None and not in_loop):
+        check(index)
+    as_it_is = in_loop or (as_it_is and indices is None and weights is None)
+    whole = as_it_is and given is not None and not small
+    offsets = groups_of(index).offsets if given is None else given
+    for span in [slice(0, index.rows)] if whole else spans(index.rows, width):
+        if given is None:
+            ids = as_ids(ids_between(offsets, span.start, span.stop), index.size, True)
+        else:
+            ids = as_ids(given.reshape(-1)[span], index.size, index.drop, index.signed)
+        rows = None if values is None else values[span]
+        if values is not None and indices is not None:
+            named = indices.reshape(-1)[span]
+            if in_loop:
+                entries = _entries(values, named, None if weights is None else weights[span], drop)
+                yield block_of(ids, values, first + span.start)._replace(entries=entries)
+                continue
+            rows = gathered(values, named, drop)
+            ids = _without(ids, (named < 0) | (named >= len(values))) if drop else ids
+        if rows is None or dtype is None:
+            yield Block(ids, ids.memory, 0, 1, first + span.start)
+        else:
+            rows = rows if weights is None else _weighted(rows, weights[span])
+            yield block_of(ids, packed(rows, dtype), first + span.start)
+
+
+def _entries(values: Array, indices: Array, weights: Array | None, drop: bool) -> Entries:
+    named = as_ids(indices, len(values), drop)
+    if weights is None:
+        return Entries(named)
+    heads = math.prod(weights.shape[1:])
+    return Entries(named, weights, heads, np.empty(values.shape[1], values.dtype))
+
+
+def gathered(values: Array, indices: Array, drop: bool) -> Array:
+    """Rows of 2-d ``values``. With ``drop``, an index out of range gives zeros."""
+    (rows, width), (row_step, step) = values.shape, concrete(values).strides
+    out = np.empty((indices.size, width), values.dtype)
+    address = Address(
+        (Axis(indices.size, 0, indices.itemsize, width * values.itemsize),),
+        (Axis(rows, row_step, 0, 0, 1),), Axis(width, step, 0, values.itemsize), rows,
+        Lookup("fill" if drop else "raise", signed=False), values.dtype, indices.dtype, 1,
+    )  # fmt: skip
+    gather = program_for(None, plan_gather, address.in_size_classes())
+    gather(context(), pointer(values), pointer(indices), pointer(out), indices.size, rows)
+    return out
+
+
+def _without(ids: Ids, dropped: Array) -> Ids:
+    # A uint64 that this makes negative was out of range, and must not count from the end.
+    kept = np.where(concrete(dropped), ids.size, ids.memory.astype(INT64))
+    return Ids(kept, 8, ids.rows, ids.size, ids.wrap if ids.kind > 0 else 0, True)
+
+
+def _weighted(rows: Array, weights: Array) -> Array:
+    """A real weight scales each part of a complex number, so that no infinity meets a zero."""
+    in_parts = rows.dtype.kind == "c" and weights.dtype.kind != "c"
+    dtype = np.result_type(weights.dtype, 1j) if in_parts else weights.dtype
+    products, weights = rows.astype(dtype, order="C"), weights.reshape(len(rows), -1, 1)
+    if products.size:
+        parts = products.view(dtypes.real(dtype)) if in_parts else products
+        heads = concrete(parts.reshape(*weights.shape[:2], -1))
+        heads *= weights
+    return products

@@ -1,0 +1,179 @@
+"""What one value does to its cell, ``k``, of up to three tables.
+
+None of these branches, so that a loop over a row's columns becomes vector instructions.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from dindex._core.dates import NAT
+from dindex._core.dtypes import DType
+from dindex._core.terms import Op
+from dindex._kernels.cpu.jit import step
+from dindex._kernels.cpu.memory import Pointer, intrinsic
+
+#: Given a value, its row's position, ``k`` and the tables. It may give a value for a result.
+Cell: TypeAlias = Callable[[Any, int, int, Pointer, Pointer, Pointer], Any]
+
+
+def _extreme(least: bool) -> Any:
+    """The lesser or the greater of two numbers. NaN always wins, and -0 is less than +0."""
+    comparison = "<" if least else ">"
+
+    def extreme(typing: Any, kind: Any, other: Any) -> Any:
+        is_signed = getattr(kind, "signed", False)
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            a, b = args
+            if isinstance(kind, types.Integer):
+                compare = builder.icmp_signed if is_signed else builder.icmp_unsigned
+                return builder.select(compare(comparison, a, b), a, b)
+            # Equal numbers differ at most in the sign of a zero.
+            word, join = ir.IntType(kind.bitwidth), builder.or_ if least else builder.and_
+            tied = builder.bitcast(join(builder.bitcast(a, word), builder.bitcast(b, word)), a.type)
+            result = builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+            result = builder.select(builder.fcmp_ordered("==", a, b), tied, result)
+            return builder.select(builder.fcmp_unordered("uno", a, a), a, result)
+
+        return kind(kind, kind), generate
+
+    return intrinsic(extreme)
+
+
+_lesser, _greater = _extreme(True), _extreme(False)
+
+
+@intrinsic
+def is_present(typing: Any, kind: Any) -> Any:
+    """Whether ``skipna`` keeps a value: it is no NaN, nor the int64 that stands for NaT."""
+    if kind == types.int64:
+        return types.boolean(kind), lambda context, builder, signature, args: builder.icmp_signed(
+            "!=", args[0], args[0].type(NAT)
+        )
+    return types.boolean(kind), lambda context, builder, signature, args: context.compile_internal(
+        builder, lambda value: value == value, signature, args
+    )
+
+
+@step
+def _same(a: Any, b: Any) -> bool:
+    return (a == b) | ((a != a) & (b != b))
+
+
+@step
+def add(value: Any, position: int, k: int, sums: Pointer, b: Pointer, c: Pointer) -> None:
+    sums[k] += value
+
+
+@step
+def multiply(value: Any, position: int, k: int, products: Pointer, b: Pointer, c: Pointer) -> None:
+    products[k] *= value
+
+
+@step
+def least(value: Any, position: int, k: int, best: Pointer, b: Pointer, c: Pointer) -> None:
+    best[k] = _lesser(best[k], value)
+
+
+@step
+def most(value: Any, position: int, k: int, best: Pointer, b: Pointer, c: Pointer) -> None:
+    best[k] = _greater(best[k], value)
+
+
+@step
+def first(value: Any, position: int, k: int, where: Pointer, b: Pointer, c: Pointer) -> None:
+    where[k] = min(where[k], position)
+
+
+@step
+def last(value: Any, position: int, k: int, where: Pointer, b: Pointer, c: Pointer) -> None:
+    where[k] = max(where[k], position)
+
+
+@step
+def every(value: Any, position: int, k: int, truth: Pointer, b: Pointer, c: Pointer) -> None:
+    truth[k] = _lesser(truth[k], value != 0)
+
+
+@step
+def some(value: Any, position: int, k: int, truth: Pointer, b: Pointer, c: Pointer) -> None:
+    truth[k] = _greater(truth[k], value != 0)
+
+
+@step
+def _place(value: Any, new: Any, position: int, k: int, best: Pointer, where: Pointer) -> None:
+    held = where[k]
+    held = held if _same(best[k], new) else position
+    where[k] = min(held, position) if _same(value, new) else held
+    best[k] = new
+
+
+@step
+def least_at(value: Any, position: int, k: int, best: Pointer, where: Pointer, c: Pointer) -> None:
+    _place(value, _lesser(best[k], value), position, k, best, where)
+
+
+@step
+def most_at(value: Any, position: int, k: int, best: Pointer, where: Pointer, c: Pointer) -> None:
+    _place(value, _greater(best[k], value), position, k, best, where)
+
+
+@step
+def _tie(value: Any, new: Any, k: int, best: Pointer, ties: Pointer) -> None:
+    ties[k] = ties[k] * _same(best[k], new) + _same(value, new)
+    best[k] = new
+
+
+@step
+def least_ties(value: Any, position: int, k: int, best: Pointer, ties: Pointer, c: Pointer) -> None:
+    _tie(value, _lesser(best[k], value), k, best, ties)
+
+
+@step
+def most_ties(value: Any, position: int, k: int, best: Pointer, ties: Pointer, c: Pointer) -> None:
+    _tie(value, _greater(best[k], value), k, best, ties)
+
+
+@step
+def deviate(
+    value: Any, position: int, k: int, centres: Pointer, drifts: Pointer, spreads: Pointer
+) -> None:
+    deviation = value - centres[k]
+    drifts[k] += deviation
+    spreads[k] += deviation * deviation
+
+
+@step
+def below(value: Any, position: int, k: int, best: Pointer, b: Pointer, c: Pointer) -> Any:
+    """``value - best``, and 0 where both are the same infinity."""
+    return type(value)(0) if value == best[k] else value - best[k]
+
+
+@step
+def less(value: Any, position: int, k: int, means: Pointer, b: Pointer, c: Pointer) -> Any:
+    return value - means[k]
+
+
+@step
+def share(value: Any, position: int, k: int, totals: Pointer, b: Pointer, c: Pointer) -> Any:
+    return value / totals[k]
+
+
+@step
+def if_best(value: Any, position: int, k: int, best: Pointer, prizes: Pointer, c: Pointer) -> Any:
+    prize = prizes[k]
+    return prize if _same(value, best[k]) else type(prize)(0)
+
+
+BY_OP: dict[Op, Cell] = {Op.ADD: add, Op.MUL: multiply, Op.MIN: least, Op.MAX: most}
+
+
+def computed_as(cell: Cell, dtype: DType) -> DType:
+    """Sums and products wrap alike with and without a sign, so one loop serves both."""
+    if cell in (add, multiply) and dtype.kind == "u":
+        return np.dtype(f"i{dtype.itemsize}")
+    return dtype

@@ -1,0 +1,89 @@
+"""An optimizer's step, which reads and writes each row and its states once."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from dindex._core.arrays import Array
+from dindex._core.dtypes import INT64, DType
+from dindex._core.optimizers import Coefficients, Gradient, Position, Rule, Squares
+from dindex._kernels.cpu.halves import mix, round_stochastically, widen
+from dindex._kernels.cpu.jit import Memory, loop
+from dindex._kernels.cpu.memory import AHEAD, prefetch_row, view
+
+_HALF_BITS = np.dtype(np.uint16)
+
+
+def descend(
+    rule: Rule,
+    by: Coefficients,
+    position: Position,
+    gradient: Gradient,
+    counter: Array,
+    weights: Array,
+    moment: Array | None = None,
+    squares: Array | None = None,
+) -> None:
+    rows, g, leaders = gradient
+    entries = np.arange(len(rows), dtype=INT64)
+    if leaders is not None:
+        entries = np.flatnonzero(leaders == entries)
+        rows = rows[entries]
+    run = _descender(weights.dtype, g.dtype, rule.moment, int(rule.squares))
+    run(by, position, entries, rows, len(rows), g.shape[1], g, counter, weights, moment, squares)
+
+
+@cache
+def _descender(stored: DType, dtype: DType, averages: bool, kept: int) -> Callable[..., None]:
+    number, itemsize = dtype.type, dtype.itemsize
+    half, bfloat16, weight_size = stored != dtype, stored.name == "bfloat16", stored.itemsize
+    by_row, decays = kept == Squares.ROW_SUM, kept == Squares.AVERAGE
+    by_column = decays or kept == Squares.SUM
+
+    def descend(
+        by: Coefficients, position: Position, entries: Memory, rows: Memory, count: int, width: int,
+        gradients: Memory, counter: Memory, weights: Memory, moment: Memory, squares: Memory,
+    ) -> None:  # fmt: skip
+        """Gradient ``entries[i]`` is for row ``rows[i]``."""
+        view(counter, INT64)[0] = position.step
+        step_seed = mix(np.uint64(0), position.step)
+        rate, eps = number(by.rate), number(by.eps)
+        moment_share, squares_share = number(by.moment_share), number(by.squares_share)
+        size, weights_size = width * itemsize, width * weight_size
+        squares_size = itemsize if by_row else size
+        for i in range(count):
+            later = min(i + AHEAD, count - 1)
+            prefetch_row(weights + view(rows, INT64)[later] * weights_size, weights_size)
+            if averages:
+                prefetch_row(moment + view(rows, INT64)[later] * size, size)
+            if kept:
+                prefetch_row(squares + view(rows, INT64)[later] * squares_size, squares_size)
+
+            row, g = view(rows, INT64)[i], view(gradients + view(entries, INT64)[i] * size, dtype)
+            start = weights + row * weights_size
+            w, bits = view(start, dtype), view(start, _HALF_BITS)
+            seed = mix(step_seed, position.first_row + row * position.row_stride)
+            m, s = view(moment + row * size, dtype), view(squares + row * squares_size, dtype)
+            row_rate = rate
+            if by_row:
+                total = number(0)
+                for j in range(width):
+                    total += g[j] * g[j]
+                s[0] += total / number(width)
+                row_rate = rate / (np.sqrt(s[0]) + eps)
+            for j in range(width):
+                gradient = direction = g[j]
+                if averages:
+                    m[j] = direction = m[j] + moment_share * (gradient - m[j])
+                if by_column:
+                    square = gradient * gradient
+                    s[j] = spread = s[j] + (squares_share * (square - s[j]) if decays else square)
+                    direction /= np.sqrt(spread) + eps
+                if half:
+                    weight = widen(bits[j], bfloat16) - row_rate * direction
+                    bits[j] = round_stochastically(weight, mix(seed, j), bfloat16)
+                else:
+                    w[j] -= row_rate * direction
+
+    return loop(descend, reorder=by_row)

@@ -1,0 +1,87 @@
+"""From the tables of states to answers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dindex._core import dtypes
+from dindex._core.arrays import Array, concrete
+from dindex._core.dtypes import FLOAT32, Constant, DType
+from dindex._core.reducers import NOWHERE, Finish, Named, Reduction
+from dindex._kernels.cpu.blocks import spans
+from dindex._kernels.cpu.digits import assemble
+from dindex._kernels.cpu.jit import step
+
+
+@np.errstate(all="ignore")
+def finish(
+    reduction: Reduction, tables: Sequence[Array], fill: Constant | None, out: Array
+) -> None:
+    """``out`` may be the memory of the lead state's table."""
+    size, names = len(tables[0]), reduction.names
+    rows = out.reshape(size, -1)
+    for span in spans(size, rows.shape[1]):
+        states = {name: table[span] for name, table in zip(names, tables, strict=True)}
+        if reduction.reproducible:
+            answers = _reproducible(reduction, states)
+        else:
+            answers = _answers(reduction, states[reduction.lead.name], states)
+        rows[span] = rounded(answers, out.dtype)
+        if fill is not None:
+            np.copyto(rows[span], fill.array(), where=states["count"] == 0)
+
+
+@np.errstate(all="ignore")
+def cast(x: Array, dtype: DType) -> Array:
+    return x.astype(dtype, copy=False)
+
+
+def rounded(x: Array, dtype: DType) -> Array:
+    """``x`` as ``dtype``. bfloat16 is only cast to from float32, as on a GPU."""
+    if dtype.kind == "V" and x.dtype != dtype:
+        x = x.astype(FLOAT32, copy=False)
+    return x.astype(dtype, copy=False)
+
+
+def _answers(reduction: Reduction, lead: Array, states: Named) -> Array:
+    match reduction.reducer.finish:
+        case Finish.VALUE:
+            return lead
+        case Finish.MEAN:
+            count = states["count"]
+            return lead / (count.astype(FLOAT32) if lead.dtype == FLOAT32 else count)
+        case Finish.SQRT_N:
+            return lead / np.sqrt(np.maximum(concrete(states["count"]), 1))
+        case Finish.VAR:
+            return _variance(states, reduction.ddof)
+        case Finish.STD:
+            return np.sqrt(concrete(_variance(states, reduction.ddof)))
+        case Finish.POSITION:
+            return np.where(states["position"] == NOWHERE, -1, concrete(states["position"]))
+        case Finish.TRUTH:
+            return lead > 0
+        case Finish.LOGSUMEXP:
+            return lead + np.log(concrete(states["exps"]))
+
+
+@step
+def variance(count: Any, drift_squared: Any, spread: Any, degrees: Any) -> Any:
+    """Of arrays, or in a loop of numbers. The drift only corrects a rounding."""
+    return np.maximum(spread - drift_squared * (1 / count), 0.0) / degrees
+
+
+def _variance(states: Named, ddof: float) -> Array:
+    count, drift = states["count"].astype(float), states["drift"]
+    square = drift.real**2 + drift.imag**2 if drift.dtype.kind == "c" else drift * drift
+    return variance(count, square, states["spread"], np.where(count > ddof, count - ddof, np.nan))
+
+
+def _reproducible(reduction: Reduction, states: dict[str, Array]) -> Array:
+    """Devices differ in complex division, casts to halves and NaN, so none is left to them."""
+    real, sums = dtypes.real(reduction.dtype), assemble(states["bin"], states["digits"])
+    if reduction.counts and reduction.skipna and reduction.dtype.kind == "c":
+        states = states | {"count": concrete(states["count"]).repeat(2, axis=1)}
+    parts = _answers(reduction, sums, states).astype(dtypes.widened(real)).astype(real)
+    parts[parts != parts] = np.array(np.nan, real)
+    return parts.view(reduction.dtype)

@@ -1,0 +1,134 @@
+"""How loops are compiled: once each, with arrays passed as bare addresses.
+
+Left to itself, Numba compiles a loop again for each layout, number of axes, id dtype and read-only
+flag, and has no type for many dtypes. An address has none of those. In return nothing checks a
+loop's arguments, so each is called from one place, which knows the sizes.
+"""
+
+import operator
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import (
+    NativeValue,
+    lower_builtin,
+    models,
+    register_jitable,
+    register_model,
+    type_callable,
+    unbox,
+)
+
+#: An array, bytes, a ``Pointer`` or ``None`` to the caller. To the loop, where its first element
+#: is: a value that is false for ``None`` and ``NULL``, and to which bytes can be added.
+Memory: TypeAlias = Annotated[Any, "memory"]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+#: The buffer request that any array grants, whatever its dtype and strides.
+_PYBUF_STRIDES = 0x18
+
+
+def step(function: Function) -> Function:
+    """A part of a loop, compiled and cached along with it."""
+    return register_jitable(error_model="numpy", forceinline=True)(function)
+
+
+def loop(function: Function, reorder: bool = False) -> Function:
+    """``function`` compiled for its annotations. With ``reorder``, floats may add in any order.
+
+    Make it in a cached factory. What it closes over is constant to the compiler.
+    """
+    # Numba files its cache, and names its symbols, by the function's name.
+    constants = [cell.cell_contents for cell in function.__closure__ or ()]
+    names = [getattr(constant, "__name__", str(constant)) for constant in constants]
+    function.__qualname__ = "_".join([function.__name__, *names, _version()])
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    if reorder:
+        options["fastmath"] = {"reassoc"}
+    try:
+        dispatcher = numba.njit(function, cache=True, **options)
+    except RuntimeError:  # Neither the package nor the home folder can be written to.
+        dispatcher = numba.njit(function, **options)
+    hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
+    _LOOPS.append(dispatcher)
+    return cast(Function, dispatcher.compile(tuple(map(_type_of, hints))))
+
+
+#: A dispatcher owns the machine code that its entry point runs.
+_LOOPS: list[Any] = []
+
+
+@cache
+def _version() -> str:
+    """Numba notices a change to a loop's own file, but not to the steps that it calls."""
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return f"{zlib.crc32(b''.join(path.read_bytes() for path in sources)):08x}"
+
+
+def _type_of(hint: Any) -> Any:
+    if hasattr(hint, "_fields"):
+        return types.BaseTuple.from_types(list(map(_type_of, hint.__annotations__.values())), hint)
+    return {Memory: ADDRESS, int: types.int64, bool: types.boolean, float: types.float64}[hint]
+
+
+class _Address(types.Type):
+    """A pointer to bytes. It is no integer, as LLVM may drop a store through one of those."""
+
+
+ADDRESS = _Address("address")
+
+
+@register_model(_Address)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, address: _Address) -> None:
+        super().__init__(manager, address, cgutils.voidptr_t)
+
+
+@type_callable(operator.add)
+def _type_sum(context: Any) -> Any:
+    return lambda a, b: a if a == ADDRESS and b == types.int64 else None
+
+
+@lower_builtin(operator.add, _Address, types.int64)
+def _sum(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(args[0], [args[1]])
+
+
+@type_callable(bool)
+def _type_truth(context: Any) -> Any:
+    return lambda a: types.boolean if a == ADDRESS else None
+
+
+@lower_builtin(bool, _Address)
+def _truth(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return cgutils.is_not_null(builder, args[0])
+
+
+@unbox(_Address)
+def _unbox(_: Any, value: Any, c: Any) -> Any:
+    """The caller's reference to the array keeps the address good until the loop returns."""
+    builder, flags = c.builder, ir.IntType(32)
+    address = cgutils.alloca_once_value(builder, cgutils.voidptr_t(None))
+    failed = cgutils.alloca_once_value(builder, cgutils.false_bit)
+    is_integer = builder.icmp_unsigned(
+        "==", c.pyapi.get_type(value), c.pyapi.get_c_object("PyLong_Type")
+    )
+    with builder.if_then(is_integer):
+        builder.store(c.pyapi.long_as_voidptr(value), address)
+    is_none = builder.icmp_unsigned("==", value, c.pyapi.borrow_none())
+    with builder.if_then(builder.not_(builder.or_(is_integer, is_none))):
+        view = c.pyapi.alloca_buffer()
+        kind = ir.FunctionType(flags, [value.type, view.type, flags])
+        request = cgutils.get_or_insert_function(builder.module, kind, "PyObject_GetBuffer")
+        status = builder.call(request, [value, view, flags(_PYBUF_STRIDES)])
+        builder.store(cgutils.is_not_null(builder, status), failed)
+        with builder.if_then(cgutils.is_null(builder, status)):
+            builder.store(builder.load(builder.bitcast(view, address.type)), address)
+            c.pyapi.release_buffer(view)
+    return NativeValue(builder.load(address), is_error=builder.load(failed))

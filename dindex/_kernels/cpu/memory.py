@@ -1,0 +1,175 @@
+"""What a loop can do with an address."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+
+from dindex._core.dtypes import DType
+from dindex._core.errors import UNBOUNDED
+from dindex._kernels.cpu.jit import ADDRESS, Memory, step
+
+#: Numbers of one dtype, to be indexed with no checks.
+Pointer: TypeAlias = Any
+BYTE = np.dtype(np.uint8)
+
+#: How many rows ahead a loop asks for the row that an id names: about one trip to memory.
+AHEAD = 16
+#: How much of that row it asks for. The processor sees by then that the rest will follow.
+_PREFETCHED_BYTES = 512
+LINE_BYTES = 64
+#: With fewer ids, a general loop loses less time than the call itself takes.
+_MANY = 512
+
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """An operation written in LLVM's terms. ``function`` gives its signature and its maker."""
+    return extending.intrinsic(function)
+
+
+@intrinsic
+def view(typing: Any, address: Any, dtype: Any) -> Any:
+    """The ``Pointer`` to numbers of ``dtype`` at an address."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(dtype.dtype)(ADDRESS, dtype), generate
+
+
+@intrinsic
+def as_integer(typing: Any, address: Any) -> Any:
+    return types.int64(ADDRESS), lambda context, builder, _, args: builder.ptrtoint(args[0], _INT64)
+
+
+def word_of(dtype: DType) -> DType:
+    """What stands for a number's dtype in a loop that only moves it."""
+    return np.dtype("c16" if dtype.itemsize == 16 else f"u{dtype.itemsize}")
+
+
+def kind_of(dtype: DType) -> int:
+    """What ``integer`` needs to know of a dtype: its size, negated if it has no sign."""
+    return dtype.itemsize if dtype.kind == "i" else -dtype.itemsize
+
+
+def fixed_kind(kind: int, count: int) -> int:
+    """``kind`` if so many ids of it deserve a loop of their own, and else 0.
+
+    A loop over narrow rows is several times as fast if it knows their shape and the ids' dtype.
+    """
+    return kind if kind in (4, 8) and count >= _MANY else 0
+
+
+@intrinsic
+def integer(typing: Any, address: Any, kind: Any) -> Any:
+    """The integer at an address, as an int64. A larger uint64 is read as the largest int64.
+
+    The branches are always guessed right, so one loop serves all dtypes at little cost.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result, done = cgutils.alloca_once(builder, _INT64), builder.append_basic_block()
+
+        def read(kind: int) -> None:
+            stored = ir.IntType(8 * abs(kind))
+            value = builder.load(builder.bitcast(args[0], stored.as_pointer()), align=1)
+            value = (builder.sext if kind > 0 else builder.zext)(value, _INT64)
+            if kind == -8:
+                large = builder.icmp_signed("<", value, _INT64(0))
+                value = builder.select(large, _INT64(UNBOUNDED), value)
+            builder.store(value, result)
+            builder.branch(done)
+
+        for kind in 8, 4, -4, -8, 2, -2, 1:
+            with builder.if_then(builder.icmp_signed("==", args[1], _INT64(kind)), likely=True):
+                read(kind)
+        read(-1)
+        builder.position_at_end(done)
+        return builder.load(result)
+
+    return types.int64(ADDRESS, types.int64), generate
+
+
+@step
+def entry(integers: Memory, kind: int, i: int) -> int:
+    """Entry ``i`` of contiguous integers."""
+    return integer(integers + i * abs(kind), kind)
+
+
+@step
+def within(at: int, size: int) -> bool:
+    return bool(np.uint64(at) < np.uint64(size))
+
+
+@intrinsic
+def unlikely(typing: Any, condition: Any) -> Any:
+    """``condition``, with a hint that keeps its branch out of the usual path."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bit = ir.IntType(1)
+        expect = builder.module.declare_intrinsic(
+            "llvm.expect", [bit], ir.FunctionType(bit, [bit] * 2)
+        )
+        return builder.call(expect, [args[0], bit(0)])
+
+    return types.boolean(types.boolean), generate
+
+
+@intrinsic
+def copy(typing: Any, to: Any, source: Any, size: Any) -> Any:
+    """``memcpy``, which is a load and a store if the size is a small constant."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        cgutils.raw_memcpy(builder, args[0], args[1], args[2], 1)
+
+    return types.void(ADDRESS, ADDRESS, types.int64), generate
+
+
+@step
+def repeat(to: Memory, size: int, value: Memory, itemsize: int) -> None:
+    """Fill ``size`` bytes with copies of a value. Each round doubles what is there."""
+    if size:
+        copy(to, value, itemsize)
+    done = most = itemsize
+    while done < size:
+        part = min(most, size - done)
+        copy(to + done, to, part)
+        done += part
+        # Past this, what is copied from would leave the first cache.
+        most = done if done <= 8192 else most
+
+
+def emit_prefetch(builder: Any, address: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+    builder.call(function, [address, *map(_INT32, (0, 3, 1))])
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Start to load the cache line at an address, which need not be a valid one."""
+    return types.void(ADDRESS), lambda context, builder, _, args: emit_prefetch(builder, args[0])
+
+
+@step
+def prefetch_row(start: Memory, size: int) -> None:
+    at, last = 0, min(size, _PREFETCHED_BYTES) - 1
+    while at < last:
+        prefetch(start + at)
+        at += LINE_BYTES
+    prefetch(start + last)
+
+
+@intrinsic
+def opaque(typing: Any, value: Any) -> Any:
+    """``value``. A loop that counts with it is not unrolled, which would make short ones slower."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.asm(ir.FunctionType(_INT64, [_INT64]), "", "=r,0", args, False)
+
+    return types.int64(types.int64), generate

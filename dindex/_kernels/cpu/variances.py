@@ -1,0 +1,90 @@
+"""Variances of wide rows, a segment at a time.
+
+The states of a variance take 24 bytes a cell. Where there are many cells, it is quicker to sort
+the rows' numbers than to walk such tables, and a segment is read again from the cache.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from dindex._core.arrays import Array, concrete
+from dindex._core.dtypes import FLOAT32, FLOAT64, Constant, DType
+from dindex._core.programs import RowsMeta, SegmentsMeta
+from dindex._core.reducers import Finish, Fold, Reduction
+from dindex._core.segments import RowSource, SegmentIndex
+from dindex._kernels.cpu import cells
+from dindex._kernels.cpu.blocks import WIDE, reads_in_place
+from dindex._kernels.cpu.finishing import variance
+from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._kernels.cpu.memory import AHEAD, prefetch_row, view
+from dindex._kernels.cpu.segments import Grouped, as_grouped, row_at, run_of
+
+#: The tables of this many cells fill a second cache.
+_MANY_CELLS = 1 << 15
+
+
+class _Rows(NamedTuple):
+    groups: Grouped
+    values: Memory
+    stride: int
+    width: int
+
+
+def use_csr_variance(reduction: Reduction, rows: RowsMeta, segments: SegmentsMeta) -> bool:
+    dtype, width = reduction.reads, rows.width
+    if reduction.fold is not Fold.MOMENTS or reduction.skipna or dtype not in (FLOAT32, FLOAT64):
+        return False
+    if rows.indices is not None or rows.weights is not None:
+        return False
+    return reads_in_place(rows, dtype) and width >= WIDE and segments.size * width > _MANY_CELLS
+
+
+def reduce(
+    reduction: Reduction, fill: Constant | None, index: SegmentIndex, source: RowSource, out: Array
+) -> None:
+    groups, values = as_grouped(index), concrete(source.rows)
+    rows = _Rows(groups, values, values.strides[0], values.shape[1])
+    root = reduction.reducer.finish is Finish.STD
+    _compiled(values.dtype)(rows, reduction.ddof, root, np.empty((3, rows.width)), out)
+    if fill is not None:
+        out[groups.offsets[1:] == groups.offsets[:-1]] = fill.array()
+
+
+@cache
+def _compiled(dtype: DType) -> Callable[..., None]:
+    itemsize = dtype.itemsize
+
+    def variances(rows: _Rows, ddof: float, root: bool, scratch: Memory, out: Memory) -> None:
+        groups, width, centres = rows.groups, rows.width, view(scratch, FLOAT64)
+        drifts, spreads = view(scratch + width * 8, FLOAT64), view(scratch + width * 16, FLOAT64)
+        for segment in range(groups.size):
+            low, high = run_of(groups, segment)
+            for j in range(3 * width):
+                centres[j] = 0
+            for k in range(low, high):
+                prefetch_row(_row(rows, min(k + AHEAD, groups.entries - 1)), width * itemsize)
+                values = view(_row(rows, k), dtype)
+                for j in range(width):
+                    centres[j] += values[j]
+            count = float(high - low)
+            for j in range(width):
+                centres[j] /= count
+            for k in range(low, high):
+                values = view(_row(rows, k), dtype)
+                for j in range(width):
+                    cells.deviate(values[j], 0, j, centres, drifts, spreads)
+            degrees = count - ddof if count > ddof else np.nan
+            answers = view(out + segment * width * itemsize, dtype)
+            for j in range(width):
+                answer = variance(count, drifts[j] * drifts[j], spreads[j], degrees)
+                answers[j] = np.sqrt(answer) if root else answer
+
+    return loop(variances)
+
+
+@step
+def _row(rows: _Rows, k: int) -> Memory:
+    return rows.values + row_at(rows.groups, k) * rows.stride

@@ -1,0 +1,1 @@
+"""Gathering rows and reducing them in one step."""

@@ -1,0 +1,1 @@
+"""Labels of any kind as dense ids."""

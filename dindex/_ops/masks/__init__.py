@@ -1,0 +1,1 @@
+"""Masks and one-hot rows."""

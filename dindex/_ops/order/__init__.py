@@ -1,0 +1,1 @@
+"""Quantiles, top-k and sorting within segments."""

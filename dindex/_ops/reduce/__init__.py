@@ -1,0 +1,1 @@
+"""Reducing the rows of each segment."""

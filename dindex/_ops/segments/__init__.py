@@ -1,0 +1,1 @@
+"""Segment ids in any of their forms."""
