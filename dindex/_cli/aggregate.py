@@ -14,19 +14,21 @@ from dask.utils import format_bytes
 from distributed import Client
 
 import dindex
-from dindex._cli import columns, statistics
-from dindex._cli.destination import Destination
-from dindex._cli.failures import WrongCall, naming
-from dindex._cli.folders import is_read_with, parquet_files
-from dindex._cli.inputs import Input
+from dindex._cli import statistics
+from dindex._cli.failures import WrongCall
 from dindex._cli.job import Job, can_use_gpus, on_workers
 from dindex._cli.numbering import labels_at, number
-from dindex._cli.parquet import Column, find_columns, shared_batches
 from dindex._cli.session import unlogged
 from dindex._cli.statistics import Grouping
 from dindex._cli.tables import Field, write_table
 from dindex._core.reducers import REDUCERS
 from dindex._dask.budget import chunk_size
+from dindex._io import columns
+from dindex._io.errors import naming
+from dindex._io.folders import is_read_with, parquet_files
+from dindex._io.inputs import Input
+from dindex._io.job_output import Destination
+from dindex._io.parquet import Column, find_columns, shared_batches
 
 #: These give one of the column's values.
 _PICKING = ("min", "max", "first", "last")

@@ -12,7 +12,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from dindex._cli.overlap import map_copies
+from dindex._io.overlap import map_copies
 
 #: Large enough to hide the cost of a call, and small enough to stay in the processor's cache.
 STAGE = 1 << 22

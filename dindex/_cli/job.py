@@ -11,11 +11,12 @@ from pathlib import Path
 import click
 from distributed import Client, performance_report
 
-from dindex._cli.destination import Destination
-from dindex._cli.failures import WrongCall, naming
+from dindex._cli.failures import WrongCall
 from dindex._cli.session import job_session, say, with_progress
 from dindex._cluster import has_gpu_workers
 from dindex._cluster.gpus import find_gpus
+from dindex._io.errors import naming
+from dindex._io.job_output import Destination
 
 
 class Job(ABC):

@@ -10,7 +10,7 @@ from typing import Any
 from dask.utils import format_bytes, key_split
 from distributed import Client, KilledWorker
 
-from dindex._cli.failures import JobError
+from dindex._io.errors import JobError
 
 #: The workers have stalled once they look the same this many times, this many seconds apart.
 LOOKS, INTERVAL = 20, 3.0

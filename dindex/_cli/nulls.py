@@ -12,9 +12,9 @@ import dask.array as da
 import numpy as np
 
 import dindex
-from dindex._cli.failures import naming
-from dindex._cli.inputs import MORE, Input
 from dindex._core.dtypes import extremes
+from dindex._io.errors import naming
+from dindex._io.inputs import MORE, Input
 
 Arguments = dict[str, Any]
 #: Turns the results of a call that was changed into those of the call that was asked for.

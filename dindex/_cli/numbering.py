@@ -20,13 +20,13 @@ from dask.task_spec import Task, TaskRef
 from distributed import Client
 
 import dindex
-from dindex._cli import columns
-from dindex._cli.failures import naming
-from dindex._cli.overlap import file_task
-from dindex._cli.parquet import Batch, Column
-from dindex._cli.row_groups import LabelReader
 from dindex._cli.session import persisted
 from dindex._eager.distinct import narrow
+from dindex._io import columns
+from dindex._io.errors import naming
+from dindex._io.overlap import file_task
+from dindex._io.parquet import Batch, Column
+from dindex._io.row_groups import LabelReader
 
 
 class Numbering(NamedTuple):

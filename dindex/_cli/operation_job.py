@@ -13,18 +13,19 @@ from dask.utils import format_bytes
 from distributed import Client
 
 from dindex._cli.copies import to_gpu, to_host
-from dindex._cli.destination import Destination
 from dindex._cli.dimensions import meta_of, named, result_dims
-from dindex._cli.failures import JobError, WrongCall, naming
-from dindex._cli.inputs import MORE, Input, is_labels, paths_of
+from dindex._cli.failures import WrongCall
 from dindex._cli.job import Job, can_use_gpus, on_workers
-from dindex._cli.layout import Dims
 from dindex._cli.nulls import without_nulls
 from dindex._cli.operations import Operation
-from dindex._cli.outputs import Result, store
 from dindex._cli.session import persisted, say, unlogged
 from dindex._core.errors import UNBOUNDED
 from dindex._core.opdef import ArrayMeta, Unknown
+from dindex._io.errors import JobError, naming
+from dindex._io.inputs import MORE, Input, is_labels, paths_of
+from dindex._io.job_output import Destination
+from dindex._io.layout import Dims
+from dindex._io.outputs import Result, store
 
 # A missing size is the maximum of this input, plus 0 or 1.
 _FOUND_FROM = {"num_segments": ("ids", 1), "maxlen": ("lengths", 0)}

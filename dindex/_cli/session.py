@@ -14,10 +14,11 @@ import click
 import dask
 import distributed
 
-from dindex._cli.failures import JobError, WrongCall
+from dindex._cli.failures import WrongCall
 from dindex._cli.memory import watched
 from dindex._cluster import cluster
 from dindex._cluster.gpus import cuda_cluster_problem
+from dindex._io.errors import JobError
 
 logger = logging.getLogger("dindex")
 

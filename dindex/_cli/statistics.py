@@ -17,10 +17,10 @@ import pyarrow as pa
 from distributed import Client
 
 import dindex
-from dindex._cli import columns
 from dindex._cli.copies import to_gpu, to_host
 from dindex._cli.session import persisted
 from dindex._cli.tables import Field
+from dindex._io import columns
 
 #: The results by reducer, with one value for each group. ``count`` is always among them.
 Results = dict[str, da.Array]

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from distributed import Client
 
-from dindex._cli import columns
-from dindex._cli.destination import Destination
-from dindex._cli.failures import naming
 from dindex._cli.session import persisted
+from dindex._io import columns
+from dindex._io.errors import naming
+from dindex._io.job_output import Destination
 
 
 class Field(NamedTuple):

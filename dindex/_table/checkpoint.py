@@ -18,11 +18,12 @@ import numpy as np
 
 from dindex._core.arrays import Array
 from dindex._core.dtypes import FLOAT32, DType
-from dindex._destination import Destination
+from dindex._io.completeness import CHECKPOINT_FORMAT
+from dindex._io.destination import Destination
 from dindex._table.optimizers import OPTIMIZERS, Optimizer
 from dindex._table.schema import Progress, Schema
 
-FORMAT, VERSION = "dindex.Table", 1
+VERSION = 1
 _CRC_BYTES = 4
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 #: What Zarr, JSON and the checks of settings raise for content that makes no sense.
@@ -86,8 +87,8 @@ def save(
         steps, state = fill(Draft(destination))
         optimizer = {"name": type(schema.optimizer).__name__, **asdict(schema.optimizer)}
         attributes: dict[str, Any] = {
-            "format": FORMAT, "version": VERSION, "id": uuid.uuid4().hex, "steps": steps,
-            "dtype": schema.dtype.name, "optimizer": optimizer, "state": state,
+            "format": CHECKPOINT_FORMAT, "version": VERSION, "id": uuid.uuid4().hex,
+            "steps": steps, "dtype": schema.dtype.name, "optimizer": optimizer, "state": state,
         }  # fmt: skip
         attributes["checksum"] = _checksum(destination.draft, group, attributes, schema)
         group.update_attributes(attributes)
@@ -114,7 +115,7 @@ def manifest_of(path: Path) -> Manifest:
         attributes: dict[str, Any] = group.attrs.asdict()
     except (*_NONSENSE, FileExistsError, NotADirectoryError) as error:
         raise ValueError(f"{path} is no checkpoint of a table, or is damaged: {error}") from error
-    if attributes.get("format") != FORMAT:
+    if attributes.get("format") != CHECKPOINT_FORMAT:
         raise ValueError(f"{path} is a Zarr group, but no checkpoint of a table")
     version = attributes.get("version")
     if isinstance(version, int) and version > VERSION:

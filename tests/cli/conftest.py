@@ -9,7 +9,7 @@ import dask
 import pytest
 
 from dindex._cli import job, main
-from dindex._cli.inputs import Input
+from dindex._io.inputs import Input
 
 
 class Outcome(NamedTuple):

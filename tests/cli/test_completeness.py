@@ -10,8 +10,8 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import dindex as dx
-from dindex._cli.failures import JobError
-from dindex._cli.inputs import Input
+from dindex._io.errors import JobError
+from dindex._io.inputs import Input
 from tests.cli.files import save
 
 #: The first chunks equal the fill value.

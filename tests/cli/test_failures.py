@@ -10,7 +10,7 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from dindex._cli.destination import Destination
+from dindex._io.job_output import Destination
 from tests.cli.files import DATA, IDS, SUMS, save, save_parquet
 
 

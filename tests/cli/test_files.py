@@ -10,11 +10,11 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from dindex._cli import outputs, row_groups
-from dindex._cli.destination import Destination
-from dindex._cli.failures import JobError
-from dindex._cli.inputs import Input
-from dindex._cli.outputs import Result, store
+from dindex._io import outputs, row_groups
+from dindex._io.errors import JobError
+from dindex._io.inputs import Input
+from dindex._io.job_output import Destination
+from dindex._io.outputs import Result, store
 from tests.cli.files import DATA, IDS, save_parquet
 
 CUBE = np.arange(6 * 5 * 7).reshape(6, 5, 7)

@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dindex as dx
-from dindex._cli import copies, inputs, outputs, overlap
+from dindex._cli import copies
+from dindex._io import inputs, outputs, overlap
 from tests.cli.files import DATA, IDS, SUMS, save
 
 

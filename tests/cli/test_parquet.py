@@ -11,7 +11,7 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from dindex._cli.failures import JobError
+from dindex._io.errors import JobError
 from tests.cli.files import DATA, save
 
 CUBE = np.arange(48).reshape(2, 2, 3, 4)

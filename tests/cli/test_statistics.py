@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dindex._cli import columns
+from dindex._io import columns
 
 TOP = 2**63 - 1
 

@@ -9,7 +9,7 @@ import xarray as xr
 import zarr
 from numpy.testing import assert_array_equal
 
-from dindex._cli.failures import JobError
+from dindex._io.errors import JobError
 from tests.cli.files import save
 
 pytestmark = pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")

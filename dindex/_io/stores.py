@@ -12,10 +12,10 @@ import numpy as np
 import zarr
 from dask.array.core import normalize_chunks, slices_from_chunks
 
-from dindex._cli.completeness import require_chunks
-from dindex._cli.encoding import ATTRIBUTES, Encoding, encoding_of, time_units
-from dindex._cli.layout import ZONE, Dims, Plan, working_dtype
-from dindex._cli.table_formats import refuse_table_folders
+from dindex._io.completeness import require_chunks
+from dindex._io.encoding import ATTRIBUTES, Encoding, encoding_of, time_units
+from dindex._io.layout import ZONE, Dims, Plan, working_dtype
+from dindex._io.table_formats import refuse_table_folders
 
 logger = logging.getLogger("dindex")
 

@@ -15,11 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dindex._cli import columns
-from dindex._cli.failures import naming
-from dindex._cli.folders import parquet_files, partition_keys, why_no_numbers
-from dindex._cli.layout import Plan, Reader, working_dtype
-from dindex._cli.row_groups import (
+from dindex._dask.budget import chunk_size
+from dindex._dask.plans.distinct import OBJECT_BYTES
+from dindex._io import columns
+from dindex._io.errors import naming
+from dindex._io.folders import parquet_files, partition_keys, why_no_numbers
+from dindex._io.layout import Plan, Reader, working_dtype
+from dindex._io.row_groups import (
     LabelReader,
     Part,
     read_converted,
@@ -28,9 +30,7 @@ from dindex._cli.row_groups import (
     read_strings,
     scan,
 )
-from dindex._cli.table_formats import refuse_table_files
-from dindex._dask.budget import chunk_size
-from dindex._dask.plans.distinct import OBJECT_BYTES
+from dindex._io.table_formats import refuse_table_files
 
 logger = logging.getLogger("dindex")
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dindex._cli.layout import refuse_nulls
+from dindex._io.layout import refuse_nulls
 
 logger = logging.getLogger("dindex")
 

@@ -11,12 +11,12 @@ import dask.array as da
 import numpy as np
 from dask.array.core import normalize_chunks, slices_from_chunks
 
-from dindex._cli.failures import naming
-from dindex._cli.folders import parquet_files
-from dindex._cli.layout import Plan, Reader, contiguous_chunks
-from dindex._cli.overlap import file_task
-from dindex._cli.parquet import plan_parquet
-from dindex._cli.stores import plan_zarr
+from dindex._io.errors import naming
+from dindex._io.folders import parquet_files
+from dindex._io.layout import Plan, Reader, contiguous_chunks
+from dindex._io.overlap import file_task
+from dindex._io.parquet import plan_parquet
+from dindex._io.stores import plan_zarr
 
 #: How the names of a function's further arrays begin: more_0, more_1 and so on.
 MORE = "more_"

@@ -10,12 +10,14 @@ import itertools
 import json
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import zarr
-
-from dindex._table.checkpoint import FORMAT
+if TYPE_CHECKING:
+    import zarr
 
 MARK = "dindex.json"
+#: The attribute ``format`` of a group that ``Table.save`` wrote.
+CHECKPOINT_FORMAT = "dindex.Table"
 
 
 def mark_complete(path: Path, array: zarr.Array) -> None:
@@ -68,5 +70,5 @@ def _is_in_checkpoint(path: Path) -> bool:
     """Tell whether ``Table.save`` wrote the array, as it too writes every chunk."""
     with suppress(OSError, KeyError, TypeError, ValueError):
         group = json.loads((path.resolve().parent / "zarr.json").read_bytes())
-        return group["attributes"]["format"] == FORMAT
+        return group["attributes"]["format"] == CHECKPOINT_FORMAT
     return False

@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dindex._cli import columns
-from dindex._cli.layout import refuse_nulls
 from dindex._eager.strings import is_opaque
+from dindex._io import columns
+from dindex._io.layout import refuse_nulls
 
 #: The values that are decoded at a time: few enough to stay in the processor's cache.
 BATCH = 1 << 18

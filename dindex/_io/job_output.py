@@ -2,11 +2,11 @@
 
 from typing import Self
 
-from dindex import _destination
-from dindex._cli.failures import naming
+from dindex._io import destination
+from dindex._io.errors import naming
 
 
-class Destination(_destination.Destination):
+class Destination(destination.Destination):
     OVERWRITE = "--overwrite"
 
     def __enter__(self) -> Self:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 from dask.utils import natural_sort_key
 
-from dindex._cli.table_formats import refuse_table_folders
+from dindex._io.table_formats import refuse_table_folders
 
 #: How the names of a writer's own notes and drafts begin.
 _SKIPPED = ("_", ".")

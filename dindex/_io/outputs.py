@@ -18,11 +18,11 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from zarr.codecs import ZstdCodec
 
-from dindex._cli.completeness import mark_complete
-from dindex._cli.destination import Destination
-from dindex._cli.failures import naming
-from dindex._cli.layout import ZONE, contiguous_chunks
-from dindex._cli.overlap import run_aside
+from dindex._io.completeness import mark_complete
+from dindex._io.errors import naming
+from dindex._io.job_output import Destination
+from dindex._io.layout import ZONE, contiguous_chunks
+from dindex._io.overlap import run_aside
 
 Slices = tuple[slice, ...]
 Write = Callable[[Slices, np.ndarray], None]
