@@ -79,12 +79,40 @@ __device__ inline Role role_in(Divisor groups, int across, int down) {
   return {item, group * across + (lane & (across - 1)), lane / across & (down - 1)};
 }
 
-// Calls visit(row, entry) for this thread's share of a piece. Says whether an index was bad.
+// Visits whole batches of rows while their indices are good, and returns where it has stopped.
+// A bag's rows often come from the cache, and then the tests on each row would bound its speed.
+template <class Visit>
+__device__ Int walk_whole_batches(const Work& work, Int first, Int end, Role role, Visit visit) {
+  const Source& source = work.source;
+  for (; first + (ROWS - 1) * DEPTH < end; first += DEPTH * ROWS) {
+    Int entries[ROWS];
+    Index rows[ROWS];
+    Loaded loaded[ROWS];
+    bool good = true;
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      entries[r] = ORDERED ? Int(__ldg(work.order + first + r * DEPTH)) : first + r * DEPTH;
+      rows[r] = load<1>(source.indices + entries[r])[0];
+      good &= source.is_row(rows[r]);
+    }
+    if (!good) break;
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r)
+      loaded[r] = source.fetch(entries[r], source.offset_of(rows[r]), role.lowest());
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) visit(loaded[r], entries[r]);
+  }
+  return first;
+}
+
+// Calls visit(row, entry) for this thread's rows of a piece. Says whether an index was bad.
 template <class Visit>
 __device__ bool walk(const Work& work, Piece piece, Role role, Visit visit) {
   const Source& source = work.source;
   bool bad = false;
-  for (Int first = piece.begin + role.depth; first < piece.end; first += DEPTH * ROWS) {
+  Int first = piece.begin + role.depth;
+  if constexpr (INDEXED) first = walk_whole_batches(work, first, piece.end, role, visit);
+  for (; first < piece.end; first += DEPTH * ROWS) {
     Int entries[ROWS], rows[ROWS];
     Loaded loaded[ROWS];
 #pragma unroll

@@ -38,6 +38,18 @@ struct Source {
   }
   __device__ static bool has(Int row) { return !INDEXED || row >= 0; }
 
+  // These two take one instruction each for 32 bits, where the compiler would use three or four.
+  __device__ bool is_row(Index index) const {
+    if (sizeof(Index) <= 4 && sizeof(Int) == 4) return u32(index) < u32(rows);
+    return within(as_index(index), rows);
+  }
+  __device__ i64 offset_of(Int row) const {
+    if (sizeof(Int) > 4) return row * row_stride;
+    i64 offset;
+    asm("mul.wide.s32 %0, %1, %2;" : "=l"(offset) : "r"(i32(row)), "r"(i32(row_stride)));
+    return offset;
+  }
+
   // Of the columns that start at `lowest`, only the last can lie past the end of the row.
   __device__ bool has_column(Int lowest, int v) const {
     return PACKED || v < VECTOR - 1 || lowest + v * Int(gap) < Int(width);
@@ -52,7 +64,7 @@ struct Source {
     Loaded loaded{};
 #pragma unroll
     for (int v = 0; VALUED && v < VECTOR; v += TOGETHER) {
-      const char* at = values + offset + times(column(lowest, v), column_stride);
+      const char* at = values + times(column(lowest, v), column_stride) + offset;
       const auto* from = reinterpret_cast<const Value*>(at);
       const auto got = STREAMED ? load_once<TOGETHER>(from) : load<TOGETHER>(from);
 #pragma unroll
