@@ -8,6 +8,7 @@ the op's operator then runs it or names the fault. So a call gives the same resu
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from dindex._core.errors import UNBOUNDED, Rejected
@@ -44,7 +45,7 @@ def segment_reduce(
         rows.values & 15, meta, reduce, fill_for(fill_value, FLOAT_DTYPES[data.dtype]),
     )  # fmt: skip
     shape = data.shape
-    result = data.new_empty((segments.size, *shape[1:]))
+    result = data.new_empty(segments.size, *shape[1:])
     if not (plan and _run(plan, context, rows, segments, ids, result)):
         return None
     saved = {"ids": ids, "data": data} if plan.saves_data else {"ids": ids}
@@ -62,10 +63,10 @@ def segment_softmax(
         device, steps.plan_softmax, device, data.dtype, size_class(rows.length), width,
         rows.values & 15, meta,
     )  # fmt: skip
-    if not _run(plan, context, rows, segments, ids, result := data.new_empty(shape := data.shape)):
+    if not _run(plan, context, rows, segments, ids, result := torch.empty_like(data)):
         return None
     return record(
-        result, plan, rows, segments, {"ids": ids, "result": result}, {"data": shape}, data
+        result, plan, rows, segments, {"ids": ids, "result": result}, {"data": data.shape}, data
     )
 
 
@@ -77,14 +78,14 @@ def gather(
     if not (place := context_for(x, indices)) or x.dtype not in FLOAT_DTYPES:
         return None
     (device, context), shape, dtype = place, x.shape, INDEX_DTYPES.get(indices.dtype)
-    if not shape or dtype is None:
+    if not (shape and indices.ndim) or dtype is None:
         return None
     length, count, source, points = shape[0], indices.numel(), x.data_ptr(), indices.data_ptr()
     plan = program_for(
         device, steps.plan_gather, device, x.dtype, size_class(length), x.numel() // length,
         source & 15, dtype, size_class(count), points & 15, wrap_negative,
     )  # fmt: skip
-    if not (out := address_of(result := x.new_empty(indices.shape + shape[1:]))):
+    if not (out := address_of(result := x.new_empty(*indices.shape, *shape[1:]))):
         return None
     try:
         plan.gather(context, source, points, Pointer(out), count, length)
@@ -131,7 +132,7 @@ def embedding_bag(
         table.numel() // shape[0], rows.values & 15, dtype, heads, rows.weights & 15,
         mode == "drop", meta, reduce, fill_for(fill_value, FLOAT_DTYPES[table.dtype]),
     )  # fmt: skip
-    result = table.new_empty((segments.size, *shape[1:]))
+    result = table.new_empty(segments.size, *shape[1:])
     if not (plan and _run(plan, context, rows, segments, ids, result)):
         return None
     if ids is not None:

@@ -108,7 +108,7 @@ class ReduceStep(Step):
         return planner(op, True, self.dtype, self.rows, self.checked)
 
     def backward(self, context: Context, call: Call, g: Tensor, wanted: Any) -> Any:
-        program, result, given = self.program, g.new_empty(call.shapes["data"]), g.data_ptr()
+        program, result, given = self.program, g.new_empty(*call.shapes["data"]), g.data_ptr()
         segments, out = call.segments_for(program), Pointer(result.data_ptr())
         if self.saves_data:
             program(context, call.rows, segments, out, Pointer(given))
@@ -129,7 +129,7 @@ class SoftmaxStep(Step):
         return backend_on(self.device).plan_softmax_grad(self.dtype, rows, self.checked)
 
     def backward(self, context: Context, call: Call, g: Tensor, wanted: Any) -> Any:
-        program, result, (_, length, stride, *_) = self.program, g.new_empty(g.shape), call.rows
+        program, result, (_, length, stride, *_) = self.program, torch.empty_like(g), call.rows
         g = g if stride > 2 else g.float()
         rows = RowsArg(
             Pointer(call.addresses["result"]), length, stride, NULL, Pointer(g.data_ptr())
@@ -155,8 +155,8 @@ class BagStep(Step):
             program = self.programs[wanted] = plan_bag_grad(
                 self.device, name, of_table, any(of_weights), self.rows, self.checked
             )
-        table = g.new_empty(call.shapes["table"]) if program.of_table else None
-        weights = g.new_empty(call.shapes["weights"]) if program.of_weights else None
+        table = g.new_empty(*call.shapes["table"]) if program.of_table else None
+        weights = g.new_empty(*call.shapes["weights"]) if program.of_weights else None
         program(
             context, call.rows, call.segments_for(program), Pointer(g.data_ptr()),
             NULL if table is None else Pointer(table.data_ptr()),
@@ -184,7 +184,7 @@ class GatherStep:
         return planner(reduction_of("sum", self.g.dtype), None, self.g, self.segments)
 
     def backward(self, context: Context, call: Call, g: Tensor, wanted: Any) -> Any:
-        result, segments = g.new_empty(call.shapes["x"]), call.segments
+        result, segments = g.new_empty(*call.shapes["x"]), call.segments
         rows = RowsArg(Pointer(g.data_ptr()), segments.rows, self.g.column_stride)
         self.program(context, rows, segments, Pointer(result.data_ptr()))
         return None, result
