@@ -44,19 +44,19 @@ def run(paths: Sequence[Path], client: Client) -> None:
 
     with client.as_current():
         with stage(1, f"tokenise {n:,} files"):
-            hashes, documents = keep(*(to_device(x, gpu) for x in read_corpus(files)))
+            hashes, documents = persist(*(to_device(x, gpu) for x in read_corpus(files)))
 
         with stage(2, "find each document's range of tokens"):
-            starts, lengths = keep(*dx.segment_ranges(documents, n, sorted=True))
+            starts, lengths = persist(*dx.segment_ranges(documents, n, sorted=True))
 
         with stage(3, "count words and make their vectors"):
-            tokens, vocabulary = keep(*dx.factorize(hashes))
+            tokens, vocabulary = persist(*dx.factorize(hashes))
             words = vocabulary.compute_chunk_sizes().size
             _, counts = dx.segment_ranges(tokens, words)
             # A word that only one document has says nothing about the others.
             rarity = (da.log(n / counts) * (counts > 1)).astype("float32")
             noise = da.random.default_rng(0).random((words, WIDTH), "float32", chunks=(2**14, -1))
-            (table,) = keep((to_device(noise, gpu) - 0.5) * rarity[:, None])
+            (table,) = persist((to_device(noise, gpu) - 0.5) * rarity[:, None])
 
         with stage(4, "embed and pool the documents"):
             whole = fetch(dx.embedding_bag(table, tokens, documents, n, sorted=True))
@@ -94,7 +94,7 @@ def run(paths: Sequence[Path], client: Client) -> None:
 
 
 def find_files(paths: Sequence[Path]) -> tuple[list[Path], list[str]]:
-    """Every file once, and its class: the folder it lies in, at most one level below its path."""
+    """List every file once, with its class: its folder, at most one level below its path."""
     # CPython's test suite is larger than the rest of the library, and many installs leave it out.
     skipped = SKIPPED_FOLDERS if paths else SKIPPED_FOLDERS | {"test"}
     found: dict[Path, str] = {}
@@ -121,7 +121,7 @@ def read_words(file: Path) -> list[str]:
 
 
 def tokenise(files: list[Path], first: int) -> Array:
-    """A row for each token: its word's hash and its document's number."""
+    """Return a row for each token, with its word's hash and its document's number."""
     rows = [
         (zlib.crc32(word.encode()), document)
         for document, file in enumerate(files, first)
@@ -149,14 +149,14 @@ def unit(vectors: Array) -> Array:
 
 
 def classify(vectors: Array, targets: Array, held_out: Array) -> Array:
-    """The classes of the held-out rows, by ridge regression of the others' one-hot targets."""
+    """Predict the held-out rows' classes by ridge regression of the others' one-hot targets."""
     known = vectors[~held_out]
     weights = np.linalg.solve(known.T @ known + np.eye(WIDTH), known.T @ targets[~held_out])
     return dx.one_hot_to_index(vectors[held_out] @ weights, mode="argmax")
 
 
 def show_neighbours(names: Array, vectors: Array, labels: Array) -> None:
-    """One document from each of several large folders, beside the three most like it."""
+    """Print one document from each of several large folders, beside the three most like it."""
     _, sizes = dx.segment_ranges(labels)
     print("\nNearest documents, by cosine:")
     for label in np.argsort(-sizes, kind="stable")[:12:2]:
@@ -186,7 +186,7 @@ def stage(number: int, title: str) -> Iterator[None]:
         print(f"{time.perf_counter() - start:5.1f} s", flush=True)
 
 
-def keep(*arrays: da.Array) -> tuple[Any, ...]:
+def persist(*arrays: da.Array) -> tuple[Any, ...]:
     """Compute ``arrays`` now, and leave their chunks on the workers."""
     wait(arrays := dask.persist(*arrays))
     return arrays

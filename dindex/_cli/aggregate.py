@@ -18,7 +18,7 @@ from dindex._cli import statistics
 from dindex._cli.failures import WrongCall
 from dindex._cli.job import Job, can_use_gpus, on_workers
 from dindex._cli.numbering import labels_at, number
-from dindex._cli.session import unlogged
+from dindex._cli.session import without_plan_logs
 from dindex._cli.statistics import Grouping
 from dindex._cli.tables import Field, write_table
 from dindex._core.reducers import REDUCERS
@@ -44,7 +44,7 @@ _TOTAL = ("count", "nunique", "sum", "prod")
 _OF_TIMES = (*_PICKING, "sum", "mean", "median")
 
 
-class _Reading(NamedTuple):
+class _ColumnPass(NamedTuple):
     """The reducers that share one reading of a column."""
 
     column: Column
@@ -88,22 +88,22 @@ class AggregateJob(Job):
         self._notes = [f"{name}: {column.note}" for name, column in found.items() if column.note]
         return {spec: [x.resolve() for x in parquet_files(path)] for spec, path in paths.items()}
 
-    def rehearse(self, destination: Destination) -> None:
+    def dry_run(self, destination: Destination) -> None:
         for column, reducers, source in self._readings:
             data = da.zeros(1, dtype=source.plan.dtype if source else np.int64)
-            with naming(f"column {column.name}"), unlogged():
+            with naming(f"column {column.name}"), without_plan_logs():
                 dindex.segment_reduce(data, [0], 1, reduce=cast(Any, reducers), ddof=self._ddof)
 
     def compute(self, client: Client, destination: Destination | None) -> str:
         assert destination
         gpu, keys = can_use_gpus(client), number(client, self._keys, self._batches)
         groups, width = keys.uniques[0].size, len(self._by) + len(self._wanted)
-        step = max(chunk_size() // (8 * width), 1)
+        chunk_rows = max(chunk_size() // (8 * width), 1)
         fields = {
-            key.name: Field(x.rechunk(step, method="tasks"), key.label_type)
+            key.name: Field(x.rechunk(chunk_rows, method="tasks"), key.label_type)
             for key, x in zip(self._keys, keys.uniques, strict=True)
         }
-        grouping = Grouping(client, dict(fields), step, gpu, self._ddof)
+        grouping = Grouping(client, dict(fields), chunk_rows, gpu, self._ddof)
         found: dict[tuple[str, str], Field] = {}
         for reading in self._readings:
             with naming(f"column {reading.column.name}"):
@@ -127,7 +127,7 @@ class AggregateJob(Job):
     def notes(self) -> list[str]:
         return self._notes
 
-    def _plan(self, column: Column) -> Iterator[_Reading]:
+    def _plan(self, column: Column) -> Iterator[_ColumnPass]:
         reducers = [reducer for name, reducer in self._wanted if name == column.name]
         with naming(f"column {column.name}"):
             if column.has_own_order and (asked := [r for r in reducers if r in _COMPARING]):
@@ -141,24 +141,24 @@ class AggregateJob(Job):
             if pa.types.is_temporal(kind):
                 _require_defined(reducers, kind)
                 plan = column.plan_converted(self._batches, partial(columns.to_ticks, as_type=kind))
-                yield _Reading(column, tuple(reducers), Input(label, plan=plan))
+                yield _ColumnPass(column, tuple(reducers), Input(label, plan=plan))
                 return
             is_opaque = columns.needs_ids(kind)
             if by_ids := tuple(r for r in reducers if is_opaque and r in _ORDERING):
-                yield _Reading(column, by_ids, None)
+                yield _ColumnPass(column, by_ids, None)
             if pa.types.is_decimal(kind) and "sum" in reducers:
                 reducers.remove("sum")
                 # Limbs are added in 64 bits, which must hold those of all rows.
                 limb = np.dtype("u4" if sum(map(column.rows, self._batches)) < 2**32 else "u2")
                 to_limbs = partial(columns.to_limbs, as_type=kind, dtype=limb)
                 plan = column.plan_converted(self._batches, to_limbs)
-                yield _Reading(column, ("sum",), Input(label, plan=plan))
+                yield _ColumnPass(column, ("sum",), Input(label, plan=plan))
             if others := tuple(r for r in reducers if r not in by_ids):
                 plan = column.plan(self._batches, pa.float64())
-                yield _Reading(column, others, Input(label, plan=plan))
+                yield _ColumnPass(column, others, Input(label, plan=plan))
 
     def _statistics(
-        self, groups: Grouping, reading: _Reading, ids: da.Array
+        self, groups: Grouping, reading: _ColumnPass, ids: da.Array
     ) -> dict[tuple[str, str], Field]:
         (column, reducers, source), labels = reading, None
         name, kind = column.name, column.label_type

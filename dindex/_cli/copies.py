@@ -1,4 +1,4 @@
-"""Chunks on their way between the host and a GPU.
+"""Copy chunks between the host and a GPU.
 
 The driver copies ordinary host memory at the pace of one core. Here each thread passes its chunk
 through a small pinned buffer of its own, so that several cores share the work.
@@ -15,7 +15,7 @@ import numpy as np
 from dindex._io.overlap import map_copies
 
 #: Large enough to hide the cost of a call, and small enough to stay in the processor's cache.
-STAGE = 1 << 22
+STAGING_BYTES = 1 << 22
 
 
 def to_gpu(x: da.Array) -> da.Array:
@@ -51,10 +51,10 @@ def _download(chunk: Any) -> np.ndarray:
 
 
 def _pieces(on_host: np.ndarray, on_gpu: Any) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
-    """Some bytes on the host, as many of the pinned buffer, and their address on the GPU."""
+    """Yield slices of the host's bytes, each with its staging buffer and its GPU address."""
     import cupyx
 
-    flat, stage = on_host.reshape(-1).view(np.uint8), cupyx.empty_pinned(STAGE, np.uint8)
-    for start in range(0, flat.size, STAGE):
-        piece = flat[start : start + STAGE]
+    flat, stage = on_host.reshape(-1).view(np.uint8), cupyx.empty_pinned(STAGING_BYTES, np.uint8)
+    for start in range(0, flat.size, STAGING_BYTES):
+        piece = flat[start : start + STAGING_BYTES]
         yield piece, stage[: piece.size], on_gpu.data + start

@@ -18,7 +18,7 @@ class _Named(da.Array):
 
 
 def named(x: da.Array, dims: Dims) -> da.Array:
-    """``x`` with names that an op checks as it does those of a ``DataArray``."""
+    """Give ``x`` dimension names, which an op checks as it does those of a ``DataArray``."""
     result = _Named(x.dask, x.name, x.chunks, x.dtype)
     result.dims = tuple(dims)
     return result

@@ -20,7 +20,7 @@ from dindex._io.job_output import Destination
 
 
 class Job(ABC):
-    """What every job guarantees. Its ``str`` stands in front of the errors of its work."""
+    """The steps that every job takes. Its ``str`` stands in front of the errors of its work."""
 
     def run(
         self, output: Path | None, report: Path | None, overwrite: bool, cluster: str, verbose: bool
@@ -29,13 +29,13 @@ class Job(ABC):
         self.check_call(output)
         if output and report and output.resolve() == report.resolve():
             raise WrongCall(f"{output}: the report needs a path of its own")
-        _protect(self.open_inputs(), output, report)
+        _refuse_replacing_inputs(self.open_inputs(), output, report)
         # Drafts are entered first so that they are removed last, when no worker writes any more.
         with ExitStack() as stack:
             result = stack.enter_context(Destination(output, overwrite)) if output else None
             page = report and stack.enter_context(Destination(report, overwrite))
             if result:
-                self.rehearse(result)
+                self.dry_run(result)
             client = stack.enter_context(job_session(cluster, verbose))
             with ExitStack() as recording, naming(self), with_progress():
                 if page:
@@ -53,10 +53,10 @@ class Job(ABC):
 
     @abstractmethod
     def open_inputs(self) -> Mapping[str, list[Path]]:
-        """Read their metadata. For each as it was typed, give the files that it is read from."""
+        """Read the inputs' metadata, and return the files of each by the name that was typed."""
 
     @abstractmethod
-    def rehearse(self, destination: Destination) -> None:
+    def dry_run(self, destination: Destination) -> None:
         """Refuse what can be seen to fail before a cluster starts."""
 
     @abstractmethod
@@ -65,11 +65,11 @@ class Job(ABC):
 
     @abstractmethod
     def notes(self) -> Iterable[str]:
-        """The lines that follow the summary."""
+        """Return the lines that follow the summary."""
 
 
 def can_use_gpus(client: Client, on_the_host: Iterable[str] = ()) -> bool:
-    """``on_the_host`` are the inputs with a dtype that CuPy lacks."""
+    """Tell whether to use GPUs. ``on_the_host`` are the inputs with a dtype that CuPy lacks."""
     if not has_gpu_workers(client):
         return False
     if odd := next(iter(on_the_host), None):
@@ -84,8 +84,10 @@ def on_workers(client: Client, gpu: bool) -> str:
     return f"on {workers} {'GPU' if gpu else 'CPU'} worker{'s' * (workers > 1)}"
 
 
-def _protect(inputs: Mapping[str, list[Path]], output: Path | None, report: Path | None) -> None:
-    """A result may take the place of an input, but not of a group that holds one."""
+def _refuse_replacing_inputs(
+    inputs: Mapping[str, list[Path]], output: Path | None, report: Path | None
+) -> None:
+    """Refuse an output that holds an input, and a report that is one."""
     result = output and output.resolve()
     old_report = report.resolve() if report and report.exists() else None
     for spec, paths in inputs.items():

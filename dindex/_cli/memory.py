@@ -1,4 +1,4 @@
-"""Workers that run out of memory pause, die or never come up, and Dask may wait for ever."""
+"""Detect workers that pause, die or never come up for lack of memory, as Dask may wait for ever."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from distributed import Client, KilledWorker
 from dindex._io.errors import JobError
 
 #: The workers have stalled once they look the same this many times, this many seconds apart.
-LOOKS, INTERVAL = 20, 3.0
+STALL_POLLS, POLL_INTERVAL_S = 20, 3.0
 ADVICE = "raise memory_limit or start fewer workers; -v shows their logs"
 
 
 @contextmanager
-def watched(client: Client) -> Iterator[None]:
+def with_memory_watchdog(client: Client) -> Iterator[None]:
     """End whatever the block waits for if the workers stall. If they stall or die, say so."""
     done, reasons = threading.Event(), []
 
@@ -43,16 +43,16 @@ def watched(client: Client) -> Iterator[None]:
 
 
 def _wait_for_stall(client: Client, done: threading.Event) -> str | None:
-    """Stalled workers are paused or gone, run no task, and spill nothing more."""
+    """Wait until all workers are paused or gone, run no task and spill no more, and say which."""
     held: list[int] = []
-    while not done.wait(INTERVAL):
+    while not done.wait(POLL_INTERVAL_S):
         workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
         # A cluster that was only joined may yet get workers from a batch system.
-        if any(map(_is_at_work, workers)) or not (workers or client.cluster):
+        if any(map(_is_active, workers)) or not (workers or client.cluster):
             held.clear()
             continue
         held.append(sum(w["metrics"]["managed_bytes"] for w in workers))
-        if held[-LOOKS:] != held[-1:] * LOOKS:
+        if held[-STALL_POLLS:] != held[-1:] * STALL_POLLS:
             continue
         if not workers:
             return "no worker stays up, probably for lack of memory"
@@ -61,6 +61,6 @@ def _wait_for_stall(client: Client, done: threading.Event) -> str | None:
     return None
 
 
-def _is_at_work(worker: dict[str, Any]) -> bool:
+def _is_active(worker: dict[str, Any]) -> bool:
     counts = worker["metrics"]["task_counts"]
     return worker["status"] != "paused" or any(map(counts.get, ["executing", "long-running"]))

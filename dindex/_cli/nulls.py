@@ -24,13 +24,13 @@ Restore = Callable[[list[da.Array]], list[da.Array]]
 def without_nulls(
     operation: str, inputs: Mapping[str, Input], call: Arguments
 ) -> tuple[Arguments, Restore]:
-    """The call that skips the nulls that the options allow. Any other stays an error."""
+    """Rewrite a call to skip the nulls that its options allow. Any other stays an error."""
     nullable = {name for name, source in inputs.items() if source.plan.nullable}
     if call.get("mode") in ("drop", "fill"):
         for name in nullable & {"ids", "indices", "i", "j"}:
             call = _without_null_ids(inputs[name], name, call)
     if call.get("skipna") and "data" in nullable and call["data"].size:
-        skip = _without_null_steps if operation == "segment_scan" else _without_null_data
+        skip = _without_null_scan_values if operation == "segment_scan" else _without_null_data
         return skip(inputs["data"], call)
     if operation == "factorize" and nullable:
         return _with_missing_keys({name: inputs[name] for name in nullable}, call)
@@ -43,15 +43,15 @@ def without_nulls(
 
 
 def _with_missing_keys(sources: Mapping[str, Input], call: Arguments) -> tuple[Arguments, Restore]:
-    """One more part of the key is the same in every row, but NaN where another is null."""
+    """Add a part to the key that is NaN where another is null, and otherwise constant."""
     read = {name: source.array_and_nulls() for name, source in sources.items()}
     nulls = reduce(operator.or_, (own for _, own in read.values()))
     last = {f"{MORE}nulls": da.where(nulls, np.float32("nan"), np.float32(0))}
     return call | {name: x for name, (x, _) in read.items()} | last, lambda results: results[:-1]
 
 
-def _without_null_steps(source: Input, call: Arguments) -> tuple[Arguments, Restore]:
-    """A null's row still needs its answer, so it gets a value that changes nothing."""
+def _without_null_scan_values(source: Input, call: Arguments) -> tuple[Arguments, Restore]:
+    """Replace each null by the scan's identity, as its row still needs an answer."""
     data, nulls = source.array_and_nulls()
     if call["reduce"] == "last":
         raise ValueError(f"a forward fill of {source.spec} needs NaN, which {data.dtype} lacks")
@@ -74,7 +74,7 @@ def _without_null_ids(source: Input, name: str, call: Arguments) -> Arguments:
 
 
 def _without_null_data(source: Input, call: Arguments) -> tuple[Arguments, Restore]:
-    """Each value is given the flat position in the result that it goes to, or -1."""
+    """Give each value the flat position in the result that it goes to, and each null -1."""
     _check_ids(call)
     data, nulls = source.array_and_nulls()
     ids, size, axis = call["ids"].astype(np.int64), call["num_segments"], call["axis"] % data.ndim

@@ -38,22 +38,24 @@ class Numbering(NamedTuple):
 
 
 def number(client: Client, keys: Sequence[Column], batches: Sequence[Batch]) -> Numbering:
-    """Reads the columns. What it gives is held by the workers, which may spill it."""
-    own_ids, nulls, *own_keys = persisted(client, _by_chunk(keys, batches))
-    sizes = own_keys[0].compute_chunk_sizes().chunks
-    places, found = dindex.factorize(*(_with_chunks(x, sizes) for x in own_keys))
-    places, *uniques = persisted(client, [places.rechunk(sizes), *(found if keys[1:] else [found])])
+    """Read the key columns and give each row a dense id. The workers hold the result."""
+    local_ids, nulls, *local_keys = persisted(client, _by_chunk(keys, batches))
+    sizes = local_keys[0].compute_chunk_sizes().chunks
+    global_ids, found = dindex.factorize(*(_with_chunks(x, sizes) for x in local_keys))
+    global_ids, *uniques = persisted(
+        client, [global_ids.rechunk(sizes), *(found if keys[1:] else [found])]
+    )
     name = f"ids-{uuid.uuid4().hex}"
     ids = da.blockwise(
-        _renumber, "i", own_ids, "i", places, "i", name=name, align_arrays=False,
-        adjust_chunks={"i": own_ids.chunks[0]}, meta=np.empty(0, np.int64),
+        _renumber, "i", local_ids, "i", global_ids, "i", name=name, align_arrays=False,
+        adjust_chunks={"i": local_ids.chunks[0]}, meta=np.empty(0, np.int64),
     )  # fmt: skip
     sizes = uniques[0].compute_chunk_sizes().chunks
     return Numbering(ids, [_with_chunks(x, sizes) for x in uniques], int(nulls.sum().compute()))
 
 
 def labels_at(uniques: da.Array, ids: da.Array) -> da.Array:
-    """As ``uniques[ids]`` for any dtype, a chunk of each at a time. An id of -1 gives anything."""
+    """Return ``uniques[ids]`` for any dtype, a chunk at a time. An id of -1 gives anything."""
     firsts, pieces = list(accumulate(uniques.chunks[0], initial=0)), []
     tables = uniques.to_delayed(optimize_graph=False)
     for block, size in zip(ids.to_delayed(optimize_graph=False), ids.chunks[0], strict=True):
@@ -65,20 +67,20 @@ def labels_at(uniques: da.Array, ids: da.Array) -> da.Array:
 
 
 def _by_chunk(keys: Sequence[Column], batches: Sequence[Batch]) -> list[da.Array]:
-    """Each chunk's own ids, how many of them are -1, and the columns of its distinct keys."""
+    """Return each chunk's local ids, how many are -1, and the columns of its distinct keys."""
     token, count = uuid.uuid4().hex, len(batches)
     graph: dict[Any, Task] = {}
     for k, batch in enumerate(batches):
         readers = {key.name: key.label_reader(batch) for key in keys}
         graph[f"number-{token}", k] = file_task((f"number-{token}", k), _number_chunk, readers)
     rows = tuple(map(keys[0].rows, batches))
-    forms: list[tuple[Any, Any]] = [
+    layouts: list[tuple[Any, Any]] = [
         (rows, np.int32 if max(rows) < 2**31 else np.int64),
         ((1,) * count, np.int64),
         *(((math.nan,) * count, columns.label_dtype(key.label_type)) for key in keys),
     ]
     arrays = []
-    for part, (sizes, dtype) in enumerate(forms):
+    for part, (sizes, dtype) in enumerate(layouts):
         name = f"numbered-{part}-{token}"
         own = {
             (name, k): Task((name, k), operator.getitem, TaskRef((f"number-{token}", k)), part)
@@ -98,8 +100,8 @@ def _number_chunk(readers: dict[str, LabelReader]) -> tuple[Any, ...]:
     return narrow(ids, len(ids)), np.array([np.count_nonzero(ids < 0)]), *uniques
 
 
-def _renumber(ids: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return dindex.gather(places, ids, mode="fill", fill_value=-1, wrap_negative=False)
+def _renumber(ids: np.ndarray, global_ids: np.ndarray) -> np.ndarray:
+    return dindex.gather(global_ids, ids, mode="fill", fill_value=-1, wrap_negative=False)
 
 
 def _fill_in(labels: np.ndarray, ids: np.ndarray, table: np.ndarray, first: int) -> np.ndarray:

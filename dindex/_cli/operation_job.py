@@ -18,7 +18,7 @@ from dindex._cli.failures import WrongCall
 from dindex._cli.job import Job, can_use_gpus, on_workers
 from dindex._cli.nulls import without_nulls
 from dindex._cli.operations import Operation
-from dindex._cli.session import persisted, say, unlogged
+from dindex._cli.session import persisted, say, without_plan_logs
 from dindex._core.errors import UNBOUNDED
 from dindex._core.opdef import ArrayMeta, Unknown
 from dindex._io.errors import JobError, naming
@@ -64,8 +64,8 @@ class OperationJob(Job):
         self.arguments |= {name: source.array() for name, source in self.inputs.items()}
         return {spec: paths_of(spec) for spec in self.files.values()}
 
-    def rehearse(self, destination: Destination) -> None:
-        self._rehearse()
+    def dry_run(self, destination: Destination) -> None:
+        self._call_on_placeholders()
         self._check_size(destination)
 
     def notes(self) -> list[str]:
@@ -75,8 +75,8 @@ class OperationJob(Job):
         if destination and self._lacks_size():
             self._find_size()
             if "g" in self.files:
-                with unlogged():
-                    self._rehearse()
+                with without_plan_logs():
+                    self._call_on_placeholders()
             self._check_size(destination)
         odd = (x.spec for x in self.inputs.values() if x.plan.dtype.kind not in "biufc")
         gpu = can_use_gpus(client, odd)
@@ -114,7 +114,7 @@ class OperationJob(Job):
         return {name: source.plan.dims for name, source in self.inputs.items()}
 
     def _described(self, results: list[da.Array], destination: Destination) -> dict[str, Result]:
-        """The results by name, with what they keep of the inputs' metadata."""
+        """Return the results by name, with what they keep of the inputs' metadata."""
         names = self.operation.result_names if len(results) > 1 else ["result"]
         if self._more:
             names = [names[0], *(f"{names[1]}_{k}" for k in range(len(results) - 1))]
@@ -148,7 +148,7 @@ class OperationJob(Job):
         flag = f"--{self.size.replace('_', '-')}"
         say(f"A first pass over {self.files[source]} found {self.size} = {found}; {flag} skips it.")
 
-    def _rehearse(self) -> None:
+    def _call_on_placeholders(self) -> None:
         """Refuse bad inputs and options before a cluster starts.
 
         It builds a graph in which each array is one chunk, which is quick at any size. A gradient

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def operation_names() -> list[str]:
-    """The public functions that take arrays, gradients included."""
+    """Return the names of the public functions that take arrays, gradients included."""
     from dindex._ops.registry import OPS
 
     return sorted(OPS)
@@ -100,7 +100,7 @@ def _dtype(text: str) -> Any:
 
 
 def _literal(text: Any) -> Any:
-    """A number, or several with commas. Integers stay exact, and ``nan`` and ``inf`` work."""
+    """Parse a number, or several with commas. Integers stay exact; ``nan`` and ``inf`` work."""
     if (word := str(text).lower()) in ("true", "false"):
         return word == "true"
     for parse in (int, float, ast.literal_eval):

@@ -1,4 +1,4 @@
-"""A cluster for one command, kept off the terminal."""
+"""Start a cluster for one command, and keep its logs off the terminal."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import dask
 import distributed
 
 from dindex._cli.failures import WrongCall
-from dindex._cli.memory import watched
+from dindex._cli.memory import with_memory_watchdog
 from dindex._cluster import cluster
 from dindex._cluster.gpus import cuda_cluster_problem
 from dindex._io.errors import JobError
@@ -23,7 +23,7 @@ from dindex._io.errors import JobError
 logger = logging.getLogger("dindex")
 
 #: A cluster that is starting counts as whole after this many seconds with no new worker.
-QUIET = 5.0
+JOIN_TIMEOUT_S = 5.0
 #: Zarr's codecs take new memory for each chunk, and spend half their time faulting in small pages.
 HUGE_PAGES = {"distributed.nanny.pre-spawn-environ.GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
@@ -34,7 +34,7 @@ def say(message: str) -> None:
 
 @contextmanager
 def job_session(config: str, verbose: bool) -> Iterator[distributed.Client]:
-    """A job's tasks release the GIL, so on the CPU they share a process, and no chunk is sent."""
+    """Start a job's cluster. Its tasks release the GIL, so on the CPU they share one process."""
     on_cpu = config == "cpu" or (config == "auto" and cuda_cluster_problem())
     options = {"n_workers": 1} if on_cpu else {}
     with dask.config.set(HUGE_PAGES), session(config, verbose, **options) as client:
@@ -43,7 +43,7 @@ def job_session(config: str, verbose: bool) -> Iterator[distributed.Client]:
 
 @contextmanager
 def session(config: str, verbose: bool, **options: Any) -> Iterator[distributed.Client]:
-    """A client with at least one worker. Whatever ends the block, the cluster is closed."""
+    """Yield a client with at least one worker, and close the cluster whatever ends the block."""
     with ExitStack() as stack:
         if not verbose:
             stack.enter_context(_logs_hidden())
@@ -55,7 +55,7 @@ def session(config: str, verbose: bool, **options: Any) -> Iterator[distributed.
         except Exception as error:
             raise JobError(f"cluster {config!r}: {_first_cause(error)}") from error
         stack.enter_context(client.as_current())
-        stack.enter_context(watched(client))
+        stack.enter_context(with_memory_watchdog(client))
         if not client.nthreads():
             say("Waiting for workers to join; n_workers in the config would say for how many.")
             _wait_while_workers_join(client)
@@ -64,15 +64,15 @@ def session(config: str, verbose: bool, **options: Any) -> Iterator[distributed.
 
 
 def _wait_while_workers_join(client: distributed.Client) -> None:
-    """A job is planned for the workers that are there, and the first seldom comes alone."""
+    """Wait until workers stop joining, as a job is planned for those that are there."""
     client.wait_for_workers(1)
     with suppress(TimeoutError):
         while True:
-            client.wait_for_workers(len(client.nthreads()) + 1, timeout=QUIET)
+            client.wait_for_workers(len(client.nthreads()) + 1, timeout=JOIN_TIMEOUT_S)
 
 
 def _first_cause(error: BaseException) -> BaseException:
-    """Dask wraps the reason in layers of "failed to start"."""
+    """Return the error that Dask wraps in layers of "failed to start"."""
     while isinstance(error, RuntimeError) and error.__cause__:
         error = error.__cause__
     return error
@@ -84,14 +84,14 @@ def with_progress() -> dask.config.set:
 
 
 def _get(graph: Any, keys: Any, **_: Any) -> Any:
-    """No closure, as Dask pickles its config to restart a worker."""
+    """Run a graph on the cluster. It is no closure, as Dask pickles its config for workers."""
     client = distributed.Client.current()
     show_progress(futures := client.get(graph, keys, sync=False))
     return client.gather(futures)
 
 
 def persisted(client: distributed.Client, arrays: list[Any]) -> list[Any]:
-    """Dask arrays, computed and held by the workers. An error among them is raised here."""
+    """Compute Dask arrays, leave them on the workers, and raise any error among them."""
     show_progress(held := list(client.persist(arrays)))
     futures = distributed.futures_of(held)
     for future in distributed.as_completed(futures) if futures else ():
@@ -108,8 +108,8 @@ def show_progress(work: Any) -> None:
 
 
 @contextmanager
-def unlogged() -> Iterator[None]:
-    """For a call whose plan will not run."""
+def without_plan_logs() -> Iterator[None]:
+    """Keep the plans of calls that will not run out of the log."""
     with ExitStack() as stack:
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.WARNING)

@@ -41,7 +41,7 @@ class Grouping:
     client: Client
     keys: dict[str, Field]
     #: The groups in each chunk of a result.
-    step: int
+    chunk_rows: int
     gpu: bool
     ddof: int
     #: For the job's summary: the results that needed a wider type than usual.
@@ -55,7 +55,7 @@ class Grouping:
             data, ids = to_gpu(data), to_gpu(ids)
         results = dindex.segment_reduce(
             data, ids, size, reduce=names, mode="drop", skipna=True, ddof=self.ddof,
-            chunks=self.step,
+            chunks=self.chunk_rows,
         )  # fmt: skip
         return dict(zip(names, map(to_host, results) if gpu else results, strict=True))
 
@@ -90,7 +90,9 @@ def of_floats(
     if sums := [r for r in again if r != "prod"]:
         scale = _SHRINK if data.dtype == np.float64 else 1.0
         scaled = groups.reduce(data.astype(np.float64) * scale, ids, sums)
-        wide = {r: _each(_unscaled, np.float64, scaled[r], scale, 1 + (r == "var")) for r in sums}
+        wide = {
+            r: _map_blocks(_unscaled, np.float64, scaled[r], scale, 1 + (r == "var")) for r in sums
+        }
     if "prod" in again:
         shape = (*data.chunks, (3,))
         logs = data.map_blocks(_to_logs, new_axis=1, chunks=shape, meta=np.empty((0, 0)))
@@ -114,8 +116,8 @@ def of_integers(
     A result that wrapped around is right modulo 2^64, whatever its partial results did. It is
     therefore either exact, or at least 2^64 from a float estimate.
     """
-    spreads = [r for r in reducers if r in ("var", "std")]
-    extra = ["mean"] if spreads or "sum" in reducers else []
+    variances = [r for r in reducers if r in ("var", "std")]
+    extra = ["mean"] if variances or "sum" in reducers else []
     lazy = groups.reduce(data, ids, [*reducers, *extra])
     if "prod" in reducers:
         lazy["estimate"] = groups.reduce(data.astype(np.float64), ids, ["prod"])["prod"]
@@ -127,9 +129,9 @@ def of_integers(
     if "prod" in reducers:
         wrapped = _wrapped(results["prod"], results["estimate"])
         groups.refuse(wrapped, "product", results["prod"].dtype, advice)
-    if spreads and _any(abs(results["mean"]) >= _EXACT):
-        centres = _each(_truncated, data.dtype, results["mean"], data.dtype)
-        results |= groups.compute(groups.reduce(_deviations(data, ids, centres), ids, spreads))
+    if variances and _any(abs(results["mean"]) >= _EXACT):
+        centres = _map_blocks(_truncated, data.dtype, results["mean"], data.dtype)
+        results |= groups.compute(groups.reduce(_deviations(data, ids, centres), ids, variances))
     return results
 
 
@@ -143,19 +145,19 @@ def of_times(
     if "sum" in reducers:
         # NumPy and pandas would read the least int64 as NaT.
         groups.refuse(_wrapped(total, mean * count) | (total == _INT64.min), "sum", unit, advice)
-    results["mean"] = _each(_exact_mean, np.int64, total, mean, count)
+    results["mean"] = _map_blocks(_exact_mean, np.int64, total, mean, count)
 
     rounded = [r for r in reducers if r in ("median", "std")]
     centres, estimate = da.zeros_like(count), results.get("median", mean)
     if rounded and _any(abs(estimate) >= _EXACT):
         # As float64, today's dates in nanoseconds are rounded to 256 of them.
-        centres = _each(_truncated, np.int64, estimate, np.int64)
+        centres = _map_blocks(_truncated, np.int64, estimate, np.int64)
         results |= groups.compute(groups.reduce(_deviations(ticks, ids, centres), ids, rounded))
     if "median" in reducers:
-        results["median"] = _each(_shifted, np.int64, centres, results["median"])
+        results["median"] = _map_blocks(_shifted, np.int64, centres, results["median"])
     if "std" in reducers:
         groups.refuse(results["std"] >= 2.0**63, "std", unit, advice)
-        results["std"] = _each(_whole_ticks, "m8", results["std"])
+        results["std"] = _map_blocks(_whole_ticks, "m8", results["std"])
     return results
 
 
@@ -169,19 +171,21 @@ def decimal_sum(
     totals = groups.compute({"sum": lazy})["sum"]
     as_type = pa.decimal256(76, given.scale)
     if given.bit_width > 128:
-        groups.refuse(_each(_is_longer, bool, totals, 76), "sum", as_type, "store it as floats")
-    elif _any(_each(_is_longer, bool, totals, 38)):
+        groups.refuse(
+            _map_blocks(_is_longer, bool, totals, 76), "sum", as_type, "store it as floats"
+        )
+    elif _any(_map_blocks(_is_longer, bool, totals, 38)):
         groups.widened.append(f"{name}_sum: {as_type}, as 38 digits cannot hold every result")
     else:
         as_type = pa.decimal128(38, given.scale)
-    return Field(_each(_as_decimals, object, totals, given.scale), as_type)
+    return Field(_map_blocks(_as_decimals, object, totals, given.scale), as_type)
 
 
 def _any(x: da.Array) -> bool:
     return bool(x.any().compute())
 
 
-def _each(function: Any, dtype: Any, *arguments: Any) -> da.Array:
+def _map_blocks(function: Any, dtype: Any, *arguments: Any) -> da.Array:
     return da.map_blocks(function, *arguments, meta=np.empty(0, dtype))
 
 
@@ -193,7 +197,7 @@ def _shown(key: pa.Array) -> str:
 
 
 def _wrapped(result: da.Array, estimate: da.Array) -> da.Array:
-    """The estimate is NaN for an empty group or for infinity times 0, where the result is right."""
+    """Tell where a result wrapped around. A NaN estimate, as for an empty group, means no."""
     return abs(estimate - result) >= 2.0**63
 
 
@@ -230,7 +234,7 @@ def _truncated(x: np.ndarray, dtype: Any) -> np.ndarray:
 def _deviations(data: da.Array, ids: da.Array, centres: da.Array) -> da.Array:
     """Subtract from each integer its group's centre, and only then round it to float64."""
     own = dindex.gather(centres, ids, mode="clip").rechunk(data.chunks, method="tasks")
-    return _each(_difference, np.float64, data, own)
+    return _map_blocks(_difference, np.float64, data, own)
 
 
 def _difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -239,7 +243,7 @@ def _difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _exact_mean(total: np.ndarray, estimate: np.ndarray, count: np.ndarray) -> np.ndarray:
-    """The total may have wrapped around, but what the estimate leaves of it is small, so exact."""
+    """Divide a total that may have wrapped around. What the estimate leaves of it is exact."""
     base = _truncated(estimate, np.int64)
     whole, rest = np.divmod(total - base * count, np.maximum(count, 1))
     return _towards_zero(base + whole, rest)
@@ -255,7 +259,7 @@ def _towards_zero(floor: np.ndarray, rest: np.ndarray) -> np.ndarray:
 
 
 def _whole_ticks(std: np.ndarray) -> np.ndarray:
-    """NaN becomes NaT. A whole number that was computed a few bits short stays whole."""
+    """Cut to whole ticks, and NaN to NaT. A whole number that is a few bits short stays whole."""
     return np.where(np.isnan(std), _INT64.min, _truncated(std + 1e-6, np.int64)).view("m8")
 
 

@@ -1,4 +1,4 @@
-"""Ctrl-C, a batch system's SIGTERM and a closed terminal all end in one orderly clean-up."""
+"""Turn Ctrl-C, a batch system's SIGTERM and a closed terminal into one orderly clean-up."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 import click
 
 #: The seconds that a clean-up may take. Until then, a repeated signal cannot cut it short.
-PATIENCE = 30
+CLEANUP_TIMEOUT_S = 30
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def stoppable() -> Iterator[None]:
             stopped = True
             # Dask logs tracebacks for whatever was under way.
             logging.disable()
-            threading.Timer(PATIENCE, _exit).start()
+            threading.Timer(CLEANUP_TIMEOUT_S, _exit).start()
             raise KeyboardInterrupt
 
     previous = {

@@ -30,7 +30,7 @@ class Field(NamedTuple):
 
 
 def write_table(client: Client, fields: Mapping[str, Field], destination: Destination) -> None:
-    """The workers compute and hold the whole. The command fetches one chunk of rows at a time."""
+    """Compute the columns on the workers, then fetch and write one chunk of rows at a time."""
     lazy = {x.name: x for f in fields.values() for x in (f.values, f.counts) if x is not None}
     held = persisted(client, list(lazy.values()))
     schema = pa.schema({name: field.type for name, field in fields.items()})

@@ -28,7 +28,7 @@ def assert_failed_with(outcome, words):
 
 
 def test_workers_that_stay_paused(dindex, monkeypatch):
-    monkeypatch.setattr(memory, "INTERVAL", 0.1)
+    monkeypatch.setattr(memory, "POLL_INTERVAL_S", 0.1)
     Path("small.yaml").write_text("type: cpu\nn_workers: 1\nmemory_limit: 20MB")
     with dask.config.set({"distributed.worker.memory.terminate": False}):
         assert_failed_with(dindex(LINE), "every worker has paused")
@@ -49,7 +49,7 @@ def test_workers_that_do_not_come_back(dindex, monkeypatch):
             time.sleep(0.05)
         return False
 
-    monkeypatch.setattr(memory, "INTERVAL", 0.1)
+    monkeypatch.setattr(memory, "POLL_INTERVAL_S", 0.1)
     monkeypatch.setattr(job, "has_gpu_workers", lose_workers)
     Path("small.yaml").write_text("type: cpu\nn_workers: 1")
     assert_failed_with(dindex(LINE), "no worker stays up")

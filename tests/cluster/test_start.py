@@ -120,7 +120,7 @@ def test_joining_waits_for_the_workers_that_the_config_expects(filling):
 
 
 def test_a_job_waits_while_workers_keep_joining(filling, monkeypatch):
-    monkeypatch.setattr(session, "QUIET", 1.0)
+    monkeypatch.setattr(session, "JOIN_TIMEOUT_S", 1.0)
     with session.session(filling, verbose=True) as client:
         assert len(client.nthreads()) == 2
 
