@@ -19,7 +19,7 @@ from dindex._cluster.config import check_count, check_keys, check_options, load_
 from dindex._cluster.exposure import unprotected, uses_ucx
 from dindex._cluster.gpus import cuda_cluster_problem, find_gpus, ucx_problem
 from dindex._cluster.spilling import spilling_defaults
-from dindex._eager.transport import mend_transfers
+from dindex._eager.transport import register_cupy_serializers
 
 logger = logging.getLogger("dindex")
 
@@ -80,7 +80,7 @@ def cluster(
             raise ValueError(f"cluster {os.fspath(config)!r}: {error}") from None
         client = stack.enter_context(Client(set_as_default=set_as_default, **options))
         if kind == "cuda":
-            client.run(mend_transfers)
+            client.run(register_cupy_serializers)
         if expected:
             _wait_for_workers(client, expected, patience)
         yield client

@@ -18,7 +18,7 @@ from dindex._core.arrays import Array, meta_of, on_gpu
 from dindex._dask.budget import max_fan_out, max_task_bytes
 from dindex._dask.chunks import guessed
 from dindex._dask.plans.base import Budget, Rows
-from dindex._eager.transport import mend_transfers
+from dindex._eager.transport import register_cupy_serializers
 
 #: The limit of a task where no worker states its memory.
 UNSTATED_LIMIT = 1 << 30
@@ -129,8 +129,8 @@ def _add_placement(client: Any, workers: tuple[str, ...]) -> None:
 @lru_cache(maxsize=1)
 def _device_room(client: Any, workers: tuple[str, ...]) -> dict[str, int]:
     # The chunks that go into a graph may be sent before any of its tasks has run.
-    mend_transfers()
-    client.run(mend_transfers, on_error="ignore")
+    register_cupy_serializers()
+    client.run(register_cupy_serializers, on_error="ignore")
     answers = client.run(_device_memory, workers=list(workers), on_error="ignore")
     return {address: n for address, n in answers.items() if n}
 

@@ -8,7 +8,7 @@ import numpy as np
 from dindex._core.arrays import Array, device_of, on_gpu, require_plain
 from dindex._core.devices import using_device
 from dindex._core.dtypes import DType
-from dindex._eager.transport import mend_transfers
+from dindex._eager.transport import register_cupy_serializers
 
 
 class working_on:
@@ -35,7 +35,7 @@ def run(function: Callable[..., Any], *args: Any) -> Any:
     """The body of every task."""
     with working_on(_first_on_gpu(args)):
         result = function(*args)
-    mend_transfers()
+    register_cupy_serializers()
     return result
 
 

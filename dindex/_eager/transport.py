@@ -29,7 +29,7 @@ PINNED_SHARE = 1 / 32
 LEAST_PINNED = 1 << 20
 
 
-def mend_transfers() -> None:
+def register_cupy_serializers() -> None:
     if sys.modules.get("distributed") and hasattr(sys.modules.get("cupy"), "ndarray"):
         _register()
 

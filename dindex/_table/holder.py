@@ -21,7 +21,7 @@ from dindex._core.errors import TableLostError
 from dindex._core.optimizers import Gradient
 from dindex._eager.context import working_on
 from dindex._eager.rows import aligned
-from dindex._eager.transport import mend_transfers
+from dindex._eager.transport import register_cupy_serializers
 from dindex._ops.bag.api import embedding_bag
 from dindex._ops.gather.api import gather
 from dindex._table import batches
@@ -177,7 +177,7 @@ class Holder:
             key, block = (name, rows.start // piece_rows, 0), await self._collect("weights", rows)
             if gpu:
                 block = await asyncio.to_thread(self._shard.near, block)
-                mend_transfers()
+                register_cupy_serializers()
             nbytes = worker.update_data({key: block})["nbytes"]
             who_has = {key: [worker.address]}
             await worker.scheduler.update_data(who_has=who_has, nbytes=nbytes, client=client)

@@ -34,7 +34,7 @@ def restored(monkeypatch):
 def cupy(monkeypatch):
     module = pytest.importorskip("cupy")
     monkeypatch.setattr(transport, "LEAST_PINNED", 1)
-    transport.mend_transfers()
+    transport.register_cupy_serializers()
     return module
 
 

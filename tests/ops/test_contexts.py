@@ -24,7 +24,7 @@ VALUES = np.arange(3)
 @pytest.fixture
 def gpu(monkeypatch):
     monkeypatch.setattr(borrowed, "_keeper", cache(borrowed._Keeper))
-    monkeypatch.setattr(context, "mend_transfers", lambda: None)
+    monkeypatch.setattr(context, "register_cupy_serializers", lambda: None)
     monkeypatch.setattr("dindex._core.arrays.to_gpu", lambda x: x)
     cupy = pretend_gpu.install(monkeypatch)
     yield cupy
