@@ -1,0 +1,294 @@
+"""The direct path: it agrees with the operators and with PyTorch, under all that autograd does."""
+
+import gc
+import weakref
+from typing import Any, NamedTuple
+
+import pytest
+
+from dindex._core.programs import program_for
+
+torch = pytest.importorskip("torch")
+dt = pytest.importorskip("dindex.torch")
+plain = pytest.importorskip("tests.torch.plain")
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
+
+SIZE, COUNT, WIDTH = 5, 12, 4
+IDS = [3, 0, 3, 1, 0, 3, 1, 4, 4, 2, 0, 3]
+INDICES = [7, 0, 2, 2, 11, 4, 3, 9, 2, 5, 0, 1]
+OPS = ["sum", "mean", "max", "softmax", "gather", "bag sum", "bag mean", "weighted bag"]
+FORMS = ["ids", "int32", "sorted", "drop", "Segments", "lengths", "offsets"]
+#: The tolerance of each dtype, for sums of a few values of about unit size.
+DTYPES = {"float32": 1e-5, "float64": 1e-12, "float16": 1e-2, "bfloat16": 8e-2}
+
+
+class Case(NamedTuple):
+    """A call of some leaves, the same in plain PyTorch, and the integer inputs that it saves."""
+
+    call: Any
+    oracle: Any
+    leaves: list
+    saved: list
+
+    def check(self, result, tolerance=1e-5):
+        wide = [x.detach().double().requires_grad_() for x in self.leaves]
+        expected = plain.with_gradients(self.oracle(*wide), *wide)
+        actual = plain.with_gradients(result, *self.leaves)
+        assert {x.dtype for x in actual} == {self.leaves[0].dtype}
+        torch.testing.assert_close(
+            actual, expected, rtol=tolerance, atol=tolerance, check_dtype=False
+        )
+
+    def expected(self, g):
+        return torch.autograd.grad(self.oracle(*self.leaves), self.leaves, g)
+
+
+def ids_of(form, device):
+    """Return plain ids, a function that gives them in some form, and the options of that form."""
+    ids = torch.tensor(sorted(IDS) if form in ("sorted", "lengths", "offsets") else IDS)
+    if form == "drop":
+        ids[[0, 4]] = torch.tensor([-1, SIZE])
+    ids = ids.to(device)
+    given = ids.int() if form == "int32" else ids
+    make = {
+        "Segments": lambda: dt.Segments.from_ids(ids, SIZE),
+        "lengths": lambda: dt.Segments.from_lengths(ids.bincount()),
+        "offsets": lambda: dt.Segments.from_offsets(
+            torch.cat([ids.new_zeros(1), ids.bincount().cumsum(0)])
+        ),
+    }.get(form, lambda: given)
+    mode = "drop" if form == "drop" else "raise"
+    return ids, make, {"num_segments": SIZE, "sorted": form == "sorted", "mode": mode}
+
+
+def case_of(op, form, device, dtype=torch.float32):
+    """Any ``Segments`` are made anew by each call, which alone refers to them."""
+    ids, make, options = ids_of(form, device)
+    leaves = [plain.randn(COUNT, WIDTH, device=device, dtype=dtype)]
+    indices = torch.tensor(INDICES, device=device)
+    indices = indices.int() if form == "int32" else indices
+    if op == "gather":
+        indices[0] = -2
+        return Case(lambda x: dt.gather(x, indices), lambda x: x[indices], leaves, [indices])
+    if op == "softmax":
+        return Case(
+            lambda x: dt.segment_softmax(x, make(), **options),
+            lambda x: plain.segment_softmax(x, ids, SIZE), leaves, [ids],
+        )  # fmt: skip
+    if "bag" not in op:
+        return Case(
+            lambda x: dt.segment_reduce(x, make(), reduce=op, **options),
+            lambda x: plain.segment_reduce(x, ids, SIZE, op), leaves, [ids],
+        )  # fmt: skip
+    reduce = "mean" if op == "bag mean" else "sum"
+    if form == "drop":
+        indices[2] = -1
+    if op == "weighted bag":
+        leaves.append(plain.randn(COUNT, device=device, dtype=dtype, seed=1))
+    return Case(
+        lambda x, w=None: dt.embedding_bag(x, indices, make(), reduce=reduce, weights=w, **options),
+        lambda x, w=None: plain.embedding_bag(x, indices.long(), ids, SIZE, reduce, w),
+        leaves, [indices, ids],
+    )  # fmt: skip
+
+
+def is_direct(result):
+    return result.grad_fn.name() == "DirectCallBackward"
+
+
+def strided(x):
+    """Return the same values in a tensor that is not contiguous, which only an operator takes."""
+    return torch.stack([x, x], -1)[..., 0]
+
+
+def check_both_paths(op, form, device, name):
+    case = case_of(op, form, device, dtype := getattr(torch, name))
+    direct, by_operator = case.call(*case.leaves), case.call(*map(strided, case.leaves))
+    assert is_direct(direct) == (op != "weighted bag" or dtype.itemsize > 2)
+    assert not is_direct(by_operator)
+    case.check(direct, DTYPES[name])
+    case.check(by_operator, DTYPES[name])
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("form", ["ids", "Segments"])
+def test_both_paths_agree_with_pytorch(op, form, device):
+    check_both_paths(op, form, device, "float32")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_both_paths_agree_for_every_dtype_and_form_of_ids(op, dtype, device):
+    for form in FORMS[:2] if op == "gather" else FORMS:
+        if (op, form) != ("softmax", "drop"):
+            check_both_paths(op, form, device, dtype)
+
+
+def test_both_paths_agree_on_the_softmax_of_dropped_rows(device):
+    case = case_of("softmax", "drop", device)
+    (x,) = case.leaves
+    torch.testing.assert_close(
+        *(plain.with_gradients(case.call(y), x) for y in (x, strided(x))), equal_nan=True
+    )
+
+
+@pytest.mark.parametrize("mode", ["raise", "drop"])
+def test_both_paths_agree_on_bags_of_rows_with_heads(mode, device):
+    indices = torch.tensor(INDICES, device=device).view(4, 3)
+    indices[1, 1] = -1 if mode == "drop" else 0
+    ids = torch.arange(4, device=device)[:, None].expand(4, 3)
+    case = Case(
+        lambda x, w: dt.embedding_bag(x, indices, weights=w, reduce="mean", mode=mode),
+        lambda x, w: plain.embedding_bag(x, indices, ids, 4, "mean", w),
+        [plain.randn(COUNT, 2, 2, device=device), plain.randn(4, 3, 2, device=device, seed=1)], [],
+    )  # fmt: skip
+    direct = case.call(*case.leaves)
+    assert is_direct(direct)
+    case.check(direct)
+    case.check(case.call(*map(strided, case.leaves)))
+
+
+@pytest.fixture(params=[(op, form) for op in OPS for form in ("ids", "Segments")], ids=" of ".join)
+def case(request, device):
+    return case_of(*request.param, device)
+
+
+def gradient_for(result):
+    return plain.randn(*result.shape, device=result.device, seed=2).detach()
+
+
+def test_a_retained_graph_has_a_second_backward(case):
+    g = gradient_for(result := case.call(*case.leaves))
+    for retain in (True, True, False):
+        actual = torch.autograd.grad(result, case.leaves, g, retain_graph=retain)
+        torch.testing.assert_close(actual, case.expected(g))
+    with pytest.raises(RuntimeError, match="a second time"):
+        torch.autograd.grad(result, case.leaves, g)
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("form", ["ids", "lengths"])
+def test_a_backward_can_create_a_graph(op, form, device):
+    case = case_of(op, form, device)
+
+    def slopes(function):
+        return torch.autograd.grad(
+            function(*case.leaves).sin().sum(), case.leaves, create_graph=True
+        )
+
+    actual, expected = slopes(case.call), slopes(case.oracle)
+    torch.testing.assert_close(actual, expected)
+    if op in ("sum", "mean", "gather"):
+        second = (torch.autograd.grad(x.square().sum(), case.leaves) for (x,) in (actual, expected))
+        torch.testing.assert_close(*second)
+    else:
+        with pytest.raises(NotImplementedError, match="second derivative"):
+            actual[0].sum().backward()
+
+
+def test_a_hook_may_move_the_saved_tensors(case):
+    leaves = [x.clone() for x in case.leaves]
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x):
+        result = case.call(*leaves)
+    kept, integers = result.clone(), [x.clone() for x in case.saved]
+    for x in (*leaves, *case.saved, result):
+        x.data.zero_()
+    g = gradient_for(result)
+    actual = torch.autograd.grad(kept, case.leaves, g)
+    for x, values in zip(case.saved, integers, strict=True):
+        x.copy_(values)
+    torch.testing.assert_close(actual, case.expected(g))
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_call_can_be_checkpointed(case, reentrant):
+    def layer(*leaves):
+        return case.call(*(x * 1 for x in leaves)) * 1
+
+    result = checkpoint(layer, *case.leaves, use_reentrant=reentrant)
+    result.backward(g := gradient_for(result))
+    torch.testing.assert_close([x.grad for x in case.leaves], case.expected(g))
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_ids_that_change_before_the_backward_are_refused(op, device):
+    for k in range(2 if "bag" in op else 1):
+        case = case_of(op, "ids", device)
+        result = case.call(*case.leaves)
+        case.saved[k].zero_()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            result.sum().backward()
+
+
+def test_a_gradient_may_be_misaligned_expanded_or_transposed(case):
+    g = gradient_for(case.oracle(*case.leaves))
+    misaligned = torch.cat([g.new_zeros(1), g.flatten()])[1:].view_as(g)
+    for given in (misaligned, g[:1].expand_as(g), g[0, 0].expand_as(g), g.T.contiguous().T):
+        actual = torch.autograd.grad(case.call(*case.leaves), case.leaves, given)
+        torch.testing.assert_close(actual, case.expected(given))
+
+
+def test_inputs_may_be_misaligned(case):
+    case.check(
+        case.call(*(torch.cat([x.new_zeros(1), x.flatten()])[1:].view_as(x) for x in case.leaves))
+    )
+
+
+@pytest.mark.parametrize("op", ["mean", "max", "softmax", "weighted bag"])
+@pytest.mark.parametrize("form", ["Segments", "lengths"])
+def test_segments_may_die_before_the_backward(op, form, device):
+    case = case_of(op, form, device)
+    result = case.call(*case.leaves)
+    # These take over whatever memory the first segments have given up.
+    others = [dt.Segments.from_ids(torch.zeros_like(case.saved[0]), SIZE) for _ in range(4)]
+    assert all(other.lengths[0] == COUNT for other in others)
+    case.check(result)
+
+
+@pytest.mark.parametrize("op", ["sum", "max", "softmax", "bag"])
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_call_leaks_nothing(op, backward, device):
+    """It needs no garbage collection, and after a backward even a result keeps nothing alive."""
+    data = plain.randn(COUNT, WIDTH, device=device) * 2
+    indices = torch.tensor(INDICES, device=device)
+    segments = dt.Segments.from_ids(torch.tensor(IDS, device=device), SIZE)
+    inputs = [weakref.ref(x) for x in (data, indices, segments, *segments._tensors)]
+    gc.disable()
+    try:
+        if op == "bag":
+            result = dt.embedding_bag(data, indices, segments)
+        else:
+            result = getattr(dt, f"segment_{op}")(data, segments)
+        del data, indices, segments
+        if backward:
+            result.sum().backward()
+            assert [x() for x in inputs] == [None] * 4
+        inputs.append(weakref.ref(result))
+        del result
+        assert [x() for x in inputs] == [None] * 5
+    finally:
+        gc.enable()
+
+
+def test_batches_of_new_lengths_plan_nothing_new(device):
+    generator = torch.Generator().manual_seed(0)
+
+    def step(nodes, edges):
+        source, target = torch.randint(nodes, (2, edges), generator=generator).to(device).unbind()
+        source, target = source.clone(), target.clone()
+        x, incoming = plain.randn(nodes, WIDTH, device=device), dt.Segments.from_ids(target, nodes)
+        weights = dt.segment_softmax(dt.gather(x, source).sum(1), incoming)
+        y = dt.embedding_bag(x, source, incoming, weights=weights)
+        graphs = dt.Segments.from_lengths(torch.tensor([3, nodes - 3], device=device))
+        loss = (
+            dt.segment_mean(y, graphs).sum()
+            + dt.segment_max(x[source], target, nodes)[target].sum()
+        )
+        loss.backward()
+
+    step(40, 300)
+    misses = program_for.cache_info().misses
+    for nodes, edges in [(41, 257), (33, 411), (64, 512)]:
+        step(nodes, edges)
+    assert program_for.cache_info().misses == misses
