@@ -120,7 +120,7 @@ class Run(Protocol):
 Call: TypeAlias = Any
 
 
-class Gradient(NamedTuple):
+class Backward(NamedTuple):
     """An op's backward, written without conjugates as ``dindex.grad`` is."""
 
     #: Given the gradient of the first result, it returns that of each wanted input by its name.
@@ -137,7 +137,7 @@ class OpDef:
     #: Takes some of the function's arguments by name, with an ``ArrayMeta`` for each array.
     result_rule: Callable[..., Sequence[ArrayMeta]]
     results: tuple[str, ...] = ("result",)
-    gradient: Gradient | None = None
+    gradient: Backward | None = None
     #: Takes some of the arguments by name, and refuses inputs whose labelled axes disagree.
     pairing_rule: Callable[..., None] | None = None
     #: Whether users call it. The others are parts of gradients.
@@ -209,7 +209,7 @@ def op(
     *,
     name: str | None = None,
     results: tuple[str, ...] = ("result",),
-    gradient: Gradient | None = None,
+    gradient: Backward | None = None,
     pairing_rule: Callable[..., None] | None = None,
     public: bool = True,
     short_for: tuple[str, Mapping[str, Any]] | None = None,

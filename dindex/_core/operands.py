@@ -14,7 +14,7 @@ from dindex._core.programs import (
     SegmentsMeta,
     size_class,
 )
-from dindex._core.segments import Groups, RowSource, SegmentIndex
+from dindex._core.segments import Csr, RowSource, SegmentIndex
 
 #: A back end's way to find where an array starts.
 PointerOf: TypeAlias = Callable[[Array], Pointer]
@@ -74,7 +74,7 @@ def describe_segments(index: SegmentIndex, pointer: PointerOf) -> tuple[Segments
     return meta, SegmentsArg(rows, size, address, runs, NULL, period, index.longest)
 
 
-def with_csr(segments: SegmentsArg, groups: Groups, pointer: PointerOf) -> SegmentsArg:
+def with_csr(segments: SegmentsArg, groups: Csr, pointer: PointerOf) -> SegmentsArg:
     """Add the CSR form of reused ids, for a program that ``uses_csr``."""
     offsets, order, longest = groups
     return SegmentsArg(

@@ -11,7 +11,7 @@ from dindex._core.arrays import Array
 
 
 class Squares(IntEnum):
-    """What is kept of the squared gradients. descend.cu has the same numbers."""
+    """What is kept of the squared gradients. optimizer_step.cu has the same numbers."""
 
     NONE = 0
     SUM = 1
@@ -37,8 +37,8 @@ class Coefficients(NamedTuple):
     rate: float
     eps: float = 0.0
     #: The share that this step's gradient has in each running average.
-    moment_share: float = 0.0
-    squares_share: float = 0.0
+    moment_weight: float = 0.0
+    squares_weight: float = 0.0
 
 
 class Position(NamedTuple):

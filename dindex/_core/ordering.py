@@ -12,7 +12,7 @@ import numpy as np
 from dindex._core.arrays import Array
 from dindex._core.dates import is_date
 from dindex._core.dtypes import UINT32, UINT64, DType, kind
-from dindex._core.segments import Groups
+from dindex._core.segments import Csr
 
 
 class Coding(NamedTuple):
@@ -48,7 +48,7 @@ class Cells(NamedTuple):
 
     #: With the axes (columns, rows). Those outside the groups' offsets are unspecified.
     keys: Array
-    groups: Groups
+    groups: Csr
     #: Each cell's count of NaN, with the axes (columns, segments).
     nans: Array
 

@@ -19,7 +19,7 @@ from dindex._core import dtypes
 from dindex._core.arrays import Array, namespace
 from dindex._core.bits import same
 from dindex._core.dtypes import BOOL, FLOAT64, INT32, INT64, DType
-from dindex._core.terms import Op, Term, digits_kept
+from dindex._core.terms import FoldOp, Term, digits_kept
 
 #: States by name.
 Named: TypeAlias = Mapping[str, Array]
@@ -31,7 +31,7 @@ NOWHERE = np.iinfo(np.int64).max
 class Fold(IntEnum):
     """How a back end makes states from rows. Each may also count the rows, as one more state."""
 
-    #: One state: each row's ``Term``, folded by an ``Op``.
+    #: One state: each row's ``Term``, folded by an ``FoldOp``.
     PLAIN = 0
     #: The total, and the sums of the deviations from total / count and of their squares.
     MOMENTS = 1
@@ -90,7 +90,7 @@ class ByOrder(Enum):
 class State:
     name: str
     #: What merges it. ``None`` takes the value that stands at the segment's "position" state.
-    op: Op | None
+    op: FoldOp | None
     dtype: DTypeRule
     term: Term = Term.VALUE
     #: What a partial result adds, from its own states and its segment's merged earlier ones.
@@ -142,9 +142,9 @@ def _merged_drift(mass: str, part: Named, segment: Named) -> Array:
     return part["drift"] + part[mass] * _shift(mass, part, segment)
 
 
-def _merged_spread(mass: str, part: Named, segment: Named) -> Array:
+def _merged_m2(mass: str, part: Named, segment: Named) -> Array:
     shift = _shift(mass, part, segment)
-    return part["spread"] + (shift.conj() * (2 * part["drift"] + part[mass] * shift)).real
+    return part["m2"] + (shift.conj() * (2 * part["drift"] + part[mass] * shift)).real
 
 
 def _merged_exps(part: Named, segment: Named) -> Array:
@@ -175,15 +175,15 @@ def _shifted_digits(prefix: str, part: Named, segment: Named) -> Array:
 def _deviations(mass: str) -> tuple[State, State]:
     """They are taken from the rounded mean. Their sum, the drift, makes up for that rounding."""
     return (
-        State("drift", Op.ADD, dtypes.doubled, Term.DERIVED, partial(_merged_drift, mass)),
-        State("spread", Op.ADD, lambda _: FLOAT64, Term.DERIVED, partial(_merged_spread, mass)),
+        State("drift", FoldOp.ADD, dtypes.doubled, Term.DERIVED, partial(_merged_drift, mass)),
+        State("m2", FoldOp.ADD, lambda _: FLOAT64, Term.DERIVED, partial(_merged_m2, mass)),
     )
 
 
 def _in_digits(prefix: str) -> tuple[State, State]:
     return (
-        State(f"{prefix}bin", Op.MAX, lambda _: INT32, Term.BIN),
-        State(f"{prefix}digits", Op.ADD, _int64, Term.DIGITS, partial(_shifted_digits, prefix)),
+        State(f"{prefix}bin", FoldOp.MAX, lambda _: INT32, Term.BIN),
+        State(f"{prefix}digits", FoldOp.ADD, _int64, Term.DIGITS, partial(_shifted_digits, prefix)),
     )
 
 
@@ -195,35 +195,35 @@ def _int64(_: DType) -> DType:
     return INT64
 
 
-COUNT = State("count", Op.ADD, _int64, Term.ONE)
-SUM = State("sum", Op.ADD, _accumulated)
-PRODUCT = State("product", Op.MUL, lambda dtype: Op.MUL.precise(_accumulated(dtype)))
-LEAST = State("best", Op.MIN, dtypes.widened)
-MOST = State("best", Op.MAX, dtypes.widened)
-FIRST = State("position", Op.MIN, _int64, Term.POSITION)
-LAST = State("position", Op.MAX, _int64, Term.POSITION)
+COUNT = State("count", FoldOp.ADD, _int64, Term.ONE)
+SUM = State("sum", FoldOp.ADD, _accumulated)
+PRODUCT = State("product", FoldOp.MUL, lambda dtype: FoldOp.MUL.precise(_accumulated(dtype)))
+LEAST = State("best", FoldOp.MIN, dtypes.widened)
+MOST = State("best", FoldOp.MAX, dtypes.widened)
+FIRST = State("position", FoldOp.MIN, _int64, Term.POSITION)
+LAST = State("position", FoldOp.MAX, _int64, Term.POSITION)
 PICKED = State("picked", None, lambda dtype: dtype)
-WHERE = State("position", Op.MIN, _int64, Term.DERIVED, _if_best("position", NOWHERE))
-TIES = State("ties", Op.ADD, _int64, Term.DERIVED, _if_best("ties", 0))
-ANY = State("any", Op.MAX, lambda _: INT32, Term.NONZERO)
-ALL = State("all", Op.MIN, lambda _: INT32, Term.NONZERO)
-EXPS = State("exps", Op.ADD, dtypes.widened, Term.DERIVED, _merged_exps)
+WHERE = State("position", FoldOp.MIN, _int64, Term.DERIVED, _if_best("position", NOWHERE))
+TIES = State("ties", FoldOp.ADD, _int64, Term.DERIVED, _if_best("ties", 0))
+ANY = State("any", FoldOp.MAX, lambda _: INT32, Term.NONZERO)
+ALL = State("all", FoldOp.MIN, lambda _: INT32, Term.NONZERO)
+EXPS = State("exps", FoldOp.ADD, dtypes.widened, Term.DERIVED, _merged_exps)
 
-TOTAL = State("total", Op.ADD, dtypes.doubled)
-DRIFT, SPREAD = _deviations("count")
-MOMENTS = (COUNT, TOTAL, DRIFT, SPREAD)
+TOTAL = State("total", FoldOp.ADD, dtypes.doubled)
+DRIFT, M2 = _deviations("count")
+MOMENTS = (COUNT, TOTAL, DRIFT, M2)
 
 WEIGHTED_SUM = replace(SUM)
-WEIGHT = State("weight", Op.ADD, lambda dtype: dtypes.real(dtypes.widened(dtype)), Term.ONE)
+WEIGHT = State("weight", FoldOp.ADD, lambda dtype: dtypes.real(dtypes.widened(dtype)), Term.ONE)
 WEIGHTED_MOMENTS = (
-    State("weight", Op.ADD, lambda _: FLOAT64, Term.ONE),
+    State("weight", FoldOp.ADD, lambda _: FLOAT64, Term.ONE),
     replace(TOTAL),
     *_deviations("weight"),
 )
 
 # An integer mean adds up the halves of its values apart, so that neither sum wraps.
-HIGH = State("high", Op.ADD, _int64, Term.DERIVED)
-LOW = State("low", Op.ADD, _int64, Term.DERIVED)
+HIGH = State("high", FoldOp.ADD, _int64, Term.DERIVED)
+LOW = State("low", FoldOp.ADD, _int64, Term.DERIVED)
 
 #: What stands in for each sum in a reproducible reduction.
 IN_DIGITS = {SUM: _in_digits(""), WEIGHTED_SUM: _in_digits(""), WEIGHT: _in_digits("weight_")}
@@ -297,14 +297,14 @@ INTERNAL: dict[str, Reducer] = {
     "max_ties": Reducer((MOST, TIES), Fold.TIES),
     "floor_mean": Reducer((COUNT, HIGH, LOW), None, reads=dtypes.summed),
     "extent": Reducer((COUNT, TOTAL, LEAST, MOST), Fold.SUMMARY),
-    "summary": Reducer((COUNT, TOTAL, LEAST, MOST, DRIFT, SPREAD), Fold.SUMMARY),
+    "summary": Reducer((COUNT, TOTAL, LEAST, MOST, DRIFT, M2), Fold.SUMMARY),
 }
 _ALL = REDUCERS | INTERNAL
 #: The reducer that folds values by each operation.
-BY_OP = {Op.ADD: "sum", Op.MUL: "prod", Op.MIN: "min", Op.MAX: "max"}
+BY_OP = {FoldOp.ADD: "sum", FoldOp.MUL: "prod", FoldOp.MIN: "min", FoldOp.MAX: "max"}
 
 
-class Table(NamedTuple):
+class StateTable(NamedTuple):
     """How a state is held: a row of ``columns`` for each segment, ``start`` in an empty one."""
 
     dtype: DType
@@ -363,7 +363,7 @@ class Reduction(NamedTuple):
         """Whether NaT must be read as the greatest date, so as to win as NaN does."""
         return self.dates is not None and not self.skipna and MOST in self.states
 
-    def table(self, state: State, width: int) -> Table:
+    def table(self, state: State, width: int) -> StateTable:
         """For rows of ``width`` values."""
         return _table(state, self.reads, self.skipna, width)
 
@@ -378,7 +378,7 @@ RANGES = Reduction("first_position", INT64, counted=True)
 
 
 @lru_cache(1024)
-def _table(state: State, reads: DType, skipna: bool, width: int) -> Table:
+def _table(state: State, reads: DType, skipna: bool, width: int) -> StateTable:
     dtype = state.dtype(reads)
     if state.term in (Term.BIN, Term.DIGITS):
         # The parts of a complex number are cut into digits apart.
@@ -387,7 +387,7 @@ def _table(state: State, reads: DType, skipna: bool, width: int) -> Table:
     elif state.term in (Term.ONE, Term.POSITION) and not skipna:
         width = 1
     bounded_by = reads if state.term is Term.VALUE else dtype
-    return Table(dtype, width, 0 if state.op is None else state.op.identity(bounded_by))
+    return StateTable(dtype, width, 0 if state.op is None else state.op.identity(bounded_by))
 
 
 @cache

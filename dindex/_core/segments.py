@@ -15,7 +15,7 @@ from dindex._core.errors import UNBOUNDED
 IdBounds: TypeAlias = Callable[[int, int], tuple[int, int]]
 
 
-class Groups(NamedTuple):
+class Csr(NamedTuple):
     """Segment ``s`` has the rows ``order[offsets[s]:offsets[s + 1]]``. Dropped ones are in none."""
 
     offsets: Array
@@ -26,13 +26,13 @@ class Groups(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Prepared:
+class IndexCache:
     """What has been worked out about an index that is used again, each part when first needed."""
 
     #: The index's own ids or offsets.
     source: Array
     ids: Array | None = None
-    groups: Groups | None = None
+    groups: Csr | None = None
     #: The same index on another device, or once it is known to be sorted.
     variants: dict[tuple[int | None, bool], SegmentIndex] = field(default_factory=dict)
     #: Further arrays that are read only together with the index.
@@ -55,7 +55,7 @@ class Prepared:
             join_streams(device, self.streams.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Prepared, (self.source,)
+        return IndexCache, (self.source,)
 
 
 @dataclass(slots=True, eq=False)
@@ -82,7 +82,7 @@ class SegmentIndex:
     signed: bool = False
     bounds: IdBounds | None = None
     #: ``None`` for an index that serves one call.
-    prepared: Prepared | None = None
+    prepared: IndexCache | None = None
 
     @property
     def ids(self) -> Array:

@@ -10,20 +10,20 @@ from dindex._core.dtypes import DType, doubled, extremes, real
 LONG_CHAIN = 3072
 
 
-class Op(IntEnum):
+class FoldOp(IntEnum):
     ADD = 0
     MUL = 1
     MIN = 2
     MAX = 3
 
     def identity(self, dtype: DType) -> Any:
-        if self <= Op.MUL:
-            return int(self is Op.MUL)
-        return extremes(dtype)[self is Op.MIN]
+        if self <= FoldOp.MUL:
+            return int(self is FoldOp.MUL)
+        return extremes(dtype)[self is FoldOp.MIN]
 
     def precise(self, dtype: DType) -> DType:
         """The dtype in which a long chain of this operation does not drift."""
-        return doubled(dtype) if self <= Op.MUL and dtype.kind in "fc" else dtype
+        return doubled(dtype) if self <= FoldOp.MUL and dtype.kind in "fc" else dtype
 
 
 class Term(IntEnum):

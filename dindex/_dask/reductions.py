@@ -29,7 +29,7 @@ from dindex._dask.push import Pusher, Source
 from dindex._dask.sizes import require_few, split
 from dindex._dask.snapshot import Snapshot, snapshot
 from dindex._eager import finishing
-from dindex._eager.weighing import WEIGHING_BYTES
+from dindex._eager.weighted import WEIGHTED_BYTES
 
 
 def ranges(index: SegmentIndex) -> tuple[da.Array, da.Array]:
@@ -112,7 +112,7 @@ def _push_rows(
     state_bytes = reduction.row_bytes(width_of(given[0]))
     row_bytes = sum(width_of(x) * x.itemsize for x in given)
     if weights is not None:
-        row_bytes += WEIGHING_BYTES * width_of(given[0])
+        row_bytes += WEIGHTED_BYTES * width_of(given[0])
     arrays = aligned(*given, most_rows=most_rows(row_bytes, state_bytes, index.size, budget))
     data, ids, columns = arrays[0], arrays[-1], columns_of(arrays[0])
     chunks = cluster.rows(data, given[0])

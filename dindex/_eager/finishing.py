@@ -9,8 +9,8 @@ from dindex._core.dtypes import INT64, Constant
 from dindex._core.reducers import RANGES, Finish, Fold, Reduction
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._core.unions import Union
-from dindex._eager import weighing
-from dindex._eager.folding import Partial, States, fold, share_of, states
+from dindex._eager import weighted
+from dindex._eager.folding import Partial, States, fold, states, states_of_member
 from dindex._eager.merging import merge_dense
 from dindex._eager.rows import broadcast, per_row, require_same_columns, rounded
 from dindex._kernels import backend_of
@@ -35,7 +35,7 @@ def finish(reduction: Reduction, fill: Constant | None, partial: Partial) -> Arr
 
 def finish_member(union: Union, k: int, fill: Constant | None, partial: Partial) -> Array:
     member = union.members[k]
-    like, *tables = own = share_of(union, member, partial)
+    like, *tables = own = states_of_member(union, member, partial)
     is_value = member.fold is Fold.PLAIN and member.reducer.finish is Finish.VALUE
     if is_value and fill is None and tables[-1].dtype == member.dtype:
         out = tables[-1].reshape(len(tables[-1]), *like.shape[1:])
@@ -84,7 +84,7 @@ def _dates(reduction: Reduction, fill: Constant | None, partial: Partial) -> Arr
 def _composed(reduction: Reduction, done: States, width: int) -> Array:
     """The answers of a reducer that has no ``Fold``."""
     if reduction.weighted:
-        return weighing.finish(reduction, done)
+        return weighted.finish(reduction, done)
     if reduction.name == "count":
         return contiguous(broadcast(done["count"], (len(done["count"]), width)))
     return done["picked"] if "picked" in done else _floor_mean(done).astype(reduction.dtype)

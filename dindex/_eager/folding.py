@@ -16,7 +16,7 @@ from dindex._core.indexing import Layout, own_row
 from dindex._core.reducers import COUNT, HIGH, PICKED, RANGES, Reduction
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._core.unions import Reducing, Union
-from dindex._eager import weighing
+from dindex._eager import weighted
 from dindex._eager.checks import as_int64, flat, raise_bad_id, validate, validate_piece
 from dindex._eager.distinct import Grouping, KeyedRows, between, group, narrow, places
 from dindex._eager.index import placed
@@ -33,7 +33,7 @@ def states(reduction: Reduction, partial: Partial) -> States:
     return dict(zip(reduction.names, partial[1:], strict=True))
 
 
-def share_of(union: Union, member: Reduction, partial: Partial) -> Partial:
+def states_of_member(union: Union, member: Reduction, partial: Partial) -> Partial:
     """A member's own partial result. A sum may be held with more precision than it asks for."""
     cast, held = backend_of(partial[0]).cast, zip(union.slots(member), member.states, strict=True)
     return partial[0], *[cast(partial[1 + k], state.dtype(member.reads)) for k, state in held]
@@ -151,7 +151,7 @@ def _counts(backend: Backend, reduction: Reduction, pieces: Sequence[Piece]) -> 
 
 def _weighted(backend: Backend, reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
     count = _counts(backend, reduction, pieces) if reduction.counts else ()
-    return *count, *weighing.fold(backend, reduction, pieces)
+    return *count, *weighted.fold(backend, reduction, pieces)
 
 
 def _picks(backend: Backend, reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:

@@ -6,7 +6,7 @@ from dindex._core.dtypes import INT64
 from dindex._core.errors import Rejected
 from dindex._core.indexing import Lookup
 from dindex._core.ordering import Cells, Coding, Positions
-from dindex._core.segments import Groups, RowSource, SegmentIndex
+from dindex._core.segments import Csr, RowSource, SegmentIndex
 from dindex._eager.checks import checked, raise_bad_id, resolve, validate
 from dindex._eager.index import placed
 from dindex._eager.rows import matrix
@@ -16,7 +16,7 @@ from dindex._kernels import backend_of
 _SPARSE = 4
 
 
-def stable_groups(index: SegmentIndex, rows: Array) -> Groups:
+def stable_groups(index: SegmentIndex, rows: Array) -> Csr:
     """The rows of each segment, ascending."""
     index = _ready(index, rows)
     try:

@@ -6,7 +6,7 @@ from dindex._core.arrays import Array, device_of, namespace, native, on_gpu, to_
 from dindex._core.dtypes import INT32, INT64, DType
 from dindex._core.operands import describe_segments
 from dindex._core.programs import program_for
-from dindex._core.segments import Prepared, SegmentIndex
+from dindex._core.segments import IndexCache, SegmentIndex
 from dindex._eager.checks import flat, validate
 from dindex._kernels import backend_of
 
@@ -74,7 +74,7 @@ def _kept(index: SegmentIndex, source: Array) -> SegmentIndex:
         validate(own)
     else:
         wait_to_keep(source)
-    return replace(own, checked=True, prepared=Prepared(source))
+    return replace(own, checked=True, prepared=IndexCache(source))
 
 
 def _with_source(index: SegmentIndex, source: Array) -> SegmentIndex:

@@ -21,7 +21,7 @@ MINUS_ONE = Lookup("fill", dtypes.scalar(-1, INT64, "fill"), signed=False)
 
 
 @dataclass(frozen=True, eq=False)
-class Coding:
+class LabelCoding:
     """How the labels of one dtype and their keys stand for each other."""
 
     dtype: DType
@@ -44,7 +44,7 @@ class Coding:
         return int(np.iinfo(self.key_dtype).min) if dtypes.kind(self.dtype) in "fmM" else None
 
 
-def to_keys(labels: Array, coding: Coding) -> Array:
+def to_keys(labels: Array, coding: LabelCoding) -> Array:
     is_other = not np.can_cast(labels.dtype, coding.dtype, "equiv")
     if is_other and any_true(_lost(labels, coding.dtype) & (labels == labels)):
         raise TypeError(
@@ -53,7 +53,7 @@ def to_keys(labels: Array, coding: Coding) -> Array:
     return cast_to_keys(labels, coding)
 
 
-def cast_to_keys(labels: Array, coding: Coding) -> Array:
+def cast_to_keys(labels: Array, coding: LabelCoding) -> Array:
     """The keys of ``labels`` in the dtype of ``coding``, which need not hold them."""
     kind, dtype = dtypes.kind(coding.dtype), coding.key_dtype
     if kind not in "fmM":
@@ -66,7 +66,7 @@ def cast_to_keys(labels: Array, coding: Coding) -> Array:
     return xp.where(is_nan, dtype.type(coding.missing), xp.where(bits < 0, -size, size))
 
 
-def from_keys(keys: Array, coding: Coding) -> Array:
+def from_keys(keys: Array, coding: LabelCoding) -> Array:
     """The labels of keys, none of which is missing. Only numbers stay on a GPU."""
     keys, kind = (
         keys if dtypes.is_number(coding.dtype) else to_host(keys),
@@ -90,7 +90,7 @@ def fill_unknown(found: Array, fill: int) -> Array:
     return namespace(found).where(found < 0, fill, found)
 
 
-def require_known(found: Array, labels: Array, coding: Coding, first: int) -> Array:
+def require_known(found: Array, labels: Array, coding: LabelCoding, first: int) -> Array:
     if (at := first_true(found < 0)) is None:
         return found
     label: Any = to_host(labels[at : at + 1])[0]

@@ -6,7 +6,7 @@ from dindex._core.arrays import Array, device_of, namespace, native
 from dindex._core.dtypes import INT64
 from dindex._core.errors import UNBOUNDED, Rejected
 from dindex._core.programs import program_for
-from dindex._core.segments import Prepared, SegmentIndex
+from dindex._core.segments import IndexCache, SegmentIndex
 from dindex._eager.checks import as_int64, first_true
 from dindex._kernels import backend_of
 
@@ -54,7 +54,7 @@ def index_of_runs(given: Array, are_offsets: bool, rows: int | None) -> SegmentI
     # By position, as keywords would take a tenth of a small call's time.
     return SegmentIndex(
         None, len(offsets) - 1, True, start > 0 or stop < rows, True, (rows,), offsets, 0, longest,
-        False, None, Prepared(offsets),
+        False, None, IndexCache(offsets),
     )  # fmt: skip
 
 

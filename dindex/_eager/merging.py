@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dindex._core.arrays import Array, namespace, to_device_of
 from dindex._core.reducers import BY_OP, Reduction
 from dindex._core.segments import RowSource, SegmentIndex
-from dindex._core.terms import Op, Term
+from dindex._core.terms import FoldOp, Term
 from dindex._core.unions import Held, Reducing, as_union
 from dindex._eager.checks import flat
 from dindex._eager.distinct import KeyedRows, group, places
@@ -78,7 +78,7 @@ def _merged(held: Held, parts: Sequence[_Part], name: str, done: States) -> Arra
             values = state.of_partials(part, _AtRows(done, index.ids))
         pieces.append((index, RowSource(values)))
     # An empty segment's extreme is that of the data's dtype, not of the state's wider one.
-    bounded = state.term is Term.VALUE and op >= Op.MIN
+    bounded = state.term is Term.VALUE and op >= FoldOp.MIN
     plain = Reduction(BY_OP[op], held.reads if bounded else state.dtype(held.reads))
     return backend_of(values).fold(plain, pieces)[0]
 

@@ -5,7 +5,7 @@ from dindex._core.arrays import Array, contiguous, namespace, to_device_of
 from dindex._core.dtypes import INT64, DType
 from dindex._core.errors import UNBOUNDED
 from dindex._core.segments import SegmentIndex
-from dindex._core.terms import Op
+from dindex._core.terms import FoldOp
 from dindex._eager.checks import checked, flat
 from dindex._eager.distinct import between
 from dindex._eager.index import by_ids
@@ -22,21 +22,21 @@ def cumsum(x: Array, index: SegmentIndex | None, dtype: DType) -> Array:
 
 def scan_block(x: Array, ids: Array | None, dtype: DType, carry: Carry) -> Array:
     ids = _or_zeros(ids, x)
-    out = scanned(matrix(x), SegmentIndex(ids, UNBOUNDED, sorted=True), dtype, Op.ADD)
+    out = scanned(matrix(x), SegmentIndex(ids, UNBOUNDED, sorted=True), dtype, FoldOp.ADD)
     if out.size and carry is not None and carry[1] == int(ids[0]):
         run = out[: int((ids == ids[0]).sum())]
         run[...] = run + carry[0]
     return rounded(out, dtype).reshape(x.shape)
 
 
-def scanned(values: Array, index: SegmentIndex, dtype: DType, op: Op) -> Array:
+def scanned(values: Array, index: SegmentIndex, dtype: DType, op: FoldOp) -> Array:
     """The running folds of 2-d ``values``, in ``dtype`` widened.
 
     Sorted ids are only asked where they change. Any others must be checked, and drop no row.
     """
     out = namespace(values).empty(values.shape, dtypes.widened(dtype))
     if out.size:
-        in_parts = dtype.kind == "c" and op is Op.ADD
+        in_parts = dtype.kind == "c" and op is FoldOp.ADD
         parts = [contiguous(a).view(dtypes.real(a.dtype)) if in_parts else a for a in (values, out)]
         if index.sorted:
             backend_of(values).scan(parts[0], flat(index.ids), parts[1], op)
@@ -51,7 +51,7 @@ def last_run(x: Array, ids: Array | None, dtype: DType) -> Carry:
     if not ids.size:
         return None
     run = matrix(x)[ids.size - int((ids == ids[-1]).sum()) :]
-    return run.astype(Op.ADD.precise(dtypes.widened(dtype))).sum(axis=0), int(ids[-1])
+    return run.astype(FoldOp.ADD.precise(dtypes.widened(dtype))).sum(axis=0), int(ids[-1])
 
 
 def carried(before: Carry, own: Carry) -> Carry:

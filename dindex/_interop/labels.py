@@ -10,14 +10,14 @@ from dindex._core.dtypes import INT64
 from dindex._core.opdef import ArrayLike
 from dindex._eager import strings
 from dindex._eager.distinct import factorize
-from dindex._eager.labels import Coding, from_keys, to_keys
+from dindex._eager.labels import LabelCoding, from_keys, to_keys
 from dindex._interop import foreign
 
 
 class Labels(NamedTuple):
     #: The labels, or their places in the dictionary of ``coding``, with -1 for a null.
     values: Array
-    coding: Coding
+    coding: LabelCoding
 
 
 def labels_of(x: ArrayLike, name: str) -> Labels:
@@ -36,7 +36,7 @@ def labels_of(x: ArrayLike, name: str) -> Labels:
     is_real = dtypes.is_number(dtype) and dtype.kind != "c"
     if not (is_real or dtype.kind in "mM" or strings.are_strings(dtype)):
         raise TypeError(f"{name} must be integers, bools, floats, dates or strings, not {dtype}")
-    return Labels(values, Coding(dtype if dtype.isnative else dtype.newbyteorder("=")))
+    return Labels(values, LabelCoding(dtype if dtype.isnative else dtype.newbyteorder("=")))
 
 
 def _from_arrow(column: Any, name: str) -> Labels:
@@ -61,7 +61,7 @@ def _from_arrow(column: Any, name: str) -> Labels:
 
 
 def _coded(places: Array, dictionary: Array) -> Labels:
-    return Labels(places, Coding(dictionary.dtype, dictionary))
+    return Labels(places, LabelCoding(dictionary.dtype, dictionary))
 
 
 def _encoded(labels: Labels) -> tuple[Array, Array]:

@@ -25,8 +25,8 @@ from dindex._core.programs import (
     TableMeta,
 )
 from dindex._core.reducers import Reduction
-from dindex._core.segments import Groups, RowSource, SegmentIndex
-from dindex._core.terms import Op
+from dindex._core.segments import Csr, RowSource, SegmentIndex
+from dindex._core.terms import FoldOp
 
 Piece: TypeAlias = tuple[SegmentIndex, RowSource]
 
@@ -55,7 +55,7 @@ class Backend(Protocol):
     def plan_scatter(self, address: Address) -> IndexProgram:
         """Write the other array into ``x``, blind to dtype. The last point for a row wins."""
 
-    def plan_scatter_reduce(self, address: Address, op: Op) -> IndexProgram | None:
+    def plan_scatter_reduce(self, address: Address, op: FoldOp) -> IndexProgram | None:
         """Fold the other array into ``x``; ``None`` if that cannot be done there, in its dtype.
 
         Like ``plan_scatter``, it takes time and memory that follow the points, not ``x``. Either
@@ -88,7 +88,7 @@ class Backend(Protocol):
         """
 
     def plan_extreme_grad(
-        self, op: Op, split: bool, dtype: DType, rows: RowsMeta, segments: SegmentsMeta
+        self, op: FoldOp, split: bool, dtype: DType, rows: RowsMeta, segments: SegmentsMeta
     ) -> SegmentProgram:
         """Write its segment's ``g`` where a value is the least or the greatest, and else 0.
 
@@ -152,7 +152,7 @@ class Backend(Protocol):
     ) -> None:
         """The answers from contiguous tables, with ``fill`` in empty segments if it is given."""
 
-    def groups_of(self, index: SegmentIndex) -> Groups:
+    def groups_of(self, index: SegmentIndex) -> Csr:
         """Return the CSR form of checked ids that are reused, and keep it with them."""
 
     def find_hot(self, x: Array, mode: str, fill: int, out: Array) -> None:
@@ -161,13 +161,13 @@ class Backend(Protocol):
         Only mode "raise" rejects a row.
         """
 
-    def scan(self, values: Array, ids: Array, out: Array, op: Op = Op.ADD) -> None:
+    def scan(self, values: Array, ids: Array, out: Array, op: FoldOp = FoldOp.ADD) -> None:
         """Running folds of 2-d ``values``, starting again wherever the ids change."""
 
-    def scan_unsorted(self, values: Array, index: SegmentIndex, out: Array, op: Op) -> None:
+    def scan_unsorted(self, values: Array, index: SegmentIndex, out: Array, op: FoldOp) -> None:
         """The same within the segments of checked ids, which are not sorted and drop no row."""
 
-    def stable_groups(self, index: SegmentIndex) -> Groups:
+    def stable_groups(self, index: SegmentIndex) -> Csr:
         """The rows of each segment, ascending. This checks the ids."""
 
     def cells_of(
@@ -197,7 +197,7 @@ class Backend(Protocol):
     def unique(self, labels: Array) -> tuple[Array, Array]:
         """The distinct ones of 1-d integers, ascending, and each label's int64 place among them."""
 
-    def descend(
+    def optimizer_step(
         self,
         rule: Rule,
         by: Coefficients,

@@ -131,7 +131,9 @@ class Shard:
             rule, by = optimizer._rule, optimizer._coefficients(lr, position.step)
             self._stepping = True
             if len(rows):
-                backend_of(rows).descend(rule, by, position, gradient, self._counter, **arrays)
+                backend_of(rows).optimizer_step(
+                    rule, by, position, gradient, self._counter, **arrays
+                )
             else:
                 self._counter.fill(position.step)
             self._steps = position.step

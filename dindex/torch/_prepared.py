@@ -21,7 +21,7 @@ from dindex._core.programs import (
     program_for,
     size_class,
 )
-from dindex._core.segments import Groups, Prepared, SegmentIndex
+from dindex._core.segments import Csr, IndexCache, SegmentIndex
 from dindex._interop.axes import indexes_of
 from dindex._kernels import backend_on
 from dindex._ops import dimensions, options
@@ -101,7 +101,7 @@ class Segments(Handle):
     __module__ = "dindex.torch"
 
     _operands: Operands | None = None
-    _groups: Groups | None = None
+    _groups: Csr | None = None
     _csr: SegmentsArg | None = None
 
     @classmethod
@@ -376,6 +376,6 @@ def _index_of(tensor: Tensor, meta: SegmentsMeta, argument: SegmentsArg) -> Segm
     source: Array = array_of(tensor, "ids")
     index = SegmentIndex(
         source, argument.size, meta.sorted, meta.drop, True, (argument.rows,),
-        longest=argument.longest, prepared=Prepared(source),
+        longest=argument.longest, prepared=IndexCache(source),
     )  # fmt: skip
     return replace(index, given_ids=None, offsets=source) if meta.ids is None else index

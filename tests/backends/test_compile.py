@@ -21,13 +21,13 @@ from dindex._core.ordering import Positions, coding_of
 from dindex._core.programs import program_for
 from dindex._core.reducers import RANGES
 from dindex._core.segments import RowSource, SegmentIndex
-from dindex._core.terms import Op
+from dindex._core.terms import FoldOp
 from dindex._eager.index import by_ids
 
 cupy = pytest.importorskip("cupy")
 
 from dindex._kernels import cuda  # noqa: E402
-from dindex._kernels.cuda import descend, fold, launch, nvrtc, status  # noqa: E402
+from dindex._kernels.cuda import fold, launch, nvrtc, optimizer_step, status  # noqa: E402
 from dindex._kernels.cuda.abi import SIGNATURES, STRUCTS  # noqa: E402
 from dindex._kernels.cuda.policy import Card  # noqa: E402
 
@@ -59,7 +59,7 @@ def cells(rows, dtype):
 
 def step(rule, dtype, working="f4"):
     states = {name: x(9, n, dtype=working) for name, n in rule.states(8).items()}
-    descend(
+    optimizer_step(
         rule,
         Coefficients(1.0),
         Position(1),
@@ -134,10 +134,10 @@ CALLS = {
     "scan": [
         lambda: dx.segment_cumsum(x(MANY, 1, dtype="i2"), ids(MANY)),
         lambda: dx.segment_cumsum(x(FEW, 70), ids(FEW, dtype="i1")),
-        lambda: cuda.scan(z(MANY, 2), ids(MANY), z(MANY, 2), Op.MUL),
-        lambda: cuda.scan(x(FEW, 1, dtype="c16"), ids(FEW), x(FEW, 1, dtype="c16"), Op.MUL),
-        lambda: cuda.scan(x(FEW, 3, dtype=BF16), ids(FEW), x(FEW, 3), Op.MIN),
-        lambda: cuda.scan(x(FEW, 4, dtype="?"), ids(FEW), x(FEW, 4, dtype="i4"), Op.MAX),
+        lambda: cuda.scan(z(MANY, 2), ids(MANY), z(MANY, 2), FoldOp.MUL),
+        lambda: cuda.scan(x(FEW, 1, dtype="c16"), ids(FEW), x(FEW, 1, dtype="c16"), FoldOp.MUL),
+        lambda: cuda.scan(x(FEW, 3, dtype=BF16), ids(FEW), x(FEW, 3), FoldOp.MIN),
+        lambda: cuda.scan(x(FEW, 4, dtype="?"), ids(FEW), x(FEW, 4, dtype="i4"), FoldOp.MAX),
     ],
     "keys": [lambda: cells(9, "f2"), lambda: cells(9, "i8")],
     "select": [
@@ -163,7 +163,7 @@ CALLS = {
         lambda: dx.one_hot_to_index(x(9, 16, dtype="?")),
         lambda: dx.one_hot_to_index(x(9, 40000, dtype="f2"), mode="argmax"),
     ],
-    "descend": [
+    "optimizer_step": [
         lambda: step(Rule(Squares.NONE), "f4"),
         lambda: step(Rule(Squares.SUM), BF16),
         lambda: step(Rule(Squares.ROW_SUM), "f8", "f8"),

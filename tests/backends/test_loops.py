@@ -12,8 +12,8 @@ from dindex._core.dtypes import scalar
 from dindex._core.errors import UNBOUNDED, Rejected
 from dindex._core.indexing import Layout, Lookup, Ragged, along
 from dindex._core.reducers import NOWHERE, Reduction
-from dindex._core.segments import Prepared, RowSource, SegmentIndex
-from dindex._core.terms import Op
+from dindex._core.segments import IndexCache, RowSource, SegmentIndex
+from dindex._core.terms import FoldOp
 from dindex._kernels import cpu
 from dindex._kernels.cpu import bags, blocks, distinct, summaries
 from tests.places import peak_bytes
@@ -21,7 +21,12 @@ from tests.places import peak_bytes
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:dindex")
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-UFUNCS = {Op.ADD: np.add, Op.MUL: np.multiply, Op.MIN: np.minimum, Op.MAX: np.maximum}
+UFUNCS = {
+    FoldOp.ADD: np.add,
+    FoldOp.MUL: np.multiply,
+    FoldOp.MIN: np.minimum,
+    FoldOp.MAX: np.maximum,
+}
 INTEGERS = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
 FORMS = ["ids", "sorted", "offsets", "period", "signed", "prepared"]
 
@@ -58,7 +63,7 @@ def index_of(form, rows=120, size=8):
         return SegmentIndex(None, size, True, True, True, (rows,), offsets), ids
     if form == "signed":
         return SegmentIndex(ids - size * (ids < 4), size, drop=True, signed=True), ids
-    prepared = Prepared() if form == "prepared" else None
+    prepared = IndexCache() if form == "prepared" else None
     return SegmentIndex(ids.astype("i2"), size, form == "sorted", True, prepared=prepared), ids
 
 
@@ -298,7 +303,7 @@ def test_softmax(small_blocks, form):
 
 
 @pytest.mark.parametrize("split", [False, True])
-@pytest.mark.parametrize("op", [Op.MIN, Op.MAX])
+@pytest.mark.parametrize("op", [FoldOp.MIN, FoldOp.MAX])
 def test_the_gradient_of_an_extreme(small_blocks, op, split):
     values, g = numbers((120, 19), choices=[0.0, -0.0, 1, -1] * 9 + [np.nan]), numbers((8, 19))
     for form in FORMS:
@@ -322,7 +327,7 @@ def test_no_temporary_has_the_size_of_the_data(work):
         if work == "softmax":
             cpu.plan_softmax(index, values, values.dtype)(index, values, out)
         elif work == "gradient":
-            cpu.plan_extreme_gradient(index, values, g, Op.MAX, True)(index, values, g, out)
+            cpu.plan_extreme_gradient(index, values, g, FoldOp.MAX, True)(index, values, g, out)
         elif work == "bag":
             reduce(Reduction("max", values.dtype), index, bag)
         else:
@@ -389,7 +394,7 @@ def test_points_of_several_coordinates_in_batches():
 
 
 @pytest.mark.parametrize(
-    ("op", "dtype"), [*((op, "f8") for op in Op), (Op.ADD, "u4"), (Op.MAX, "u4")]
+    ("op", "dtype"), [*((op, "f8") for op in FoldOp), (FoldOp.ADD, "u4"), (FoldOp.MAX, "u4")]
 )
 def test_update(op, dtype):
     indices = numbers(40, "i8", range(-6, 8))
@@ -408,7 +413,7 @@ def test_a_long_float32_update_does_not_drift(shape):
     x, indices = np.ones(shape, "f4"), np.repeat([3, 1, 10**7], [100_000, 7, 5000])
     updates = np.broadcast_to(np.float32(0.1), (indices.size, *shape[1:]))
     where = address(along(shape, indices.shape, 0), Lookup("fill"), x, indices, updates)
-    cpu.plan_update(where, Op.ADD)(x, indices, updates)
+    cpu.plan_update(where, FoldOp.ADD)(x, indices, updates)
     close(x[:5].reshape(5, -1)[:, -1], [1, 1.7, 1, 10_001, 1], 1e-6)
 
 

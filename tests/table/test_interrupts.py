@@ -37,7 +37,7 @@ def interrupted(call, at):
 
     def trace(frame, event, _):
         file = frame.f_code.co_filename
-        if not (file.startswith(PACKAGE) and ("_table" in file or "descent" in file)):
+        if not (file.startswith(PACKAGE) and ("_table" in file or "optimizers" in file)):
             return None
         if event in ("line", "return") and next(events) == at:
             raise KeyboardInterrupt

@@ -4,7 +4,6 @@ Two loops do most of the work. ``points`` walks the points of a gather or a scat
 takes rows to the cells of their segments. ``jit`` and ``memory`` say how any loop is written.
 """
 
-from dindex._kernels.cpu.descent import descend
 from dindex._kernels.cpu.distinct import unique
 from dindex._kernels.cpu.dots import plan_dot
 from dindex._kernels.cpu.finishing import cast, finish
@@ -13,6 +12,7 @@ from dindex._kernels.cpu.gradients import plan_divide_by_count, plan_extreme_gra
 from dindex._kernels.cpu.indexing import plan_bounds_check, plan_gather, plan_scatter
 from dindex._kernels.cpu.keys import cells_of, stable_groups
 from dindex._kernels.cpu.one_hot import find_hot, plan_one_hot
+from dindex._kernels.cpu.optimizers import optimizer_step
 from dindex._kernels.cpu.pointers import context, pointer
 from dindex._kernels.cpu.ragged import plan_ragged
 from dindex._kernels.cpu.reductions import plan_reduce
@@ -24,10 +24,37 @@ from dindex._kernels.cpu.sorting import argsort, count_distinct
 from dindex._kernels.cpu.updates import plan_last_points, plan_scatter_reduce
 
 __all__ = [
-    "argsort", "cast", "cells_of", "context", "count_distinct", "descend", "find_hot", "finish",
-    "fold", "groups_of", "least", "plan_bounds_check", "plan_divide_by_count", "plan_dot",
-    "plan_extreme_grad", "plan_gather", "plan_id_check", "plan_last_points", "plan_offsets",
-    "plan_one_hot", "plan_ragged", "plan_reduce", "plan_row_ids", "plan_scatter",
-    "plan_scatter_reduce", "plan_softmax", "plan_softmax_grad", "pointer", "scan", "scan_unsorted",
-    "select", "stable_groups", "unique",
+    "argsort",
+    "cast",
+    "cells_of",
+    "context",
+    "count_distinct",
+    "find_hot",
+    "finish",
+    "fold",
+    "groups_of",
+    "least",
+    "optimizer_step",
+    "plan_bounds_check",
+    "plan_divide_by_count",
+    "plan_dot",
+    "plan_extreme_grad",
+    "plan_gather",
+    "plan_id_check",
+    "plan_last_points",
+    "plan_offsets",
+    "plan_one_hot",
+    "plan_ragged",
+    "plan_reduce",
+    "plan_row_ids",
+    "plan_scatter",
+    "plan_scatter_reduce",
+    "plan_softmax",
+    "plan_softmax_grad",
+    "pointer",
+    "scan",
+    "scan_unsorted",
+    "select",
+    "stable_groups",
+    "unique",
 ]  # fmt: skip

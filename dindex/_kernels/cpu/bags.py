@@ -17,7 +17,7 @@ from dindex._core.errors import Rejected
 from dindex._core.programs import RowsArg, RowsMeta, SegmentsArg, SegmentsMeta
 from dindex._kernels.cpu import lanes
 from dindex._kernels.cpu.blocks import WIDE, reads_in_place
-from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import (
     AHEAD,
     Pointer,
@@ -205,7 +205,7 @@ def _adder(dtype: DType, sums_type: DType, left: int, right: int) -> Callable[..
     return loop(add_bags)
 
 
-@step
+@inlined
 def _find_rows(bags: _Bags, first: int, rows: Pointer) -> bool:
     """The offsets in the values of a window's rows, and of the next few. Are they all allowed?
 
@@ -223,7 +223,7 @@ def _find_rows(bags: _Bags, first: int, rows: Pointer) -> bool:
     return ok or bags.drop
 
 
-@step
+@inlined
 def _find_runs(
     bags: _Bags, segment: int, start: int, stop: int, first: int, alone: bool, memory: Memory
 ) -> int:
@@ -239,7 +239,7 @@ def _find_runs(
     return runs
 
 
-@step
+@inlined
 def _count_runs(bags: _Bags, rows: Pointer, borders: Pointer, runs: int, counts: Pointer) -> None:
     for run in range(runs):
         counts[run] = borders[run + 1] - borders[run]
@@ -247,7 +247,7 @@ def _count_runs(bags: _Bags, rows: Pointer, borders: Pointer, runs: int, counts:
             counts[run] -= rows[k] == _NOWHERE
 
 
-@step
+@inlined
 def _add_runs(
     bags: _Bags, rows: Pointer, first: int, borders: Pointer, runs: int, zeros: Any, dtype: DType,
     itemsize: int, out: Memory, unrounded: bool,

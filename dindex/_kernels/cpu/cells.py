@@ -12,8 +12,8 @@ from numba import types
 
 from dindex._core.dates import NAT
 from dindex._core.dtypes import DType
-from dindex._core.terms import Op
-from dindex._kernels.cpu.jit import step
+from dindex._core.terms import FoldOp
+from dindex._kernels.cpu.jit import inlined
 from dindex._kernels.cpu.memory import Pointer, intrinsic
 
 #: Given a value, its row's position, ``k`` and the tables. It may give a value for a result.
@@ -59,52 +59,52 @@ def is_present(typing: Any, kind: Any) -> Any:
     )
 
 
-@step
+@inlined
 def _same(a: Any, b: Any) -> bool:
     return (a == b) | ((a != a) & (b != b))
 
 
-@step
+@inlined
 def add(value: Any, position: int, k: int, sums: Pointer, b: Pointer, c: Pointer) -> None:
     sums[k] += value
 
 
-@step
+@inlined
 def multiply(value: Any, position: int, k: int, products: Pointer, b: Pointer, c: Pointer) -> None:
     products[k] *= value
 
 
-@step
+@inlined
 def least(value: Any, position: int, k: int, best: Pointer, b: Pointer, c: Pointer) -> None:
     best[k] = _lesser(best[k], value)
 
 
-@step
+@inlined
 def most(value: Any, position: int, k: int, best: Pointer, b: Pointer, c: Pointer) -> None:
     best[k] = _greater(best[k], value)
 
 
-@step
+@inlined
 def first(value: Any, position: int, k: int, where: Pointer, b: Pointer, c: Pointer) -> None:
     where[k] = min(where[k], position)
 
 
-@step
+@inlined
 def last(value: Any, position: int, k: int, where: Pointer, b: Pointer, c: Pointer) -> None:
     where[k] = max(where[k], position)
 
 
-@step
+@inlined
 def every(value: Any, position: int, k: int, truth: Pointer, b: Pointer, c: Pointer) -> None:
     truth[k] = _lesser(truth[k], value != 0)
 
 
-@step
+@inlined
 def some(value: Any, position: int, k: int, truth: Pointer, b: Pointer, c: Pointer) -> None:
     truth[k] = _greater(truth[k], value != 0)
 
 
-@step
+@inlined
 def _place(value: Any, new: Any, position: int, k: int, best: Pointer, where: Pointer) -> None:
     held = where[k]
     held = held if _same(best[k], new) else position
@@ -112,64 +112,69 @@ def _place(value: Any, new: Any, position: int, k: int, best: Pointer, where: Po
     best[k] = new
 
 
-@step
+@inlined
 def least_at(value: Any, position: int, k: int, best: Pointer, where: Pointer, c: Pointer) -> None:
     _place(value, _lesser(best[k], value), position, k, best, where)
 
 
-@step
+@inlined
 def most_at(value: Any, position: int, k: int, best: Pointer, where: Pointer, c: Pointer) -> None:
     _place(value, _greater(best[k], value), position, k, best, where)
 
 
-@step
+@inlined
 def _tie(value: Any, new: Any, k: int, best: Pointer, ties: Pointer) -> None:
     ties[k] = ties[k] * _same(best[k], new) + _same(value, new)
     best[k] = new
 
 
-@step
+@inlined
 def least_ties(value: Any, position: int, k: int, best: Pointer, ties: Pointer, c: Pointer) -> None:
     _tie(value, _lesser(best[k], value), k, best, ties)
 
 
-@step
+@inlined
 def most_ties(value: Any, position: int, k: int, best: Pointer, ties: Pointer, c: Pointer) -> None:
     _tie(value, _greater(best[k], value), k, best, ties)
 
 
-@step
+@inlined
 def deviate(
-    value: Any, position: int, k: int, centres: Pointer, drifts: Pointer, spreads: Pointer
+    value: Any, position: int, k: int, centres: Pointer, drifts: Pointer, m2s: Pointer
 ) -> None:
     deviation = value - centres[k]
     drifts[k] += deviation
-    spreads[k] += deviation * deviation
+    m2s[k] += deviation * deviation
 
 
-@step
+@inlined
 def below(value: Any, position: int, k: int, best: Pointer, b: Pointer, c: Pointer) -> Any:
     """``value - best``, and 0 where both are the same infinity."""
     return type(value)(0) if value == best[k] else value - best[k]
 
 
-@step
+@inlined
 def less(value: Any, position: int, k: int, means: Pointer, b: Pointer, c: Pointer) -> Any:
     return value - means[k]
 
 
-@step
-def share(value: Any, position: int, k: int, totals: Pointer, b: Pointer, c: Pointer) -> Any:
+@inlined
+def softmax(value: Any, position: int, k: int, totals: Pointer, b: Pointer, c: Pointer) -> Any:
     return value / totals[k]
 
 
-@step
+@inlined
 def if_best(value: Any, position: int, k: int, best: Pointer, prizes: Pointer, c: Pointer) -> Any:
     prize = prizes[k]
     return prize if _same(value, best[k]) else type(prize)(0)
 
 
-BY_OP: dict[Op, Cell] = {Op.ADD: add, Op.MUL: multiply, Op.MIN: least, Op.MAX: most}
+BY_OP: dict[FoldOp, Cell] = {
+    FoldOp.ADD: add,
+    FoldOp.MUL: multiply,
+    FoldOp.MIN: least,
+    FoldOp.MAX: most,
+}
 
 
 def computed_as(cell: Cell, dtype: DType) -> DType:

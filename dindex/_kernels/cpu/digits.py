@@ -10,18 +10,18 @@ import numpy as np
 from dindex._core.arrays import Array
 from dindex._core.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from dindex._core.terms import DIGIT_BITS, NONFINITE_BIN, digits_kept
-from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import Pointer, view
 
 _SINGLE, _DOUBLE = digits_kept(FLOAT32), digits_kept(FLOAT64)
 
 
-@step
+@inlined
 def _bits(value: float) -> Any:
     return np.float64(value).view(np.int64)
 
 
-@step
+@inlined
 def _bin_of(value: float) -> int:
     exponent = _bits(value) >> 52 & 2047
     if exponent == 2047:
@@ -31,7 +31,7 @@ def _bin_of(value: float) -> int:
     return (math.frexp(value)[1] + 1073) // DIGIT_BITS if value else 0
 
 
-@step
+@inlined
 def _digit_of(value: float, top: int, below: int) -> int:
     bits = _bits(value)
     exponent = bits >> 52 & 2047
@@ -45,23 +45,23 @@ def _digit_of(value: float, top: int, below: int) -> int:
     return -digit if bits < 0 else digit
 
 
-@step
+@inlined
 def raise_bin(value: float, position: int, k: int, bins: Pointer, b: Pointer, c: Pointer) -> None:
     bins[k] = max(bins[k], _bin_of(np.float64(value)))
 
 
-@step
+@inlined
 def _add_digits(value: float, k: int, bins: Pointer, digits: Pointer, kept: int) -> None:
     for below in range(kept):
         digits[k * kept + below] += _digit_of(np.float64(value), bins[k], below)
 
 
-@step
+@inlined
 def add_single(value: float, at: int, k: int, bins: Pointer, digits: Pointer, c: Pointer) -> None:
     _add_digits(value, k, bins, digits, _SINGLE)
 
 
-@step
+@inlined
 def add_double(value: float, at: int, k: int, bins: Pointer, digits: Pointer, c: Pointer) -> None:
     _add_digits(value, k, bins, digits, _DOUBLE)
 
@@ -83,7 +83,7 @@ def _assembler() -> Callable[..., None]:
     return loop(assemble)
 
 
-@step
+@inlined
 def _value_of(top: int, digits: Pointer, kept: int) -> float:
     if top == NONFINITE_BIN:
         return (np.inf if digits[0] else 0.0) - (np.inf if digits[1] else 0.0)

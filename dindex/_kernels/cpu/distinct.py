@@ -16,7 +16,7 @@ import numpy as np
 from dindex._core.arrays import Array, concrete, contiguous
 from dindex._core.dtypes import INT32, INT64, DType
 from dindex._kernels.cpu.blocks import spans
-from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import AHEAD, prefetch, unlikely, view
 
 #: Drawn anew in each process, so that no labels always collide. No result depends on it.
@@ -109,7 +109,7 @@ def _words(labels: Array) -> np.ndarray:
     return np.require(x.view(INT64) if x.itemsize == 8 else x, INT64, ["C", "A"])
 
 
-@step
+@inlined
 def _hashed(label: int, seed: int) -> int:
     """Multiples of any number, such as timestamps, spread evenly over its low bits."""
     bits = np.uint64(label ^ seed)

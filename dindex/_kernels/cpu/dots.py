@@ -15,7 +15,7 @@ from dindex._core.programs import Context, Pointer, TableArg, TableMeta
 from dindex._core.terms import LONG_CHAIN
 from dindex._kernels.cpu.blocks import spans
 from dindex._kernels.cpu.finishing import rounded
-from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import AHEAD, kind_of, prefetch_row, view
 from dindex._kernels.cpu.segments import Ids, as_ids, check_range, segment_of
 
@@ -111,7 +111,7 @@ def _multiplier(dtype: DType) -> Callable[..., bool]:
     return loop(dot, reorder=True)
 
 
-@step
+@inlined
 def _prefetch(side: _Side, pair: int, size: int) -> None:
     if pair + AHEAD < side.indices.rows:
         prefetch_row(side.values + segment_of(side.indices, pair + AHEAD) * side.stride, size)

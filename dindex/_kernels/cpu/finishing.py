@@ -11,7 +11,7 @@ from dindex._core.dtypes import FLOAT32, Constant, DType
 from dindex._core.reducers import NOWHERE, Finish, Named, Reduction
 from dindex._kernels.cpu.blocks import spans
 from dindex._kernels.cpu.digits import assemble
-from dindex._kernels.cpu.jit import step
+from dindex._kernels.cpu.jit import inlined
 
 
 @np.errstate(all="ignore")
@@ -65,16 +65,16 @@ def _answers(reduction: Reduction, lead: Array, states: Named) -> Array:
             return lead + np.log(concrete(states["exps"]))
 
 
-@step
-def variance(count: Any, drift_squared: Any, spread: Any, degrees: Any) -> Any:
+@inlined
+def variance(count: Any, drift_squared: Any, m2: Any, degrees: Any) -> Any:
     """Of arrays, or in a loop of numbers. The drift only corrects a rounding."""
-    return np.maximum(spread - drift_squared * (1 / count), 0.0) / degrees
+    return np.maximum(m2 - drift_squared * (1 / count), 0.0) / degrees
 
 
 def _variance(states: Named, ddof: float) -> Array:
     count, drift = states["count"].astype(float), states["drift"]
     square = drift.real**2 + drift.imag**2 if drift.dtype.kind == "c" else drift * drift
-    return variance(count, square, states["spread"], np.where(count > ddof, count - ddof, np.nan))
+    return variance(count, square, states["m2"], np.where(count > ddof, count - ddof, np.nan))
 
 
 def _reproducible(reduction: Reduction, states: dict[str, Array]) -> Array:

@@ -12,7 +12,7 @@ from dindex._core.operands import describe_rows, describe_segments, with_csr
 from dindex._core.programs import program_for
 from dindex._core.reducers import Fold, Reduction
 from dindex._core.segments import RowSource, SegmentIndex
-from dindex._core.terms import Op, Term
+from dindex._core.terms import FoldOp, Term
 from dindex._kernels import Piece
 from dindex._kernels.cpu import bags, cells, digits, summaries
 from dindex._kernels.cpu.blocks import WIDE, Block, block_of, blocks
@@ -68,7 +68,7 @@ def width_of(reduction: Reduction, source: RowSource) -> int:
 
 
 def is_sum(reduction: Reduction) -> bool:
-    return reduction.fold is Fold.PLAIN and reduction.lead.op is Op.ADD and not reduction.skipna
+    return reduction.fold is Fold.PLAIN and reduction.lead.op is FoldOp.ADD and not reduction.skipna
 
 
 def exponentials(block: Block, best: Array, out: Any = None) -> Block:
@@ -100,7 +100,7 @@ class _Rows:
         )
         self.is_complex = self.dtype is not None and self.dtype.kind == "c"
         #: Whether each part of a complex number is a column of its own.
-        self.in_parts = self.is_complex and self.lead.op is not Op.MUL
+        self.in_parts = self.is_complex and self.lead.op is not FoldOp.MUL
         self.in_parts &= self.lead.term in (Term.VALUE, Term.BIN)
         #: What the first sweep counts in. It may have other columns than the state.
         self.counts = counts
@@ -118,7 +118,7 @@ class _Rows:
         for block in self.blocks():
             sweep(cell, block, *tables, skipna=self.skipna, counts=counts)
 
-    def suits_records(self, tables: summaries.Tables) -> bool:
+    def use_records(self, tables: summaries.Tables) -> bool:
         ids = self.pieces[0][0].given_ids
         if ids is None or self.counts is None or self.dtype not in (FLOAT32, FLOAT64):
             return False
@@ -139,7 +139,7 @@ class _Rows:
             if self.skipna:
                 values = np.where(values != values, complex(np.nan, np.nan), values)
             values = _parts(values)
-        elif self.lead.op is not Op.MUL:
+        elif self.lead.op is not FoldOp.MUL:
             # This is zero, or NaN, just where the number is.
             values = abs(values.real) + abs(values.imag)
         return block_of(block.ids, values, block.first)
@@ -152,36 +152,36 @@ def _parts(x: Array) -> Array:
 def _plain(rows: _Rows, table: Array) -> None:
     op, term = rows.lead.op, rows.lead.term
     assert op is not None
-    if op is Op.ADD:
+    if op is FoldOp.ADD:
         _sum(rows, table)
     elif term is Term.POSITION:
-        rows.sweep(cells.first if op is Op.MIN else cells.last, table)
+        rows.sweep(cells.first if op is FoldOp.MIN else cells.last, table)
     elif term is Term.NONZERO:
-        rows.sweep(cells.every if op is Op.MIN else cells.some, table)
+        rows.sweep(cells.every if op is FoldOp.MIN else cells.some, table)
     else:
         rows.sweep(cells.BY_OP[op], table)
 
 
 def _sum(rows: _Rows, total: Array) -> None:
     tables = summaries.Tables(rows.counts, total)
-    if rows.suits_records(tables):
+    if rows.use_records(tables):
         rows.record(tables)
     else:
         add_up(rows.blocks(), _parts(total), rows.total, rows.skipna, rows.counts)
 
 
-def _moments(rows: _Rows, total: Array, drift: Array, spread: Array) -> None:
-    tables = summaries.Tables(rows.counts, total, drift=drift, spread=spread)
+def _moments(rows: _Rows, total: Array, drift: Array, m2: Array) -> None:
+    tables = summaries.Tables(rows.counts, total, drift=drift, m2=m2)
     # One pass can lose a few digits of float64, which float32 does not show.
-    if rows.dtype == FLOAT32 and rows.suits_records(tables):
+    if rows.dtype == FLOAT32 and rows.use_records(tables):
         rows.record(tables)
         return
     rows.sweep(cells.add, _parts(total))
     centres = total / np.maximum(concrete(rows.cell_counts()), 1.0)
-    spreads = np.zeros(_parts(drift).shape) if rows.in_parts else spread
-    rows.sweep(cells.deviate, _parts(centres), _parts(drift), spreads, counted=False)
+    m2s = np.zeros(_parts(drift).shape) if rows.in_parts else m2
+    rows.sweep(cells.deviate, _parts(centres), _parts(drift), m2s, counted=False)
     if rows.in_parts:
-        spread[...] = spreads[:, ::2] + spreads[:, 1::2]
+        m2[...] = m2s[:, ::2] + m2s[:, 1::2]
 
 
 def _summary(rows: _Rows, total: Array, least: Array, most: Array, *deviations: Array) -> None:
@@ -198,11 +198,11 @@ def _summary(rows: _Rows, total: Array, least: Array, most: Array, *deviations: 
 
 
 def _best_at(rows: _Rows, best: Array, where: Array) -> None:
-    rows.sweep(cells.least_at if rows.lead.op is Op.MIN else cells.most_at, best, where)
+    rows.sweep(cells.least_at if rows.lead.op is FoldOp.MIN else cells.most_at, best, where)
 
 
 def _ties(rows: _Rows, best: Array, ties: Array) -> None:
-    rows.sweep(cells.least_ties if rows.lead.op is Op.MIN else cells.most_ties, best, ties)
+    rows.sweep(cells.least_ties if rows.lead.op is FoldOp.MIN else cells.most_ties, best, ties)
 
 
 def _exps(rows: _Rows, best: Array, exps: Array) -> None:

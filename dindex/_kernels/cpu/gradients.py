@@ -19,7 +19,7 @@ from dindex._core.programs import (
 )
 from dindex._core.reducers import RANGES
 from dindex._core.segments import RowSource
-from dindex._core.terms import Op
+from dindex._core.terms import FoldOp
 from dindex._kernels.cpu import cells
 from dindex._kernels.cpu.blocks import blocks
 from dindex._kernels.cpu.finishing import rounded
@@ -54,7 +54,7 @@ class DivideByCount:
 
 @dataclass(frozen=True, slots=True)
 class ExtremeGrad:
-    op: Op
+    op: FoldOp
     split: bool
     dtype: DType
     rows: RowsMeta
@@ -76,7 +76,7 @@ class ExtremeGrad:
         ties: list[Any] = (
             [np.zeros(shape, INT32 if index.rows < 2**31 else INT64)] if self.split else []
         )
-        with_ties = cells.least_ties if op is Op.MIN else cells.most_ties
+        with_ties = cells.least_ties if op is FoldOp.MIN else cells.most_ties
         for block in blocks(index, source, work):
             sweep(with_ties if self.split else cells.BY_OP[op], block, best, *ties)
         if self.split:
@@ -97,6 +97,6 @@ def plan_divide_by_count(
 
 
 def plan_extreme_grad(
-    op: Op, split: bool, dtype: DType, rows: RowsMeta, segments: SegmentsMeta
+    op: FoldOp, split: bool, dtype: DType, rows: RowsMeta, segments: SegmentsMeta
 ) -> ExtremeGrad:
     return ExtremeGrad(op, split, dtype, rows, segments)

@@ -1,11 +1,11 @@
 """Half floats as their bits, since Numba has no such type, and their stochastic rounding.
 
-descend.cu draws the same random bits, and rounds alike.
+optimizer_step.cu draws the same random bits, and rounds alike.
 """
 
 import numpy as np
 
-from dindex._kernels.cpu.jit import step
+from dindex._kernels.cpu.jit import inlined
 
 _INFINITY = 0x7F800000
 #: As bits of a float32: the largest finite bfloat16 and float16, and the least normal float16.
@@ -16,7 +16,7 @@ _REBIAS = 112 << 23
 _HALFWAY = 0x8000
 
 
-@step
+@inlined
 def mix(seed: np.uint64, number: int) -> np.uint64:
     """Return output ``number`` of the SplitMix64 generator that starts at ``seed``."""
     x = seed + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
@@ -25,7 +25,7 @@ def mix(seed: np.uint64, number: int) -> np.uint64:
     return x ^ x >> np.uint64(31)
 
 
-@step
+@inlined
 def widen(half: np.uint16, bfloat16: bool) -> np.float32:
     """Return the value of a half float's bits."""
     bits = np.int64(half)
@@ -39,7 +39,7 @@ def widen(half: np.uint16, bfloat16: bool) -> np.float32:
     return np.uint32(sign | wide).view(np.float32)
 
 
-@step
+@inlined
 def round_stochastically(x: np.float32, random: np.uint64, bfloat16: bool) -> np.uint16:
     """Return the bits of one of the two half floats around ``x``, so that their mean is ``x``.
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from dindex._core.address import Address
 from dindex._core.dtypes import INT64, DType
-from dindex._kernels.cpu.jit import Memory, step
+from dindex._kernels.cpu.jit import Memory, inlined
 from dindex._kernels.cpu.memory import BYTE, copy, repeat, view
 from dindex._kernels.cpu.points import Point, Row, Visit, Walker, narrow_kind, plan_walk, row_of
 
@@ -42,7 +42,7 @@ def _plan_move(address: Address, visit: Visit, fill: bytes | None = None) -> Wal
     return plan_walk(address, row, visit, _WORDS[row.size] if narrow else BYTE, fill)
 
 
-@step
+@inlined
 def _copy_row(to: Memory, to_step: int, source: Memory, source_step: int, row: Row) -> None:
     for j in range(row.columns):
         # With a size that the compiler can see, a strided row needs no call for each value.
@@ -54,7 +54,7 @@ def _copy_row(to: Memory, to_step: int, source: Memory, source_step: int, row: R
             copy(to + j * to_step, source + j * source_step, row.size)
 
 
-@step
+@inlined
 def _gather(point: Point, row: Row, dtype: DType, fill: Memory, b: Memory, c: Memory) -> None:
     """``fill`` holds the size of a value, and then one."""
     if point.found:
@@ -64,13 +64,13 @@ def _gather(point: Point, row: Row, dtype: DType, fill: Memory, b: Memory, c: Me
             repeat(point.other + j * row.other_step, row.size, fill + 8, view(fill, INT64)[0])
 
 
-@step
+@inlined
 def _scatter(point: Point, row: Row, dtype: DType, a: Memory, b: Memory, c: Memory) -> None:
     if point.found:
         _copy_row(point.x, row.x_step, point.other, row.other_step, row)
 
 
-@step
+@inlined
 def _record(point: Point, row: Row, dtype: DType, rows: Memory, b: Memory, c: Memory) -> None:
     if rows:
         view(rows, INT64)[point.number] = point.offset if point.found else -1

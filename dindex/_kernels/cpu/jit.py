@@ -34,8 +34,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PYBUF_STRIDES = 0x18
 
 
-def step(function: Function) -> Function:
-    """A part of a loop, compiled and cached along with it."""
+def inlined(function: Function) -> Function:
+    """Mark a function to be inlined into the loops that call it, and cached along with them."""
     return register_jitable(error_model="numpy", forceinline=True)(function)
 
 

@@ -10,8 +10,8 @@ from dindex._core.arrays import Array, concrete
 from dindex._core.dtypes import INT32, INT64, DType
 from dindex._core.errors import Rejected
 from dindex._core.ordering import Cells, Coding, Positions, key_dtype
-from dindex._core.segments import Groups, SegmentIndex
-from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._core.segments import Csr, SegmentIndex
+from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import fixed_kind, kind_of, view
 from dindex._kernels.cpu.segments import (
     Grouped,
@@ -72,7 +72,7 @@ def cells_of(values: Array, index: SegmentIndex, coding: Coding, positions: Posi
     ids, row_step = as_ids(index.ids, index.size, index.drop), concrete(bits).strides[0]
     placed = positions is not Positions.NONE
     offsets, order = _sort_keys(_Rows(ids, bits, row_step, None), coding, placed, keys, nans)
-    return Cells(keys, Groups(offsets, order), nans)
+    return Cells(keys, Csr(offsets, order), nans)
 
 
 def _sort_keys(
@@ -96,7 +96,7 @@ def _sort_keys(
     return sort(rows, 0, keys, None)
 
 
-@step
+@inlined
 def _key(bits: Any, coding: Coding) -> tuple[Any, bool]:
     """And whether it is NaN. A branch on the sign would be guessed wrong half the time."""
     key = type(bits)

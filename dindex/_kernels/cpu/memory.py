@@ -10,7 +10,7 @@ from numba.core import cgutils
 
 from dindex._core.dtypes import DType
 from dindex._core.errors import UNBOUNDED
-from dindex._kernels.cpu.jit import ADDRESS, Memory, step
+from dindex._kernels.cpu.jit import ADDRESS, Memory, inlined
 
 #: Numbers of one dtype, to be indexed with no checks.
 Pointer: TypeAlias = Any
@@ -95,13 +95,13 @@ def integer(typing: Any, address: Any, kind: Any) -> Any:
     return types.int64(ADDRESS, types.int64), generate
 
 
-@step
+@inlined
 def entry(integers: Memory, kind: int, i: int) -> int:
     """Entry ``i`` of contiguous integers."""
     return integer(integers + i * abs(kind), kind)
 
 
-@step
+@inlined
 def within(at: int, size: int) -> bool:
     return bool(np.uint64(at) < np.uint64(size))
 
@@ -130,7 +130,7 @@ def copy(typing: Any, to: Any, source: Any, size: Any) -> Any:
     return types.void(ADDRESS, ADDRESS, types.int64), generate
 
 
-@step
+@inlined
 def repeat(to: Memory, size: int, value: Memory, itemsize: int) -> None:
     """Fill ``size`` bytes with copies of a value. Each round doubles what is there."""
     if size:
@@ -156,7 +156,7 @@ def prefetch(typing: Any, address: Any) -> Any:
     return types.void(ADDRESS), lambda context, builder, _, args: emit_prefetch(builder, args[0])
 
 
-@step
+@inlined
 def prefetch_row(start: Memory, size: int) -> None:
     at, last = 0, min(size, _PREFETCHED_BYTES) - 1
     while at < last:

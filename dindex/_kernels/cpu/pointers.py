@@ -5,7 +5,7 @@ import numpy as np
 from dindex._core.arrays import Array, array_at
 from dindex._core.dtypes import INT32, INT64, DType
 from dindex._core.programs import Context, Pointer, RowsArg, RowsMeta, SegmentsArg, SegmentsMeta
-from dindex._core.segments import Groups, Prepared, RowSource, SegmentIndex
+from dindex._core.segments import Csr, IndexCache, RowSource, SegmentIndex
 from dindex._kernels.cpu.jit import Memory, loop
 from dindex._kernels.cpu.memory import BYTE, as_integer
 
@@ -45,7 +45,7 @@ def index_at(meta: SegmentsMeta, segments: SegmentsArg) -> SegmentIndex:
     offsets, prepared = array_at(borders, (size + 1,), INT64) if borders else None, None
     if ids is not None and offsets is not None and not meta.has_runs:
         order = array_at(places, (int(offsets[-1]),), order_dtype(rows)) if places else None
-        prepared, offsets = Prepared(ids, groups=Groups(offsets, order)), None
+        prepared, offsets = IndexCache(ids, groups=Csr(offsets, order)), None
     return SegmentIndex(
         ids, size, meta.sorted, meta.drop, meta.checked, (rows,), offsets, period, longest,
         meta.signed, None, prepared,

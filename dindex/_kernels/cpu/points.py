@@ -12,7 +12,7 @@ from dindex._core.address import Address, Axis
 from dindex._core.dtypes import INT64, UINT64, DType
 from dindex._core.errors import Rejected
 from dindex._core.programs import Context, Pointer
-from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import (
     AHEAD,
     fixed_kind,
@@ -178,18 +178,18 @@ def _walker(visit: Visit, dtype: DType, kind: int) -> Callable[..., bool]:
     return loop(walker)
 
 
-@step
+@inlined
 def _axis(walk: Walk, k: int) -> Axis:
     fields = view(walk.table + k * _FIELDS * 8, INT64)
     return Axis(fields[0], fields[1], fields[2], fields[3], fields[4])
 
 
-@step
+@inlined
 def _resized(axis: Axis, length: int) -> Axis:
     return Axis(length, axis.x, axis.indices, axis.other, axis.row)
 
 
-@step
+@inlined
 def _line_start(walk: Walk, line: int) -> Axis:
     """The step to a line's first point. The outermost axis needs no division."""
     x = indices = other = 0
@@ -203,7 +203,7 @@ def _line_start(walk: Walk, line: int) -> Axis:
     return Axis(0, x, indices, other, 0)
 
 
-@step
+@inlined
 def _locate(walk: Walk, leading: Axis, point: Memory) -> tuple[bool, int]:
     """Whether a point's indices name a row, and what they add to the offset in ``x``."""
     offset, axis, k = 0, leading, 0
@@ -219,7 +219,7 @@ def _locate(walk: Walk, leading: Axis, point: Memory) -> tuple[bool, int]:
         axis = _axis(walk, k)
 
 
-@step
+@inlined
 def _resolve(walk: Walk, index: int, length: int, address: Memory) -> int:
     """What the mode makes of an index that is not a row's number as it stands."""
     if walk.mode == _CLIP:

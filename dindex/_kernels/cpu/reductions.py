@@ -20,7 +20,7 @@ from dindex._core.programs import (
     SegmentsMeta,
 )
 from dindex._core.reducers import Finish, Fold, Reduction
-from dindex._core.terms import Op, Term
+from dindex._core.terms import FoldOp, Term
 from dindex._kernels.cpu import bags, cells, summaries, variances
 from dindex._kernels.cpu.bags import CsrSum
 from dindex._kernels.cpu.blocks import WIDE, Entries, reads_in_place
@@ -166,7 +166,7 @@ def _plan_one_loop(
     ):
         return None
     assert lead.op is not None
-    drifts, kind = lead.op is Op.ADD and dtype == FLOAT32, kind_of(segments.ids)
+    drifts, kind = lead.op is FoldOp.ADD and dtype == FLOAT32, kind_of(segments.ids)
     if drifts and spills(width, segments.rows):
         return None
     held = FLOAT64 if drifts and width < WIDE else dtype

@@ -10,16 +10,16 @@ from dindex._core import dtypes
 from dindex._core.arrays import Array, concrete
 from dindex._core.dtypes import DType
 from dindex._core.segments import RowSource, SegmentIndex
-from dindex._core.terms import Op
+from dindex._core.terms import FoldOp
 from dindex._kernels.cpu import cells
 from dindex._kernels.cpu.blocks import blocks, packed, spans
-from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import Pointer, entry, view
 from dindex._kernels.cpu.sweep import sweep
 
 
 @np.errstate(all="ignore")
-def scan(values: Array, ids: Array, out: Array, op: Op = Op.ADD) -> None:
+def scan(values: Array, ids: Array, out: Array, op: FoldOp = FoldOp.ADD) -> None:
     work, rows = dtypes.widened(out.dtype), out.reshape(values.shape)
     reads, width = cells.computed_as(cells.BY_OP[op], work), values.shape[1]
     running = np.zeros(width, op.precise(reads))
@@ -35,16 +35,16 @@ def scan(values: Array, ids: Array, out: Array, op: Op = Op.ADD) -> None:
 
 
 @np.errstate(all="ignore")
-def scan_unsorted(values: Array, index: SegmentIndex, out: Array, op: Op) -> None:
+def scan_unsorted(values: Array, index: SegmentIndex, out: Array, op: FoldOp) -> None:
     # Only -0 leaves every first value as it is, as the scan of sorted ids does.
-    start = -0.0 if op is Op.ADD and out.dtype.kind == "f" else op.identity(out.dtype)
+    start = -0.0 if op is FoldOp.ADD and out.dtype.kind == "f" else op.identity(out.dtype)
     table = np.full((index.size, values.shape[1]), start, op.precise(out.dtype))
     for block in blocks(index, RowSource(values), out.dtype):
         sweep(_running(op), block, table, out=out[block.first : block.first + block.ids.rows])
 
 
 @cache
-def _running(op: Op) -> cells.Cell:
+def _running(op: FoldOp) -> cells.Cell:
     """The cell of ``op``, but giving what it has folded so far."""
     fold = cells.BY_OP[op]
 
@@ -53,7 +53,7 @@ def _running(op: Op) -> cells.Cell:
         return table[k]
 
     running.__name__ = running.__qualname__ = f"running_{fold.__name__}"
-    return step(running)
+    return inlined(running)
 
 
 @cache

@@ -11,8 +11,8 @@ from dindex._core.arrays import Array, concrete
 from dindex._core.dtypes import INT64, DType
 from dindex._core.errors import UNBOUNDED, Rejected
 from dindex._core.programs import NULL, Context, Pointer, SegmentsArg, SegmentsMeta
-from dindex._core.segments import Groups, SegmentIndex
-from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._core.segments import Csr, SegmentIndex
+from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import entry, integer, kind_of, unlikely, view, within
 from dindex._kernels.cpu.pointers import index_at, order_dtype
 
@@ -33,7 +33,7 @@ def as_ids(ids: Array, size: int, drop: bool, signed: bool = False) -> Ids:
     return Ids(ids, kind_of(ids.dtype), ids.size, size, size if signed else 0, drop)
 
 
-@step
+@inlined
 def segment_of(ids: Ids, i: int) -> int:
     """The segment of row ``i``, or -1 if its id is out of range."""
     segment = entry(ids.memory, ids.kind, i)
@@ -43,7 +43,7 @@ def segment_of(ids: Ids, i: int) -> int:
 
 
 class Grouped(NamedTuple):
-    """``Groups`` as a loop reads them."""
+    """``Csr`` as a loop reads them."""
 
     offsets: Memory
     size: int
@@ -68,13 +68,13 @@ def grouped_at(meta: SegmentsMeta, segments: SegmentsArg) -> Grouped:
     return as_grouped(index_at(meta, segments))
 
 
-@step
+@inlined
 def run_of(groups: Grouped, segment: int) -> tuple[int, int]:
     offsets = view(groups.offsets, INT64)
     return max(offsets[segment], 0), min(offsets[segment + 1], groups.entries)
 
 
-@step
+@inlined
 def row_at(groups: Grouped, k: int) -> int:
     return entry(groups.order, groups.kind, k) if groups.order else k
 
@@ -110,11 +110,11 @@ def is_grouped(index: SegmentIndex) -> bool:
     return index.given_ids is None or (index.sorted and not index.signed)
 
 
-def groups_of(index: SegmentIndex) -> Groups:
+def groups_of(index: SegmentIndex) -> Csr:
     """The rows of each segment, by a counting sort if need be. This checks the ids."""
     if index.given_ids is None:
         offsets = index.offsets
-        return Groups(np.arange(index.size + 1) * index.period if offsets is None else offsets)
+        return Csr(np.arange(index.size + 1) * index.period if offsets is None else offsets)
     prepared = index.prepared
     if prepared is not None and prepared.groups is not None:
         return prepared.groups
@@ -122,7 +122,7 @@ def groups_of(index: SegmentIndex) -> Groups:
         check(index)
     ids = as_ids(index.ids, index.size, index.drop, index.signed)
     if is_grouped(index):
-        groups = Groups(np.zeros(index.size + 1, INT64))
+        groups = Csr(np.zeros(index.size + 1, INT64))
         _border_finder(ids.kind)(ids, groups.offsets)
     else:
         groups = _sort(ids)
@@ -175,13 +175,13 @@ def plan_offsets(dtype: DType, are_offsets: bool) -> Offsets:
     return Offsets(kind_of(dtype), are_offsets)
 
 
-def _sort(ids: Ids) -> Groups:
+def _sort(ids: Ids) -> Csr:
     # Each segment's cursor starts one place up, and so ends as the next segment's offset.
     cursors = np.zeros(ids.size + 2, INT64)
     order: Any = np.empty(ids.rows, order_dtype(ids.rows))
     if not _sorter(order.dtype)(ids, cursors, order):
         raise Rejected
-    return Groups(cursors[:-1], order[: cursors[-1]])
+    return Csr(cursors[:-1], order[: cursors[-1]])
 
 
 @cache

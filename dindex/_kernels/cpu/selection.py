@@ -9,7 +9,7 @@ import numpy as np
 from dindex._core.arrays import Array
 from dindex._core.dtypes import INT64, DType
 from dindex._core.ordering import Cells
-from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.keys import Keyed, as_keyed
 from dindex._kernels.cpu.memory import Pointer, view, within
 from dindex._kernels.cpu.segments import row_at, run_of
@@ -34,7 +34,7 @@ def least(cells: Cells, ranks: Array, k: int) -> Array:
     return out
 
 
-@step
+@inlined
 def _partition(keys: Pointer, start: int, stop: int, pivot: Any, with_ties: bool) -> int:
     """Move the keys below ``pivot`` to the front, with no branch to guess. Gives their end."""
     end = start
@@ -46,7 +46,7 @@ def _partition(keys: Pointer, start: int, stop: int, pivot: Any, with_ties: bool
     return end
 
 
-@step
+@inlined
 def _pivot(keys: Pointer, start: int, stop: int, draw: int) -> Any:
     """The median of three keys at places that no pattern in the data can keep hitting."""
     third = (stop - start) // 3
@@ -57,8 +57,8 @@ def _pivot(keys: Pointer, start: int, stop: int, draw: int) -> Any:
     return max(min(a, b), min(max(a, b), c))
 
 
-@step
-def _settle(keys: Pointer, start: int, stop: int, at: int) -> None:
+@inlined
+def _quickselect(keys: Pointer, start: int, stop: int, at: int) -> None:
     """Bring to ``at`` the key that sorting would, with none larger before it or less after it."""
     draw = start
     while stop - start > 1:
@@ -75,16 +75,16 @@ def _settle(keys: Pointer, start: int, stop: int, at: int) -> None:
             start = end
 
 
-@step
-def _pair_by_settling(keys: Pointer, start: int, stop: int, at: int) -> tuple[Any, Any]:
-    _settle(keys, start, stop, at)
+@inlined
+def _pair_by_quickselect(keys: Pointer, start: int, stop: int, at: int) -> tuple[Any, Any]:
+    _quickselect(keys, start, stop, at)
     following = keys[stop - 1]
     for i in range(at + 1, stop):
         following = min(following, keys[i])
     return keys[at], following
 
 
-@step
+@inlined
 def _pair_by_counting(
     keys: Pointer, start: int, stop: int, rank: int, padded: Pointer
 ) -> tuple[Any, Any]:
@@ -116,7 +116,7 @@ def _selector(dtype: DType) -> Callable[..., None]:
                 if stop - start <= _FEW:
                     pair = _pair_by_counting(keys, start, stop, rank, view(scratch, dtype))
                 else:
-                    pair = _pair_by_settling(keys, start, stop, start + rank)
+                    pair = _pair_by_quickselect(keys, start, stop, start + rank)
                 view(low, dtype)[cell], view(high, dtype)[cell] = pair
 
     size = dtype.itemsize
@@ -136,7 +136,7 @@ def _collector(dtype: DType) -> Callable[..., None]:
                     continue
                 for i in range(start, stop):
                     best[i - start] = keys[i]
-                _settle(best, 0, stop - start, count - 1)
+                _quickselect(best, 0, stop - start, count - 1)
                 bound, ties = best[count - 1], 0
                 for i in range(count):
                     ties += best[i] == bound

@@ -60,7 +60,7 @@ class Softmax:
         again = blocks(index, RowSource(result), work, small=True) if work == dtype else powers()
         for block in again:
             shares = np.empty((block.ids.rows, block.width), work)
-            sweep(cells.share, block, totals, out=shares)
+            sweep(cells.softmax, block, totals, out=shares)
             result[block.span] = shares
 
 

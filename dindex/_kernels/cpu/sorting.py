@@ -9,7 +9,7 @@ import numpy as np
 from dindex._core.arrays import Array
 from dindex._core.dtypes import INT64, DType
 from dindex._core.ordering import Cells
-from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.keys import Keyed, as_keyed
 from dindex._kernels.cpu.memory import Pointer, view
 from dindex._kernels.cpu.segments import run_of
@@ -37,7 +37,7 @@ def count_distinct(cells: Cells) -> Array:
     return counts
 
 
-@step
+@inlined
 def _merge_runs(
     keys: Pointer, places: Pointer, to_keys: Pointer, to_places: Pointer, count: int, run: int
 ) -> None:
@@ -78,7 +78,7 @@ def _sorter(dtype: DType) -> Callable[..., None]:
     return loop(sort)
 
 
-@step
+@inlined
 def _count_by_hashing(keys: Pointer, count: int, table: Pointer) -> int:
     """The first key marks the free slots of a table that stays at most a quarter full."""
     slots, free, distinct = 4, keys[0], 1

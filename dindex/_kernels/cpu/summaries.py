@@ -15,7 +15,7 @@ from dindex._core.dtypes import FLOAT64, INT64, DType
 from dindex._core.errors import Rejected
 from dindex._kernels.cpu import cells
 from dindex._kernels.cpu.blocks import Block
-from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import (
     AHEAD,
     BYTE,
@@ -29,7 +29,7 @@ from dindex._kernels.cpu.memory import (
 from dindex._kernels.cpu.segments import segment_of
 
 #: The words of a record. It ends after the total or the extremes, if no more is wanted.
-_COUNT, _TOTAL, _LEAST, _MOST, _CENTRE, _DRIFT, _SPREAD = range(7)
+_COUNT, _TOTAL, _LEAST, _MOST, _CENTRE, _DRIFT, _M2 = range(7)
 #: Deviations are taken from the first value, and after every so many from the mean so far.
 #: So a first value that lies far out costs at most a few digits of float64.
 _RECENTRE = 128
@@ -45,7 +45,7 @@ class Tables(NamedTuple):
     least: Memory = None
     most: Memory = None
     drift: Memory = None
-    spread: Memory = None
+    m2: Memory = None
 
     @property
     def record_bytes(self) -> int:
@@ -119,7 +119,7 @@ def _recorder(dtype: DType, record_bytes: int, single: bool) -> Callable[..., bo
                 if deviates:
                     deviation = value - words[_CENTRE]
                     words[_DRIFT] += deviation
-                    words[_SPREAD] += deviation * deviation
+                    words[_M2] += deviation * deviation
                     if unlikely((count + 1) % _RECENTRE == 0):
                         _move(words, count + 1, words[_CENTRE] + words[_DRIFT] / (count + 1))
         return True
@@ -127,13 +127,13 @@ def _recorder(dtype: DType, record_bytes: int, single: bool) -> Callable[..., bo
     return loop(record)
 
 
-@step
+@inlined
 def _move(words: Pointer, count: int, centre: float) -> None:
-    """Take a record's deviations from another centre. A spread that has overflowed stays so."""
+    """Take a record's deviations from another centre. An m2 that has overflowed stays so."""
     shift = words[_CENTRE] - centre
     moved = words[_DRIFT] + shift * count
-    if words[_SPREAD] != np.inf:
-        words[_SPREAD] += shift * (words[_DRIFT] + moved)
+    if words[_M2] != np.inf:
+        words[_M2] += shift * (words[_DRIFT] + moved)
     words[_CENTRE], words[_DRIFT] = centre, moved
 
 
@@ -153,6 +153,6 @@ def _dealer(dtype: DType, total: DType) -> Callable[..., None]:
                 if to.drift:
                     _move(words, count, words[_TOTAL] / count)
                     view(to.drift, FLOAT64)[k] = words[_DRIFT]
-                    view(to.spread, FLOAT64)[k] = words[_SPREAD]
+                    view(to.m2, FLOAT64)[k] = words[_M2]
 
     return loop(deal)

@@ -10,7 +10,7 @@ from dindex._core.errors import Rejected
 from dindex._kernels.cpu import cells
 from dindex._kernels.cpu.blocks import WIDE, Block
 from dindex._kernels.cpu.cells import Cell
-from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import (
     AHEAD,
     BYTE,
@@ -153,7 +153,7 @@ def _compiled(
     return loop(sweep)
 
 
-@step
+@inlined
 def _prefetch(to: Targets, segment: int, a_bytes: int, b_bytes: int) -> None:
     prefetch_row(to.a + segment * a_bytes, a_bytes)
     if to.b:
@@ -162,7 +162,7 @@ def _prefetch(to: Targets, segment: int, a_bytes: int, b_bytes: int) -> None:
         prefetch_row(to.c + segment * b_bytes, b_bytes)
 
 
-@step
+@inlined
 def _weighted(block: Block, i: int, values: Pointer, dtype: DType) -> Pointer:
     heads, product = block.entries.heads, view(block.entries.product, dtype)
     width = block.width // heads
@@ -173,13 +173,13 @@ def _weighted(block: Block, i: int, values: Pointer, dtype: DType) -> Pointer:
     return product
 
 
-@step
+@inlined
 def _count_numbers(values: Pointer, width: int, counts: Memory) -> None:
     for j in range(width):
         view(counts, INT64)[j] += cells.is_present(values[j])
 
 
-@step
+@inlined
 def _tally(spills: Spills, segment: int, size: int, table: Pointer, width: int) -> None:
     if not spills.tally:
         return

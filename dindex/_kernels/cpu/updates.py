@@ -10,12 +10,12 @@ from dindex._core.address import Address
 from dindex._core.arrays import Array, array_at
 from dindex._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from dindex._core.programs import NULL, Context, IndexProgram, Pointer
-from dindex._core.terms import LONG_CHAIN, Op
+from dindex._core.terms import LONG_CHAIN, FoldOp
 from dindex._kernels.cpu import cells
 from dindex._kernels.cpu.blocks import WIDE
 from dindex._kernels.cpu.cells import Cell
 from dindex._kernels.cpu.indexing import plan_bounds_check
-from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import BYTE, view
 from dindex._kernels.cpu.points import Point, Row, Visit, Walker, plan_walk, row_of
 
@@ -93,15 +93,15 @@ class LongSum:
         precise.visit(x, indices, updates, outer, length, slots, sums, seen)
 
 
-def plan_scatter_reduce(address: Address, op: Op) -> IndexProgram | None:
+def plan_scatter_reduce(address: Address, op: FoldOp) -> IndexProgram | None:
     dtype = address.dtype
     if dtype.kind not in "iuf" or dtype.itemsize not in (4, 8) or not dtype.isnative:
         return None
-    if dtype == FLOAT32 and op is Op.MUL:
+    if dtype == FLOAT32 and op is FoldOp.MUL:
         return None
     computed = cells.computed_as(cells.BY_OP[op], dtype)
     plain = plan_walk(address, row_of(address), _VISITS[op], computed)
-    if dtype == FLOAT32 and op is Op.ADD and address.longest > LONG_CHAIN:
+    if dtype == FLOAT32 and op is FoldOp.ADD and address.longest > LONG_CHAIN:
         return LongSum(address, _RowFinder(address.rows, plan_bounds_check(address)), plain)
     return plain
 
@@ -125,7 +125,7 @@ def _hasher() -> Callable[..., None]:
     return loop(hash_rows)
 
 
-@step
+@inlined
 def _fold_row(cell: Cell, point: Point, row: Row, dtype: DType) -> None:
     if not point.found:
         return
@@ -139,30 +139,35 @@ def _fold_row(cell: Cell, point: Point, row: Row, dtype: DType) -> None:
             cell(view(point.other + j * row.other_step, dtype)[0], 0, 0, x, x, x)
 
 
-@step
+@inlined
 def _add(point: Point, row: Row, dtype: DType, a: Memory, b: Memory, c: Memory) -> None:
     _fold_row(cells.add, point, row, dtype)
 
 
-@step
+@inlined
 def _multiply(point: Point, row: Row, dtype: DType, a: Memory, b: Memory, c: Memory) -> None:
     _fold_row(cells.multiply, point, row, dtype)
 
 
-@step
+@inlined
 def _least(point: Point, row: Row, dtype: DType, a: Memory, b: Memory, c: Memory) -> None:
     _fold_row(cells.least, point, row, dtype)
 
 
-@step
+@inlined
 def _most(point: Point, row: Row, dtype: DType, a: Memory, b: Memory, c: Memory) -> None:
     _fold_row(cells.most, point, row, dtype)
 
 
-_VISITS: dict[Op, Visit] = {Op.ADD: _add, Op.MUL: _multiply, Op.MIN: _least, Op.MAX: _most}
+_VISITS: dict[FoldOp, Visit] = {
+    FoldOp.ADD: _add,
+    FoldOp.MUL: _multiply,
+    FoldOp.MIN: _least,
+    FoldOp.MAX: _most,
+}
 
 
-@step
+@inlined
 def _add_precisely(
     point: Point, row: Row, dtype: DType, slots: Memory, sums: Memory, seen: Memory
 ) -> None:

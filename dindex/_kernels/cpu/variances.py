@@ -18,7 +18,7 @@ from dindex._core.segments import RowSource, SegmentIndex
 from dindex._kernels.cpu import cells
 from dindex._kernels.cpu.blocks import WIDE, reads_in_place
 from dindex._kernels.cpu.finishing import variance
-from dindex._kernels.cpu.jit import Memory, loop, step
+from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import AHEAD, prefetch_row, view
 from dindex._kernels.cpu.segments import Grouped, as_grouped, row_at, run_of
 
@@ -59,7 +59,7 @@ def _compiled(dtype: DType) -> Callable[..., None]:
 
     def variances(rows: _Rows, ddof: float, root: bool, scratch: Memory, out: Memory) -> None:
         groups, width, centres = rows.groups, rows.width, view(scratch, FLOAT64)
-        drifts, spreads = view(scratch + width * 8, FLOAT64), view(scratch + width * 16, FLOAT64)
+        drifts, m2s = view(scratch + width * 8, FLOAT64), view(scratch + width * 16, FLOAT64)
         for segment in range(groups.size):
             low, high = run_of(groups, segment)
             for j in range(3 * width):
@@ -75,16 +75,16 @@ def _compiled(dtype: DType) -> Callable[..., None]:
             for k in range(low, high):
                 values = view(_row(rows, k), dtype)
                 for j in range(width):
-                    cells.deviate(values[j], 0, j, centres, drifts, spreads)
+                    cells.deviate(values[j], 0, j, centres, drifts, m2s)
             degrees = count - ddof if count > ddof else np.nan
             answers = view(out + segment * width * itemsize, dtype)
             for j in range(width):
-                answer = variance(count, drifts[j] * drifts[j], spreads[j], degrees)
+                answer = variance(count, drifts[j] * drifts[j], m2s[j], degrees)
                 answers[j] = np.sqrt(answer) if root else answer
 
     return loop(variances)
 
 
-@step
+@inlined
 def _row(rows: _Rows, k: int) -> Memory:
     return rows.values + row_at(rows.groups, k) * rows.stride

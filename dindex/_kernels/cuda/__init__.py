@@ -2,7 +2,6 @@
 
 from dindex._kernels.cuda.atomic import plan_scatter_reduce
 from dindex._kernels.cuda.casts import cast
-from dindex._kernels.cuda.descent import descend
 from dindex._kernels.cuda.distinct import unique
 from dindex._kernels.cuda.dots import plan_dot
 from dindex._kernels.cuda.folds import (
@@ -25,16 +24,44 @@ from dindex._kernels.cuda.keys import cells_of, stable_groups
 from dindex._kernels.cuda.launch import context, pointer
 from dindex._kernels.cuda.offsets import plan_offsets, plan_row_ids
 from dindex._kernels.cuda.one_hot import find_hot, plan_one_hot
+from dindex._kernels.cuda.optimizers import optimizer_step
 from dindex._kernels.cuda.ragged import plan_ragged
 from dindex._kernels.cuda.scans import scan, scan_unsorted
 from dindex._kernels.cuda.selection import least, select
 from dindex._kernels.cuda.sorting import argsort, count_distinct
 
 __all__ = [
-    "argsort", "cast", "cells_of", "context", "count_distinct", "descend", "find_hot", "finish",
-    "fold", "groups_of", "least", "plan_bounds_check", "plan_divide_by_count", "plan_dot",
-    "plan_extreme_grad", "plan_gather", "plan_id_check", "plan_last_points", "plan_offsets",
-    "plan_one_hot", "plan_ragged", "plan_reduce", "plan_row_ids", "plan_scatter",
-    "plan_scatter_reduce", "plan_softmax", "plan_softmax_grad", "pointer", "scan", "scan_unsorted",
-    "select", "stable_groups", "unique",
+    "argsort",
+    "cast",
+    "cells_of",
+    "context",
+    "count_distinct",
+    "find_hot",
+    "finish",
+    "fold",
+    "groups_of",
+    "least",
+    "optimizer_step",
+    "plan_bounds_check",
+    "plan_divide_by_count",
+    "plan_dot",
+    "plan_extreme_grad",
+    "plan_gather",
+    "plan_id_check",
+    "plan_last_points",
+    "plan_offsets",
+    "plan_one_hot",
+    "plan_ragged",
+    "plan_reduce",
+    "plan_row_ids",
+    "plan_scatter",
+    "plan_scatter_reduce",
+    "plan_softmax",
+    "plan_softmax_grad",
+    "pointer",
+    "scan",
+    "scan_unsorted",
+    "select",
+    "stable_groups",
+    "unique",
 ]  # fmt: skip

@@ -10,7 +10,7 @@ from dindex._core.address import Address
 from dindex._core.dtypes import FLOAT32, DType
 from dindex._core.programs import NULL, Context, Pointer, RowsArg, RowsMeta
 from dindex._core.reducers import BY_OP, Reduction, State
-from dindex._core.terms import LONG_CHAIN, Op
+from dindex._core.terms import LONG_CHAIN, FoldOp
 from dindex._kernels.cuda import policy, signatures, structs
 from dindex._kernels.cuda.abi import Settings
 from dindex._kernels.cuda.indexing import Guard, plan_guard
@@ -137,14 +137,14 @@ class ScatterReduce:
         flag.wait(context.stream)
 
 
-def has_atomics(op: Op | None, cell: DType) -> bool:
-    return cell.kind != "c" or op is Op.ADD
+def has_atomics(op: FoldOp | None, cell: DType) -> bool:
+    return cell.kind != "c" or op is FoldOp.ADD
 
 
-def plan_scatter_reduce(address: Address, op: Op) -> ScatterReduce | None:
+def plan_scatter_reduce(address: Address, op: FoldOp) -> ScatterReduce | None:
     dtype, columns = address.dtype, address.columns
     # A product is taken in double precision.
-    narrow = dtype.itemsize < 4 or (op is Op.MUL and op.precise(dtype) != dtype)
+    narrow = dtype.itemsize < 4 or (op is FoldOp.MUL and op.precise(dtype) != dtype)
     if narrow or not has_atomics(op, dtype):
         return None
     strides = 0
@@ -165,15 +165,17 @@ def plan_atomic_fold(target: Target, address: Address, rows: RowsMeta, longest: 
     folding, cell, counted, gpu = target.folding, target.cell, target.counted, card()
     op, exclusive, width = target.state.op, longest == 1, address.columns.length
     assert op is not None
-    adds_four = op is Op.ADD and cell == FLOAT32 and gpu.adds_four and not exclusive
+    adds_four = op is FoldOp.ADD and cell == FLOAT32 and gpu.adds_four and not exclusive
     # Lanes on neighbouring cells share one transaction; only these gain from wider loads.
-    wide = (adds_four or exclusive or op >= Op.MIN) and not (counted and folding.reduction.skipna)
+    wide = (adds_four or exclusive or op >= FoldOp.MIN) and not (
+        counted and folding.reduction.skipna
+    )
     vector = min(structs.vector_of(rows), WORD // cell.itemsize) if wide else 1
     vector = 1 if adds_four and vector < 4 else vector
     itemsize, by_columns = structs.itemsize_of(rows), structs.is_column_major(rows)
     work = Work(address.points, width, itemsize, address.rows, vector, by_columns)
     # Reading before an atomic already keeps MIN and MAX fast on a long row.
-    contended = longest > LONG_CHAIN and (op <= Op.MUL or counted)
+    contended = longest > LONG_CHAIN and (op <= FoldOp.MUL or counted)
     dense = len(address.coordinates) == 1 and address.longest == address.points and not exclusive
     tiles = policy.atomic_tiles(work, gpu, cell, op.precise(cell), counted, contended, dense)
 

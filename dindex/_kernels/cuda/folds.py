@@ -21,8 +21,8 @@ from dindex._core.programs import (
     SegmentsMeta,
     program_for,
 )
-from dindex._core.reducers import BY_OP, RANGES, Fold, Reduction, Table
-from dindex._core.terms import LONG_CHAIN, Op
+from dindex._core.reducers import BY_OP, RANGES, Fold, Reduction, StateTable
+from dindex._core.terms import LONG_CHAIN, FoldOp
 from dindex._kernels import Piece
 from dindex._kernels.cuda import policy, signatures, structs
 from dindex._kernels.cuda.atomic import has_atomics
@@ -124,7 +124,7 @@ def plan_softmax_grad(dtype: DType, rows: RowsMeta, segments: SegmentsMeta) -> S
 
 
 def plan_extreme_grad(
-    op: Op, split: bool, dtype: DType, rows: RowsMeta, segments: SegmentsMeta
+    op: FoldOp, split: bool, dtype: DType, rows: RowsMeta, segments: SegmentsMeta
 ) -> SegmentFold:
     assert rows.dtype is not None
     folding = Folding.of(Reduction(f"{BY_OP[op]}_ties", rows.dtype))._replace(result=dtype)
@@ -185,11 +185,11 @@ def _outputs(reduction: Reduction, tables: Sequence[Array], earlier: Pointer = N
 @lru_cache(256)
 def _tables(
     reduction: Reduction, width: int, precise: bool
-) -> tuple[Folding, list[Table], list[DType]]:
+) -> tuple[Folding, list[StateTable], list[DType]]:
     """Return how to fold, the table of each state, and its dtype until the fold is done."""
     folding, states = Folding.of(reduction), reduction.states
-    if precise and reduction.lead.op is Op.ADD:
-        folding = folding._replace(cell=Op.ADD.precise(folding.cell))
+    if precise and reduction.lead.op is FoldOp.ADD:
+        folding = folding._replace(cell=FoldOp.ADD.precise(folding.cell))
     tables = [reduction.table(state, width) for state in states]
     return folding, tables, [*map(folding.cell_of, states)]
 

@@ -12,7 +12,7 @@ from dindex._core.dtypes import INT64, UINT32, UINT64, DType
 from dindex._core.errors import UNBOUNDED
 from dindex._core.operands import describe_segments
 from dindex._core.programs import NULL, Context, Pointer, SegmentsArg, SegmentsMeta, program_for
-from dindex._core.segments import Groups, SegmentIndex
+from dindex._core.segments import Csr, SegmentIndex
 from dindex._kernels.cuda import policy, signatures
 from dindex._kernels.cuda.indexing import BoundsCheck, plan_bounds_check
 from dindex._kernels.cuda.launch import Kernel, card, context, load, padded, pointer, zero
@@ -161,7 +161,7 @@ def plan_grouper(segments: SegmentsMeta) -> Grouper:
     )
 
 
-def new_groups(index: SegmentIndex) -> Groups:
+def new_groups(index: SegmentIndex) -> Csr:
     """Check some ids if need be, and return their CSR form, with rows in any order in a segment."""
     meta, (count, size, ids, *_) = describe_segments(index, pointer)
     grouper, own = program_for(device_of(index.ids), plan_grouper, meta), context()
@@ -173,10 +173,10 @@ def new_groups(index: SegmentIndex) -> Groups:
     )
     grouper(own.stream, ids, count, size, pointer(offsets), pointer(order), scratch, flag.status)
     flag.wait(own.stream)
-    return Groups(offsets, order)
+    return Csr(offsets, order)
 
 
-def groups_of(index: SegmentIndex) -> Groups:
+def groups_of(index: SegmentIndex) -> Csr:
     assert index.prepared is not None
     if index.prepared.groups is not None:
         return index.prepared.groups

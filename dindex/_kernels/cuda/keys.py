@@ -8,7 +8,7 @@ from dindex._core.arrays import Array, concrete
 from dindex._core.dtypes import INT64, UINT64, DType
 from dindex._core.operands import describe_segments
 from dindex._core.ordering import Cells, Coding, Positions, key_dtype
-from dindex._core.segments import Groups, SegmentIndex
+from dindex._core.segments import Csr, SegmentIndex
 from dindex._kernels.cuda import grouping, signatures, structs
 from dindex._kernels.cuda.launch import context, load, pointer, zero
 from dindex._kernels.cuda.policy import IN_FLIGHT
@@ -16,21 +16,21 @@ from dindex._kernels.cuda.policy import IN_FLIGHT
 _pack_coding = signatures.coding.packer()
 
 
-def stable_groups(index: SegmentIndex) -> Groups:
+def stable_groups(index: SegmentIndex) -> Csr:
     return _groups(index, stable=True)
 
 
-def _groups(index: SegmentIndex, stable: bool) -> Groups:
+def _groups(index: SegmentIndex, stable: bool) -> Csr:
     if index.offsets is not None:
-        return Groups(index.offsets, None, index.longest)
+        return Csr(index.offsets, None, index.longest)
     if index.given_ids is None:
-        return Groups(cupy.arange(index.size + 1) * index.period, None, index.period)
+        return Csr(cupy.arange(index.size + 1) * index.period, None, index.period)
     if stable and not index.sorted:
         return _by_sorting(index)
     return grouping.new_groups(index) if index.prepared is None else grouping.groups_of(index)
 
 
-def _by_sorting(index: SegmentIndex) -> Groups:
+def _by_sorting(index: SegmentIndex) -> Csr:
     """The counting sort takes its places by atomics, in any order. A radix sort is stable."""
     if index.needs_check:
         meta, segments = describe_segments(index, pointer)
@@ -42,7 +42,7 @@ def _by_sorting(index: SegmentIndex) -> Groups:
     return stable_groups(replace(in_order, prepared=None))._replace(order=order)
 
 
-def position_dtype(groups: Groups, rows: int) -> DType:
+def position_dtype(groups: Csr, rows: int) -> DType:
     """That of the order, with no sign."""
     return grouping.order_dtype(rows) if groups.order is None else key_dtype(groups.order.dtype)
 

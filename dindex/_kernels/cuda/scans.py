@@ -5,7 +5,7 @@ import cupy
 from dindex._core.arrays import Array, concrete
 from dindex._core.operands import describe_rows
 from dindex._core.segments import RowSource, SegmentIndex
-from dindex._core.terms import Op
+from dindex._core.terms import FoldOp
 from dindex._kernels.cuda import policy, signatures, structs
 from dindex._kernels.cuda.keys import stable_groups
 from dindex._kernels.cuda.launch import card, context, load, pointer
@@ -13,7 +13,7 @@ from dindex._kernels.cuda.launch import card, context, load, pointer
 _pack_work = signatures.scan_work.packer()
 
 
-def scan(values: Array, ids: Array, out: Array, op: Op = Op.ADD) -> None:
+def scan(values: Array, ids: Array, out: Array, op: FoldOp = FoldOp.ADD) -> None:
     vector, total = (
         structs.vector_of(describe_rows(RowSource(values), pointer)[0]),
         op.precise(out.dtype),
@@ -51,7 +51,7 @@ def scan(values: Array, ids: Array, out: Array, op: Op = Op.ADD) -> None:
     launch(None, resume)
 
 
-def scan_unsorted(values: Array, index: SegmentIndex, out: Array, op: Op) -> None:
+def scan_unsorted(values: Array, index: SegmentIndex, out: Array, op: FoldOp) -> None:
     order, grouped = stable_groups(index).order, cupy.empty_like(out)
     scan(values[order], index.ids[order], grouped, op)
     out[order] = grouped

@@ -243,14 +243,14 @@ def cast(count: int, x: Pointer, out: Pointer) -> None: ...
 
 @struct("Coefficients")
 def coefficients(
-    rate: float, eps: float, moment_share: float, squares_share: float
+    rate: float, eps: float, moment_weight: float, squares_weight: float
 ) -> Coefficients: ...
 
 @struct("Position")
 def position(step: int, first_row: int, row_stride: int) -> Position: ...
 
-@kernel("descend")
-def descend(
+@kernel("optimizer_step")
+def optimizer_step(
     count: int, width: int, by: Coefficients, position: Position, rows: Pointer,
     gradients: Pointer, leaders: Pointer, counter: Pointer, weights: Pointer, moment: Pointer,
     squares: Pointer,

@@ -10,8 +10,8 @@ from dindex._core.dtypes import DType
 from dindex._core.opdef import (
     ArrayLike,
     ArrayMeta,
+    Backward,
     Call,
-    Gradient,
     Ids,
     Result,
     Run,
@@ -63,7 +63,7 @@ def _saved(c: Call) -> tuple[str, ...]:
     )
 
 
-@op(_result, gradient=Gradient(_backward, _saved), pairing_rule=dimensions.bagged)
+@op(_result, gradient=Backward(_backward, _saved), pairing_rule=dimensions.bagged)
 def embedding_bag(
     table: ArrayLike,
     indices: ArrayLike,

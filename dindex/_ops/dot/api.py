@@ -9,7 +9,7 @@ import numpy as np
 from dindex._core import dtypes
 from dindex._core.arrays import Array, Shape, require_known
 from dindex._core.dtypes import DType
-from dindex._core.opdef import ArrayLike, ArrayMeta, Call, Gradient, Result, Run, op
+from dindex._core.opdef import ArrayLike, ArrayMeta, Backward, Call, Result, Run, op
 from dindex._ops import dimensions, options
 from dindex._ops.dot import eager
 from dindex._ops.inputs import integers, is_lazy_call, numbers, on_device_of
@@ -29,7 +29,7 @@ def _backward(run: Run, c: Call, g: Result) -> dict[str, Result]:
     }
 
 
-@op(_result, gradient=Gradient(_backward, lambda c: ["a", "b"]), pairing_rule=dimensions.dotted)
+@op(_result, gradient=Backward(_backward, lambda c: ["a", "b"]), pairing_rule=dimensions.dotted)
 def gather_dot(
     a: ArrayLike, i: ArrayLike, b: ArrayLike, j: ArrayLike, *, mode: SegmentMode = "raise"
 ) -> Result:

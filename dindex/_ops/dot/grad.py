@@ -2,7 +2,7 @@
 
 from dindex._core import dtypes
 from dindex._core.arrays import to_device_of
-from dindex._core.opdef import ArrayLike, ArrayMeta, Call, Gradient, Result, Run, op
+from dindex._core.opdef import ArrayLike, ArrayMeta, Backward, Call, Result, Run, op
 from dindex._ops.bag.api import embedding_bag
 from dindex._ops.dot.api import common_row, with_row
 
@@ -23,7 +23,7 @@ def _backward(run: Run, c: Call, g: Result) -> dict[str, Result]:
 @op(
     _result,
     name="grad.gather_dot",
-    gradient=Gradient(_backward, lambda c: ["g", "b"]),
+    gradient=Backward(_backward, lambda c: ["g", "b"]),
     public=False,
 )
 def gather_dot(

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from dindex._core.arrays import Array, Scalar
 from dindex._core.indexing import Lookup
-from dindex._core.opdef import ArrayLike, ArrayMeta, Call, Gradient, Result, Run, named, op
+from dindex._core.opdef import ArrayLike, ArrayMeta, Backward, Call, Result, Run, named, op
 from dindex._eager import reading
 from dindex._ops import dimensions, layout, options
 from dindex._ops.inputs import array, engine, integers, is_lazy_call, on_device_of, require_stacked
@@ -33,7 +33,7 @@ def _along_axis(x: ArrayMeta, indices: ArrayMeta, axis: int) -> list[ArrayMeta]:
     return [ArrayMeta(tuple(map(named, where.shape, names)), x.dtype)]
 
 
-def _gradient(way: str) -> Gradient:
+def _gradient(way: str) -> Backward:
     def backward(run: Run, c: Call, g: Result) -> dict[str, Result]:
         # The forward has checked the indices, so there is nothing to wait for.
         mode = "fill" if c.mode == "raise" else c.mode
@@ -41,7 +41,7 @@ def _gradient(way: str) -> Gradient:
         same = {"indices": c.indices, "x_shape": c.x.shape, "wrap_negative": c.wrap_negative}
         return {"x": run("grad.read", g=g, way=way, mode=mode, **same, **where)}
 
-    return Gradient(backward)
+    return Backward(backward)
 
 
 def _pair_batches(x: Any, indices: Any, batch_dims: int) -> None:

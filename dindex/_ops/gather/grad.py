@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from dindex._core.arrays import Shape, require_known
 from dindex._core.dtypes import INT64
 from dindex._core.indexing import BlockInfo, Lookup
-from dindex._core.opdef import ArrayLike, ArrayMeta, Call, Gradient, Result, Run, op
+from dindex._core.opdef import ArrayLike, ArrayMeta, Backward, Call, Result, Run, op
 from dindex._core.segments import RowSource
 from dindex._eager.checks import resolve
 from dindex._ops import dimensions, layout, options
@@ -80,7 +80,7 @@ def gather(
     )
 
 
-@op(_result, name="grad.read", gradient=Gradient(_read_again), public=False)
+@op(_result, name="grad.read", gradient=Backward(_read_again), public=False)
 def of_read(
     g: ArrayLike,
     indices: ArrayLike,

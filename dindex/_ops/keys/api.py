@@ -15,7 +15,7 @@ from dindex._core.indexing import BlockInfo
 from dindex._core.opdef import ArrayLike, ArrayMeta, Result, Unknown, op
 from dindex._eager import labels as keying
 from dindex._eager.context import run, working_on
-from dindex._eager.labels import MINUS_ONE, Coding
+from dindex._eager.labels import MINUS_ONE, LabelCoding
 from dindex._eager.strings import OBJECT, are_strings
 from dindex._interop.labels import Labels, labels_of
 from dindex._ops import dimensions, options
@@ -165,7 +165,7 @@ def _flat(labels: Labels) -> Labels:
 def _keys(labels: Labels, lead: Array, dtype: DType | None = None) -> Array:
     """The keys of flat labels, or of those as ``dtype``. All but strings go to ``lead``."""
     x, own = labels
-    coding, e = own if dtype is None else Coding(dtype), engine(x)
+    coding, e = own if dtype is None else LabelCoding(dtype), engine(x)
     if coding.dtype != own.dtype:
         x = e.rowwise(keying.cast_to_keys, coding.key_dtype, x, coding)
     elif x.dtype != coding.key_dtype:
@@ -173,7 +173,7 @@ def _keys(labels: Labels, lead: Array, dtype: DType | None = None) -> Array:
     return x if are_strings(x.dtype) else e.to_device_of(x, lead)
 
 
-def _decoded(keys: Array, coding: Coding) -> Array:
+def _decoded(keys: Array, coding: LabelCoding) -> Array:
     if coding.dictionary is None and keys.dtype == coding.dtype:
         return keys
     if not is_lazy(keys):
@@ -189,17 +189,17 @@ def _positions(labels: Labels, known: Labels, lead: Array) -> Array:
     """-1 for a label that is unknown. A dictionary is looked at in place of its many codes."""
     e = engine(lead, labels.values, known.values)
     if (dictionary := labels.coding.dictionary) is not None:
-        found = _positions(Labels(dictionary, Coding(dictionary.dtype)), known, lead)
+        found = _positions(Labels(dictionary, LabelCoding(dictionary.dtype)), known, lead)
         return e.take(found, labels.values, 0, MINUS_ONE)
     if (dictionary := known.coding.dictionary) is not None:
-        found = _positions(labels, Labels(dictionary, Coding(dictionary.dtype)), lead)
+        found = _positions(labels, Labels(dictionary, LabelCoding(dictionary.dtype)), lead)
         places = eager.index_of(np.arange(dictionary.size), known.values, -1)
         return e.take(e.to_device_of(places, found), found, 0, MINUS_ONE)
 
     labels, known = _like(labels, known), _like(known, labels)
     dtype = _compared_as(labels.coding.dtype, known.coding.dtype)
     keys = _keys(labels, lead, dtype), _keys(known, lead, dtype)
-    found = _keys_of(e).index_of(*keys, Coding(dtype).missing)
+    found = _keys_of(e).index_of(*keys, LabelCoding(dtype).missing)
     if labels.coding.dtype == dtype or dtype == OBJECT:
         return found
     return e.rowwise(keying.unless_lost, INT64, found, labels.values, dtype)

@@ -64,7 +64,9 @@ def summarise(x: Array, mode: str) -> tuple[Array, Array, int]:
     return at, x[namespace(x).arange(len(x)), at], x.shape[1]
 
 
-def settle(summaries: list[tuple[Array, Array, int]], mode: str, fill: int, first: int) -> Array:
+def merge_partials(
+    summaries: list[tuple[Array, Array, int]], mode: str, fill: int, first: int
+) -> Array:
     """``find_hot`` of whole rows, from the summaries of their blocks."""
     finds, values, widths = zip(*[s for s in summaries if s[2]] or summaries[:1], strict=True)
     xp, lows = namespace(finds[0]), accumulate(widths, initial=0)

@@ -26,6 +26,6 @@ def find_hot(given: Array, mode: str, fill: int) -> Array:
     def block(k: int) -> Node:
         blocks = (graph.block(x, k, j) for j in range(x.numblocks[1]))
         summaries = many(graph.add("chunk", call(eager.summarise, b, mode)) for b in blocks)
-        return call(eager.settle, summaries, mode, fill, firsts.at(k))
+        return call(eager.merge_partials, summaries, mode, fill, firsts.at(k))
 
     return graph.array("", x.chunks[:1], x, INT64, block)

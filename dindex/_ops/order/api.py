@@ -15,8 +15,8 @@ from dindex._core.dtypes import INT64
 from dindex._core.opdef import (
     ArrayLike,
     ArrayMeta,
+    Backward,
     Call,
-    Gradient,
     Ids,
     Result,
     Run,
@@ -123,7 +123,7 @@ def segment_quantile(
 @op(
     _top,
     results=("values", "positions"),
-    gradient=Gradient(_top_backward, lambda c: ["positions"]),
+    gradient=Backward(_top_backward, lambda c: ["positions"]),
     pairing_rule=dimensions.along,
 )
 def segment_topk(

@@ -10,8 +10,8 @@ from dindex._core.dtypes import Constant
 from dindex._core.opdef import (
     ArrayLike,
     ArrayMeta,
+    Backward,
     Call,
-    Gradient,
     Ids,
     Result,
     Run,
@@ -81,7 +81,7 @@ def _pair_batch_axis(x: Any, lengths: Any, batch_axis: int) -> None:
     dimensions.along(x, lengths, batch_axis, ("x", "lengths"), "batch_axis")
 
 
-@op(_padded, gradient=Gradient(_pad_backward), pairing_rule=_pair_rows)
+@op(_padded, gradient=Backward(_pad_backward), pairing_rule=_pair_rows)
 def pad(
     values: ArrayLike,
     lengths: Ids,
@@ -139,7 +139,7 @@ def pad(
 
 @op(
     lambda padded: [ArrayMeta((Unknown(), *padded.shape[2:]), padded.dtype)],
-    gradient=Gradient(_unpad_backward),
+    gradient=Backward(_unpad_backward),
     pairing_rule=_pair_batch,
 )
 def unpad(padded: ArrayLike, lengths: ArrayLike) -> Result:
@@ -170,7 +170,7 @@ def unpad(padded: ArrayLike, lengths: ArrayLike) -> Result:
         return _engine(padded, lengths).unpad(padded, lengths)
 
 
-@op(lambda x: [x], gradient=Gradient(_reverse_backward), pairing_rule=_pair_batch_axis)
+@op(lambda x: [x], gradient=Backward(_reverse_backward), pairing_rule=_pair_batch_axis)
 def reverse_sequence(
     x: ArrayLike, lengths: ArrayLike, *, seq_axis: int = 1, batch_axis: int = 0
 ) -> Result:

@@ -3,7 +3,7 @@
 import math
 
 from dindex._core.arrays import namespace
-from dindex._core.opdef import ArrayLike, ArrayMeta, Call, Gradient, Ids, Result, Run, op
+from dindex._core.opdef import ArrayLike, ArrayMeta, Backward, Call, Ids, Result, Run, op
 from dindex._eager.context import working_on
 from dindex._ops.gather.grad import of_read
 from dindex._ops.ragged import api
@@ -16,7 +16,7 @@ def _pad_again(run: Run, c: Call, g: Result) -> dict[str, Result]:
 @op(
     lambda g, values_shape: [ArrayMeta(tuple(values_shape), g.dtype)],
     name="grad.pad",
-    gradient=Gradient(_pad_again),
+    gradient=Backward(_pad_again),
     public=False,
 )
 def pad(g: ArrayLike, lengths: Ids, values_shape: tuple[int, ...], keep: api.Keep) -> Result:

@@ -9,7 +9,7 @@ from typing import Any, cast
 from numpy.typing import DTypeLike
 
 from dindex._core.arrays import Array, Scalar, Shape
-from dindex._core.opdef import ArrayLike, ArrayMeta, Call, Gradient, Ids, Result, Run, Size, op
+from dindex._core.opdef import ArrayLike, ArrayMeta, Backward, Call, Ids, Result, Run, Size, op
 from dindex._core.reducers import REDUCERS, Grad, Reduction, reducers_with
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._eager import reducing
@@ -64,7 +64,7 @@ def _saved(c: Call) -> tuple[str, ...]:
     return ("data", "weights") if reads_data else ()
 
 
-@op(_result, gradient=Gradient(_backward, _saved), pairing_rule=dimensions.reduced)
+@op(_result, gradient=Backward(_backward, _saved), pairing_rule=dimensions.reduced)
 def segment_reduce(
     data: ArrayLike,
     ids: Ids,

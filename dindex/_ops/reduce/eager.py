@@ -6,7 +6,7 @@ from dindex._core.arrays import Array, device_of, namespace
 from dindex._core.dtypes import INT64, Constant, DType
 from dindex._core.reducers import Reduction
 from dindex._core.segments import RowSource, SegmentIndex
-from dindex._core.terms import Op
+from dindex._core.terms import FoldOp
 from dindex._core.unions import Union
 from dindex._eager.checks import checked
 from dindex._eager.context import working_on
@@ -58,7 +58,7 @@ def linear_grad(rows: Array, index: SegmentIndex, g: Array, reduce: str, dtype: 
 
 
 def extreme_grad(
-    rows: Array, index: SegmentIndex, g: Array, op: Op, split: bool, dtype: DType
+    rows: Array, index: SegmentIndex, g: Array, op: FoldOp, split: bool, dtype: DType
 ) -> Array:
     planner, g = backend_of(rows).plan_extreme_grad, readable_g(g, dtype, rows)
     return for_each_row(planner, (op, split, dtype), rows, index, dtype, g=g)

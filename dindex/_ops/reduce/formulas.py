@@ -47,7 +47,7 @@ def of_variance(g: Array, counts: Array, ddof: float) -> Array:
 
 
 def of_root(scale: Array, root: Array) -> Array:
-    """A root has no slope at 0. To take 0 lets a model train on a segment of equal values."""
+    """A root has no derivative at 0. To take 0 lets a model train on a segment of equal values."""
     return scale / namespace(root).where((root == 0) | (scale == 0), math.inf, 2 * root)
 
 

@@ -18,8 +18,8 @@ from dindex._core.indexing import BlockInfo
 from dindex._core.opdef import (
     ArrayLike,
     ArrayMeta,
+    Backward,
     Call,
-    Gradient,
     Ids,
     Result,
     Run,
@@ -29,7 +29,7 @@ from dindex._core.opdef import (
 )
 from dindex._core.reducers import LINEAR, Finish, Grad, Reduction, reducers_with
 from dindex._core.segments import RowSource, SegmentIndex
-from dindex._core.terms import Op
+from dindex._core.terms import FoldOp
 from dindex._eager.context import working_on
 from dindex._eager.formulas import divide, only_where, ties_with, times
 from dindex._ops import dimensions, options
@@ -80,7 +80,7 @@ def _reduce_again(run: Run, c: Call, g: Result) -> dict[str, Result]:
     }
 
 
-@op(_result, name="grad.segment_reduce", gradient=Gradient(_reduce_again))
+@op(_result, name="grad.segment_reduce", gradient=Backward(_reduce_again))
 def segment_reduce(
     g: ArrayLike,
     data: ArrayLike,
@@ -222,7 +222,7 @@ def _composed(
             ties = e.reduce(RowSource(hits), index, reduction_of("sum", BOOL))
             g = e.rowwise(divide, dtype, g, ties, False, dtype)
     elif kind is Grad.POSITION:
-        end, never = ("min", UNBOUNDED) if reduction.lead.op is Op.MIN else ("max", -1)
+        end, never = ("min", UNBOUNDED) if reduction.lead.op is FoldOp.MIN else ("max", -1)
         at = e.rowwise(
             formulas.positions, INT64, rows if skipna else index.ids, never, BlockInfo.FIRST
         )
@@ -266,6 +266,12 @@ def _of_product(e: Engine, g: Array, rows: Array, index: SegmentIndex, dtype: DT
         e, "sum", e.rowwise(product_formulas.logarithm, np.dtype(complex), factors), index
     )
     counts = broadcast_to_rows(e, e.ranges(index)[1], index)
-    slope = e.rowwise(product_formulas.divided_out, work, factors, product, logs, counts)
-    args = broadcast_to_rows(e, g, index), slope, odd, of_own_segment(e, "sum", odd, index), dtype
-    return e.rowwise(product_formulas.product_slope, dtype, *args)
+    derivative = e.rowwise(product_formulas.divided_out, work, factors, product, logs, counts)
+    args = (
+        broadcast_to_rows(e, g, index),
+        derivative,
+        odd,
+        of_own_segment(e, "sum", odd, index),
+        dtype,
+    )
+    return e.rowwise(product_formulas.product_grad, dtype, *args)

@@ -1,4 +1,4 @@
-"""The formulas behind the gradient of a product, in which a row's slope is that of the others.
+"""The formulas behind the gradient of a product: for each row, the product of the other rows.
 
 Zeros and infinities cannot be divided out, so they are counted. Nor can a row be divided out of a
 product that has overflowed or underflowed, so the logarithms are summed too.
@@ -41,10 +41,10 @@ def divided_out(own: Array, product: Array, logs: Array, counts: Array) -> Array
     return xp.where(sound, plain, size * sign)
 
 
-def product_slope(g: Array, slope: Array, own_odd: Array, odd: Array, dtype: DType) -> Array:
+def product_grad(g: Array, grad: Array, own_odd: Array, odd: Array, dtype: DType) -> Array:
     xp, others = namespace(g), odd - own_odd
     zeros, infinities = others & 0xFFFFFFFF, others >> 32
-    # A slope that has only underflowed still gives an infinity its sign.
-    slope = xp.where(infinities, xp.where(slope == 0, 1 / slope, slope * math.inf), slope)
-    slope = xp.where(zeros, xp.where(infinities, math.nan, 0), slope).astype(slope.dtype)
-    return rounded(g.astype(slope.dtype) * slope, dtype)
+    # A gradient that has only underflowed still gives an infinity its sign.
+    grad = xp.where(infinities, xp.where(grad == 0, 1 / grad, grad * math.inf), grad)
+    grad = xp.where(zeros, xp.where(infinities, math.nan, 0), grad).astype(grad.dtype)
+    return rounded(g.astype(grad.dtype) * grad, dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated, TypeAlias
 
 from dindex._core.errors import UNBOUNDED
-from dindex._core.opdef import ArrayLike, ArrayMeta, Call, Gradient, Ids, Result, Run, Size, op
+from dindex._core.opdef import ArrayLike, ArrayMeta, Backward, Call, Ids, Result, Run, Size, op
 from dindex._core.reducers import reducers_with
 from dindex._eager.context import working_on
 from dindex._ops import dimensions, options
@@ -28,7 +28,7 @@ def _backward(run: Run, c: Call, g: Result) -> dict[str, Result]:
     return {"data": run("grad.segment_cumsum", g=g, ids=c.ids, axis=c.axis)}
 
 
-@op(_result, gradient=Gradient(_backward), pairing_rule=dimensions.along)
+@op(_result, gradient=Backward(_backward), pairing_rule=dimensions.along)
 def segment_cumsum(data: ArrayLike, ids: Ids, *, axis: int = 0) -> Result:
     """Running sums that start again with each segment.
 

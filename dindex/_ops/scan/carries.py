@@ -9,7 +9,7 @@ from dindex._core.dates import is_date
 from dindex._core.dtypes import INT64, DType
 from dindex._core.reducers import Reduction
 from dindex._core.segments import RowSource, SegmentIndex
-from dindex._core.terms import Op
+from dindex._core.terms import FoldOp
 from dindex._eager.distinct import KeyedRows, factorize
 from dindex._eager.grouping import as_numbers
 from dindex._eager.ordering import is_nan
@@ -18,7 +18,7 @@ from dindex._eager.reducing import reduce
 from dindex._eager.rows import rounded
 from dindex._ops.scan.eager import scan as scan_rows
 
-_ARITHMETIC = {"sum": Op.ADD, "prod": Op.MUL}
+_ARITHMETIC = {"sum": FoldOp.ADD, "prod": FoldOp.MUL}
 
 
 class Scan(NamedTuple):

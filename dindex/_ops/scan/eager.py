@@ -10,7 +10,7 @@ from dindex._core.dtypes import INT64
 from dindex._core.ordering import has_nan
 from dindex._core.reducers import BY_OP, Reduction
 from dindex._core.segments import SegmentIndex
-from dindex._core.terms import Op
+from dindex._core.terms import FoldOp
 from dindex._eager.checks import checked, flat
 from dindex._eager.formulas import zero_dropped
 from dindex._eager.grouping import as_numbers, covering
@@ -48,22 +48,22 @@ def _forwards(values: Array, index: SegmentIndex, name: str, skipna: bool, dates
     skipped = (values == NAT if dates else values != values) if skipna else None
     if name == "count":
         ones = xp.ones(values.shape, bool) if skipped is None else ~skipped
-        return scanned(ones, index, INT64, Op.ADD)
+        return scanned(ones, index, INT64, FoldOp.ADD)
     if name == "last":
         return values.copy() if skipped is None else _filled_forward(values, index, skipped)
     op = _OPS[name]
     if dates:
         # As the greatest, NaT wins a max and loses a min.
-        nat_last = skipna == (op is Op.MIN)
+        nat_last = skipna == (op is FoldOp.MIN)
         return from_ticks(scanned(ticks(values, nat_last), index, INT64, op), INT64, nat_last)
     if skipped is not None:
         values = choose(skipped, np.array(op.identity(dtype), dtype), values)
-    dtype = dtypes.summed(dtype) if op <= Op.MUL else dtype
+    dtype = dtypes.summed(dtype) if op <= FoldOp.MUL else dtype
     return rounded(scanned(values, index, dtype, op), dtype)
 
 
 def _filled_forward(values: Array, index: SegmentIndex, skipped: Array) -> Array:
     xp = namespace(values)
     own = xp.arange(values.size).reshape(values.shape)
-    latest = scanned(xp.where(skipped, -1, own), index, INT64, Op.MAX)
+    latest = scanned(xp.where(skipped, -1, own), index, INT64, FoldOp.MAX)
     return take_rows(values.reshape(-1), xp.where(latest < 0, own, latest))

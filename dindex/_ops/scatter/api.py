@@ -10,7 +10,7 @@ from dindex._core import dtypes
 from dindex._core.arrays import Array, Shape
 from dindex._core.dtypes import DType
 from dindex._core.indexing import Lookup
-from dindex._core.opdef import ArrayLike, ArrayMeta, Call, Gradient, Result, Run, op
+from dindex._core.opdef import ArrayLike, ArrayMeta, Backward, Call, Result, Run, op
 from dindex._core.reducers import LINEAR, Reduction, reducers_with
 from dindex._interop.foreign import adopt
 from dindex._ops import dimensions, layout, options
@@ -29,7 +29,7 @@ def _result(x: ArrayMeta) -> list[ArrayMeta]:
     return [x]
 
 
-def _gradient(way: str) -> Gradient:
+def _gradient(way: str) -> Backward:
     """Return the gradient of the scatter that writes where the gather ``way`` reads."""
 
     def backward(run: Run, c: Call, g: Result) -> dict[str, Result]:
@@ -44,7 +44,7 @@ def _gradient(way: str) -> Gradient:
             return {"x": g}
         return {"x": g, "updates": run(way, x=g, mode="fill", fill_value=0, **where)}
 
-    return Gradient(backward, lambda c: () if c.reduce in ("set", *LINEAR) else ("x", "updates"))
+    return Backward(backward, lambda c: () if c.reduce in ("set", *LINEAR) else ("x", "updates"))
 
 
 @op(_result, gradient=_gradient("gather"), pairing_rule=dimensions.updated)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dindex._core import dtypes
 from dindex._core.arrays import Array
 from dindex._core.dtypes import DType
-from dindex._core.opdef import ArrayLike, ArrayMeta, Call, Gradient, Ids, Result, Run, Size, op
+from dindex._core.opdef import ArrayLike, ArrayMeta, Backward, Call, Ids, Result, Run, Size, op
 from dindex._core.segments import SegmentIndex
 from dindex._ops import dimensions
 from dindex._ops.inputs import engine, is_lazy_call, numbers, on_device_of
@@ -28,7 +28,7 @@ def _backward(run: Run, c: Call, g: Result) -> dict[str, Result]:
     return {"data": run("grad.segment_softmax", g=g, result=c.result, **same)}
 
 
-@op(_result, gradient=Gradient(_backward, lambda c: ["result"]), pairing_rule=dimensions.along)
+@op(_result, gradient=Backward(_backward, lambda c: ["result"]), pairing_rule=dimensions.along)
 def segment_softmax(
     data: ArrayLike,
     ids: Ids,

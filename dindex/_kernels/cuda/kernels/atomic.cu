@@ -224,7 +224,7 @@ __device__ bool read_updates(const Work& work, Int first, Int column, Update (&u
 
 // The last block to finish adds the sides to their rows of the table.
 template <class S>
-__device__ void settle_sides(const Work& work, const LongRows& rows, const S* sides) {
+__device__ void merge_sides(const Work& work, const LongRows& rows, const S* sides) {
   __threadfence();
   __syncthreads();
   const u32 done = threadIdx.x == 0 ? atomicAdd(&rows.header->blocks_done, 1u) + 1 : 0;
@@ -267,5 +267,5 @@ atomic(Work work, LongRows long_rows, Status* status) {
   report(status, bad);
 
   if (keeps) slots.flush(tile);
-  if (SIDED && keeps && work.is_last_pass) settle_sides(work, long_rows, long_rows.sides());
+  if (SIDED && keeps && work.is_last_pass) merge_sides(work, long_rows, long_rows.sides());
 }

@@ -25,7 +25,7 @@ extern "C" __global__ void broadcast(Divisor vectors, Source source, Ids ids, Ta
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
     if (segments[r] < 0) continue;
-    const Results slopes = slopes_of(cells[r], source, g, segments[r], lowest);
-    source.write(out, team * ROWS + r, lowest, shares_of(cells[r], slopes, loaded[r]));
+    const Results grads = grads_of(cells[r], source, g, segments[r], lowest);
+    source.write(out, team * ROWS + r, lowest, row_results_of(cells[r], grads, loaded[r]));
   }
 }

@@ -5,7 +5,7 @@
 
 // What a segment's folds are for. The last four give each of its rows a value.
 enum { ANSWERS, STATES, MORE_STATES, SOFTMAX, SOFTMAX_GRADIENT, GRADIENT, SPLIT_GRADIENT };
-constexpr bool SPREADS = EMIT >= SOFTMAX;
+constexpr bool BROADCASTS = EMIT >= SOFTMAX;
 using Results = Pack<Result, VECTOR>;
 
 struct Cells {
@@ -32,21 +32,21 @@ struct Cells {
 
 // What each of a segment's best rows gets of its gradient.
 template <class C>
-__device__ Results slopes_of(const C& cells, const Source& source, const Result* g, Int segment,
+__device__ Results grads_of(const C& cells, const Source& source, const Result* g, Int segment,
                              Int lowest) {
-  Results slopes = {};
+  Results grads = {};
   if constexpr (EMIT >= GRADIENT) {
-    slopes = source.read(g, segment, lowest);
+    grads = source.read(g, segment, lowest);
 #pragma unroll
     for (int v = 0; v < VECTOR; ++v)
       if (const i64 count = cells.folds[v].mark; EMIT == SPLIT_GRADIENT && count > 1)
-        slopes[v] = as<Result>(as<Doubled<Result>>(slopes[v]) / f64(count));
+        grads[v] = as<Result>(as<Doubled<Result>>(grads[v]) / f64(count));
   }
-  return slopes;
+  return grads;
 }
 
 template <class C>
-__device__ Results shares_of(const C& cells, const Results& slopes, const Loaded& row) {
+__device__ Results row_results_of(const C& cells, const Results& grads, const Loaded& row) {
   Results shares;
 #pragma unroll
   for (int v = 0; v < VECTOR; ++v) {
@@ -56,8 +56,8 @@ __device__ Results shares_of(const C& cells, const Results& slopes, const Loaded
       shares[v] = as<Result>(exp(row[v] - fold.best) / fold.exps + (fold.best - fold.best));
     else if constexpr (EMIT == SOFTMAX_GRADIENT)  // The values are shares, and g weighs them.
       shares[v] = as<Result>(as<Number>(row.values[v]) * (as<Number>(row.weight(v)) - fold.cell));
-    else if constexpr (SPREADS)
-      shares[v] = ties(row[v], fold.best) ? slopes[v] : as<Result>(0.0f);
+    else if constexpr (BROADCASTS)
+      shares[v] = ties(row[v], fold.best) ? grads[v] : as<Result>(0.0f);
   }
   return shares;
 }

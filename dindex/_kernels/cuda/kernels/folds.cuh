@@ -49,24 +49,24 @@ __device__ inline f64 dot(c128 a, c128 b) { return a.re * b.re + a.im * b.im; }
 template <class N, class T>
 struct Moments {
   T centre = 0, drift = 0;
-  f64 spread = 0;
+  f64 m2 = 0;
 
   __device__ void add(N x, i64, i64 count) {
     if (!count) centre = as<T>(x);
     const T deviation = as<T>(x) - centre;
-    drift = drift + deviation, spread += dot(deviation, deviation);
+    drift = drift + deviation, m2 += dot(deviation, deviation);
   }
   __device__ Moments about(T other, i64 count) const {
     const T shift = centre - other, moved = drift + shift * f64(count);
-    // A spread that has overflowed stays so: it must not cancel against another infinity.
-    return {other, moved, spread == infinity() ? spread : spread + dot(shift, drift + moved)};
+    // An m2 that has overflowed stays so: it must not cancel against another infinity.
+    return {other, moved, m2 == infinity() ? m2 : m2 + dot(shift, drift + moved)};
   }
   __device__ void merge(const Moments& other, i64 count, i64 others) {
     if (!others) return;
     if (!count) return void(*this = other);
     const T mean = centre + (drift + other.about(centre, others).drift) * (1.0 / (count + others));
     const Moments a = about(mean, count), b = other.about(mean, others);
-    *this = {mean, a.drift + b.drift, a.spread + b.spread};
+    *this = {mean, a.drift + b.drift, a.m2 + b.m2};
   }
   __device__ void load(const Tables& from, i64 at, i64 count) {
     *this = {from.at<T>(0, at) / f64(max(count, 1ll)), from.at<T>(1, at), from.at<f64>(2, at)};
@@ -74,13 +74,13 @@ struct Moments {
   __device__ void store(const Tables& to, i64 at, i64 count) const {
     const T total = centre * f64(count) + drift;
     const Moments kept = about(total / f64(max(count, 1ll)), count);
-    to.at<T>(0, at) = total, to.at<T>(1, at) = kept.drift, to.at<f64>(2, at) = kept.spread;
+    to.at<T>(0, at) = total, to.at<T>(1, at) = kept.drift, to.at<f64>(2, at) = kept.m2;
   }
   __device__ f64 answer(i64 count, f64 ddof) const {
     // An infinity among the numbers leaves no finite mean, which makes the drift NaN.
     const f64 each = 1.0 / count, free = count - ddof;
     const Moments centred = about(centre + drift * each, count);
-    const f64 squares = centred.spread - dot(centred.drift, centred.drift * each);
+    const f64 squares = centred.m2 - dot(centred.drift, centred.drift * each);
     const f64 variance = free <= 0 ? not_a_number() : squares < 0 ? 0 : squares / free;
     return FINISH == STD ? sqrt(variance) : variance;
   }
@@ -123,7 +123,7 @@ struct Summary {
   __device__ void store(const Tables& to, i64 at, i64 count) const {
     const auto kept = moments.about(mean(count), count);
     extent.store(to, at, count);
-    to.at<f64>(TABLES - 2, at) = kept.drift, to.at<f64>(TABLES - 1, at) = kept.spread;
+    to.at<f64>(TABLES - 2, at) = kept.drift, to.at<f64>(TABLES - 1, at) = kept.m2;
   }
 };
 

@@ -149,7 +149,7 @@ __device__ void emit_segment(const Work& work, Int segment, Role role, C cells) 
 #pragma unroll
     for (int v = 0; v < VECTOR; ++v) answers[v] = work.finish(cells.folds[v], cells.count(v));
     source.write(&tables.at<Result>(0, 0), segment, role.lowest(), answers);
-  } else if constexpr (!SPREADS) {
+  } else if constexpr (!BROADCASTS) {
 #pragma unroll
     for (int v = 0; v < VECTOR; ++v) {
       if (!source.has_column(role.lowest(), v)) continue;
@@ -171,9 +171,9 @@ __device__ void emit_segment(const Work& work, Int segment, Role role, C cells) 
 // The second look at a short segment's rows finds them in the cache.
 __device__ inline void emit_rows(const Work& work, Piece piece, Role role, const Cells& cells) {
   Result *out = &work.tables.at<Result>(0, 0), *g = &work.tables.at<Result>(1, 0);
-  const Results slopes = slopes_of(cells, work.source, g, piece.segment, role.lowest());
+  const Results grads = grads_of(cells, work.source, g, piece.segment, role.lowest());
   walk(work, piece, role, [&](const Loaded& row, Int entry) {
-    work.source.write(out, entry, role.lowest(), shares_of(cells, slopes, row));
+    work.source.write(out, entry, role.lowest(), row_results_of(cells, grads, row));
   });
 }
 
@@ -201,8 +201,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) grouped(Work work, Status*
     add({}, piece.begin), add({}, piece.end - 1), cells.counts[0] = piece.end - piece.begin;
   }
 
-  if (piece.segment < 0 || ((SPREADS || EMIT == MORE_STATES) && piece.begin >= piece.end)) return;
-  if (SPREADS && !is_span) emit_rows(work, piece, role, cells);
+  if (piece.segment < 0 || ((BROADCASTS || EMIT == MORE_STATES) && piece.begin >= piece.end))
+    return;
+  if (BROADCASTS && !is_span) emit_rows(work, piece, role, cells);
   else if (role.depth) return;
   else if (is_span) work.partial(role.item, role) = cells;
   else emit_segment(work, piece.segment, role, cells);
@@ -237,14 +238,14 @@ merge_partials(i64 stride, i64 depth, Work work) {
   join_team(cells, 1, depth);
 
   if (!has_work || role.depth) return;
-  if (SPREADS || last - first >= reach) work.partial(span, role) = cells;
+  if (BROADCASTS || last - first >= reach) work.partial(span, role) = cells;
   else emit_segment(work, owner, role, cells);
 }
 
 // The rows of the long segments, once their partials are merged.
 extern "C" __global__ void __launch_bounds__(THREADS) broadcast_to_rows(Work work) {
   const Role role = role_in(work.groups, LANES, DEPTH);
-  const Int owner = SPREADS && role.item < work.spans ? work.owners[role.item] : -1;
+  const Int owner = BROADCASTS && role.item < work.spans ? work.owners[role.item] : -1;
   if (owner < 0) return;
   const Cells cells = work.partial(work.first_span(work.whole(owner)), role);
   emit_rows(work, work.piece_of(role.item, owner), role, cells);

@@ -15,7 +15,7 @@ from dindex._kernels.cpu.memory import AHEAD, prefetch_row, view
 _HALF_BITS = np.dtype(np.uint16)
 
 
-def descend(
+def optimizer_step(
     rule: Rule,
     by: Coefficients,
     position: Position,
@@ -41,7 +41,7 @@ def _descender(stored: DType, dtype: DType, averages: bool, kept: int) -> Callab
     by_row, decays = kept == Squares.ROW_SUM, kept == Squares.AVERAGE
     by_column = decays or kept == Squares.SUM
 
-    def descend(
+    def optimizer_step(
         by: Coefficients, position: Position, entries: Memory, rows: Memory, count: int, width: int,
         gradients: Memory, counter: Memory, weights: Memory, moment: Memory, squares: Memory,
     ) -> None:  # fmt: skip
@@ -49,7 +49,7 @@ def _descender(stored: DType, dtype: DType, averages: bool, kept: int) -> Callab
         view(counter, INT64)[0] = position.step
         step_seed = mix(np.uint64(0), position.step)
         rate, eps = number(by.rate), number(by.eps)
-        moment_share, squares_share = number(by.moment_share), number(by.squares_share)
+        moment_weight, squares_weight = number(by.moment_weight), number(by.squares_weight)
         size, weights_size = width * itemsize, width * weight_size
         squares_size = itemsize if by_row else size
         for i in range(count):
@@ -75,15 +75,17 @@ def _descender(stored: DType, dtype: DType, averages: bool, kept: int) -> Callab
             for j in range(width):
                 gradient = direction = g[j]
                 if averages:
-                    m[j] = direction = m[j] + moment_share * (gradient - m[j])
+                    m[j] = direction = m[j] + moment_weight * (gradient - m[j])
                 if by_column:
                     square = gradient * gradient
-                    s[j] = spread = s[j] + (squares_share * (square - s[j]) if decays else square)
-                    direction /= np.sqrt(spread) + eps
+                    s[j] = second_moment = s[j] + (
+                        squares_weight * (square - s[j]) if decays else square
+                    )
+                    direction /= np.sqrt(second_moment) + eps
                 if half:
                     weight = widen(bits[j], bfloat16) - row_rate * direction
                     bits[j] = round_stochastically(weight, mix(seed, j), bfloat16)
                 else:
                     w[j] -= row_rate * direction
 
-    return loop(descend, reorder=by_row)
+    return loop(optimizer_step, reorder=by_row)

@@ -9,7 +9,7 @@ _WARP = 32
 _coefficients, _position = signatures.coefficients.packer(), signatures.position.packer()
 
 
-def descend(
+def optimizer_step(
     rule: Rule,
     by: Coefficients,
     position: Position,
@@ -24,7 +24,7 @@ def descend(
         "Weight": weights.dtype, "Number": sums.dtype, "MOMENT": rule.moment,
         "SQUARES": rule.squares,
     }  # fmt: skip
-    load(signatures.descend, settings)(
+    load(signatures.optimizer_step, settings)(
         context().stream, len(sums) * _WARP, len(sums), sums.shape[1], _coefficients(*by),
         _position(*position), pointer(rows), pointer(sums), pointer(leaders), pointer(counter),
         pointer(weights), pointer(moment), pointer(squares),

@@ -4,7 +4,7 @@
 
 // As in _spec/optimizers.py.
 constexpr int SUM = 1, ROW_SUM = 2, AVERAGE = 3;
-struct Coefficients { f64 rate, eps, moment_share, squares_share; };
+struct Coefficients { f64 rate, eps, moment_weight, squares_weight; };
 struct Position { i64 step, first_row, row_stride; };
 
 // This and the rounding are as in cpu/halves.py, which explains them.
@@ -42,7 +42,7 @@ __device__ Number add_mean_square(const Number* g, i64 width, int lane, Number* 
   return from_lane(total, 0);
 }
 
-extern "C" __global__ void descend(i64 count, i64 width, Coefficients by, Position position,
+extern "C" __global__ void optimizer_step(i64 count, i64 width, Coefficients by, Position position,
                                    const i64* rows, const Number* gradients, const i64* leaders,
                                    i64* counter, Weight* weights, Number* moment, Number* squares) {
   if (thread_index() == 0) *counter = position.step;
@@ -62,10 +62,10 @@ extern "C" __global__ void descend(i64 count, i64 width, Coefficients by, Positi
     const Number gradient = g[j];
     Number direction = gradient;
     if constexpr (MOMENT)
-      direction = moment[at] += Number(by.moment_share) * (gradient - moment[at]);
+      direction = moment[at] += Number(by.moment_weight) * (gradient - moment[at]);
     if constexpr (SQUARES == SUM || SQUARES == AVERAGE) {
       Number gain = gradient * gradient;
-      if constexpr (SQUARES == AVERAGE) gain = Number(by.squares_share) * (gain - squares[at]);
+      if constexpr (SQUARES == AVERAGE) gain = Number(by.squares_weight) * (gain - squares[at]);
       direction /= sqrt(squares[at] += gain) + eps;
     }
     const Number weight = as<Number>(weights[at]) - rate * direction;

@@ -17,7 +17,7 @@ from dindex._eager.rows import rounded
 from dindex._kernels import Backend, Piece, backend_of
 
 #: A value counts for this much more in a task, which may hold a weight and a copy for each.
-WEIGHING_BYTES = 8
+WEIGHTED_BYTES = 8
 #: Deviations are wider than the data, so they are made for one of so many slabs of rows at a time.
 #: A slab of fewer values than this would take less time than its calls.
 _SLABS, _SLAB_VALUES = 16, 1 << 12
@@ -94,16 +94,16 @@ def _scaled(source: RowSource, dtype: DType, skipna: bool) -> RowSource:
 
 def _deviations(backend: Backend, pieces: Sequence[Piece], centres: Array) -> tuple[Array, Array]:
     xp = namespace(centres)
-    drift, spread = xp.zeros_like(centres), xp.zeros(centres.shape, FLOAT64)
+    drift, m2 = xp.zeros_like(centres), xp.zeros(centres.shape, FLOAT64)
     for index, source in _slabs(pieces) if centres.size else ():
         weights = _weights(source)
         gaps = rounded(source.rows, centres.dtype) - take_rows(centres, index.ids)
         # A skipped value has become 0, whose distance from the centre could overflow.
         gaps = xp.where(weights == 0, 0, gaps)
-        for table, terms in (drift, gaps), (spread, (gaps.conj() * gaps).real):
+        for table, terms in (drift, gaps), (m2, (gaps.conj() * gaps).real):
             piece = index, RowSource(terms, weights=weights)
             table += backend.fold(Reduction("sum", table.dtype), [piece])[0]
-    return drift, spread
+    return drift, m2
 
 
 def _slabs(pieces: Sequence[Piece]) -> Iterator[Piece]:
@@ -140,6 +140,6 @@ def _mean(total: Array, weight: Array) -> Array:
 
 def _variance(done: Named, ddof: float, root: bool) -> Array:
     xp, weight = namespace(done["weight"]), done["weight"]
-    squares = xp.maximum(done["spread"] - abs(done["drift"]) ** 2 / weight, 0)
+    squares = xp.maximum(done["m2"] - abs(done["drift"]) ** 2 / weight, 0)
     variance = xp.where(weight > ddof, squares / (weight - ddof), np.nan)
     return xp.sqrt(variance) if root else variance
