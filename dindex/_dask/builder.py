@@ -11,6 +11,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from dindex._core.arrays import Array, meta_of, namespace
+from dindex._core.dask_compat import NO_STEAL_PREFIX
 from dindex._core.dtypes import DType
 from dindex._dask.notices import announce
 from dindex._dask.plans.base import Plan
@@ -22,10 +23,6 @@ from dindex._eager.context import as_declared, run
 Column: TypeAlias = tuple[int, ...]
 #: A task's argument: a plain value, another task's result, or a ``call`` to make in passing.
 Node: TypeAlias = Any
-
-#: The scheduler never moves a task of this name to an idle worker, and ``placement`` knows it too.
-#: Only a name lasts, as Dask drops annotations when it optimizes an array's graph.
-UNMOVED = "split-stage"
 
 
 def call(function: Callable[..., Any], *args: Node) -> Task:
@@ -115,7 +112,7 @@ class Graph:
         label = f"{self.name}-{step}".rstrip("-")
         if self._pinned or step == "part":
             # The scheduler reads a name up to its first word that is not all letters.
-            return f"{UNMOVED}-{label.replace('-', '_')}_{self._token}"
+            return f"{NO_STEAL_PREFIX}-{label.replace('-', '_')}_{self._token}"
         return f"{label}-{self._token}"
 
     def _put(self, key: Any, node: Node) -> TaskRef:

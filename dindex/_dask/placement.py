@@ -5,13 +5,11 @@ only with compiling, it sends the chunk to a batch of a thousandth its size. Ann
 prevent that, but Dask drops them when it optimizes an array's graph.
 """
 
-from collections import Counter
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
-from distributed.scheduler import TaskState
 
-from dindex._dask.builder import UNMOVED
+from dindex._core import dask_compat
 
 #: A worker that holds this share of a task's inputs is worth waiting for.
 NEARLY_ALL = 7 / 8
@@ -28,20 +26,9 @@ class StayBesideInputs(SchedulerPlugin):
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         """This is called before the tasks that have just become ready are given a worker."""
-        if finish in ("waiting", "memory"):
-            changed = self._scheduler.tasks[key]
-            for task in (changed,) if finish == "waiting" else changed.waiters or ():
-                # A task that Dask has fused with others has their names too.
-                if not task.waiting_on and UNMOVED in task.prefix.name:
-                    _hint(task)
-
-
-def _hint(task: TaskState) -> None:
-    if task.worker_restrictions or task.host_restrictions or task.resource_restrictions:
-        return
-    held: Counter[str] = Counter()
-    for source in task.dependencies:
-        held.update({worker.address: source.get_nbytes() for worker in source.who_has or ()})
-    enough = NEARLY_ALL * sum(source.get_nbytes() for source in task.dependencies)
-    if workers := {address for address, nbytes in held.items() if nbytes >= enough}:
-        task.worker_restrictions, task.loose_restrictions = workers, True
+        for task in dask_compat.newly_ready(self._scheduler, key, finish):
+            # A task that Dask has fused with others has their names too.
+            if dask_compat.NO_STEAL_PREFIX in task.prefix.name:
+                total, held = dask_compat.input_bytes(task)
+                if workers := {address for address, n in held.items() if n >= NEARLY_ALL * total}:
+                    dask_compat.prefer_workers(task, workers)

@@ -7,9 +7,8 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.core import istask
-from dask.highlevelgraph import MaterializedLayer
 
+from dindex._core import dask_compat
 from dindex._core.arrays import Array, Shape
 from dindex._core.dtypes import INT64, Constant
 from dindex._core.reducers import RANGES, Reduction
@@ -141,10 +140,7 @@ def _push_rows(
 
 def _is_held(x: Array) -> bool:
     """Whether the chunks of ``x`` exist already, so that a task costs no memory by holding many."""
-    if not isinstance(x, da.Array):
-        return True
-    layer, first = x.dask.layers.get(x.name), (x.name, *(0,) * x.ndim)
-    return isinstance(layer, MaterializedLayer) and not istask(layer.get(first))
+    return not isinstance(x, da.Array) or dask_compat.stored_block(x, *(0,) * x.ndim) is not None
 
 
 def _result_chunks(

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import dask
 import dask.array as da
 import psutil
-from dask.highlevelgraph import MaterializedLayer
 from dask.system import CPU_COUNT
 
+from dindex._core import dask_compat
 from dindex._core.arrays import Array, meta_of, on_gpu
 from dindex._dask.budget import max_fan_out, max_task_bytes
 from dindex._dask.chunks import guessed
@@ -51,7 +51,7 @@ def snapshot(data: Array, *others: Array | None) -> Snapshot:
 
 def budget_for(data: Array) -> Budget:
     gpu, client = on_gpu(meta_of(data)), _client()
-    workers = workers_of(client) if client else {}
+    workers = dask_compat.workers_of(client) if client else {}
     threads = {address: worker["nthreads"] for address, worker in workers.items()}
     room = {address: w["memory_limit"] for address, w in workers.items() if w["memory_limit"]}
     if len(workers) > 1:
@@ -79,11 +79,10 @@ def budget_for(data: Array) -> Budget:
 def _placed(arrays: Sequence[da.Array]) -> dict[str, Rows]:
     future, futures = sys.modules["distributed"].Future, {}
     for x in arrays:
-        if isinstance(layer := x.dask.layers.get(x.name), MaterializedLayer):
-            keys = [(x.name, k, *(0,) * (x.ndim - 1)) for k in range(x.numblocks[0])]
-            own: list[Any] = [layer.get(key) for key in keys]
-            if all(isinstance(value, future) for value in own):
-                futures[x.name] = x, own
+        rest = (0,) * (x.ndim - 1)
+        own = [dask_compat.stored_block(x, k, *rest) for k in range(x.numblocks[0])]
+        if all(isinstance(value, future) for value in own):
+            futures[x.name] = x, own
     asked = [value for _, own in futures.values() for value in own]
     found = _client().who_has(asked) if asked else {}
     return {
@@ -107,11 +106,6 @@ def running_client() -> Any:
     return client if client.status == "running" else None
 
 
-def workers_of(client: Any) -> dict[str, Any]:
-    """``Client.scheduler_info`` may answer from a cache that lists none."""
-    return client.sync(client.scheduler.identity, n_workers=-1)["workers"]
-
-
 def _client() -> Any:
     """One that can be asked questions without awaiting the answers."""
     client = running_client()
@@ -131,11 +125,5 @@ def _device_room(client: Any, workers: tuple[str, ...]) -> dict[str, int]:
     # The chunks that go into a graph may be sent before any of its tasks has run.
     register_cupy_serializers()
     client.run(register_cupy_serializers, on_error="ignore")
-    answers = client.run(_device_memory, workers=list(workers), on_error="ignore")
+    answers = client.run(dask_compat.device_memory_limit, workers=list(workers), on_error="ignore")
     return {address: n for address, n in answers.items() if n}
-
-
-def _device_memory(dask_worker: Any) -> int:
-    """What a dask-cuda worker keeps on its GPU before it spills."""
-    buffer = getattr(dask_worker.data, "device_buffer", None)
-    return int(getattr(buffer, "n", None) or 0)

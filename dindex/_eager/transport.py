@@ -11,13 +11,14 @@ child shares pinned memory with its parent, so no object on the host may lie in 
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
+from dindex._core import dask_compat
 from dindex._core.arrays import Array
 from dindex._core.devices import using_device
 
@@ -41,7 +42,7 @@ def _register() -> None:
 
     kind = sys.modules["cupy"].ndarray
     try:
-        dump, load = cuda_serialize.dispatch(kind), dask_deserialize.dispatch(kind)
+        dump, load = dask_compat.serializers_of(kind)
     except (ImportError, TypeError):  # This process cannot send CuPy arrays at all.
         return
     pinned = PinnedBuffers(int(PINNED_SHARE * MEMORY_LIMIT))
@@ -81,49 +82,19 @@ def receive_into(take: Callable[[int], np.ndarray]) -> None:
 
     What a message holds is known only once it has arrived, so host data is then copied out.
     """
-    from distributed.comm import tcp, utils
 
-    def from_frames(frames: list[Any], *args: Any, **kwargs: Any) -> Any:
+    def copy_out_host_data(frames: list[Any]) -> None:
         if any(map(_is_pooled, frames)):
-            for shards in _host_data(frames):
-                if any(map(_is_pooled, frames[shards])):
+            for kind, shards in dask_compat.message_buffers(frames):
+                if kind != "cupy.ndarray" and any(map(_is_pooled, frames[shards])):
                     frames[shards] = _copied(frames[shards])
-        return utils.from_frames(frames, *args, **kwargs)
 
-    # In this order, as the event loop may be reading a message on another thread.
-    tcp.from_frames = from_frames
-    tcp.host_array = lambda n: take(n).data
+    dask_compat.hook_tcp_receive(lambda n: take(n).data, copy_out_host_data)
 
 
 def _is_pooled(frame: Any) -> bool:
     buffer = getattr(frame, "obj", None)
     return isinstance(buffer, np.ndarray) and not buffer.flags.owndata
-
-
-def _host_data(frames: list[Any]) -> Iterator[slice]:
-    """Yield where the shards of each buffer are in a Dask message, except for CuPy arrays.
-
-    After the message's own frame, each object has a header and then the shards of its buffers.
-    """
-    import msgpack
-
-    at = 1
-    while at < len(frames):
-        header = msgpack.loads(frames[at], use_list=False, strict_map_key=False)
-        counts = header.get("split-num-sub-frames", (1,) * header["num-sub-frames"])
-        at += 1
-        for count, kind in zip(counts, _buffer_types(header, len(counts)), strict=True):
-            if kind != "cupy.ndarray":
-                yield slice(at, at + count)
-            at += count
-
-
-def _buffer_types(header: dict[str, Any], count: int) -> list[str | None]:
-    """Return the name of the type that each of an object's ``count`` buffers belongs to."""
-    if "is-collection" not in header:
-        return [header.get("type")] * count
-    items = zip(header["sub-headers"], header["frame-lengths"], strict=True)
-    return [kind for item in items for kind in _buffer_types(*item)]
 
 
 def _copied(shards: list[Any]) -> list[memoryview]:

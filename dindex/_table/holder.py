@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from distributed import get_worker
 
+from dindex._core import dask_compat
 from dindex._core.arrays import Array, contiguous, to_host
 from dindex._core.errors import TableLostError
 from dindex._core.optimizers import Gradient
@@ -153,7 +154,7 @@ class Holder:
 
     def copy_to(self, copies: Peers) -> None:
         """Fill this worker's holder of a new table, whose rows are dealt out alike."""
-        holder: Any = self._worker.state.actors[copies.homes[self._number].key]
+        holder = dask_compat.local_actor(self._worker, copies.homes[self._number].key)
         holder._shard.copy_from(self._shard)
 
     async def save(self, draft: Draft, piece_rows: int) -> None:
@@ -172,15 +173,12 @@ class Holder:
 
     async def snapshot(self, name: str, piece_rows: int, gpu: bool, client: str) -> None:
         """Make chunks that belong to ``client``, as if it had scattered them: they can spill."""
-        worker = self._worker
         for rows in self._own_pieces(piece_rows):
             key, block = (name, rows.start // piece_rows, 0), await self._collect("weights", rows)
             if gpu:
                 block = await asyncio.to_thread(self._shard.near, block)
                 register_cupy_serializers()
-            nbytes = worker.update_data({key: block})["nbytes"]
-            who_has = {key: [worker.address]}
-            await worker.scheduler.update_data(who_has=who_has, nbytes=nbytes, client=client)
+            await dask_compat.store_for_client(self._worker, key, block, client)
 
     def _own_pieces(self, piece_rows: int) -> Sequence[slice]:
         return pieces(self._schema.rows, piece_rows)[self._number :: len(self._peers)]

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from distributed import Client, Worker
-from distributed.protocol import to_serialize
 
+from dindex._core import dask_compat
 from dindex._core.errors import TableLostError
 
 #: After so many seconds without an answer, the scheduler is asked who is left. Dask itself would
@@ -96,13 +96,11 @@ class Peers:
     async def _call(self, server: Server, home: Home, request: tuple[Any, ...]) -> Any:
         message = self.seal(request)
         if isinstance(server, Worker) and server.address == home.address:
-            holder: Any = server.state.actors.get(home.key)
+            holder = dask_compat.local_actor(server, home.key)
             if holder is not None:
                 return self.open(await holder.answer(message))
         try:
-            reply = await server.rpc(home.address).actor_execute(
-                actor=home.key, function="answer", args=[to_serialize(message)]
-            )
+            reply = await dask_compat.call_actor(server, home.address, home.key, "answer", message)
         except OSError as error:
             raise self.lost(f"its worker {home.address} cannot be reached ({error})") from error
         except KeyError:
@@ -110,17 +108,14 @@ class Peers:
                 f"its worker {home.address} has restarted, or the table was closed or deleted "
                 "by the process that made it"
             ) from None
-        if reply["status"] != "OK":
-            raise reply["exception"]
-        return self.open(reply["result"])
+        if isinstance(reply, BaseException):
+            raise reply
+        return self.open(reply)
 
 
 async def _gone(server: Server, homes: list[Home]) -> list[Home]:
-    scheduler: Any = server.scheduler
-    if scheduler is None:
-        return homes
     try:
-        found = await scheduler.who_has(keys=[home.key for home in homes])
+        found = await dask_compat.who_has(server, [home.key for home in homes])
     except OSError:
         return homes
     return [home for home in homes if home.address not in found[home.key]]

@@ -1,18 +1,15 @@
 """Guard a table, whose rows change, where Dask builds graphs as if all functions were pure.
 
 Dask names a task by a hash of its function and arguments, and reuses the result under that name, so
-no two hashes that cover a table may be equal. It also tries functions out on made-up blocks.
+no two hashes that cover a table may be equal.
 """
 
 from __future__ import annotations
 
-import inspect
 import uuid
 from functools import cache
 
-#: The functions of Dask and xarray that call a user's function on made-up blocks.
-_TRIALS = frozenset({"apply_infer_dtype", "compute_meta", "emulate", "infer_template"})
-_LIBRARIES = "dask.", "xarray."
+from dindex._core import dask_compat
 
 
 def nonce() -> str:
@@ -21,12 +18,8 @@ def nonce() -> str:
     Dask hashes a closure or an object by pickling it several times, and its expressions raise if
     the pickles differ. So the value is kept in the frame of the ``tokenize`` call, if there is one.
     """
-    from dask.tokenize import tokenize
-
-    fresh, frame = uuid.uuid4().hex, inspect.currentframe()
-    while frame is not None and frame.f_code is not tokenize.__code__:
-        frame = frame.f_back
-    return fresh if frame is None else frame.f_locals.setdefault("dindex_nonce", fresh)
+    fresh, scope = uuid.uuid4().hex, dask_compat.tokenize_scope()
+    return fresh if scope is None else scope.setdefault("dindex_nonce", fresh)
 
 
 @cache
@@ -37,13 +30,3 @@ def register_futures_of(kind: type) -> None:
 
     others = normalize_token.dispatch(Future)
     normalize_token.register(Future, lambda x: nonce() if x.type is kind else others(x))
-
-
-def in_trial_call() -> bool:
-    """Return whether Dask is calling the user's function only to infer its result's type."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_code.co_name in _TRIALS and frame.f_globals["__name__"].startswith(_LIBRARIES):
-            return True
-        frame = frame.f_back
-    return False

@@ -7,7 +7,6 @@ under the same key. So each update from a task is first claimed there, by its nu
 from __future__ import annotations
 
 import hashlib
-import pickle
 import threading
 import weakref
 from dataclasses import dataclass, field
@@ -15,8 +14,8 @@ from typing import Any, NamedTuple
 
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin, Worker
-from distributed.utils import thread_state
 
+from dindex._core import dask_compat
 from dindex._core.arrays import Array, concrete, to_host
 
 #: What the task in each thread has claimed so far.
@@ -38,10 +37,10 @@ class Claim(NamedTuple):
 
 def next_claim(table: str, rows: Array) -> Claim | None:
     """Return the claim for an update of these rows, or ``None`` if no worker's task is calling."""
-    key = getattr(thread_state, "key", None)
-    if key is None or getattr(thread_state, "actor", False):
+    if (run := dask_compat.current_task_run()) is None:
         return None
-    if getattr(_RUN, "id", None) != (run := (key, thread_state.start_time)):
+    key, _ = run
+    if getattr(_RUN, "id", None) != run:
         _RUN.id, _RUN.claims = run, {}
     if last := _RUN.claims.get(table):
         claim: Claim = last._replace(number=last.number + 1)
@@ -55,10 +54,7 @@ async def is_new(worker: Worker, claim: Claim) -> bool:
     """Record an update on the scheduler, and return whether no earlier run has made it."""
     scheduler: Any = worker.scheduler
     if worker not in _REGISTERED:
-        plugin = pickle.dumps(UpdateLog())
-        await scheduler.register_scheduler_plugin(
-            plugin=plugin, name=UpdateLog.name, idempotent=True
-        )
+        await dask_compat.register_scheduler_plugin(worker, UpdateLog(), UpdateLog.name)
         _REGISTERED.add(worker)
     return bool(await scheduler.dindex_claim_update(**claim._asdict()))
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import psutil
 from dask.utils import format_bytes
 
+from dindex._core import dask_compat
 from dindex._ops.gather.api import gather
 from dindex._table.schema import PIECE_BYTES
 
@@ -31,7 +32,7 @@ async def of_worker(sharing: dict[str, int], dask_worker: "Worker") -> int:
     if not manager.memory_limit:
         return room
     limit = manager.memory_limit * (manager.memory_pause_fraction or 1)
-    spillable = getattr(getattr(dask_worker.data, "fast", None), "total_weight", 0)
+    spillable = dask_compat.spillable_bytes(dask_worker)
     return min(room, int(limit - _resident() + spillable))
 
 

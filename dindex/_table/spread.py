@@ -30,10 +30,10 @@ from distributed.utils import sync
 from dindex._cluster.gpus import find_gpus
 from dindex._core import dtypes
 from dindex._core.arrays import Array, Scalar, concrete, join, to_host
+from dindex._core.dask_compat import workers_of
 from dindex._core.errors import TableLostError
 from dindex._core.indexing import Lookup
 from dindex._core.segments import RowSource
-from dindex._dask.snapshot import workers_of
 from dindex._eager.checks import resolve
 from dindex._eager.distinct import factorize
 from dindex._eager.rows import rounded

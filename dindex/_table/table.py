@@ -26,6 +26,7 @@ from dindex._core.arrays import (
     to_device_of,
     to_host,
 )
+from dindex._core.dask_compat import in_meta_inference
 from dindex._core.dtypes import DType
 from dindex._core.opdef import ArrayLike, Ids, Result
 from dindex._core.reducers import LINEAR
@@ -42,7 +43,7 @@ from dindex._table import batches, checkpoint
 from dindex._table.batches import BagBatch
 from dindex._table.filling import fill
 from dindex._table.optimizers import SGD, Optimizer, setting
-from dindex._table.purity import in_trial_call, nonce, register_futures_of
+from dindex._table.purity import nonce, register_futures_of
 from dindex._table.rows import Rows
 from dindex._table.schema import Schema, pieces
 from dindex._table.shard import CLOSED
@@ -235,7 +236,7 @@ class Table:
         options.require_shape(g.shape, (*indices.shape, width), "g", "the lookup's result")
         with working_on(g):
             g = self._working(g).reshape(-1, width)
-            if not in_trial_call():
+            if not in_meta_inference():
                 rows.update(bag_rows(indices, size, mode == "drop", 0), g, lr)
 
     def update_bags(
@@ -269,7 +270,7 @@ class Table:
         options.require_shape(g.shape, (bags.segments.size, width), "g", "the gradient of the bags")
         with working_on(g):
             entries, g = batches.entries_of(bags, size), self._working(g)
-            if not in_trial_call():
+            if not in_meta_inference():
                 self._rows.update_bags(entries, batches.per_entry(g, entries, reduce), lr)
 
     def to_dask(self) -> Result:

@@ -1,0 +1,207 @@
+"""Every use of Dask's internals. ``tests/graph/test_dask_compat.py`` fails if a release moves one.
+
+Each function imports what it needs, as an eager call must not pay for importing Dask.
+"""
+
+from __future__ import annotations
+
+import inspect
+import pickle
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import dask.array as da
+    from dask.typing import Key
+    from distributed import Client, Scheduler, SchedulerPlugin, Worker
+    from distributed.scheduler import TaskState
+
+# Graphs and tokens
+
+#: The functions of Dask and xarray that call a user's function on made-up blocks.
+META_INFERENCE = frozenset({"apply_infer_dtype", "compute_meta", "emulate", "infer_template"})
+
+
+def in_meta_inference() -> bool:
+    """Return whether Dask is calling the user's function only to infer its result's type."""
+    return any(
+        frame.f_code.co_name in META_INFERENCE
+        and frame.f_globals["__name__"].startswith(("dask.", "xarray."))
+        for frame in _stack()
+    )
+
+
+def tokenize_scope() -> dict[str, Any] | None:
+    """Return a dict that lives as long as the running call of ``tokenize``, if there is one."""
+    from dask.tokenize import tokenize
+
+    return next((frame.f_locals for frame in _stack() if frame.f_code is tokenize.__code__), None)
+
+
+def _stack() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def stored_block(x: da.Array, *index: int) -> Any:
+    """Return a block's value or future if the graph holds one, and ``None`` if a task makes it."""
+    from dask.core import istask
+    from dask.highlevelgraph import MaterializedLayer
+
+    layer = x.dask.layers.get(x.name)
+    block = layer.get((x.name, *index)) if isinstance(layer, MaterializedLayer) else None
+    return None if istask(block) else block
+
+
+# The scheduler
+
+#: Work stealing never moves a task whose name has this prefix. Only a name lasts, as Dask drops
+#: annotations when it optimizes an array's graph.
+NO_STEAL_PREFIX = "split-stage"
+
+
+def workers_of(client: Client) -> dict[str, Any]:
+    """Return each worker's description. ``Client.scheduler_info`` may answer from a stale cache."""
+    scheduler: Any = client.scheduler
+    return client.sync(scheduler.identity, n_workers=-1)["workers"]
+
+
+async def who_has(server: Client | Worker, keys: Sequence[Key]) -> dict[Key, list[str]]:
+    """Return the workers that hold each key. Raise ``OSError`` if the scheduler is out of reach."""
+    scheduler: Any = server.scheduler
+    if scheduler is None:
+        raise OSError("the connection to the scheduler is closed")
+    return await scheduler.who_has(keys=keys)
+
+
+def newly_ready(scheduler: Scheduler, key: Key, state: str) -> list[TaskState]:
+    """Return the tasks that became ready when ``key`` entered ``state``, and have no worker yet."""
+    if state not in ("waiting", "memory"):
+        return []
+    changed = scheduler.tasks[key]
+    tasks = (changed,) if state == "waiting" else changed.waiters or ()
+    return [task for task in tasks if not task.waiting_on]
+
+
+def input_bytes(task: TaskState) -> tuple[int, Counter[str]]:
+    """Return the bytes of a task's inputs, and how many of them each worker holds."""
+    held: Counter[str] = Counter()
+    for source in task.dependencies:
+        held.update({worker.address: source.get_nbytes() for worker in source.who_has or ()})
+    return sum(source.get_nbytes() for source in task.dependencies), held
+
+
+def prefer_workers(task: TaskState, addresses: set[str]) -> None:
+    """Run a task on one of these workers if any is left, unless the user has restricted it."""
+    if not (task.worker_restrictions or task.host_restrictions or task.resource_restrictions):
+        task.worker_restrictions, task.loose_restrictions = addresses, True
+
+
+async def register_scheduler_plugin(worker: Worker, plugin: SchedulerPlugin, name: str) -> None:
+    """Register a plugin from a worker, which has no client, unless the scheduler has it already."""
+    scheduler: Any = worker.scheduler
+    await scheduler.register_scheduler_plugin(
+        plugin=pickle.dumps(plugin), name=name, idempotent=True
+    )
+
+
+# Workers
+
+
+def current_task_run() -> tuple[Key, float] | None:
+    """Return the key and start time of the task in this thread. An actor's method is no task."""
+    from distributed.utils import thread_state
+
+    key = getattr(thread_state, "key", None)
+    if key is None or getattr(thread_state, "actor", False):
+        return None
+    return key, thread_state.start_time
+
+
+def local_actor(worker: Worker, key: Key) -> Any:
+    """Return the actor that this worker holds under ``key``, or ``None``."""
+    return worker.state.actors.get(key)
+
+
+async def call_actor(server: Client | Worker, address: str, key: Key, name: str, arg: Any) -> Any:
+    """Call an actor's method without a trip to the scheduler, and return its result or exception.
+
+    Raise ``OSError`` if its worker is out of reach, and ``KeyError`` if that has no such actor.
+    """
+    from distributed.protocol import to_serialize
+
+    reply = await server.rpc(address).actor_execute(
+        actor=key, function=name, args=[to_serialize(arg)]
+    )
+    return reply["result" if reply["status"] == "OK" else "exception"]
+
+
+async def store_for_client(worker: Worker, key: Key, value: Any, client_id: str) -> None:
+    """Store a value on this worker as if the client had scattered it there."""
+    nbytes = worker.update_data({key: value})["nbytes"]
+    holders = {key: [worker.address]}
+    await worker.scheduler.update_data(who_has=holders, nbytes=nbytes, client=client_id)
+
+
+def spillable_bytes(worker: Worker) -> int:
+    """Return the bytes in a worker's memory that it could spill to disk."""
+    return int(getattr(getattr(worker.data, "fast", None), "total_weight", 0))
+
+
+def device_memory_limit(dask_worker: Worker) -> int:
+    """Return the bytes that a dask-cuda worker keeps on its GPU before it spills, or else 0."""
+    return int(getattr(getattr(dask_worker.data, "device_buffer", None), "n", None) or 0)
+
+
+# Messages
+
+
+def serializers_of(kind: type) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Return Dask's own ``cuda`` serializer and ``dask`` deserializer for a type of GPU array."""
+    from distributed.protocol import cuda_serialize, dask_deserialize
+
+    return cuda_serialize.dispatch(kind), dask_deserialize.dispatch(kind)
+
+
+def hook_tcp_receive(
+    allocate: Callable[[int], memoryview], edit_frames: Callable[[list[Any]], None]
+) -> None:
+    """Receive TCP messages into ``allocate``'s buffers, and edit their frames before decoding."""
+    from distributed.comm import tcp, utils
+
+    def from_frames(frames: list[Any], *args: Any, **kwargs: Any) -> Any:
+        edit_frames(frames)
+        return utils.from_frames(frames, *args, **kwargs)
+
+    # In this order, as the event loop may be reading a message on another thread.
+    tcp.from_frames = from_frames
+    tcp.host_array = lambda n: allocate(n)
+
+
+def message_buffers(frames: list[Any]) -> Iterator[tuple[str | None, slice]]:
+    """Yield the type that each buffer of a message belongs to, and which frames are its shards.
+
+    After the message's own frame, each object has a header and then the shards of its buffers.
+    """
+    import msgpack
+
+    at = 1
+    while at < len(frames):
+        header = msgpack.loads(frames[at], use_list=False, strict_map_key=False)
+        counts = header.get("split-num-sub-frames", (1,) * header["num-sub-frames"])
+        at += 1
+        for count, kind in zip(counts, _buffer_types(header, len(counts)), strict=True):
+            yield kind, slice(at, at + count)
+            at += count
+
+
+def _buffer_types(header: dict[str, Any], count: int) -> list[str | None]:
+    """Return the name of the type that each of an object's ``count`` buffers belongs to."""
+    if "is-collection" not in header:
+        return [header.get("type")] * count
+    items = zip(header["sub-headers"], header["frame-lengths"], strict=True)
+    return [kind for item in items for kind in _buffer_types(*item)]

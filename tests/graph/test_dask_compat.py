@@ -1,0 +1,171 @@
+"""Each internal of Dask that dindex uses is still where it was, and does what it did."""
+
+import subprocess
+import sys
+from collections import Counter
+
+import dask.array as da
+import numpy as np
+import pytest
+from dask.tokenize import tokenize
+from distributed import Future, SchedulerPlugin, get_worker
+from distributed.comm import tcp
+from distributed.protocol import dumps, to_serialize
+from distributed.stealing import fast_tasks
+
+import dindex as dx
+from dindex._core import dask_compat
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"processes": False, "n_workers": 2, "dashboard_address": None}
+    with dx.cluster("cpu", set_as_default=False, memory_limit="64GiB", **options) as client:
+        yield client
+
+
+@pytest.fixture
+def worker(client):
+    return client.cluster.workers[0]
+
+
+def test_importing_the_module_does_not_import_dask():
+    code = "import sys, dindex._core.dask_compat; assert 'dask' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"dtype": float}])
+def test_meta_inference_is_told_from_a_real_call(options):
+    def record(block):
+        seen.append((block.size == 5, dask_compat.in_meta_inference()))
+        return block
+
+    seen = []
+    da.ones(5).map_blocks(record, name="record", **options).compute(scheduler="sync")
+    assert set(seen) == {(False, True), (True, False)}
+
+
+def test_each_call_of_tokenize_has_a_scope_of_its_own():
+    class Counted:
+        def __dask_tokenize__(self):
+            scope = dask_compat.tokenize_scope()
+            scope["count"] = scope.get("count", 0) + 1
+            counts.append(scope["count"])
+
+    counts = []
+    tokenize(Counted(), Counted())
+    tokenize(Counted())
+    assert counts == [1, 2, 1]
+    assert dask_compat.tokenize_scope() is None
+
+
+def test_stored_blocks_are_told_from_tasks(client):
+    x = da.arange(4, chunks=2) + 1
+    assert dask_compat.stored_block(x, 1) is None
+    assert dask_compat.stored_block(x[::-1], 1) is None
+    assert dask_compat.stored_block(x.persist(scheduler="sync"), 1).tolist() == [3, 4]
+    assert isinstance(dask_compat.stored_block(client.persist(x), 1), Future)
+
+
+def test_work_stealing_skips_the_prefix():
+    assert dask_compat.NO_STEAL_PREFIX in fast_tasks
+
+
+def test_workers_are_listed(client):
+    assert dask_compat.workers_of(client).keys() == client.nthreads().keys()
+
+
+class Redirect(SchedulerPlugin):
+    def __init__(self, address):
+        self.address, self.inputs = address, []
+
+    async def start(self, scheduler):
+        self.scheduler = scheduler
+
+    def transition(self, key, start, finish, *args, **kwargs):
+        for task in dask_compat.newly_ready(self.scheduler, key, finish):
+            if task.prefix.name == "redirected":
+                self.inputs.append(dask_compat.input_bytes(task))
+                dask_compat.prefer_workers(task, {self.address})
+
+
+def test_a_plugin_can_place_a_task_that_is_ready(client, worker):
+    other = client.cluster.workers[1].address
+    client.sync(dask_compat.register_scheduler_plugin, worker, Redirect(other), "redirect")
+    x = client.submit(np.zeros, 2**20, workers=[worker.address])
+    assert client.submit(lambda _: get_worker().address, x, key="redirected").result() == other
+    inputs = client.cluster.scheduler.plugins["redirect"].inputs
+    assert inputs == [(2**23, Counter({worker.address: 2**23}))]
+
+
+def test_a_task_knows_its_key(client):
+    assert client.submit(dask_compat.current_task_run, key="mine").result()[0] == "mine"
+    assert dask_compat.current_task_run() is None
+
+
+class Inverter:
+    def invert(self, x):
+        return 1 / x, dask_compat.current_task_run()
+
+
+def test_an_actor_is_called_directly(client, worker):
+    future = client.submit(Inverter, actor=True, workers=[worker.address])
+    future.result()
+
+    def invert(key, x):
+        return client.sync(dask_compat.call_actor, client, worker.address, key, "invert", x)
+
+    assert isinstance(dask_compat.local_actor(worker, future.key), Inverter)
+    assert invert(future.key, 4) == (0.25, None)
+    assert isinstance(invert(future.key, 0), ZeroDivisionError)
+    with pytest.raises(KeyError):
+        invert("absent", 1)
+
+
+def test_a_worker_stores_a_value_for_a_client(client, worker):
+    before, future = dask_compat.spillable_bytes(worker), Future("stored", client)
+    client.sync(dask_compat.store_for_client, worker, "stored", np.ones(2**22), client.id)
+    assert future.result().sum() == 2**22
+    assert list(client.sync(dask_compat.who_has, client, ["stored"])["stored"]) == [worker.address]
+    assert dask_compat.spillable_bytes(worker) > before
+    assert dask_compat.device_memory_limit(worker) == 0
+
+
+def test_tcp_receives_through_the_hooks(client, monkeypatch):
+    monkeypatch.setattr(tcp, "host_array", tcp.host_array)
+    monkeypatch.setattr(tcp, "from_frames", tcp.from_frames)
+
+    def allocate(size):
+        buffers.append(np.empty(size, np.uint8))
+        return buffers[-1].data
+
+    buffers, messages = [], []
+    dask_compat.hook_tcp_receive(allocate, messages.append)
+    received = client.submit(np.arange, 10**5).result()
+    assert messages
+    assert any(np.shares_memory(received, buffer) for buffer in buffers)
+
+
+def test_the_buffers_of_a_message_are_found():
+    x = np.arange(100, dtype=np.uint8)
+    frames = dumps({"data": to_serialize([x, x[:7]])}, frame_split_size=64)
+    found = [(kind, b"".join(frames[at])) for kind, at in dask_compat.message_buffers(frames)]
+    assert found == [("numpy.ndarray", x.tobytes()), ("numpy.ndarray", x[:7].tobytes())]
+
+
+@pytest.mark.gpu
+def test_dask_has_serializers_for_cupy():
+    cupy = pytest.importorskip("cupy")
+    dump, load = dask_compat.serializers_of(cupy.ndarray)
+    header, frames = dump(cupy.arange(3))
+    assert load(header, [frame.get().data for frame in frames]).tolist() == [0, 1, 2]
+
+
+@pytest.mark.gpu
+def test_dask_cuda_states_its_limit(tmp_path):
+    files = pytest.importorskip("dask_cuda.device_host_file")
+
+    class GpuWorker:
+        data = files.DeviceHostFile(str(tmp_path), device_memory_limit=12345, memory_limit=10**6)
+
+    assert dask_compat.device_memory_limit(GpuWorker) == 12345
