@@ -4,9 +4,9 @@ Arguments may be Dask arrays or concrete ones. Nothing here computes, except ``v
 """
 
 from dindex._dask.checks import checked, validate
+from dindex._dask.gather import take
 from dindex._dask.index import by_ids, index_of_runs, with_rows
 from dindex._dask.maps import rowwise
-from dindex._dask.pull import take
 from dindex._dask.rows import from_rows, to_device_of, to_rows
 from dindex._dask.segments import cumsum, ranges, reduce
 

@@ -10,8 +10,16 @@ from dindex._core.dtypes import INT64
 from dindex._core.indexing import Lookup
 from dindex._dask.budget import chunk_size
 from dindex._dask.builder import Graph, Node, call, many
-from dindex._dask.chunks import Edges, as_table, at_most, chunked, guessed, together, unknown
-from dindex._dask.pull import pull
+from dindex._dask.chunks import (
+    ChunkOffsets,
+    as_table,
+    at_most,
+    chunked,
+    estimated_chunks,
+    on_one_device,
+    unknown,
+)
+from dindex._dask.gather import gather_rows
 from dindex._dask.snapshot import snapshot
 
 
@@ -34,11 +42,11 @@ def aligned(*arrays: Array, most_rows: int | None = None) -> list[da.Array]:
         )
     wide = max(arrays, key=lambda x: (x.ndim, isinstance(x, da.Array)))
     columns = wide.chunks[1:] if isinstance(wide, da.Array) else ()
-    return together(*(chunked(x, sizes, *columns[: x.ndim - 1]) for x in arrays))
+    return on_one_device(*(chunked(x, sizes, *columns[: x.ndim - 1]) for x in arrays))
 
 
 def _row_bytes(x: Array) -> int:
-    shape = map(sum, guessed(x)[1:]) if isinstance(x, da.Array) else x.shape[1:]
+    shape = map(sum, estimated_chunks(x)[1:]) if isinstance(x, da.Array) else x.shape[1:]
     return math.prod(shape) * x.itemsize
 
 
@@ -57,11 +65,11 @@ def _follow(x: Array, lead: da.Array) -> da.Array:
     """``x`` cut where the chunks of ``lead``, of unknown size, turn out to end."""
     x = as_table(x)
     graph = Graph("positions", x, lead)
-    own, edges = Edges(graph, x), Edges(graph, lead)
+    own, edges = ChunkOffsets(graph, x), ChunkOffsets(graph, lead)
     positions = graph.array(
         "", lead.chunks[:1], None, INT64, lambda k: call(_positions, edges.all, k, own.at(-1))
     )
-    return pull(x, positions, lead.chunks[0], Lookup(), None, snapshot(x))
+    return gather_rows(x, positions, lead.chunks[0], Lookup(), None, snapshot(x))
 
 
 def _require_same_rows(block: Array, others: list[Array], k: int) -> Array:

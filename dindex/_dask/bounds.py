@@ -19,7 +19,7 @@ CROWDED = 64
 SEGMENTS = Lookup(signed=False)
 
 
-def touched(
+def chunks_named(
     given: Array, ids: da.Array, bounds: IdBounds | None, target: da.Array | Shape, lookup: Lookup
 ) -> list[Sequence[int]]:
     """For each chunk of ``ids``, the ascending numbers of the target's chunks that it may name.

@@ -14,7 +14,7 @@ from dindex._core.arrays import Array, meta_of, namespace
 from dindex._core.dask_compat import NO_STEAL_PREFIX
 from dindex._core.dtypes import DType
 from dindex._dask.notices import announce
-from dindex._dask.plans.base import Plan
+from dindex._dask.plans.base import GraphPlan
 from dindex._dask.sizes import Chunks
 from dindex._dask.tokens import token
 from dindex._eager.context import as_declared, run
@@ -35,7 +35,7 @@ def is_known(node: Node) -> bool:
     return not isinstance(node, Task | TaskRef)
 
 
-def settled(function: Callable[..., Any], *args: Node) -> Node:
+def call_or_value(function: Callable[..., Any], *args: Node) -> Node:
     """``call``, or at once its value if all arguments are known."""
     return function(*args) if all(map(is_known, args)) else call(function, *args)
 
@@ -60,7 +60,7 @@ def columns_of(x: da.Array) -> list[Column]:
 class Graph:
     """The tasks of one operation. ``identity`` and ``plan`` are all that they depend on."""
 
-    def __init__(self, name: str, *identity: Any, plan: Plan | None = None) -> None:
+    def __init__(self, name: str, *identity: Any, plan: GraphPlan | None = None) -> None:
         if dask.config.get("array.query-planning", None):
             raise NotImplementedError("dindex cannot run with Dask's array.query-planning set")
         if plan is not None:

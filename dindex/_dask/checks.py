@@ -9,7 +9,7 @@ import numpy as np
 from dindex._core.dtypes import BOOL
 from dindex._core.segments import SegmentIndex
 from dindex._dask.builder import Graph, Node, after, call, many
-from dindex._dask.chunks import Edges, as_table, narrowed
+from dindex._dask.chunks import ChunkOffsets, as_table, narrowed
 from dindex._dask.maps import greatest
 from dindex._eager import checks
 
@@ -22,7 +22,7 @@ def checked_ids(index: SegmentIndex) -> da.Array:
     graph, ids, firsts, borders = _start(index)
 
     def block(k: int) -> Node:
-        own = call(SegmentIndex, graph.block(ids, k), *rules(index))
+        own = call(SegmentIndex, graph.block(ids, k), *id_rules(index))
         return after(borders, call(checks.checked_ids, own, firsts.at(k)))
 
     return graph.array("", ids.chunks, ids, ids.dtype, block)
@@ -34,7 +34,7 @@ def validate(index: SegmentIndex) -> None:
         return
     graph, ids, firsts, borders = _start(index)
     blocks = [
-        call(SegmentIndex, graph.block(ids, k), *rules(index)) for k in range(ids.npartitions)
+        call(SegmentIndex, graph.block(ids, k), *id_rules(index)) for k in range(ids.npartitions)
     ]
     done = [
         graph.add("chunk", call(checks.validate, b, firsts.at(k))) for k, b in enumerate(blocks)
@@ -44,7 +44,7 @@ def validate(index: SegmentIndex) -> None:
     ).compute()
 
 
-def rules(index: SegmentIndex) -> tuple[int, bool, bool]:
+def id_rules(index: SegmentIndex) -> tuple[int, bool, bool]:
     return index.size, index.sorted, index.drop
 
 
@@ -58,9 +58,9 @@ def check_borders(
     return graph.add("check-borders", call(checks.check_borders, index.size, index.drop, *ends))
 
 
-def _start(index: SegmentIndex) -> tuple[Graph, da.Array, Edges, Node]:
+def _start(index: SegmentIndex) -> tuple[Graph, da.Array, ChunkOffsets, Node]:
     ids = as_table(narrowed(index.ids))
-    graph = Graph("check-ids", ids, rules(index))
-    firsts = Edges(graph, ids)
+    graph = Graph("check-ids", ids, id_rules(index))
+    firsts = ChunkOffsets(graph, ids)
     chunks = [[(graph.block(ids, k), firsts.at(k))] for k in range(ids.npartitions)]
     return graph, ids, firsts, check_borders(graph, index, chunks)

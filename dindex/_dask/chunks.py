@@ -20,7 +20,7 @@ def unknown(x: Array, axis: int = 0) -> bool:
     return math.isnan(x.shape[axis])
 
 
-def guessed(x: da.Array) -> Chunks:
+def estimated_chunks(x: da.Array) -> Chunks:
     """The chunks of ``x``, taking one of unknown size to hold Dask's ``array.chunk-size``."""
     hidden = [axis for axis in range(x.ndim) if unknown(x, axis)]
     others = math.prod(max(*c, 1) for axis, c in enumerate(x.chunks) if axis not in hidden)
@@ -30,7 +30,7 @@ def guessed(x: da.Array) -> Chunks:
 
 def width_of(x: Array) -> int:
     """The values in a row of the widest block."""
-    return math.prod(map(max, guessed(x)[1:]) if isinstance(x, da.Array) else x.shape[1:])
+    return math.prod(map(max, estimated_chunks(x)[1:]) if isinstance(x, da.Array) else x.shape[1:])
 
 
 def at_most(x: Array, rows: int) -> tuple[int, ...]:
@@ -94,13 +94,13 @@ def narrowed(ids: Array) -> Array:
     return ids.astype(INT32) if int(ids.min()) >= -(2**31) and int(ids.max()) < 2**31 else ids
 
 
-def together(*arrays: da.Array) -> list[da.Array]:
+def on_one_device(*arrays: da.Array) -> list[da.Array]:
     """All on the GPU if any is."""
     gpu = next((x for x in arrays if on_gpu(meta_of(x))), None)
     return [x if gpu is None or on_gpu(meta_of(x)) else _upload(x, gpu) for x in arrays]
 
 
-class Edges:
+class ChunkOffsets:
     """Where chunks begin on the first axis. Tasks find that out if the sizes are unknown."""
 
     def __init__(self, graph: Graph, x: da.Array | tuple[int, ...], order: Any = None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dindex._core.arrays import join
 from dindex._dask.builder import Column, Graph, Node, call, many
-from dindex._dask.chunks import Edges
+from dindex._dask.chunks import ChunkOffsets
 from dindex._dask.plans.base import Bundles
 from dindex._eager import reading
 
@@ -17,14 +17,14 @@ from dindex._eager import reading
 FEW_CHUNKS = 256
 
 
-class Groups:
+class ChunkGroups:
     """The rows of chunks that are in no group come last."""
 
     def __init__(self, graph: Graph, table: da.Array, groups: Bundles) -> None:
         self._graph, self._table, self._groups = graph, table, groups
         self._order = [k for group in groups for k in group]
         self._order += sorted(set(range(table.numblocks[0])) - set(self._order))
-        self._edges = Edges(graph, table, self._order)
+        self._edges = ChunkOffsets(graph, table, self._order)
         self._starts = [0, *accumulate(map(len, groups))]
 
     def start(self, group: int, chunk: int = 0) -> Node:
@@ -37,7 +37,7 @@ class Groups:
     @cached_property
     def numbering(self) -> Node:
         """What ``reading.renumbered`` takes."""
-        edges, order = Edges(self._graph, self._table), np.array(self._order)
+        edges, order = ChunkOffsets(self._graph, self._table), np.array(self._order)
         if edges.known is not None and len(order) <= FEW_CHUNKS:
             return reading.numbering(edges.known, order)
         return self._graph.add("number-rows", call(reading.numbering, edges.all, order))

@@ -13,7 +13,7 @@ from dindex._core.dtypes import INT64
 from dindex._core.errors import UNBOUNDED
 from dindex._core.indexing import BlockInfo
 from dindex._core.segments import SegmentIndex
-from dindex._dask.chunks import chunked, together
+from dindex._dask.chunks import chunked, on_one_device
 from dindex._dask.maps import greatest, rowwise
 from dindex._dask.runs import run_ids, running_sums
 from dindex._eager import lengths, runs
@@ -29,7 +29,7 @@ def index_of_runs(given: Array, are_offsets: bool, rows: int | None) -> SegmentI
         ends = rowwise(lengths.check_offsets, INT64, *args)
     else:
         first, ends = chunked(np.zeros(1, INT64)), chunked(ends_of(checked_lengths(given)))
-    offsets = da.concatenate(together(first, ends))
+    offsets = da.concatenate(on_one_device(first, ends))
     if rows is not None:
         offsets = rowwise(lengths.check_stop, INT64, offsets, greatest(offsets), rows)
     shape: tuple[Any, ...] = (math.nan if rows is None else rows,)

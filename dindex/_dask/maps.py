@@ -14,7 +14,15 @@ from dindex._core.indexing import BlockInfo
 from dindex._dask.align import aligned
 from dindex._dask.budget import chunk_size
 from dindex._dask.builder import Graph, Node, after, call, many
-from dindex._dask.chunks import Edges, at_most, chunked, guessed, unknown, whole_rows, width_of
+from dindex._dask.chunks import (
+    ChunkOffsets,
+    at_most,
+    chunked,
+    estimated_chunks,
+    unknown,
+    whole_rows,
+    width_of,
+)
 from dindex._dask.plans.base import Budget
 from dindex._dask.sizes import Chunks, require_few, split
 from dindex._dask.snapshot import budget_for
@@ -96,13 +104,13 @@ def _map(
     like = next(filter(_has_rows, args))
     width = max(width_of(x) for x in filter(_has_rows, args))
     width = max(width, *(c[0] for c in chunks[1:2] if like.ndim == 1), 1)
-    step = max(slab // width, 1) if slab and slab < max(guessed(like)[0]) * width else 0
+    step = max(slab // width, 1) if slab and slab < max(estimated_chunks(like)[0]) * width else 0
     graph = Graph(name, function, args, dtype, chunks, step)
     cut = [k for k, arg in enumerate(args) if _has_rows(arg)]
     shifted = [k for k, arg in enumerate(args) if arg is BlockInfo.FIRST]
     require_few(chunks, max(x.npartitions for x in filter(_has_rows, args)))
     starts = [0, *accumulate(chunks[1])] if len(chunks) > 1 else []
-    firsts = Edges(graph, like) if shifted else None
+    firsts = ChunkOffsets(graph, like) if shifted else None
 
     def argument(arg: Any, k: int, column: tuple[int, ...]) -> Node:
         if isinstance(arg, da.Array):

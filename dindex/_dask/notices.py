@@ -7,7 +7,7 @@ from functools import cache
 from dask.array import PerformanceWarning
 from dask.utils import format_bytes
 
-from dindex._dask.plans.base import Plan
+from dindex._dask.plans.base import GraphPlan
 
 #: What may pass between GPUs over TCP without a word.
 QUIET_BYTES = 1 << 30
@@ -17,7 +17,7 @@ MEASURED_TCP, MEASURED_UCX = 1.6e9, 2.5e10
 logger = logging.getLogger("dindex")
 
 
-def announce(op: str, plan: Plan) -> None:
+def announce(op: str, plan: GraphPlan) -> None:
     logger.info("%s: %s", op, plan.summary)
     moved = plan.cost.moved
     if plan.budget.gpu and not plan.budget.ucx and moved > QUIET_BYTES and not _warned():

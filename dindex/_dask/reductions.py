@@ -15,16 +15,16 @@ from dindex._core.reducers import RANGES, Reduction
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._core.unions import Reducing, Union, as_union
 from dindex._dask.align import aligned
-from dindex._dask.bags import push_bags
-from dindex._dask.bounds import SEGMENTS, touched
+from dindex._dask.bags import reduce_bags
+from dindex._dask.bounds import SEGMENTS, chunks_named
 from dindex._dask.budget import chunk_size
 from dindex._dask.builder import Column, Graph, Node, call, columns_of
-from dindex._dask.checks import rules
-from dindex._dask.chunks import Edges, as_table, narrowed, unknown, width_of
-from dindex._dask.plans.base import Budget, Rows
-from dindex._dask.plans.push import Push, most_rows, owner_rows, plan_push
+from dindex._dask.checks import id_rules
+from dindex._dask.chunks import ChunkOffsets, as_table, narrowed, unknown, width_of
+from dindex._dask.plans.base import Budget, ChunkLayout
+from dindex._dask.plans.scatter_reduce import ReduceJob, most_rows, owner_rows, plan_reduce
 from dindex._dask.plans.streams import plan_stream
-from dindex._dask.push import Pusher, Source
+from dindex._dask.scatter_reduce import ReduceInput, ScatterReducer
 from dindex._dask.sizes import require_few, split
 from dindex._dask.snapshot import Snapshot, snapshot
 from dindex._eager import finishing
@@ -35,12 +35,14 @@ def ranges(index: SegmentIndex) -> tuple[da.Array, da.Array]:
     """Each batch of chunks finds its starts and lengths, and these merge by min and by sum."""
     cluster = snapshot(index.ids)
     sizes = _result_chunks(RANGES, index.size, 1, None, cluster.budget)
-    graph, ids, merged = _push_rows("ranges", RowSource(None), index, RANGES, None, sizes, cluster)
+    graph, ids, merged = _reduce_rows(
+        "ranges", RowSource(None), index, RANGES, None, sizes, cluster
+    )
 
     def result(name: str, *finish: Any) -> da.Array:
         return graph.array(name, (sizes,), ids, INT64, lambda k: call(*finish, merged(k)))
 
-    rows = Edges(graph, ids).at(-1)
+    rows = ChunkOffsets(graph, ids).at(-1)
     return result("starts", finishing.starts, rows), result("lengths", finishing.lengths)
 
 
@@ -51,12 +53,12 @@ def reduce(
     fill: Constant | None,
     chunks: Shape | None,
 ) -> da.Array:
-    source, sizes, cluster = _laid_out(source, index, reduction, chunks)
+    source, sizes, cluster = _lay_out(source, index, reduction, chunks)
     if source.indices is None:
         name = reduction.name
-        graph, data, merged = _push_rows(name, source, index, reduction, fill, sizes, cluster)
+        graph, data, merged = _reduce_rows(name, source, index, reduction, fill, sizes, cluster)
     else:
-        graph, data, merged = push_bags(source, index, reduction, fill, sizes, cluster)
+        graph, data, merged = reduce_bags(source, index, reduction, fill, sizes, cluster)
     return graph.array(
         "", (sizes, *data.chunks[1:]), data, reduction.dtype,
         lambda *at: call(finishing.finish, reduction, fill, merged(*at)),
@@ -71,8 +73,8 @@ def reduce_union(
     chunks: Shape | None,
 ) -> tuple[da.Array, ...]:
     """The results share all tasks but their last."""
-    source, sizes, cluster = _laid_out(source, index, union, chunks)
-    graph, data, merged = _push_rows("together", source, index, union, fills, sizes, cluster)
+    source, sizes, cluster = _lay_out(source, index, union, chunks)
+    graph, data, merged = _reduce_rows("together", source, index, union, fills, sizes, cluster)
 
     def result(k: int, member: Reduction) -> da.Array:
         return graph.array(
@@ -83,7 +85,7 @@ def reduce_union(
     return tuple(starmap(result, enumerate(union.members)))
 
 
-def _laid_out(
+def _lay_out(
     source: RowSource, index: SegmentIndex, reduction: Reducing, chunks: Shape | None
 ) -> tuple[RowSource, Shape, Snapshot]:
     """The source with rows of a fit width, the chunks of the result, and the cluster."""
@@ -96,7 +98,7 @@ def _laid_out(
     return source._replace(values=rows), sizes, cluster
 
 
-def _push_rows(
+def _reduce_rows(
     name: str,
     source: RowSource,
     index: SegmentIndex,
@@ -115,15 +117,17 @@ def _push_rows(
     arrays = aligned(*given, most_rows=most_rows(row_bytes, state_bytes, index.size, budget))
     data, ids, columns = arrays[0], arrays[-1], columns_of(arrays[0])
     chunks = cluster.rows(data, given[0])
-    job = Push(chunks, row_bytes, Rows.nowhere(sizes), state_bytes, len(columns), index.sorted)
-    named = partial(touched, index.ids, ids, index.bounds, sizes, SEGMENTS)
+    job = ReduceJob(
+        chunks, row_bytes, ChunkLayout.unplaced(sizes), state_bytes, len(columns), index.sorted
+    )
+    named = partial(chunks_named, index.ids, ids, index.bounds, sizes, SEGMENTS)
     if budget.workers == 1 and not budget.gpu and not _is_held(given[0]) and not unknown(data):
-        at_hand = index.ids if isinstance(index.ids, np.ndarray) else None
-        plan = plan_stream(job, budget, named, at_hand)
+        known_now = index.ids if isinstance(index.ids, np.ndarray) else None
+        plan = plan_stream(job, budget, named, known_now)
     else:
-        plan = plan_push(job, budget, named)
-    graph = Graph(f"segment-{name}", reduction, arrays, rules(index), fill, sizes, plan=plan)
-    firsts = Edges(graph, ids)
+        plan = plan_reduce(job, budget, named)
+    graph = Graph(f"segment-{name}", reduction, arrays, id_rules(index), fill, sizes, plan=plan)
+    firsts = ChunkOffsets(graph, ids)
 
     def rows_of(k: int, column: Column) -> Node:
         values = None if rows is None else graph.block(data, k, *column)
@@ -131,11 +135,11 @@ def _push_rows(
         return call(RowSource, values, firsts.at(k), None, factors)
 
     sources = [
-        Source(graph.block(ids, k), firsts.at(k), partial(rows_of, k))
+        ReduceInput(graph.block(ids, k), firsts.at(k), partial(rows_of, k))
         for k in range(ids.npartitions)
     ]
-    pusher = Pusher(graph, reduction, index, Edges(graph, sizes), sources, columns)
-    return graph, data, pusher.partials(plan)
+    reducer = ScatterReducer(graph, reduction, index, ChunkOffsets(graph, sizes), sources, columns)
+    return graph, data, reducer.partials(plan)
 
 
 def _is_held(x: Array) -> bool:

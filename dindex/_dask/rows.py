@@ -10,7 +10,7 @@ import numpy as np
 from dindex._core.arrays import Array, require_known
 from dindex._dask.budget import chunk_size
 from dindex._dask.builder import Graph, Node, call
-from dindex._dask.chunks import chunked, guessed, unknown
+from dindex._dask.chunks import chunked, estimated_chunks, unknown
 from dindex._dask.sizes import grid, require_few
 from dindex._eager import rows as block_rows
 
@@ -30,7 +30,7 @@ def to_rows(x: Array, axes: Sequence[int]) -> Array:
     if count and (unknown(x) or max(x.numblocks[1:count]) == 1):
         x = chunked(x, None, *((n,) for n in shape[1:]))
     else:
-        x = chunked(x, *grid(shape, math.prod(map(max, guessed(x)[:count]))))
+        x = chunked(x, *grid(shape, math.prod(map(max, estimated_chunks(x)[:count]))))
     graph, blocks = Graph("merge-axes", x, count), list(np.ndindex(x.numblocks[:count]))
     chunks = tuple(map(math.prod, product(*x.chunks[:count]))), *x.chunks[count:]
 
@@ -70,7 +70,7 @@ def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
         return x
     x = chunked(x, *((1,) if k in stretched else None for k in range(x.ndim)))
     # The blocks are views, but some steps copy them, so they should be of an ordinary size.
-    block_bytes = math.prod(max(*c, 1) for c in guessed(x)) * max(x.itemsize, 1)
+    block_bytes = math.prod(max(*c, 1) for c in estimated_chunks(x)) * max(x.itemsize, 1)
     cuts = iter(grid([shape[k] for k in stretched], chunk_size() // block_bytes))
     chunks = tuple(next(cuts) if k in stretched else c for k, c in enumerate(x.chunks))
     require_few(chunks, x.npartitions)

@@ -16,8 +16,8 @@ from dask.system import CPU_COUNT
 from dindex._core import dask_compat
 from dindex._core.arrays import Array, meta_of, on_gpu
 from dindex._dask.budget import max_fan_out, max_task_bytes
-from dindex._dask.chunks import guessed
-from dindex._dask.plans.base import Budget, Rows
+from dindex._dask.chunks import estimated_chunks
+from dindex._dask.plans.base import Budget, ChunkLayout
 from dindex._eager.transport import register_cupy_serializers
 
 #: The limit of a task where no worker states its memory.
@@ -27,19 +27,19 @@ UNSTATED_LIMIT = 1 << 30
 class Snapshot(NamedTuple):
     budget: Budget
     #: By name, the arrays that were asked about and are persisted.
-    placed: Mapping[str, Rows]
+    placed: Mapping[str, ChunkLayout]
 
-    def rows(self, x: da.Array, source: Array | None = None) -> Rows:
+    def rows(self, x: da.Array, source: Array | None = None) -> ChunkLayout:
         """The chunks of ``x``. If it is ``source`` in other chunks, they are where those are."""
-        sizes = tuple(guessed(x)[0])
+        sizes = tuple(estimated_chunks(x)[0])
         known = self.placed.get(getattr(x if source is None else source, "name", ""))
         if known is not None and len(known.sizes) == len(sizes):
-            return Rows(sizes, known.homes)
+            return ChunkLayout(sizes, known.locations)
         if known is None or math.isnan(x.shape[0]):
-            return Rows.nowhere(sizes)
+            return ChunkLayout.unplaced(sizes)
         ends = list(accumulate(known.sizes))[:-1]
         starts = accumulate(sizes[:-1], initial=0)
-        return Rows(sizes, tuple(known.homes[bisect(ends, start)] for start in starts))
+        return ChunkLayout(sizes, tuple(known.locations[bisect(ends, start)] for start in starts))
 
 
 def snapshot(data: Array, *others: Array | None) -> Snapshot:
@@ -76,7 +76,7 @@ def budget_for(data: Array) -> Budget:
     )
 
 
-def _placed(arrays: Sequence[da.Array]) -> dict[str, Rows]:
+def _placed(arrays: Sequence[da.Array]) -> dict[str, ChunkLayout]:
     future, futures = sys.modules["distributed"].Future, {}
     for x in arrays:
         rest = (0,) * (x.ndim - 1)
@@ -86,7 +86,9 @@ def _placed(arrays: Sequence[da.Array]) -> dict[str, Rows]:
     asked = [value for _, own in futures.values() for value in own]
     found = _client().who_has(asked) if asked else {}
     return {
-        name: Rows(tuple(guessed(x)[0]), tuple(min(found.get(f.key, ()), default="") for f in own))
+        name: ChunkLayout(
+            tuple(estimated_chunks(x)[0]), tuple(min(found.get(f.key, ()), default="") for f in own)
+        )
         for name, (x, own) in futures.items()
     }
 

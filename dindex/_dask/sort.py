@@ -12,19 +12,19 @@ import dask.array as da
 from dindex._core.dtypes import INT32, INT64, Constant
 from dindex._core.segments import SegmentIndex
 from dindex._dask.builder import Column, Graph, Node, after, call, many
-from dindex._dask.checks import check_borders, rules
-from dindex._dask.chunks import Edges, width_of
-from dindex._dask.exchange import Exchange, Knife
+from dindex._dask.checks import check_borders, id_rules
+from dindex._dask.chunks import ChunkOffsets, width_of
 from dindex._dask.plans.base import Bundles
 from dindex._dask.plans.route import Route
 from dindex._dask.plans.sort import SortPlan
+from dindex._dask.shuffle import Partitioner, Shuffle
 from dindex._eager import records
 from dindex._eager.records import Reading
 
-BY_RECORD = Knife(records.cut, records.part_bytes)
+BY_RECORD = Partitioner(records.cut, records.part_bytes)
 
 
-class Reader:
+class RecordReader:
     """Makes records of ``rows`` and ``ids``, which have the same chunks."""
 
     def __init__(
@@ -37,7 +37,7 @@ class Reader:
         batches: Bundles,
     ) -> None:
         self._graph, self._rows, self._ids, self._index, self._how = graph, rows, ids, index, how
-        self._batches, self.firsts = batches, Edges(graph, ids)
+        self._batches, self.firsts = batches, ChunkOffsets(graph, ids)
         cells = (index.size + 1) * (width_of(rows) if how.by_value and rows is not None else 1)
         hidden = math.isnan(ids.size if rows is None else rows.size)
         self._integers = INT64 if hidden or max(cells, ids.size) >= 2**31 else INT32
@@ -58,21 +58,21 @@ class Reader:
         return shape
 
     def _chunk(self, k: int, column: Column) -> Node:
-        index = call(SegmentIndex, self._graph.block(self._ids, k), *rules(self._index))
+        index = call(SegmentIndex, self._graph.block(self._ids, k), *id_rules(self._index))
         rows = None if self._rows is None else self._graph.block(self._rows, k, *column)
         return many([index, self.firsts.at(k), rows])
 
 
-class Sorter(NamedTuple):
+class SampleSorter(NamedTuple):
     graph: Graph
     plan: SortPlan
 
-    def shares(self, batches: Sequence[Node]) -> list[Node]:
+    def partitions(self, batches: Sequence[Node]) -> list[Node]:
         """Each owner's records, in no order. All of them come before the next owner's."""
         loads = [self.graph.add("read", batch) for batch in batches]
         return [
             parts[0] if len(parts) == 1 else self.graph.add("share", _joined(many(parts)))
-            for parts in self._spread(self.plan.route, loads)
+            for parts in self._partition(self.plan.route, loads)
         ]
 
     def returned(
@@ -90,9 +90,9 @@ class Sorter(NamedTuple):
         """
         graph, receivers = self.graph, self.plan.receivers
         starts = [0, *accumulate(map(len, receivers))]
-        exchange = Exchange(graph, lambda k: edge(starts[k]), self.plan.sweeps)
-        parcels = [graph.add("answer", answer) for answer in answers]
-        arrived = exchange.deliver(self.plan.back, parcels, partial(call, records.pooled))
+        shuffle = Shuffle(graph, lambda k: edge(starts[k]), self.plan.sweeps)
+        payloads = [graph.add("answer", answer) for answer in answers]
+        arrived = shuffle.deliver(self.plan.back, payloads, partial(call, records.pooled))
         received: dict[int, tuple[Node, Node]] = {}
         for chunks, parts in zip(receivers, arrived, strict=True):
             low, high = edge(chunks[0]), edge(chunks[-1] + 1)
@@ -105,21 +105,21 @@ class Sorter(NamedTuple):
 
         return chunk
 
-    def _spread(self, route: Route, loads: list[Node]) -> Iterator[list[Node]]:
+    def _partition(self, route: Route, loads: list[Node]) -> Iterator[list[Node]]:
         """Each stage samples its own loads, so that no task needs a splitter for every owner."""
-        exchange = Exchange(self.graph, self._bounds(route, loads), self.plan.sweeps, BY_RECORD)
-        for leg, arrived in exchange.stage(route, loads, _joined):
-            yield from self._spread(leg.onward, arrived) if leg.pools else [arrived]
+        shuffle = Shuffle(self.graph, self._bounds(route, loads), self.plan.sweeps, BY_RECORD)
+        for branch, arrived in shuffle.stage(route, loads, _joined):
+            yield from self._partition(branch.onward, arrived) if branch.pools else [arrived]
 
     def _bounds(self, route: Route, loads: list[Node]) -> Callable[[int], Node]:
         first, stop = route[0].span.start, route[-1].span.stop
-        inner = [leg.span.start for leg in route[1:]]
+        inner = [branch.span.start for branch in route[1:]]
         if not inner:
             return lambda _: None
         graph, count = self.graph, self.plan.samples(len(loads), len(route))
         samples = (graph.part(call(records.sample, x, count, k)) for k, x in enumerate(loads))
-        shares = tuple((owner - first) / (stop - first) for owner in inner)
-        found = graph.add("choose-ranges", call(records.splitters, many(samples), shares))
+        fractions = tuple((owner - first) / (stop - first) for owner in inner)
+        found = graph.add("choose-ranges", call(records.splitters, many(samples), fractions))
         return {owner: call(operator.getitem, found, k) for k, owner in enumerate(inner)}.get
 
 

@@ -13,9 +13,9 @@ import dindex as dx
 from dindex._core.dtypes import INT64
 from dindex._core.segments import SegmentIndex
 from dindex._dask.builder import Graph, call
-from dindex._dask.plans.base import Budget, Rows
-from dindex._dask.plans.sort import RECORD_BYTES, Sort, plan_sort
-from dindex._dask.sort import Reader
+from dindex._dask.plans.base import Budget, ChunkLayout
+from dindex._dask.plans.sort import RECORD_BYTES, SortJob, plan_sort
+from dindex._dask.sort import RecordReader
 from dindex._eager.records import Reading
 from dindex._ops.order import partitions
 from tests.asserts import assert_close, assert_same, raises_at
@@ -231,7 +231,7 @@ def test_bad_ids_are_named(lazy, route, name):
 def test_no_period_crowds_a_pool():
     """As when each file is sorted, and has that many chunks."""
     budget = Budget(RECORD_BYTES, 12, 1, 1, 2**40, 2**40)
-    job = Sort(Rows.nowhere([1] * 144), RECORD_BYTES, math.inf, [1])
+    job = SortJob(ChunkLayout.unplaced([1] * 144), RECORD_BYTES, math.inf, [1])
     pools = plan_sort(job, budget).route[0].pools
     assert len(pools) == 12
     for period in (12, 24, 36):
@@ -242,7 +242,7 @@ def test_no_period_crowds_a_pool():
 def test_a_pool_that_would_fill_a_worker_stops_the_job(lazy, monkeypatch):
     budget = Budget(8 * RECORD_BYTES, 12, 1, 1, 0, 0)
     monkeypatch.setattr("dindex._dask.snapshot.budget_for", lambda _: budget)
-    job = Sort(Rows.nowhere([8] * 144), RECORD_BYTES, math.inf, [1])
+    job = SortJob(ChunkLayout.unplaced([8] * 144), RECORD_BYTES, math.inf, [1])
     # The batches of one pool have all the rows that come first.
     ids = ~np.isin(np.arange(144 * 8) // 8, plan_sort(job, budget).route[0].pools[0])
     ids = lazy.put(ids.astype(int), 8)
@@ -266,7 +266,7 @@ def test_positions_past_32_bits(lazy):
         da.concatenate([before, lazy.put(np.array(a), 4)]) for a in ([3, 1, 2, 2], [1, 0, 1, 1])
     )
     graph, ends = Graph("test", x, ids), np.zeros(2, partitions.ENDS)
-    (own,) = Reader(graph, x, ids, SegmentIndex(ids, 2), Reading(), ((1,),)).batches(())
+    (own,) = RecordReader(graph, x, ids, SegmentIndex(ids, 2), Reading(), ((1,),)).batches(())
     ends["total"][0] = 2**33
     answer = call(xp.stack, call(partitions.positions, own, partitions.Neighbours(ends, 1)))
     places, found = lazy.get(graph.array("", ((2,), (4,)), x, INT64, lambda *_: answer))

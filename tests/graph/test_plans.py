@@ -11,7 +11,7 @@ import pytest
 import dindex as dx
 from dindex._dask import notices
 from dindex._dask.budget import FAN_OUT
-from dindex._dask.plans.base import Budget, Rows
+from dindex._dask.plans.base import Budget, ChunkLayout
 from tests import oracle
 from tests.asserts import assert_same, raises_at
 
@@ -56,8 +56,11 @@ def force(monkeypatch, caplog):
 
     def apply(budget, words):
         def placed(arrays):
-            homes = cycle(f"worker {k}" for k in range(budget.workers))
-            return {x.name: Rows(x.chunks[0], tuple(islice(homes, x.numblocks[0]))) for x in arrays}
+            locations = cycle(f"worker {k}" for k in range(budget.workers))
+            return {
+                x.name: ChunkLayout(x.chunks[0], tuple(islice(locations, x.numblocks[0])))
+                for x in arrays
+            }
 
         monkeypatch.setattr("dindex._dask.snapshot.budget_for", lambda _: budget)
         monkeypatch.setattr("dindex._dask.snapshot._placed", placed)

@@ -12,36 +12,36 @@ from dindex._dask.plans.base import (
     ID_BYTES,
     Budget,
     Bundles,
+    ChunkLayout,
     Cost,
-    Plan,
+    GraphPlan,
     Reach,
-    Rows,
     bundle,
     grouped,
 )
-from dindex._dask.plans.pull import Pull, RoutedPull, plan_joined, plan_routed, routed_cost
-from dindex._dask.plans.push import (
-    DensePush,
-    Push,
-    SparsePush,
+from dindex._dask.plans.gather import GatherJob, RoutedGather, plan_joined, plan_routed, routed_cost
+from dindex._dask.plans.scatter_reduce import (
+    DenseReduce,
+    ReduceJob,
+    SparseReduce,
     fits_densely,
     plan_dense,
-    plan_push,
+    plan_reduce,
     sparse_row_bytes,
 )
 
 
-class Meeting(Enum):
+class BagStrategy(Enum):
     JOINED = "joining the table"
     AT_TABLE = "reducing where the rows are"
     AT_ENTRIES = "pulling each batch's distinct rows"
 
 
-class Bags(NamedTuple):
-    table: Rows
+class BagJob(NamedTuple):
+    table: ChunkLayout
     row_bytes: int
     #: The push of the entries as they are: indices, ids and weights.
-    entries: Push
+    entries: ReduceJob
 
     @property
     def table_bytes(self) -> int:
@@ -49,32 +49,32 @@ class Bags(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BagPlan(Plan):
+class BagPlan(GraphPlan):
     #: Its sources are the chunks of entries; with several ``groups``, once for each in turn.
-    push: DensePush | SparsePush
+    reduce: DenseReduce | SparseReduce
     #: The chunks of the table that are joined, unless there is a ``pull``.
     groups: Bundles = ()
-    pull: RoutedPull | None = None
+    gather: RoutedGather | None = None
 
 
-def choose_meeting(job: Bags, budget: Budget) -> Meeting:
-    pull, entries = _pull(job), job.entries
+def choose_strategy(job: BagJob, budget: Budget) -> BagStrategy:
+    gather, entries = _gather_job(job), job.entries
     costs = {}
-    if joined := plan_joined(pull, budget, [range(len(job.table.sizes))] * len(pull.ids.sizes)):
-        costs[Meeting.JOINED] = joined.cost
+    if joined := plan_joined(gather, budget, [range(len(job.table.sizes))] * len(gather.ids.sizes)):
+        costs[BagStrategy.JOINED] = joined.cost
     if len(job.table.sizes) == 1:
-        return Meeting.JOINED
+        return BagStrategy.JOINED
     if fits_densely(entries.dense_bytes, _beside_table(job, budget)):
-        costs[Meeting.AT_TABLE] = _at_table_cost(job, budget)
-    costs[Meeting.AT_ENTRIES] = routed_cost(pull, budget)
-    return min(costs, key=lambda meeting: budget.seconds(costs[meeting]))
+        costs[BagStrategy.AT_TABLE] = _at_table_cost(job, budget)
+    costs[BagStrategy.AT_ENTRIES] = routed_cost(gather, budget)
+    return min(costs, key=lambda strategy: budget.seconds(costs[strategy]))
 
 
-def most_entries(job: Bags, budget: Budget, meeting: Meeting) -> int:
+def most_entries(job: BagJob, budget: Budget, strategy: BagStrategy) -> int:
     """Where to cut the chunks of entries."""
     nbytes = max(job.entries.row_bytes, ID_BYTES)
-    if meeting is Meeting.AT_ENTRIES:
-        return max(budget.limit // _pull(job).id_bytes, 1)
+    if strategy is BagStrategy.AT_ENTRIES:
+        return max(budget.limit // _gather_job(job).id_bytes, 1)
     budget = _beside_table(job, budget)
     if not fits_densely(job.entries.dense_bytes, budget):
         nbytes = max(nbytes, sparse_row_bytes(job.entries.state_bytes))
@@ -82,65 +82,65 @@ def most_entries(job: Bags, budget: Budget, meeting: Meeting) -> int:
 
 
 def plan_bags(
-    job: Bags,
+    job: BagJob,
     budget: Budget,
-    meeting: Meeting,
+    strategy: BagStrategy,
     rows_named: Callable[[], Reach],
     bags_named: Callable[[], Reach],
 ) -> BagPlan:
     """The last two give the chunks of the table, and of the result, that entries may name."""
     groups: Bundles = ()
-    pull = None
-    if meeting is Meeting.JOINED:
+    gather = None
+    if strategy is BagStrategy.JOINED:
         groups, copies = (tuple(range(len(job.table.sizes))),), budget.workers - 1 + budget.remote
-        push = plan_push(job.entries, _beside_table(job, budget), bags_named)
+        reduce = plan_reduce(job.entries, _beside_table(job, budget), bags_named)
         cost = Cost(moved=job.table_bytes * job.entries.columns * copies)
-    elif meeting is Meeting.AT_TABLE:
+    elif strategy is BagStrategy.AT_TABLE:
         groups, cost = _groups(job, budget), _at_table_cost(job, budget)
-        push = _fold_at(groups, job, _beside_table(job, budget))
+        reduce = _fold_at(groups, job, _beside_table(job, budget))
     else:
-        pull = plan_routed(_pull(job), budget, rows_named())
-        push, cost = plan_push(job.entries, budget, bags_named, pull.batches), pull.cost
-    at_table = meeting is Meeting.AT_TABLE
+        gather = plan_routed(_gather_job(job), budget, rows_named())
+        reduce, cost = plan_reduce(job.entries, budget, bags_named, gather.batches), gather.cost
+    at_table = strategy is BagStrategy.AT_TABLE
     return BagPlan(
-        push=push,
+        reduce=reduce,
         groups=groups,
-        pull=pull,
-        pinned=pull.pinned if pull else push.pinned,
-        cost=cost if at_table else cost.plus(push.cost),
+        gather=gather,
+        pinned=gather.pinned if gather else reduce.pinned,
+        cost=cost if at_table else cost.plus(reduce.cost),
         budget=budget,
-        summary=f"{meeting.value}, for {format_bytes(job.table_bytes)} of table; {push.summary}",
+        summary=f"{strategy.value}, for {format_bytes(job.table_bytes)} of table; {reduce.summary}",
     )
 
 
-def _pull(job: Bags) -> Pull:
+def _gather_job(job: BagJob) -> GatherJob:
     entries = job.entries
     held = max(job.row_bytes + entries.row_bytes, sparse_row_bytes(entries.state_bytes))
-    return Pull(job.table, entries.sources, job.row_bytes, entries.columns, held)
+    return GatherJob(job.table, entries.sources, job.row_bytes, entries.columns, held)
 
 
-def _beside_table(job: Bags, budget: Budget) -> Budget:
+def _beside_table(job: BagJob, budget: Budget) -> Budget:
     return budget.beside(min(job.table_bytes, budget.limit))
 
 
-def _groups(job: Bags, budget: Budget) -> Bundles:
+def _groups(job: BagJob, budget: Budget) -> Bundles:
     return grouped(job.table, range(len(job.table.sizes)), job.row_bytes, budget.limit)
 
 
-def _fold_at(groups: Bundles, job: Bags, budget: Budget) -> DensePush:
+def _fold_at(groups: Bundles, job: BagJob, budget: Budget) -> DenseReduce:
     """Every group sees every entry, so what a task takes does not depend on the indices."""
     sizes, count = job.entries.sources.sizes, len(job.entries.sources.sizes)
     nbytes = [n * max(job.entries.row_bytes, ID_BYTES) for n in sizes]
     batches = bundle(nbytes, budget.limit, math.ceil(budget.threads / len(groups)))
-    homes = tuple(job.table.homes[group[0]] for group in groups for _ in sizes)
+    locations = tuple(job.table.locations[group[0]] for group in groups for _ in sizes)
     return plan_dense(
-        job.entries._replace(sources=Rows(sizes * len(groups), homes)),
+        job.entries._replace(sources=ChunkLayout(sizes * len(groups), locations)),
         budget,
         tuple(tuple(g * count + k for k in batch) for g in range(len(groups)) for batch in batches),
     )
 
 
-def _at_table_cost(job: Bags, budget: Budget) -> Cost:
+def _at_table_cost(job: BagJob, budget: Budget) -> Cost:
     entries, groups = job.entries, len(_groups(job, budget))
     nbytes, dense = entries.sources.total * entries.row_bytes, entries.dense_bytes * entries.columns
     scanned = entries.sources.total * max(entries.row_bytes, ID_BYTES)

@@ -27,16 +27,16 @@ Bundles: TypeAlias = tuple[tuple[int, ...], ...]
 Reach: TypeAlias = Sequence[Sequence[int]]
 
 
-class Rows(NamedTuple):
+class ChunkLayout(NamedTuple):
     """The chunks of an array's first axis."""
 
     #: Guesses, where Dask does not know them.
     sizes: tuple[int, ...]
     #: "" where that is not known. It is only a hint.
-    homes: tuple[str, ...]
+    locations: tuple[str, ...]
 
     @classmethod
-    def nowhere(cls, sizes: Sequence[int]) -> "Rows":
+    def unplaced(cls, sizes: Sequence[int]) -> "ChunkLayout":
         return cls(tuple(sizes), ("",) * len(sizes))
 
     @property
@@ -45,7 +45,7 @@ class Rows(NamedTuple):
 
     @property
     def is_placed(self) -> bool:
-        return any(self.homes)
+        return any(self.locations)
 
 
 class Cost(NamedTuple):
@@ -102,7 +102,7 @@ class Budget(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class GraphPlan:
     """Its ``repr`` is part of every key, so it must show all that the tasks depend on."""
 
     #: For the log: what is done, and why.
@@ -114,20 +114,20 @@ class Plan:
 
 
 def bundle(
-    sizes: Sequence[int], limit: int, at_least: int = 1, homes: Sequence[Hashable] | None = None
+    sizes: Sequence[int], limit: int, at_least: int = 1, locations: Sequence[Hashable] | None = None
 ) -> Bundles:
     """Even bundles of at most ``limit`` bytes, each from one home.
 
     There are about ``at_least``, unless they would then be too small to be worth it.
     """
-    by_home, everything = defaultdict(list), max(sum(sizes), 1)
+    by_location, everything = defaultdict(list), max(sum(sizes), 1)
     for k in range(len(sizes)):
-        by_home[homes[k] if homes else ""].append(k)
+        by_location[locations[k] if locations else ""].append(k)
     bundles: list[list[int]] = []
-    for items in by_home.values():
+    for items in by_location.values():
         total = sum(sizes[k] for k in items)
-        share = round(at_least * total / everything)
-        count = max(math.ceil(total / max(limit, 1)), min(share, total // SMALL), 1)
+        wanted = round(at_least * total / everything)
+        count = max(math.ceil(total / max(limit, 1)), min(wanted, total // SMALL), 1)
         held = None
         for k in items:
             if held is None or 0 < total <= held * count or (held and held + sizes[k] > limit):
@@ -138,10 +138,15 @@ def bundle(
     return tuple(map(tuple, bundles))
 
 
-def grouped(table: Rows, chunks: Sequence[int], row_bytes: int, limit: int) -> Bundles:
+def grouped(table: ChunkLayout, chunks: Sequence[int], row_bytes: int, limit: int) -> Bundles:
     """Some ``chunks`` of a table, in groups that each have one home."""
-    sizes, homes = [table.sizes[k] * row_bytes for k in chunks], [table.homes[k] for k in chunks]
-    return tuple(tuple(chunks[k] for k in group) for group in bundle(sizes, limit, homes=homes))
+    sizes, locations = (
+        [table.sizes[k] * row_bytes for k in chunks],
+        [table.locations[k] for k in chunks],
+    )
+    return tuple(
+        tuple(chunks[k] for k in group) for group in bundle(sizes, limit, locations=locations)
+    )
 
 
 def union(sets: Reach) -> Sequence[int]:

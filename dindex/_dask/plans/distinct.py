@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dindex._core.dtypes import DType
-from dindex._dask.plans.base import ID_BYTES, Budget, Bundles, Plan, Rows, bundle
+from dindex._dask.plans.base import ID_BYTES, Budget, Bundles, ChunkLayout, GraphPlan, bundle
 from dindex._dask.plans.route import Load, Route, plan_route, routing_cost
 
 #: A Python string of some tens of characters, and its copy in Arrow.
@@ -15,7 +15,7 @@ FEW_SAMPLES, SAMPLES = 64, 256
 
 
 @dataclass(frozen=True, kw_only=True)
-class DistinctPlan(Plan):
+class DistinctPlan(GraphPlan):
     """Batches send their distinct labels to owners, whose ranges come from a sample."""
 
     batches: Bundles
@@ -31,11 +31,11 @@ def key_bytes(dtypes: Sequence[DType]) -> int:
 
 
 def plan_distinct(
-    labels: Rows, dtypes: Sequence[DType], budget: Budget, owners: int | None = None
+    labels: ChunkLayout, dtypes: Sequence[DType], budget: Budget, owners: int | None = None
 ) -> DistinctPlan:
     """``owners`` is given where they hold other labels than these."""
     sizes, itemsize = [n * key_bytes(dtypes) for n in labels.sizes], sum(x.itemsize for x in dtypes)
-    batches = bundle(sizes, budget.limit, budget.threads, labels.homes)
+    batches = bundle(sizes, budget.limit, budget.threads, labels.locations)
     owners = owners or min(max(math.ceil(sum(sizes) / budget.limit), 1), len(batches))
     loads = [Load(sum(sizes[k] for k in batch), range(owners)) for batch in batches]
     sweeps = len(batches) > 1 and budget.may_spill(sum(sizes))

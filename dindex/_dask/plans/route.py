@@ -23,7 +23,7 @@ class Load(NamedTuple):
     owners: Sequence[int]
 
 
-class Leg(NamedTuple):
+class Branch(NamedTuple):
     """What one stage sends to a span of owners."""
 
     span: range
@@ -36,7 +36,7 @@ class Leg(NamedTuple):
     most: int | None = None
 
 
-Route: TypeAlias = tuple[Leg, ...]
+Route: TypeAlias = tuple[Branch, ...]
 
 
 def plan_route(loads: Sequence[Load], owners: range, budget: Budget, even: bool = False) -> Route:
@@ -49,11 +49,11 @@ def plan_route(loads: Sequence[Load], owners: range, budget: Budget, even: bool 
             expected = max(nbytes * len(own) // len(reached), nbytes // len(within))
             parts[span][k] = Load(expected, own)
     spans = (range(*ends) for ends in pairwise(edges))
-    return tuple(_leg(*pair, loads, budget, even) for pair in zip(spans, parts, strict=True))
+    return tuple(_branch(*pair, loads, budget, even) for pair in zip(spans, parts, strict=True))
 
 
 def stages(route: Route) -> int:
-    return 1 + max((stages(leg.onward) for leg in route if leg.onward), default=0)
+    return 1 + max((stages(branch.onward) for branch in route if branch.onward), default=0)
 
 
 def routing_cost(nbytes: float, batches: int, owners: int, budget: Budget) -> Cost:
@@ -88,12 +88,12 @@ def _by_span(owners: Sequence[int], edges: list[int]) -> dict[int, Sequence[int]
     return within
 
 
-def _leg(
+def _branch(
     span: range, parts: dict[int, Load], loads: Sequence[Load], budget: Budget, even: bool
-) -> Leg:
+) -> Branch:
     numbers = tuple(parts)
     if len(span) == 1 or not parts:
-        return Leg(span, numbers)
+        return Branch(span, numbers)
     limit = max(budget.limit, *(loads[k].nbytes for k in numbers))
     count = math.ceil(sum(part.nbytes for part in parts.values()) / limit)
     count = min(max(count, 1), len(numbers))
@@ -108,7 +108,7 @@ def _leg(
     most = max(budget.least_memory // 4, 2 * limit)
     at_risk = any(sum(loads[k].nbytes for k in pool) > most for pool in pools)
     onward = plan_route(pooled, span, budget, even)
-    return Leg(span, numbers, pools, onward, most if at_risk else None)
+    return Branch(span, numbers, pools, onward, most if at_risk else None)
 
 
 def _shuffled(numbers: tuple[int, ...], run: int) -> tuple[int, ...]:

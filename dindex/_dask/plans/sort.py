@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dindex._dask.plans.base import SORT_BYTES, Budget, Bundles, Cost, Plan, Rows, bundle
+from dindex._dask.plans.base import (
+    SORT_BYTES,
+    Budget,
+    Bundles,
+    ChunkLayout,
+    Cost,
+    GraphPlan,
+    bundle,
+)
 from dindex._dask.plans.route import Load, Route, plan_route, routing_cost, stages
 
 #: What a record counts for. It takes a quarter to a half of this, and several times that while it
@@ -24,8 +32,8 @@ MOST_BINS = 1 << 20
 MOST_CARRIED = 1 << 16
 
 
-class Sort(NamedTuple):
-    sources: Rows
+class SortJob(NamedTuple):
+    sources: ChunkLayout
     #: What a source's row counts for, and the most that a batch keeps once it has thinned its own.
     row_bytes: int
     kept_bytes: float
@@ -35,7 +43,7 @@ class Sort(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SortPlan(Plan):
+class SortPlan(GraphPlan):
     """Batches send their records to owners of equal shares, which answer to receivers."""
 
     batches: Bundles
@@ -55,7 +63,7 @@ class SortPlan(Plan):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DigitPlan(Plan):
+class DigitPlan(GraphPlan):
     """Batches count so many ``bits`` of their keys in each round, and the counts add up."""
 
     batches: Bundles
@@ -64,7 +72,7 @@ class DigitPlan(Plan):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CarryPlan(Plan):
+class CarryPlan(GraphPlan):
     """Each chunk is a batch of its own, and passes its segments' totals on to the next."""
 
     batches: Bundles
@@ -84,7 +92,7 @@ def scanned_bytes(itemsize: int, working_itemsize: int) -> int:
     return 2 * itemsize + 3 * working_itemsize
 
 
-def plan_sort(job: Sort, budget: Budget) -> SortPlan:
+def plan_sort(job: SortJob, budget: Budget) -> SortPlan:
     batches = _batches(job, budget)
     rows = (sum(job.sources.sizes[k] for k in batch) for batch in batches)
     kept = [int(min(n * job.row_bytes, job.kept_bytes)) for n in rows]
@@ -117,7 +125,7 @@ def plan_sort(job: Sort, budget: Budget) -> SortPlan:
     )
 
 
-def plan_digits(job: Sort, wanted: int, budget: Budget) -> DigitPlan | None:
+def plan_digits(job: SortJob, wanted: int, budget: Budget) -> DigitPlan | None:
     """For finding so many records by their ranks, if they are few and one task cannot sort all."""
     bins = min(most_records(budget), MOST_BINS) // max(wanted, 1)
     bits = min(bins.bit_length() - 1, MOST_BITS)
@@ -137,7 +145,9 @@ def plan_digits(job: Sort, wanted: int, budget: Budget) -> DigitPlan | None:
     )
 
 
-def plan_carries(sources: Rows, row_bytes: int, carried: int, budget: Budget) -> CarryPlan | None:
+def plan_carries(
+    sources: ChunkLayout, row_bytes: int, carried: int, budget: Budget
+) -> CarryPlan | None:
     """For a scan whose chunks could each pass so many rows on to the next, and so not move."""
     count = len(sources.sizes)
     room = min(sources.total // count // 2, budget.limit // row_bytes // 2, MOST_CARRIED)
@@ -152,6 +162,6 @@ def plan_carries(sources: Rows, row_bytes: int, carried: int, budget: Budget) ->
     )
 
 
-def _batches(job: Sort, budget: Budget) -> Bundles:
+def _batches(job: SortJob, budget: Budget) -> Bundles:
     sizes = [n * job.row_bytes for n in job.sources.sizes]
-    return bundle(sizes, budget.limit, budget.threads, job.sources.homes)
+    return bundle(sizes, budget.limit, budget.threads, job.sources.locations)

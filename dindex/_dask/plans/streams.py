@@ -13,15 +13,15 @@ from dask.utils import format_bytes
 from numpy.typing import NDArray
 
 from dindex._dask.plans.base import SMALL, Budget, Bundles, Reach, bundle
-from dindex._dask.plans.push import (
+from dindex._dask.plans.scatter_reduce import (
     KEY_BYTES,
-    DensePush,
-    Push,
-    SparsePush,
+    DenseReduce,
+    ReduceJob,
+    SparseReduce,
+    merge_round,
     plan_dense,
-    plan_push,
+    plan_reduce,
     plan_sparse,
-    teams_of,
 )
 
 #: The least that a batch holds: with less, its task would take longer than its work.
@@ -37,11 +37,11 @@ _Ids = NDArray[np.integer]
 
 
 def plan_stream(
-    job: Push, budget: Budget, named: Callable[[], Reach], ids: _Ids | None
-) -> DensePush | SparsePush:
+    job: ReduceJob, budget: Budget, named: Callable[[], Reach], ids: _Ids | None
+) -> DenseReduce | SparseReduce:
     """As ``plan_push``. ``ids`` are those of all rows, if they are at hand."""
-    plan = plan_push(job, budget, named)
-    if not isinstance(plan, DensePush):
+    plan = plan_reduce(job, budget, named)
+    if not isinstance(plan, DenseReduce):
         return plan
     sizes = [n * job.row_bytes for n in job.sources.sizes]
     room = min(max(DENSE_RATIO * job.dense_bytes, BATCH_BYTES), budget.limit)
@@ -55,8 +55,8 @@ def plan_stream(
 
 
 def _plan_cohorts(
-    job: Push, budget: Budget, named: Callable[[], Reach], sizes: list[int], ids: list[_Ids]
-) -> SparsePush | None:
+    job: ReduceJob, budget: Budget, named: Callable[[], Reach], sizes: list[int], ids: list[_Ids]
+) -> SparseReduce | None:
     """Chunks that name the same few segments go together, as the Januaries of many years do."""
     distinct, state_bytes = [*map(np.unique, ids)], job.state_bytes + KEY_BYTES
     most = max(map(len, distinct))
@@ -71,8 +71,8 @@ def _plan_cohorts(
         return None
     fan_in, cohorts, rounds = min(max(budget.limit // job.dense_bytes, 2), FAN_IN), batches, []
     while sum(map(len, held)) > 2 * job.result.total and len(held) > 1:
-        rounds.append(teams := teams_of(len(held), fan_in))
-        cohorts, held = _joined(cohorts, teams), _united(held, teams)
+        rounds.append(merges := merge_round(len(held), fan_in))
+        cohorts, held = _joined(cohorts, merges), _united(held, merges)
     return replace(
         plan_sparse(job, budget, cohorts, named()),
         batches=batches,
@@ -82,9 +82,9 @@ def _plan_cohorts(
     )
 
 
-def _joined(items: Sequence[Sequence[int]], teams: Bundles) -> Bundles:
-    return tuple(tuple(sorted(chain.from_iterable(items[k] for k in team))) for team in teams)
+def _joined(items: Sequence[Sequence[int]], merges: Bundles) -> Bundles:
+    return tuple(tuple(sorted(chain.from_iterable(items[k] for k in group))) for group in merges)
 
 
-def _united(ids: Sequence[_Ids], teams: Bundles) -> list[_Ids]:
-    return [np.unique(np.concatenate([ids[k] for k in team])) for team in teams]
+def _united(ids: Sequence[_Ids], merges: Bundles) -> list[_Ids]:
+    return [np.unique(np.concatenate([ids[k] for k in group])) for group in merges]

@@ -9,11 +9,11 @@ from dindex._core.dtypes import DType
 from dindex._core.indexing import Lookup, own_row
 from dindex._dask.align import aligned
 from dindex._dask.builder import Graph, Node, call
-from dindex._dask.chunks import Edges, chunked, narrowed, together
+from dindex._dask.chunks import ChunkOffsets, chunked, narrowed, on_one_device
+from dindex._dask.gather import take
 from dindex._dask.groups import joined_table
 from dindex._dask.maps import rowwise
 from dindex._dask.plans.base import ID_BYTES
-from dindex._dask.pull import take
 from dindex._dask.rows import from_rows, to_rows
 from dindex._dask.snapshot import budget_for
 from dindex._ops.dot import eager
@@ -42,9 +42,9 @@ def _beside_tables(
     a: Array, b: Array, i: da.Array, j: da.Array, drop: bool, dtype: DType
 ) -> da.Array:
     whole = [(n,) for n in a.shape[1:]]
-    a, b, i, j = together(chunked(a, None, *whole), chunked(b, None, *whole), i, j)
+    a, b, i, j = on_one_device(chunked(a, None, *whole), chunked(b, None, *whole), i, j)
     graph = Graph("gather-dot", a, i, b, j, drop)
-    firsts, column = Edges(graph, i), (0,) * len(whole)
+    firsts, column = ChunkOffsets(graph, i), (0,) * len(whole)
     first, second = (joined_table(graph, x, range(x.numblocks[0]), column) for x in (a, b))
 
     def block(k: int, *_: int) -> Node:

@@ -11,10 +11,10 @@ from dindex._core.arrays import Array, meta_of, on_gpu
 from dindex._core.dtypes import INT64
 from dindex._dask.align import aligned
 from dindex._dask.builder import Graph, Node, call, many
-from dindex._dask.chunks import Edges, at_most, chunked, together
-from dindex._dask.exchange import Exchange, Server
+from dindex._dask.chunks import ChunkOffsets, at_most, chunked, on_one_device
+from dindex._dask.gather import collected
 from dindex._dask.plans.distinct import DistinctPlan, key_bytes, plan_distinct
-from dindex._dask.pull import collected
+from dindex._dask.shuffle import Server, Shuffle
 from dindex._dask.snapshot import Snapshot, snapshot
 from dindex._eager import distinct, reading
 from dindex._eager.labels import MINUS_ONE
@@ -41,20 +41,20 @@ def factorize_together(
 
 def index_of(given: Array, vocabulary: Array, missing: int | None) -> da.Array:
     cluster, row_bytes = snapshot(given, vocabulary), key_bytes([given.dtype])
-    labels, known = together(*(_cut(x, row_bytes, cluster) for x in (given, vocabulary)))
+    labels, known = on_one_device(*(_cut(x, row_bytes, cluster) for x in (given, vocabulary)))
     filing = plan_distinct(cluster.rows(known, vocabulary), [known.dtype], cluster.budget)
     plan = plan_distinct(cluster.rows(labels, given), [known.dtype], cluster.budget, filing.owners)
     graph = Graph("index-of", labels, known, missing, repr(filing), plan=plan)
-    firsts = Edges(graph, known)
+    firsts = ChunkOffsets(graph, known)
 
     def entries(batch: tuple[int, ...]) -> Node:
         pieces = many(many([graph.block(known, k), firsts.at(k)]) for k in batch)
         return graph.add("sort", call(eager.entries, pieces, missing))
 
     bound, tables = _owners(graph, filing, [*map(entries, filing.batches)], eager.merge_entries)
-    asks = _asks(graph, plan, labels, missing)
+    requests = _requests(graph, plan, labels, missing)
     return _answers(
-        graph, plan, labels, asks, bound, lambda k, own: call(eager.find, tables[k], own)
+        graph, plan, labels, requests, bound, lambda k, own: call(eager.find, tables[k], own)
     )
 
 
@@ -67,13 +67,13 @@ def _numbered(
     carried = [chunked(x, labels.chunks[0]) for x in carried]
     plan = plan_distinct(cluster.rows(labels, given), dtypes, cluster.budget)
     graph = Graph("factorize", labels, carried, missing, plan=plan)
-    asks = _asks(graph, plan, labels, missing)
+    requests = _requests(graph, plan, labels, missing)
 
-    def parcel(batch: tuple[int, ...], ask: Node) -> Node:
+    def payload(batch: tuple[int, ...], request: Node) -> Node:
         columns = (many(graph.block(x, k) for k in batch) for x in carried)
-        return graph.add("keys", call(eager.parcel, ask, *columns))
+        return graph.add("keys", call(eager.parcel, request, *columns))
 
-    bound, owned = _owners(graph, plan, [*map(parcel, plan.batches, asks)], eager.union)
+    bound, owned = _owners(graph, plan, [*map(payload, plan.batches, requests)], eager.union)
 
     def gathered(part: int, like: da.Array) -> da.Array:
         return graph.array(
@@ -82,38 +82,40 @@ def _numbered(
         )  # fmt: skip
 
     uniques = [gathered(*pair) for pair in enumerate([labels, *carried])]
-    firsts = Edges(graph, uniques[0])
+    firsts = ChunkOffsets(graph, uniques[0])
 
     def rank(owner: int, own: Node) -> Node:
         return call(eager.rank, graph.block(uniques[0], owner), firsts.at(owner), own)
 
-    return _answers(graph, plan, labels, asks, bound, rank), uniques
+    return _answers(graph, plan, labels, requests, bound, rank), uniques
 
 
 def _cut(x: Array, row_bytes: int, cluster: Snapshot) -> da.Array:
     return chunked(x, at_most(x, cluster.budget.limit // row_bytes))
 
 
-def _asks(graph: Graph, plan: DistinctPlan, labels: da.Array, missing: int | None) -> list[Node]:
+def _requests(
+    graph: Graph, plan: DistinctPlan, labels: da.Array, missing: int | None
+) -> list[Node]:
     pieces = (many(graph.block(labels, k) for k in batch) for batch in plan.batches)
     return [graph.add("group", call(distinct.group, own, missing)) for own in pieces]
 
 
 def _owners(
-    graph: Graph, plan: DistinctPlan, parcels: list[Node], merge: Callable[..., object]
+    graph: Graph, plan: DistinctPlan, payloads: list[Node], merge: Callable[..., object]
 ) -> tuple[Callable[[int], Node], list[Node]]:
     """Where each owner's range begins, and its parts of the ``parcels`` as one."""
     # Batches that are alike would all offer the same keys, if they began at the same place.
     samples = many(
-        graph.add("sample", call(distinct.sample, own, plan.samples, k / len(parcels)))
-        for k, own in enumerate(parcels)
+        graph.add("sample", call(distinct.sample, own, plan.samples, k / len(payloads)))
+        for k, own in enumerate(payloads)
     )
     splitters = graph.add("choose-ranges", call(distinct.splitters, samples, plan.owners))
 
     def bound(owner: int) -> Node:
         return call(operator.getitem, splitters, owner) if 0 < owner < plan.owners else None
 
-    parts = Exchange(graph, bound, plan.sweeps).deliver(plan.route, parcels, partial(call, merge))
+    parts = Shuffle(graph, bound, plan.sweeps).deliver(plan.route, payloads, partial(call, merge))
     return bound, [graph.add("own", call(merge, many(own))) for own in parts]
 
 
@@ -121,13 +123,15 @@ def _answers(
     graph: Graph,
     plan: DistinctPlan,
     labels: da.Array,
-    asks: list[Node],
+    requests: list[Node],
     bound: Callable[[int], Node],
     serve: Server,
 ) -> da.Array:
     """For each label the int64 that its owner serves, or -1 if it is missing."""
-    replies = Exchange(graph, bound, plan.sweeps).fetch(plan.route, asks, [serve], INT64.itemsize)
-    blocks = collected(graph, plan.batches, asks, replies, [()])
+    replies = Shuffle(graph, bound, plan.sweeps).fetch(
+        plan.route, requests, [serve], INT64.itemsize
+    )
+    blocks = collected(graph, plan.batches, requests, replies, [()])
     return graph.array(
         "ids", labels.chunks, labels, INT64,
         lambda *at: call(reading.take_rows, *blocks[at], MINUS_ONE.fill),
@@ -141,7 +145,7 @@ def _lined_up(columns: Sequence[Array]) -> list[da.Array]:
         return aligned(*columns, most_rows=max(rows, 1))
     sizes = at_most(next(x for x in columns if isinstance(x, da.Array)), rows)
     cut = [chunked(x, sizes) for x in columns]
-    numbers = iter(together(*(x for x in cut if not are_strings(x.dtype))))
+    numbers = iter(on_one_device(*(x for x in cut if not are_strings(x.dtype))))
     return [x if are_strings(x.dtype) else next(numbers) for x in cut]
 
 
@@ -151,7 +155,7 @@ def _paired(*numbered: tuple[da.Array, da.Array]) -> da.Array:
     # A GPU's workers may have another limit than the host's, and so cut the ids elsewhere.
     ids = [chunked(x, max((x.chunks[0] for x in ids), key=len)) for x in ids]
     graph = Graph("pair-keys", ids)
-    counts = [Edges(graph, uniques).at(-1) for _, uniques in numbered]
+    counts = [ChunkOffsets(graph, uniques).at(-1) for _, uniques in numbered]
     like = max(ids, key=lambda x: on_gpu(meta_of(x)))
     return graph.array(
         "", like.chunks, like, INT64,

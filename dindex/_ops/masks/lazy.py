@@ -4,7 +4,7 @@ from dindex._core.arrays import Array
 from dindex._core.dtypes import INT64, Constant
 from dindex._core.indexing import BlockInfo
 from dindex._dask.builder import Graph, Node, call, many
-from dindex._dask.chunks import Edges, chunked
+from dindex._dask.chunks import ChunkOffsets, chunked
 from dindex._dask.maps import rowwise, widen
 from dindex._dask.rows import from_rows, to_rows
 from dindex._ops.masks import eager
@@ -21,7 +21,7 @@ def find_hot(given: Array, mode: str, fill: int) -> Array:
     if x.numblocks[1] == 1:
         return rowwise(eager.find_hot, INT64, x, mode, fill, BlockInfo.FIRST, ndim=1)
     graph = Graph("find-hot", x, mode, fill)
-    firsts = Edges(graph, x)
+    firsts = ChunkOffsets(graph, x)
 
     def block(k: int) -> Node:
         blocks = (graph.block(x, k, j) for j in range(x.numblocks[1]))

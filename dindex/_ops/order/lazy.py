@@ -15,14 +15,14 @@ from dindex._core.dtypes import INT64, Constant
 from dindex._core.segments import SegmentIndex
 from dindex._dask.align import aligned
 from dindex._dask.budget import chunk_size
-from dindex._dask.builder import Column, Graph, Node, call, columns_of, many, settled
-from dindex._dask.checks import rules
+from dindex._dask.builder import Column, Graph, Node, call, call_or_value, columns_of, many
+from dindex._dask.checks import id_rules
 from dindex._dask.chunks import chunked, edges_of, narrow_rows, narrowed, width_of
 from dindex._dask.index import by_ids
 from dindex._dask.plans.base import Budget
 from dindex._dask.plans.sort import (
     RECORD_BYTES,
-    Sort,
+    SortJob,
     most_records,
     plan_digits,
     plan_sort,
@@ -30,7 +30,7 @@ from dindex._dask.plans.sort import (
 )
 from dindex._dask.sizes import Chunks, grid, require_few, split
 from dindex._dask.snapshot import snapshot
-from dindex._dask.sort import Reader, Sorter
+from dindex._dask.sort import RecordReader, SampleSorter
 from dindex._eager import records
 from dindex._eager.records import Reading
 from dindex._ops.order import partitions, radix_select
@@ -55,14 +55,14 @@ class Ranking(NamedTuple):
     thins: bool = False
 
 
-class Prepared(NamedTuple):
+class RankingInputs(NamedTuple):
     #: The rows, or the ids if no values are read, in chunks that fit in a task.
     lead: da.Array
     ids: da.Array
     segments: SegmentIndex
     #: Those of the results' first two axes.
     chunks: Chunks
-    job: Sort
+    job: SortJob
     budget: Budget
 
 
@@ -131,35 +131,43 @@ def argsort(given: Array, index: SegmentIndex, descending: bool) -> Array:
     values, ids = aligned(given, narrowed(index.ids), most_rows=most_records(cluster.budget))
     sources = cluster.rows(values, given)
     sizes = [n * RECORD_BYTES for n in sources.sizes]
-    plan = plan_sort(Sort(sources, RECORD_BYTES, sum(sizes), sizes), cluster.budget)
-    graph = Graph("segment-argsort", values, ids, rules(index), descending, plan=plan)
+    plan = plan_sort(SortJob(sources, RECORD_BYTES, sum(sizes), sizes), cluster.budget)
+    graph = Graph("segment-argsort", values, ids, id_rules(index), descending, plan=plan)
     how = Reading(descending=descending, keeps_dropped=True)
-    reader, sorter = Reader(graph, values, ids, index, how, plan.batches), Sorter(graph, plan)
-    answers = _answers(graph, sorter.shares(reader.batches(())), partitions.positions)
+    reader, sorter = (
+        RecordReader(graph, values, ids, index, how, plan.batches),
+        SampleSorter(graph, plan),
+    )
+    answers = _answers(graph, sorter.partitions(reader.batches(())), partitions.positions)
     edge = reader.firsts.at
     chunk = sorter.returned(answers, edge, records.placed, [NO_POSITION], reader.borders)
     return graph.array("", ids.chunks, values, INT64, lambda k: chunk(0, k))
 
 
-def _ranked(ranking: Ranking, given: Prepared) -> list[da.Array]:
+def _ranked(ranking: Ranking, given: RankingInputs) -> list[da.Array]:
     """The results, with the axes ``(segments, depth, ...)``."""
     name, how, depth = ranking[:3]
     lead, ids, index, (sizes, depths), job, budget = given
     rows, plan = lead if how.by_value else None, plan_sort(job, budget)
-    graph = Graph(name, rows, ids, rules(index), ranking, sizes, depths, plan=plan)
-    reader, sorter = Reader(graph, rows, ids, index, how, plan.batches), Sorter(graph, plan)
+    graph = Graph(name, rows, ids, id_rules(index), ranking, sizes, depths, plan=plan)
+    reader, sorter = (
+        RecordReader(graph, rows, ids, index, how, plan.batches),
+        SampleSorter(graph, plan),
+    )
     shapes = list(product(sizes, depths))
     edges = edges_of([math.prod(shape) for shape in shapes]).tolist()
 
     def of_column(column: Column) -> Callable[[int, int], Node]:
         row = reader.row_shape(column)
-        width, batches = settled(math.prod, row), reader.batches(column)
+        width, batches = call_or_value(math.prod, row), reader.batches(column)
         if ranking.thins:
             batches = [call(partitions.thinned, batch, depth) for batch in batches]
-        answers = _answers(graph, sorter.shares(batches), ranking.answer, width, *ranking.options)
+        answers = _answers(
+            graph, sorter.partitions(batches), ranking.answer, width, *ranking.options
+        )
 
         def edge(k: int) -> Node:
-            return settled(operator.mul, edges[k], width)
+            return call_or_value(operator.mul, edges[k], width)
 
         chunk = sorter.returned(answers, edge, ranking.place, ranking.fills, reader.borders)
         return lambda which, k: call(records.shaped, chunk(which, k), shapes[k], row)
@@ -178,7 +186,7 @@ def _ranked(ranking: Ranking, given: Prepared) -> list[da.Array]:
 
 def _prepared(
     ranking: Ranking, given: Array | None, index: SegmentIndex, chunks: Shape | None
-) -> Prepared:
+) -> RankingInputs:
     source = index.ids if given is None else given
     cluster = snapshot(source, index.ids)
     budget, depth = cluster.budget, max(ranking.depth, 1)
@@ -196,14 +204,14 @@ def _prepared(
     if chunks:
         result = chunks if len(chunks) > 1 else split(index.size, chunks[0]), (ranking.depth,)
     require_few((*result, *lead.chunks[1:]), lead.npartitions)
-    job = Sort(
+    job = SortJob(
         sources=cluster.rows(lead, source),
         row_bytes=row_bytes,
         kept_bytes=places * RECORD_BYTES if ranking.thins else math.inf,
         results=[n * m * width * RECORD_BYTES for n, m in product(*result)],
         columns=len(columns_of(lead)),
     )
-    return Prepared(lead, ids, index, result, job, budget)
+    return RankingInputs(lead, ids, index, result, job, budget)
 
 
 def _answers(

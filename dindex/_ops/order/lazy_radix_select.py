@@ -7,11 +7,11 @@ import dask.array as da
 
 from dindex._core.dtypes import Constant
 from dindex._core.segments import SegmentIndex
-from dindex._dask.builder import Column, Graph, Node, after, call, many, settled
-from dindex._dask.checks import rules
+from dindex._dask.builder import Column, Graph, Node, after, call, call_or_value, many
+from dindex._dask.checks import id_rules
 from dindex._dask.plans.base import bundle
 from dindex._dask.plans.sort import DigitPlan
-from dindex._dask.sort import Reader
+from dindex._dask.sort import RecordReader
 from dindex._eager.records import Reading, shaped
 from dindex._ops.order import radix_select
 from dindex._ops.order.radix_select import Digits
@@ -28,21 +28,23 @@ def selected(
     midpoint: bool,
 ) -> da.Array:
     """Quantiles, in one chunk for each column of blocks."""
-    graph = Graph("segment-quantile", rows, ids, rules(index), q, skipna, fill, midpoint, plan=plan)
-    reader = Reader(graph, rows, ids, index, Reading(skipna=skipna), plan.batches)
+    graph = Graph(
+        "segment-quantile", rows, ids, id_rules(index), q, skipna, fill, midpoint, plan=plan
+    )
+    reader = RecordReader(graph, rows, ids, index, Reading(skipna=skipna), plan.batches)
     by = Digits(plan.bits, q, rows.dtype.newbyteorder("="))
 
     def block(column: Column) -> Node:
         row, batches, search = reader.row_shape(column), reader.batches(column), None
-        cells = settled(operator.mul, index.size, settled(math.prod, row))
+        cells = call_or_value(operator.mul, index.size, call_or_value(math.prod, row))
         for _ in by.shifts:
             tables = [
                 graph.add("count", call(radix_select.histogram, by, x, cells, search))
                 for x in batches
             ]
             while len(tables) > 1:
-                teams = bundle([1] * len(tables), plan.fan_in)
-                tables = [graph.add("add", call(sum, many(tables[k] for k in t))) for t in teams]
+                merges = bundle([1] * len(tables), plan.fan_in)
+                tables = [graph.add("add", call(sum, many(tables[k] for k in t))) for t in merges]
             search = graph.add("narrow", call(radix_select.narrowed, by, tables[0], search))
         answers = call(radix_select.answers, by, search, fill, midpoint)
         return after(reader.borders, call(shaped, answers, (len(q), index.size), row))

@@ -7,11 +7,11 @@ from dindex._core.arrays import Array, is_lazy, require_known
 from dindex._core.dtypes import BOOL, INT64, Constant
 from dindex._core.indexing import BlockInfo, Lookup, batch_bounds
 from dindex._core.segments import SegmentIndex
-from dindex._dask.checks import rules
+from dindex._dask.checks import id_rules
 from dindex._dask.chunks import unknown
+from dindex._dask.gather import take
 from dindex._dask.index import by_ids, checked_lengths, covering, ends_of
 from dindex._dask.maps import compress, rowwise, widen
-from dindex._dask.pull import take
 from dindex._dask.rows import from_rows, to_rows
 from dindex._ops.masks.lazy import one_hot
 from dindex._ops.order.lazy import leading_rows
@@ -38,7 +38,7 @@ def pad_segments(
     index = by_ids(index, values)
     if unknown(values) or unknown(index.ids):
         ids = rowwise(_ids_beside, index.ids.dtype, values, index.ids, ndim=1)
-        index = SegmentIndex(ids, *rules(index))
+        index = SegmentIndex(ids, *id_rules(index))
     return take(values, leading_rows(index, places, last), 0, Lookup("fill", fill, False))
 
 

@@ -8,7 +8,7 @@ from dindex._core.dtypes import BOOL, INT64, Constant
 from dindex._core.reducers import Reduction
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._core.unions import Union
-from dindex._dask.chunks import chunked, together
+from dindex._dask.chunks import chunked, on_one_device
 from dindex._dask.index import by_ids
 from dindex._dask.maps import compress, rowwise
 from dindex._dask.reductions import reduce_union
@@ -36,7 +36,7 @@ def reduce_present(
     index = SegmentIndex(factorize(ids)[0], most, checked=True)
     values = reduce(source, index, reduction)
     own = reduce(RowSource(ids), index, Reduction("max", INT64), chunks=chunked(values).chunks[0])
-    own = together(chunked(own), chunked(values))[0]
+    own = on_one_device(chunked(own), chunked(values))[0]
     kept = rowwise(_in_range, BOOL, own, size)
     return compress(own, kept), compress(values, kept)
 

@@ -15,20 +15,20 @@ from dindex._core.reducers import Reduction
 from dindex._core.segments import SegmentIndex
 from dindex._dask.align import aligned
 from dindex._dask.builder import Column, Graph, Node, after, call, columns_of, many
-from dindex._dask.checks import rules
+from dindex._dask.checks import id_rules
 from dindex._dask.chunks import narrow_rows, narrowed, width_of
 from dindex._dask.index import by_ids
 from dindex._dask.plans.sort import (
     RECORD_BYTES,
     CarryPlan,
-    Sort,
+    SortJob,
     SortPlan,
     plan_carries,
     plan_sort,
     scanned_bytes,
 )
 from dindex._dask.snapshot import snapshot
-from dindex._dask.sort import Reader, Sorter
+from dindex._dask.sort import RecordReader, SampleSorter
 from dindex._eager import records
 from dindex._eager.records import Reading
 from dindex._ops.scan import carries
@@ -47,16 +47,16 @@ def scan(rows: Array, index: SegmentIndex, reduction: Reduction, reverse: bool) 
     plan = plan_carries(sources, row_bytes, 1 if index.sorted else index.size, budget)
     if plan is None:
         sizes = [n * row_bytes for n in sources.sizes]
-        plan = plan_sort(Sort(sources, row_bytes, sum(sizes), sizes, len(columns)), budget)
-    graph = Graph(f"segment-scan-{reduction.name}", chunks, ids, rules(index), how, plan=plan)
-    reader = Reader(graph, chunks, ids, index, Reading(by_value=False), plan.batches)
+        plan = plan_sort(SortJob(sources, row_bytes, sum(sizes), sizes, len(columns)), budget)
+    graph = Graph(f"segment-scan-{reduction.name}", chunks, ids, id_rules(index), how, plan=plan)
+    reader = RecordReader(graph, chunks, ids, index, Reading(by_value=False), plan.batches)
     edge, borders = reader.firsts.at, reader.borders
     dropped = [(not_a_time if is_date(reduction.dtype) else dtypes.zero)(reduction.dtype)]
 
     def of_column(column: Column) -> Callable[[int], Node]:
         if isinstance(plan, SortPlan):
-            sorter = Sorter(graph, plan)
-            answers = _scanned(graph, how, sorter.shares(reader.batches(column)))
+            sorter = SampleSorter(graph, plan)
+            answers = _scanned(graph, how, sorter.partitions(reader.batches(column)))
             return partial(sorter.returned(answers, edge, records.placed, dropped, borders), 0)
         answers = _scanned(graph, how._replace(ascends=index.sorted), reader.batches(column))
 

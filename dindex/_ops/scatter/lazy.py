@@ -14,32 +14,32 @@ from dindex._core.indexing import Layout, Lookup
 from dindex._core.reducers import Reduction
 from dindex._core.segments import IdBounds, RowSource, SegmentIndex
 from dindex._dask.align import aligned
-from dindex._dask.bounds import touched
+from dindex._dask.bounds import chunks_named
 from dindex._dask.builder import Column, Graph, Node, after, call, columns_of, many
 from dindex._dask.chunks import (
-    Edges,
+    ChunkOffsets,
     as_table,
     at_most,
     chunked,
     edges_of,
-    guessed,
+    estimated_chunks,
     narrowed,
-    together,
+    on_one_device,
     width_of,
 )
-from dindex._dask.groups import Groups
+from dindex._dask.groups import ChunkGroups
 from dindex._dask.maps import rowwise
-from dindex._dask.plans.push import (
-    DensePush,
-    Push,
-    SparsePush,
+from dindex._dask.plans.scatter_reduce import (
+    DenseReduce,
+    ReduceJob,
+    SparseReduce,
     most_rows,
     most_target_rows,
     plan_direct,
     plan_scatter,
 )
-from dindex._dask.push import Pusher, Source
 from dindex._dask.rows import broadcast, from_rows, to_rows
+from dindex._dask.scatter_reduce import ReduceInput, ScatterReducer
 from dindex._dask.snapshot import Snapshot, snapshot
 from dindex._eager import merging, reading
 from dindex._eager.checks import resolve
@@ -92,7 +92,7 @@ def _scatter_rows(
             result = _direct(reduction, x, to_host(ids), to_host(updates), lookup, cluster)
             if result is not None:
                 return result
-    return chunked(_pushed(reduction, x, ids, updates, lookup, bounds, cluster), x.chunks[0])
+    return chunked(_shuffled(reduction, x, ids, updates, lookup, bounds, cluster), x.chunks[0])
 
 
 def _direct(
@@ -120,7 +120,7 @@ def _direct(
     return graph.array("", x.chunks, x, x.dtype, block)
 
 
-def _pushed(
+def _shuffled(
     reduction: Reduction,
     whole: da.Array,
     given: Array,
@@ -136,41 +136,45 @@ def _pushed(
         updates, (ids,) = chunked(given_updates, (1,)), aligned(narrowed(given), most_rows=most)
     else:
         updates, ids = aligned(given_updates, narrowed(given), most_rows=most)
-    x = chunked(whole, at_most(whole, most_target_rows(sum(guessed(ids)[0]), state_bytes, budget)))
-    x, updates, ids = together(x, chunked(updates, None, *x.chunks[1:]), ids)
+    x = chunked(
+        whole, at_most(whole, most_target_rows(sum(estimated_chunks(ids)[0]), state_bytes, budget))
+    )
+    x, updates, ids = on_one_device(x, chunked(updates, None, *x.chunks[1:]), ids)
     chunks, columns = cluster.rows(ids, given if once else given_updates), columns_of(x)
-    job = Push(chunks, row_bytes, cluster.rows(x, whole), state_bytes, len(columns))
-    plan = plan_scatter(job, budget, partial(touched, given, ids, bounds, x, lookup))
+    job = ReduceJob(chunks, row_bytes, cluster.rows(x, whole), state_bytes, len(columns))
+    plan = plan_scatter(job, budget, partial(chunks_named, given, ids, bounds, x, lookup))
     graph = Graph("scatter", reduction, x, ids, updates, lookup, plan=plan)
-    edges, firsts = Edges(graph, x), Edges(graph, ids)
-    groups = Groups(graph, x, plan.owners)
+    edges, firsts = ChunkOffsets(graph, x), ChunkOffsets(graph, ids)
+    groups = ChunkGroups(graph, x, plan.owners)
 
     def rows_of(k: int, column: Column) -> Node:
         values = graph.block(updates, 0 if once else k, *column)
         values = call(repeated, values, graph.block(ids, k)) if once else values
         return call(RowSource, values, firsts.at(k))
 
-    def source(k: int) -> Source:
+    def source(k: int) -> ReduceInput:
         rows = call(reading.renumbered, graph.block(ids, k), lookup, firsts.at(k), groups.numbering)
-        return Source(rows, firsts.at(k), partial(rows_of, k))
+        return ReduceInput(rows, firsts.at(k), partial(rows_of, k))
 
     sources = [source(k) for k in range(ids.npartitions)]
-    pusher = Pusher(graph, reduction, SegmentIndex(None, 0, drop=True), edges, sources, columns)
-    if isinstance(plan, DensePush):
-        return graph.array("", x.chunks, x, x.dtype, _dense_blocks(pusher, plan, x))
-    return graph.array("", x.chunks, x, x.dtype, _sparse_blocks(pusher, plan, x, groups))
+    reducer = ScatterReducer(
+        graph, reduction, SegmentIndex(None, 0, drop=True), edges, sources, columns
+    )
+    if isinstance(plan, DenseReduce):
+        return graph.array("", x.chunks, x, x.dtype, _dense_blocks(reducer, plan, x))
+    return graph.array("", x.chunks, x, x.dtype, _sparse_blocks(reducer, plan, x, groups))
 
 
-def _dense_blocks(pusher: Pusher, plan: DensePush, x: da.Array) -> Callable[..., Node]:
-    merged = pusher.partials(plan)
-    return lambda *at: call(updated, pusher.reduction, pusher.graph.block(x, *at), merged(*at))
+def _dense_blocks(reducer: ScatterReducer, plan: DenseReduce, x: da.Array) -> Callable[..., Node]:
+    merged = reducer.partials(plan)
+    return lambda *at: call(updated, reducer.reduction, reducer.graph.block(x, *at), merged(*at))
 
 
 def _sparse_blocks(
-    pusher: Pusher, plan: SparsePush, x: da.Array, groups: Groups
+    reducer: ScatterReducer, plan: SparseReduce, x: da.Array, groups: ChunkGroups
 ) -> Callable[..., Node]:
-    graph, reduction, blocks = pusher.graph, pusher.reduction, {}
-    for column, received in pusher.sparse(plan, groups.start).items():
+    graph, reduction, blocks = reducer.graph, reducer.reduction, {}
+    for column, received in reducer.sparse(plan, groups.start).items():
         for owner, parts in enumerate(received):
             node, anchors = parts[0], [graph.block(x, k, *column) for k in plan.anchors[owner]]
             if anchors or len(parts) > 1:

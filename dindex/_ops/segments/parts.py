@@ -52,8 +52,8 @@ def concrete_csr(index: SegmentIndex, like: Array) -> tuple[Array, Array | None]
 def _lazy_order(index: SegmentIndex) -> Array:
     import dask.array as da
 
+    from dindex._dask.gather import take
     from dindex._dask.maps import compress, rowwise
-    from dindex._dask.pull import take
     from dindex._ops.order.lazy import argsort
 
     if index.offsets is not None:

@@ -13,10 +13,10 @@ from dindex._dask.plans.base import (
     SORT_BYTES,
     Budget,
     Bundles,
+    ChunkLayout,
     Cost,
-    Plan,
+    GraphPlan,
     Reach,
-    Rows,
     bundle,
     grouped,
     reach_of,
@@ -25,18 +25,18 @@ from dindex._dask.plans.base import (
 from dindex._dask.plans.route import Load, Route, plan_route, routing_cost, stages
 
 #: An owner holds this fraction of a task's bytes, so that so many parts can merge, whatever ids.
-OWNER_SHARE = 4
+OWNER_DIVISOR = 4
 #: What a key adds to its row of states while parts merge.
 KEY_BYTES = 12
 #: The rows that a run of sorted ids is taken to have.
 RUN_ROWS = 16
 
 
-class Push(NamedTuple):
-    sources: Rows
+class ReduceJob(NamedTuple):
+    sources: ChunkLayout
     #: The bytes of a source's row, its id included.
     row_bytes: int
-    result: Rows
+    result: ChunkLayout
     #: The bytes of one segment's states in one block, and how many blocks stand side by side.
     state_bytes: int
     columns: int = 1
@@ -48,7 +48,7 @@ class Push(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DensePush(Plan):
+class DenseReduce(GraphPlan):
     """Each batch folds into a table of all segments, and the tables merge."""
 
     batches: Bundles
@@ -60,7 +60,7 @@ class DensePush(Plan):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SparsePush(Plan):
+class SparseReduce(GraphPlan):
     """Each batch folds into the segments that it has, and sends them to their owners."""
 
     batches: Bundles
@@ -85,7 +85,7 @@ def fits_densely(dense_bytes: int, budget: Budget) -> bool:
 
 
 def owner_rows(state_bytes: int, budget: Budget) -> int:
-    return max(budget.limit // OWNER_SHARE // (state_bytes + KEY_BYTES), 1)
+    return max(budget.limit // OWNER_DIVISOR // (state_bytes + KEY_BYTES), 1)
 
 
 def most_rows(row_bytes: int, state_bytes: int, segments: int, budget: Budget) -> int:
@@ -101,11 +101,13 @@ def most_target_rows(updates: int, state_bytes: int, budget: Budget) -> int:
     return 2**63 if small else owner_rows(state_bytes, budget)
 
 
-def plan_direct(table: Rows, most: int, state_bytes: int, budget: Budget) -> Plan | None:
+def plan_direct(
+    table: ChunkLayout, most: int, state_bytes: int, budget: Budget
+) -> GraphPlan | None:
     """For a scatter of a batch that is at hand, with at ``most`` so many updates for a chunk."""
     if not _is_small_batch(most, state_bytes, budget):
         return None
-    return Plan(
+    return GraphPlan(
         # Its table may be the result of the step before, whose home is not known yet.
         pinned=budget.workers > 1,
         cost=Cost(tasks=len(table.sizes)),
@@ -114,9 +116,9 @@ def plan_direct(table: Rows, most: int, state_bytes: int, budget: Budget) -> Pla
     )
 
 
-def plan_push(
-    job: Push, budget: Budget, named: Callable[[], Reach], batches: Bundles | None = None
-) -> DensePush | SparsePush:
+def plan_reduce(
+    job: ReduceJob, budget: Budget, named: Callable[[], Reach], batches: Bundles | None = None
+) -> DenseReduce | SparseReduce:
     """``named`` gives the result's chunks that each source may have rows for, which takes time."""
     sparse_batches = batches or _batches(job, budget, sparse=True)
     owners = _owners(job, budget)
@@ -128,11 +130,13 @@ def plan_push(
     return _plan_sparse(job, budget, sparse_batches, owners, named())
 
 
-def plan_sparse(job: Push, budget: Budget, batches: Bundles, reach: Reach) -> SparsePush:
+def plan_sparse(job: ReduceJob, budget: Budget, batches: Bundles, reach: Reach) -> SparseReduce:
     return _plan_sparse(job, budget, batches, _owners(job, budget), reach)
 
 
-def plan_scatter(job: Push, budget: Budget, named: Callable[[], Reach]) -> DensePush | SparsePush:
+def plan_scatter(
+    job: ReduceJob, budget: Budget, named: Callable[[], Reach]
+) -> DenseReduce | SparseReduce:
     """The result is a table that exists. Sparse updates go to its chunks, which stay."""
     batches, table = _batches(job, budget, sparse=True), job.result
     if job.sources.total >= table.total and fits_densely(job.dense_bytes, budget):
@@ -141,32 +145,32 @@ def plan_scatter(job: Push, budget: Budget, named: Callable[[], Reach]) -> Dense
         if budget.seconds(dense.cost) <= budget.seconds(sparse):
             return dense
     reach, row_bytes = named(), job.state_bytes + KEY_BYTES
-    limit = budget.limit // OWNER_SHARE
+    limit = budget.limit // OWNER_DIVISOR
     if _is_small_batch(job.sources.total, job.state_bytes, budget):
         # It bounds what any owner receives. Chunks whose homes are unknown each get their own.
-        limit = 0 if budget.workers > 1 and not all(table.homes) else table.total * row_bytes
+        limit = 0 if budget.workers > 1 and not all(table.locations) else table.total * row_bytes
     return _plan_sparse(job, budget, batches, grouped(table, union(reach), row_bytes, limit), reach)
 
 
 def _is_small_batch(rows: int, state_bytes: int, budget: Budget) -> bool:
-    return rows * (state_bytes + KEY_BYTES) <= budget.limit // OWNER_SHARE // 2
+    return rows * (state_bytes + KEY_BYTES) <= budget.limit // OWNER_DIVISOR // 2
 
 
-def plan_dense(job: Push, budget: Budget, batches: Bundles) -> DensePush:
-    nbytes, homes = job.dense_bytes, [job.sources.homes[batch[0]] for batch in batches]
+def plan_dense(job: ReduceJob, budget: Budget, batches: Bundles) -> DenseReduce:
+    nbytes, locations = job.dense_bytes, [job.sources.locations[batch[0]] for batch in batches]
     fan_in = min(max(budget.limit // max(nbytes, 1), 2), budget.fan_out)
     local = []
-    while len(set(homes)) < len(homes):
-        local.append(teams := teams_of(len(homes), fan_in, homes))
-        homes = [homes[team[0]] for team in teams]
+    while len(set(locations)) < len(locations):
+        local.append(merges := merge_round(len(locations), fan_in, locations))
+        locations = [locations[group[0]] for group in merges]
     # With one owner, one worker's link would carry all tables, and it would hold the result.
-    shares = min(len(homes), budget.fan_out, nbytes // (4 * SMALL))
-    crossing = len(homes) - 1 if job.sources.is_placed else (len(batches) - 1) * budget.remote
+    owners = min(len(locations), budget.fan_out, nbytes // (4 * SMALL))
+    crossing = len(locations) - 1 if job.sources.is_placed else (len(batches) - 1) * budget.remote
     whole = nbytes * job.columns
-    return DensePush(
+    return DenseReduce(
         batches=batches,
         local=tuple(local),
-        owners=bundle(_owned(job), sum(_owned(job)), shares),
+        owners=bundle(_owned(job), sum(_owned(job)), owners),
         fan_in=fan_in,
         pinned=budget.pins(job.sources.is_placed, len(batches)),
         cost=Cost(crossing * whole, 2 * (len(batches) - 1) * whole, len(batches)),
@@ -176,14 +180,14 @@ def plan_dense(job: Push, budget: Budget, batches: Bundles) -> DensePush:
     )
 
 
-def teams_of(count: int, fan_in: int, homes: Sequence[Hashable] | None = None) -> Bundles:
+def merge_round(count: int, fan_in: int, locations: Sequence[Hashable] | None = None) -> Bundles:
     """One round of a tree of merges."""
-    return bundle([1] * count, fan_in, homes=homes)
+    return bundle([1] * count, fan_in, locations=locations)
 
 
 def _plan_sparse(
-    job: Push, budget: Budget, batches: Bundles, owners: Bundles, reach: Reach
-) -> SparsePush:
+    job: ReduceJob, budget: Budget, batches: Bundles, owners: Bundles, reach: Reach
+) -> SparseReduce:
     row_bytes, owned = job.state_bytes + KEY_BYTES, _owned(job)
     loads = [
         Load(min(rows, job.result.total) * row_bytes, targets)
@@ -196,7 +200,7 @@ def _plan_sparse(
     fan_in = max(budget.limit // max(part, 1), 2) if total > budget.limit else max(len(loads), 2)
     sweeps, anchored = budget.may_spill(total * job.columns), job.result.is_placed
     anchored = anchored and budget.workers > 1
-    return SparsePush(
+    return SparseReduce(
         batches=batches,
         owners=owners,
         route=route,
@@ -213,29 +217,29 @@ def _plan_sparse(
     )
 
 
-def _anchors(job: Push, budget: Budget, owner: tuple[int, ...]) -> tuple[int, ...]:
+def _anchors(job: ReduceJob, budget: Budget, owner: tuple[int, ...]) -> tuple[int, ...]:
     return grouped(job.result, owner, job.state_bytes, budget.limit // 2)[0]
 
 
-def _owners(job: Push, budget: Budget) -> Bundles:
-    return bundle(_owned(job), budget.limit // OWNER_SHARE, budget.threads)
+def _owners(job: ReduceJob, budget: Budget) -> Bundles:
+    return bundle(_owned(job), budget.limit // OWNER_DIVISOR, budget.threads)
 
 
-def _owned(job: Push) -> list[int]:
+def _owned(job: ReduceJob) -> list[int]:
     return [n * (job.state_bytes + KEY_BYTES) for n in job.result.sizes]
 
 
-def _rows(job: Push, batches: Bundles) -> list[int]:
+def _rows(job: ReduceJob, batches: Bundles) -> list[int]:
     return [sum(job.sources.sizes[k] for k in batch) for batch in batches]
 
 
-def _batches(job: Push, budget: Budget, sparse: bool) -> Bundles:
+def _batches(job: ReduceJob, budget: Budget, sparse: bool) -> Bundles:
     row_bytes = max(job.row_bytes, sparse * sparse_row_bytes(job.state_bytes))
     sizes = [n * row_bytes for n in job.sources.sizes]
-    return bundle(sizes, budget.limit, budget.threads, job.sources.homes)
+    return bundle(sizes, budget.limit, budget.threads, job.sources.locations)
 
 
-def _sparse_cost(job: Push, budget: Budget, batches: Bundles, owners: int) -> Cost:
+def _sparse_cost(job: ReduceJob, budget: Budget, batches: Bundles, owners: int) -> Cost:
     run = RUN_ROWS if job.sorted else 1
     segments = sum(min(math.ceil(rows / run), job.result.total) for rows in _rows(job, batches))
     nbytes = segments * (job.state_bytes + 4) * job.columns

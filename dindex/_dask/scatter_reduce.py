@@ -9,17 +9,17 @@ from dindex._core.segments import SegmentIndex
 from dindex._core.unions import Reducing
 from dindex._dask.builder import Column, Graph, Node, after, call, many
 from dindex._dask.checks import check_borders
-from dindex._dask.chunks import Edges
-from dindex._dask.exchange import Exchange
+from dindex._dask.chunks import ChunkOffsets
 from dindex._dask.plans.base import Bundles
-from dindex._dask.plans.push import DensePush, SparsePush, teams_of
+from dindex._dask.plans.scatter_reduce import DenseReduce, SparseReduce, merge_round
+from dindex._dask.shuffle import Shuffle
 from dindex._eager import folding, merging
 from dindex._eager.finishing import segments_between
 
 Merge = Callable[[Reducing, Sequence[Any]], Any]
 
 
-class Source(NamedTuple):
+class ReduceInput(NamedTuple):
     """Some rows and their ids."""
 
     ids: Node
@@ -28,17 +28,17 @@ class Source(NamedTuple):
     rows_of: Callable[[Column], Node]
 
 
-class Pusher(NamedTuple):
+class ScatterReducer(NamedTuple):
     """Folds ``sources`` into a result with these ``edges``. The ids of ``rules`` are not used."""
 
     graph: Graph
     reduction: Reducing
     rules: SegmentIndex
-    edges: Edges
-    sources: Sequence[Source]
+    edges: ChunkOffsets
+    sources: Sequence[ReduceInput]
     columns: Sequence[Column]
 
-    def partials(self, plan: DensePush | SparsePush) -> Callable[..., Node]:
+    def partials(self, plan: DenseReduce | SparseReduce) -> Callable[..., Node]:
         """The function that makes the merged partial result for a block of the result."""
         starts = [0, *accumulate(map(len, plan.owners))]
 
@@ -50,7 +50,7 @@ class Pusher(NamedTuple):
             merged = call(merging.densify, self.reduction, *span, many(parts))
             return self.graph.add("receive", merged)
 
-        if isinstance(plan, DensePush):
+        if isinstance(plan, DenseReduce):
             merged = {column: self._dense(plan, bound, column) for column in self.columns}
         else:
             merged = {
@@ -67,7 +67,7 @@ class Pusher(NamedTuple):
         return block
 
     def sparse(
-        self, plan: SparsePush, bound: Callable[[int], Node]
+        self, plan: SparseReduce, bound: Callable[[int], Node]
     ) -> dict[Column, list[list[Node]]]:
         """For each column and owner, sparse partial results that one task can merge."""
         graph, reduction, sources = self.graph, self.reduction, self.sources
@@ -82,18 +82,18 @@ class Pusher(NamedTuple):
             rules = self.rules.sorted, self.rules.drop
             return graph.add("fold", call(folding.fold_sparse, reduction, grouping, *rules, rows))
 
-        exchange, received = Exchange(graph, bound, plan.sweeps), {}
+        shuffle, received = Shuffle(graph, bound, plan.sweeps), {}
         combine = partial(call, merging.merge_sparse, reduction)
         for column in self.columns:
-            parcels = [fold(*pair, column) for pair in zip(plan.batches, groupings, strict=True)]
-            parcels = self._in_rounds(merging.merge_sparse, parcels, plan.local)
+            payloads = [fold(*pair, column) for pair in zip(plan.batches, groupings, strict=True)]
+            payloads = self._in_rounds(merging.merge_sparse, payloads, plan.local)
             received[column] = [
                 self._thinned(merging.merge_sparse, parts, plan.fan_in)
-                for parts in exchange.deliver(plan.route, parcels, combine)
+                for parts in shuffle.deliver(plan.route, payloads, combine)
             ]
         return received
 
-    def _dense(self, plan: DensePush, bound: Callable[[int], Node], column: Column) -> list[Node]:
+    def _dense(self, plan: DenseReduce, bound: Callable[[int], Node], column: Column) -> list[Node]:
         """Each owner's partial result."""
         graph, merge, tables = self.graph, merging.merge_dense, []
         for batch in plan.batches:
@@ -102,30 +102,32 @@ class Pusher(NamedTuple):
             tables.append(graph.add("fold", call(folding.fold, self.reduction, pieces)))
         tables = self._in_rounds(merge, tables, plan.local)
 
-        def share(owner: int, table: Node) -> Node:
+        def partition(owner: int, table: Node) -> Node:
             if len(plan.owners) == 1:
                 return table
             return graph.part(call(segments_between, table, 0, bound(owner), bound(owner + 1)))
 
-        shares = ([share(owner, table) for table in tables] for owner in range(len(plan.owners)))
-        return [self._merged(merge, self._thinned(merge, own, plan.fan_in)) for own in shares]
+        partitions = (
+            [partition(owner, table) for table in tables] for owner in range(len(plan.owners))
+        )
+        return [self._merged(merge, self._thinned(merge, own, plan.fan_in)) for own in partitions]
 
-    def _check_borders(self, plan: DensePush | SparsePush) -> Node:
+    def _check_borders(self, plan: DenseReduce | SparseReduce) -> Node:
         blocks = [[self.sources[k][:2] for k in batch] for batch in plan.batches]
         return check_borders(self.graph, self.rules, blocks)
 
-    def _index(self, source: Source) -> Node:
+    def _index(self, source: ReduceInput) -> Node:
         return call(SegmentIndex, source.ids, self.edges.at(-1), self.rules.sorted, self.rules.drop)
 
     def _in_rounds(self, merge: Merge, nodes: list[Node], rounds: Sequence[Bundles]) -> list[Node]:
-        for teams in rounds:
-            nodes = [self._merged(merge, [nodes[k] for k in team]) for team in teams]
+        for merges in rounds:
+            nodes = [self._merged(merge, [nodes[k] for k in group]) for group in merges]
         return nodes
 
     def _thinned(self, merge: Merge, nodes: list[Node], fan_in: int) -> list[Node]:
         """Merge partial results until one task can take them all."""
         while len(nodes) > fan_in:
-            nodes = self._in_rounds(merge, nodes, [teams_of(len(nodes), fan_in)])
+            nodes = self._in_rounds(merge, nodes, [merge_round(len(nodes), fan_in)])
         return nodes
 
     def _merged(self, merge: Merge, nodes: list[Node]) -> Node:

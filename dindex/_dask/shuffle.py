@@ -5,25 +5,25 @@ from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from dindex._core.arrays import join
-from dindex._dask.builder import Graph, Node, after, call, is_known, many, settled
-from dindex._dask.plans.route import Leg, Route
+from dindex._dask.builder import Graph, Node, after, call, call_or_value, is_known, many
+from dindex._dask.plans.route import Branch, Route
 from dindex._eager import distinct, pooling, reading
 
 #: Given an owner and ascending keys, makes the rows for those of them that it owns.
 Server: TypeAlias = Callable[[int, Node], Node]
 
 
-class Knife(NamedTuple):
+class Partitioner(NamedTuple):
     """What takes the part of a parcel between two bounds, and what weighs some such parts."""
 
     cut: Callable[..., object]
     part_bytes: Callable[..., list[int]]
 
 
-BY_KEY = Knife(distinct.cut, pooling.part_bytes)
+BY_KEY = Partitioner(distinct.cut, pooling.part_bytes)
 
 
-class Exchange:
+class Shuffle:
     """Owner ``k`` has the keys from ``bound(k)`` up to ``bound(k + 1)``.
 
     Dask makes a part when it is needed, and would read a spilled whole back for each. So if it
@@ -31,64 +31,73 @@ class Exchange:
     """
 
     def __init__(
-        self, graph: Graph, bound: Callable[[int], Node], sweeps: bool, knife: Knife = BY_KEY
+        self,
+        graph: Graph,
+        bound: Callable[[int], Node],
+        sweeps: bool,
+        partitioner: Partitioner = BY_KEY,
     ) -> None:
-        self._graph, self._bound, self._sweeps, self._knife = graph, bound, sweeps, knife
+        self._graph, self._bound, self._sweeps, self._partitioner = (
+            graph,
+            bound,
+            sweeps,
+            partitioner,
+        )
 
     def deliver(
-        self, route: Route, parcels: Sequence[Node], combine: Callable[[Node], Node]
+        self, route: Route, payloads: Sequence[Node], combine: Callable[[Node], Node]
     ) -> Iterator[list[Node]]:
         """The parts of ``parcels`` for each owner in turn. ``combine`` makes one parcel of many."""
-        for leg, arrived in self.stage(route, parcels, combine):
-            if leg.pools:
-                yield from self.deliver(leg.onward, arrived, combine)
+        for branch, arrived in self.stage(route, payloads, combine):
+            if branch.pools:
+                yield from self.deliver(branch.onward, arrived, combine)
             else:
-                yield from (list(arrived) for _ in leg.span)
+                yield from (list(arrived) for _ in branch.span)
 
     def stage(
-        self, route: Route, parcels: Sequence[Node], combine: Callable[[Node], Node]
-    ) -> Iterator[tuple[Leg, list[Node]]]:
+        self, route: Route, payloads: Sequence[Node], combine: Callable[[Node], Node]
+    ) -> Iterator[tuple[Branch, list[Node]]]:
         """Each leg with its pools, or else with its parts of ``parcels``."""
         if len(route) == 1 and not route[0].pools:
-            yield route[0], list(parcels)
+            yield route[0], list(payloads)
             return
-        parts, checked = self._cut_parcels(route, parcels), self._checker(route, parcels)
-        for leg in route:
-            if not leg.loads:
+        parts, checked = self._cut_payloads(route, payloads), self._checker(route, payloads)
+        for branch in route:
+            if not branch.loads:
                 # An owner that nothing is meant for gets an empty part, which has the rows' shape.
-                yield leg, [self._cut(self._knife.cut, parcels[0], leg)]
-            elif not leg.pools:
-                yield leg, [parts[k][leg.span] for k in leg.loads]
+                yield branch, [self._cut(self._partitioner.cut, payloads[0], branch)]
+            elif not branch.pools:
+                yield branch, [parts[k][branch.span] for k in branch.loads]
             else:
                 pools = []
-                for pool in leg.pools:
-                    pooled = combine(many(parts[k][leg.span] for k in pool))
-                    check = checked(pool, leg.most) if leg.most else None
+                for pool in branch.pools:
+                    pooled = combine(many(parts[k][branch.span] for k in pool))
+                    check = checked(pool, branch.most) if branch.most else None
                     pools.append(self._graph.add("pool", after(check, pooled)))
-                yield leg, pools
+                yield branch, pools
 
     def fetch(
         self,
         route: Route,
-        asks: Sequence[Node],
+        requests: Sequence[Node],
         servers: Sequence[Server],
         row_bytes: int,
         cuts_keys: bool = True,
     ) -> list[list[Node]]:
         """For each grouping in ``asks`` and each server: the rows for its distinct keys."""
-        replies: list[list[list[Node]]] = [[[] for _ in servers] for _ in asks]
-        for leg in route:
+        replies: list[list[list[Node]]] = [[[] for _ in servers] for _ in requests]
+        for branch in route:
             # Cutting keys that are known takes no task.
             keys = {
-                k: self._cut(distinct.cut_keys, asks[k], leg)
-                if leg.pools or is_known(asks[k]) or (cuts_keys and len(route) > 1)
-                else call(distinct.keys_of, asks[k])
-                for k in leg.loads
+                k: self._cut(distinct.cut_keys, requests[k], branch)
+                if branch.pools or is_known(requests[k]) or (cuts_keys and len(route) > 1)
+                else call(distinct.keys_of, requests[k])
+                for k in branch.loads
             }
-            if leg.pools:
-                answers = self._through_pools(leg, keys, servers, row_bytes, cuts_keys)
+            if branch.pools:
+                answers = self._through_pools(branch, keys, servers, row_bytes, cuts_keys)
             else:
-                answers = [self._read(serve, leg.span[0], keys) for serve in servers]
+                answers = [self._read(serve, branch.span[0], keys) for serve in servers]
             for column, answer in enumerate(answers):
                 for k, rows in answer.items():
                     replies[k][column].append(rows)
@@ -100,7 +109,7 @@ class Exchange:
 
     def _through_pools(
         self,
-        leg: Leg,
+        branch: Branch,
         keys: dict[int, Node],
         servers: Sequence[Server],
         row_bytes: int,
@@ -108,27 +117,29 @@ class Exchange:
     ) -> list[dict[int, Node]]:
         """Each pool asks for the distinct keys of its loads, and deals the rows out to them."""
         graph = self._graph
-        asks = [
-            graph.add("pool", call(pooling.ask, many(keys[k] for k in pool), row_bytes, leg.most))
-            for pool in leg.pools
+        requests = [
+            graph.add(
+                "pool", call(pooling.ask, many(keys[k] for k in pool), row_bytes, branch.most)
+            )
+            for pool in branch.pools
         ]
-        fetched = self.fetch(leg.onward, asks, servers, row_bytes, cuts_keys)
+        fetched = self.fetch(branch.onward, requests, servers, row_bytes, cuts_keys)
         answers: list[dict[int, Node]] = [{} for _ in servers]
-        for pool, ask, columns in zip(leg.pools, asks, fetched, strict=True):
+        for pool, request, columns in zip(branch.pools, requests, fetched, strict=True):
             for answer, replies in zip(answers, columns, strict=True):
                 rows = graph.add("collect", replies)
                 dealt = {
-                    k: graph.part(call(reading.unpermute, rows, ask, piece))
+                    k: graph.part(call(reading.unpermute, rows, request, piece))
                     for piece, k in enumerate(pool)
                 }
                 answer |= self._all_made(dealt)
         return answers
 
-    def _cut_parcels(self, route: Route, parcels: Sequence[Node]) -> list[dict[range, Node]]:
-        parts: list[dict[range, Node]] = [{} for _ in parcels]
-        for leg in route:
-            for k in leg.loads:
-                parts[k][leg.span] = self._cut(self._knife.cut, parcels[k], leg)
+    def _cut_payloads(self, route: Route, payloads: Sequence[Node]) -> list[dict[range, Node]]:
+        parts: list[dict[range, Node]] = [{} for _ in payloads]
+        for branch in route:
+            for k in branch.loads:
+                parts[k][branch.span] = self._cut(self._partitioner.cut, payloads[k], branch)
         for own in parts:
             if self._sweeps and len(own) > 1:
                 done = self._graph.part(call(len, many(own.values())))
@@ -144,15 +155,15 @@ class Exchange:
         return {k: after(done, rows) for k, rows in replies.items()}
 
     def _checker(
-        self, route: Route, parcels: Sequence[Node]
+        self, route: Route, payloads: Sequence[Node]
     ) -> Callable[[tuple[int, ...], int], Node]:
         """Makes the task that sees, before any part is sent, that some parcels can be pooled."""
-        spans = [leg.span for leg in route if leg.most]
+        spans = [branch.span for branch in route if branch.most]
 
         @cache
         def sizes(k: int) -> Node:
             bounds = many(many(map(self._bound, (s.start, s.stop))) for s in spans)
-            return self._graph.part(call(self._knife.part_bytes, parcels[k], bounds))
+            return self._graph.part(call(self._partitioner.part_bytes, payloads[k], bounds))
 
         @cache
         def check(pool: tuple[int, ...], most: int) -> Node:
@@ -160,6 +171,8 @@ class Exchange:
 
         return check
 
-    def _cut(self, cut: Callable[..., object], whole: Node, leg: Leg) -> Node:
-        part = settled(cut, whole, self._bound(leg.span.start), self._bound(leg.span.stop))
+    def _cut(self, cut: Callable[..., object], whole: Node, branch: Branch) -> Node:
+        part = call_or_value(
+            cut, whole, self._bound(branch.span.start), self._bound(branch.span.stop)
+        )
         return part if is_known(part) else self._graph.part(part)

@@ -12,33 +12,39 @@ from dindex._core.arrays import Array, to_host
 from dindex._core.errors import IndexRangeError
 from dindex._core.indexing import Lookup
 from dindex._core.segments import IdBounds
-from dindex._dask.bounds import touched
+from dindex._dask.bounds import chunks_named
 from dindex._dask.budget import chunk_size
 from dindex._dask.builder import (
     Column,
     Graph,
     Node,
     call,
+    call_or_value,
     columns_of,
     is_known,
     many,
-    settled,
 )
 from dindex._dask.chunks import (
-    Edges,
+    ChunkOffsets,
     as_table,
     at_most,
     chunked,
-    guessed,
+    estimated_chunks,
     narrowed,
-    together,
+    on_one_device,
     width_of,
 )
-from dindex._dask.exchange import Exchange
-from dindex._dask.groups import Groups, joined_table
+from dindex._dask.groups import ChunkGroups, joined_table
 from dindex._dask.plans.base import ID_BYTES, SMALL, Bundles
-from dindex._dask.plans.pull import ASK_BYTES, JoinedPull, Pull, RoutedPull, plan_pull
+from dindex._dask.plans.gather import (
+    REQUEST_BYTES,
+    GatherJob,
+    JoinedGather,
+    RoutedGather,
+    plan_gather,
+)
 from dindex._dask.rows import from_rows, to_rows
+from dindex._dask.shuffle import Shuffle
 from dindex._dask.sizes import require_few
 from dindex._dask.snapshot import Snapshot, snapshot
 from dindex._eager import distinct, reading
@@ -61,11 +67,11 @@ def take(
     cluster = snapshot(x, ids)
     table = as_table(rows, cluster.budget.limit)
     sizes = _result_chunks(table, flat, math.prod(ids.shape[1:]), cluster.budget.limit)
-    result = pull(table, flat, sizes, lookup, bounds, cluster)
+    result = gather_rows(table, flat, sizes, lookup, bounds, cluster)
     return from_rows(result, ids.shape, range(axis, axis + ids.ndim))
 
 
-def pull(
+def gather_rows(
     table: da.Array,
     given: Array,
     sizes: tuple[int, ...],
@@ -76,12 +82,14 @@ def pull(
     """The rows of ``table`` that the flat ids ``given`` name, in chunks of these ``sizes``."""
     chunks = sizes, *table.chunks[1:]
     require_few(chunks, max(table.npartitions, getattr(given, "npartitions", 0)))
-    table, ids = together(table, chunked(narrowed(given), sizes))
+    table, ids = on_one_device(table, chunked(narrowed(given), sizes))
     row_bytes, columns = width_of(table) * table.itemsize, len(columns_of(table))
-    job = Pull(cluster.rows(table), cluster.rows(ids, given), row_bytes, columns)
-    plan = plan_pull(job, cluster.budget, partial(touched, given, ids, bounds, table, lookup))
+    job = GatherJob(cluster.rows(table), cluster.rows(ids, given), row_bytes, columns)
+    plan = plan_gather(
+        job, cluster.budget, partial(chunks_named, given, ids, bounds, table, lookup)
+    )
     graph = Graph("gather", table, ids, lookup, plan=plan)
-    if isinstance(plan, JoinedPull):
+    if isinstance(plan, JoinedGather):
         return graph.array("", chunks, table, table.dtype, _joined(graph, plan, table, ids, lookup))
     blocks = fetch(graph, plan, table, ids, given, lookup)
     return graph.array(
@@ -91,52 +99,52 @@ def pull(
 
 
 def fetch(
-    graph: Graph, plan: RoutedPull, table: da.Array, ids: da.Array, given: Array, lookup: Lookup
+    graph: Graph, plan: RoutedGather, table: da.Array, ids: da.Array, given: Array, lookup: Lookup
 ) -> dict[tuple[int, ...], Fetched]:
     """By the number of a chunk of ids, and a column of the table's blocks."""
-    groups, columns = Groups(graph, table, plan.groups), columns_of(table)
-    asks = list(_asks(graph, plan.batches, ids, given, lookup, groups.numbering))
+    groups, columns = ChunkGroups(graph, table, plan.groups), columns_of(table)
+    requests = list(_requests(graph, plan.batches, ids, given, lookup, groups.numbering))
 
     def serve(column: Column, group: int, keys: Node) -> Node:
         return call(reading.serve, groups.blocks(group, column), groups.start(group), keys)
 
     servers = [partial(serve, column) for column in columns]
-    exchange = Exchange(graph, groups.start, plan.sweeps)
-    replies = exchange.fetch(plan.route, asks, servers, plan.row_bytes, plan.cuts_keys)
-    return collected(graph, plan.batches, asks, replies, columns)
+    shuffle = Shuffle(graph, groups.start, plan.sweeps)
+    replies = shuffle.fetch(plan.route, requests, servers, plan.row_bytes, plan.cuts_keys)
+    return collected(graph, plan.batches, requests, replies, columns)
 
 
 def collected(
     graph: Graph,
     batches: Bundles,
-    asks: Sequence[Node],
+    requests: Sequence[Node],
     replies: list[list[Node]],
     columns: list[Column],
 ) -> dict[tuple[int, ...], Fetched]:
     blocks = {}
-    for batch, ask, fetched in zip(batches, asks, replies, strict=True):
+    for batch, request, fetched in zip(batches, requests, replies, strict=True):
         apart = len(batch) > 1
         for column, rows in zip(columns, fetched, strict=True):
-            own = ask
-            if apart and is_known(ask):
+            own = request
+            if apart and is_known(request):
                 rows = graph.add("collect", rows)
             elif apart:
                 # With one input, a block's task cannot be drawn to another worker.
-                own = graph.add("collect", call(reading.answered, ask, rows))
+                own = graph.add("collect", call(reading.answered, request, rows))
                 rows = call(distinct.keys_of, own)
             for piece, k in enumerate(batch):
-                blocks[k, *column] = Fetched(rows, settled(distinct.places, own, piece))
+                blocks[k, *column] = Fetched(rows, call_or_value(distinct.places, own, piece))
     return blocks
 
 
 def _result_chunks(table: da.Array, ids: Array, inner: int, limit: int) -> tuple[int, ...]:
     """Those of the ids, cut where that is too large; if it can be, between runs of ``inner``."""
-    row_bytes, longest = max(width_of(table) * table.itemsize, 1), max(guessed(table)[0])
+    row_bytes, longest = max(width_of(table) * table.itemsize, 1), max(estimated_chunks(table)[0])
     if longest * row_bytes > limit:
         fitting = longest * row_bytes // max(row_bytes, ID_BYTES)
     else:
         # One task may hold the replies, their join and the result, beside what it asked.
-        fitting = limit // max(row_bytes + ASK_BYTES, ID_BYTES)
+        fitting = limit // max(row_bytes + REQUEST_BYTES, ID_BYTES)
     if isinstance(ids, da.Array) and max(ids.chunks[0]) <= min(longest, fitting):
         return ids.chunks[0]
     rows = min(chunk_size() // row_bytes, fitting)
@@ -146,9 +154,9 @@ def _result_chunks(table: da.Array, ids: Array, inner: int, limit: int) -> tuple
 
 
 def _joined(
-    graph: Graph, plan: JoinedPull, table: da.Array, ids: da.Array, lookup: Lookup
+    graph: Graph, plan: JoinedGather, table: da.Array, ids: da.Array, lookup: Lookup
 ) -> Callable[..., Node]:
-    edges, firsts = Edges(graph, table), Edges(graph, ids)
+    edges, firsts = ChunkOffsets(graph, table), ChunkOffsets(graph, ids)
     joined = cache(partial(joined_table, graph, table))
 
     def block(k: int, *column: int) -> Node:
@@ -159,20 +167,20 @@ def _joined(
     return block
 
 
-def _asks(
+def _requests(
     graph: Graph, batches: Bundles, ids: da.Array, given: Array, lookup: Lookup, numbering: Node
 ) -> Iterator[Node]:
-    firsts = Edges(graph, ids)
-    at_hand = not isinstance(given, da.Array) and given.size <= FEW_IDS
-    at_hand = at_hand and is_known(numbering) and is_known(firsts.all)
+    firsts = ChunkOffsets(graph, ids)
+    known_now = not isinstance(given, da.Array) and given.size <= FEW_IDS
+    known_now = known_now and is_known(numbering) and is_known(firsts.all)
     for batch in batches:
-        ask: Node = None
+        request: Node = None
         # A bad id is left for its task to find, as errors wait for compute.
         with suppress(IndexRangeError):
-            if at_hand:
+            if known_now:
                 own = [(to_host(given[firsts.at(k) : firsts.at(k + 1)]), 0) for k in batch]
-                ask = reading.ask(own, lookup, numbering)
-        if ask is None:
+                request = reading.ask(own, lookup, numbering)
+        if request is None:
             pieces = many(many([graph.block(ids, k), firsts.at(k)]) for k in batch)
-            ask = graph.add("ask", call(reading.ask, pieces, lookup, numbering))
-        yield ask
+            request = graph.add("ask", call(reading.ask, pieces, lookup, numbering))
+        yield request

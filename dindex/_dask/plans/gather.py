@@ -13,10 +13,10 @@ from dindex._dask.plans.base import (
     SORT_BYTES,
     Budget,
     Bundles,
+    ChunkLayout,
     Cost,
-    Plan,
+    GraphPlan,
     Reach,
-    Rows,
     bundle,
     grouped,
     reach_of,
@@ -25,12 +25,12 @@ from dindex._dask.plans.base import (
 from dindex._dask.plans.route import Load, Route, plan_route, routing_cost, stages
 
 #: What a batch keeps for each id once it has found the distinct ones.
-ASK_BYTES = 8
+REQUEST_BYTES = 8
 
 
-class Pull(NamedTuple):
-    table: Rows
-    ids: Rows
+class GatherJob(NamedTuple):
+    table: ChunkLayout
+    ids: ChunkLayout
     #: Of one block, and how many blocks stand side by side.
     row_bytes: int
     columns: int = 1
@@ -43,14 +43,14 @@ class Pull(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class JoinedPull(Plan):
+class JoinedGather(GraphPlan):
     """Each chunk of ids reads from its window of the table's chunks, joined into one array."""
 
     windows: tuple[range, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class RoutedPull(Plan):
+class RoutedGather(GraphPlan):
     """Batches of ids ask groups of the table's chunks for their distinct rows."""
 
     batches: Bundles
@@ -63,11 +63,13 @@ class RoutedPull(Plan):
     sweeps: bool
 
 
-def plan_pull(job: Pull, budget: Budget, named: Callable[[], Reach]) -> JoinedPull | RoutedPull:
+def plan_gather(
+    job: GatherJob, budget: Budget, named: Callable[[], Reach]
+) -> JoinedGather | RoutedGather:
     """``named`` gives the table's chunks that each chunk of ids may name, which can take time."""
     routing = budget.seconds(routed_cost(job, budget))
 
-    def joined(windows: Sequence[range]) -> JoinedPull | None:
+    def joined(windows: Sequence[range]) -> JoinedGather | None:
         plan = plan_joined(job, budget, windows)
         return plan if plan and budget.seconds(plan.cost) <= routing else None
 
@@ -77,7 +79,7 @@ def plan_pull(job: Pull, budget: Budget, named: Callable[[], Reach]) -> JoinedPu
     return joined([range(own[0], own[-1] + 1) for own in reach]) or plan_routed(job, budget, reach)
 
 
-def plan_joined(job: Pull, budget: Budget, windows: Sequence[range]) -> JoinedPull | None:
+def plan_joined(job: GatherJob, budget: Budget, windows: Sequence[range]) -> JoinedGather | None:
     """``None`` if a window is too large for a task, or a persisted table would move for little."""
     ends, users = [0, *accumulate(n * job.row_bytes for n in job.table.sizes)], Counter(windows)
     nbytes = {w: ends[w.stop] - ends[w.start] for w in users}
@@ -88,7 +90,7 @@ def plan_joined(job: Pull, budget: Budget, windows: Sequence[range]) -> JoinedPu
     if job.table.is_placed and moved > 2 * job.result_bytes:
         return None
     copied, largest = sum(nbytes[w] for w in joins), max(nbytes.values())
-    return JoinedPull(
+    return JoinedGather(
         windows=tuple(windows),
         pinned=budget.workers > 1 and job.table.is_placed and largest > job.result_bytes,
         cost=Cost(moved * job.columns, copied * job.columns, len(joins) * job.columns),
@@ -98,29 +100,29 @@ def plan_joined(job: Pull, budget: Budget, windows: Sequence[range]) -> JoinedPu
     )
 
 
-def plan_routed(job: Pull, budget: Budget, reach: Reach) -> RoutedPull:
+def plan_routed(job: GatherJob, budget: Budget, reach: Reach) -> RoutedGather:
     chunks = union(reach)
     table_bytes = sum(job.table.sizes[k] for k in chunks) * job.row_bytes
-    asked = _asked(job)
+    requested = _requested_bytes(job)
     batches = _batches(job, budget, budget.may_spill(table_bytes * job.columns))
     # Chunks whose homes are unknown must meet to be a group, which a few rows do not pay for.
-    apart = budget.workers > 1 and not all(job.table.homes) and sum(asked) <= budget.limit
+    apart = budget.workers > 1 and not all(job.table.locations) and sum(requested) <= budget.limit
     apart = apart and 4 * job.result_bytes < table_bytes
     groups = grouped(job.table, chunks, job.row_bytes, 0 if apart else budget.limit)
     loads = [
-        Load(sum(asked[k] for k in batch), owners)
+        Load(sum(requested[k] for k in batch), owners)
         for batch, owners in zip(batches, reach_of(reach, batches, groups), strict=True)
     ]
     route = plan_route(loads, range(len(groups)), budget)
     staged = stages(route) > 1
-    sweeps = len(batches) > 1 and budget.may_spill(max(table_bytes, sum(asked)) * job.columns)
+    sweeps = len(batches) > 1 and budget.may_spill(max(table_bytes, sum(requested)) * job.columns)
     copies = len(groups) if sweeps else min(len(groups), budget.workers)
-    return RoutedPull(
+    return RoutedGather(
         batches=batches,
         groups=groups,
         route=route,
         row_bytes=job.row_bytes,
-        cuts_keys=(copies - 1) * ASK_BYTES > job.row_bytes // 4,
+        cuts_keys=(copies - 1) * REQUEST_BYTES > job.row_bytes // 4,
         sweeps=sweeps,
         pinned=not (staged or sweeps) and budget.pins(job.table.is_placed, len(batches)),
         cost=_cost(job, budget, batches, len(groups)),
@@ -131,23 +133,25 @@ def plan_routed(job: Pull, budget: Budget, reach: Reach) -> RoutedPull:
     )
 
 
-def routed_cost(job: Pull, budget: Budget) -> Cost:
+def routed_cost(job: GatherJob, budget: Budget) -> Cost:
     groups = grouped(job.table, range(len(job.table.sizes)), job.row_bytes, budget.limit)
     return _cost(job, budget, _batches(job, budget, False), len(groups))
 
 
-def _asked(job: Pull) -> list[int]:
+def _requested_bytes(job: GatherJob) -> list[int]:
     return [n * max(job.row_bytes, job.id_bytes) for n in job.ids.sizes]
 
 
-def _batches(job: Pull, budget: Budget, spills: bool) -> Bundles:
+def _batches(job: GatherJob, budget: Budget, spills: bool) -> Bundles:
     # Workers that spill have little room beside a batch's rows and their copy.
-    return bundle(_asked(job), budget.limit // (1 + spills), budget.threads, job.ids.homes)
+    return bundle(
+        _requested_bytes(job), budget.limit // (1 + spills), budget.threads, job.ids.locations
+    )
 
 
-def _cost(job: Pull, budget: Budget, batches: Bundles, groups: int) -> Cost:
+def _cost(job: GatherJob, budget: Budget, batches: Bundles, groups: int) -> Cost:
     rows = job.table.total
     distinct = sum(min(sum(job.ids.sizes[k] for k in batch), rows) for batch in batches)
-    nbytes = distinct * (job.row_bytes * job.columns + ASK_BYTES // 2)
+    nbytes = distinct * (job.row_bytes * job.columns + REQUEST_BYTES // 2)
     sorting = Cost(copied=job.ids.total * SORT_BYTES)
     return routing_cost(nbytes, len(batches), groups, budget).plus(sorting)
