@@ -26,7 +26,7 @@ class Rule(NamedTuple):
     moment: bool = False
 
     def states(self, width: int) -> dict[str, int]:
-        """The columns of each array that is kept beside the weights."""
+        """Return the columns of each array that is kept beside the weights."""
         states = {"moment": width} if self.moment else {}
         if self.squares:
             states["squares"] = 1 if self.squares is Squares.ROW_SUM else width

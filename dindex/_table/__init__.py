@@ -1,6 +1,6 @@
 """A table that trains. It keeps out of Dask's graphs, which would hold every batch for ever.
 
-``table`` checks a call and hands it to ``local``, or to ``spread``, which reaches a ``holder`` on
+``table`` checks a call and hands it to ``local``, or to ``sharded``, which reaches a ``actor`` on
 each worker through ``peers``. Either way the rows are in a ``shard``.
 """
 

@@ -1,4 +1,4 @@
-"""The batch of one call: its entries, and the gradient that they give each distinct row."""
+"""Turn the arguments of a call into entries, and into the gradient of each distinct row."""
 
 from typing import NamedTuple
 
@@ -26,20 +26,20 @@ class BagBatch(NamedTuple):
     fill_value: Scalar | None = None
 
 
-class Entries(NamedTuple):
+class BagEntries(NamedTuple):
     """Those entries of some bags whose row and bag both exist."""
 
     rows: Array
     bags: Array
     weights: Array | None
 
-    def at(self, positions: Array) -> "Entries":
+    def at(self, positions: Array) -> "BagEntries":
         weights = None if self.weights is None else self.weights[positions]
-        return Entries(self.rows[positions], self.bags[positions], weights)
+        return BagEntries(self.rows[positions], self.bags[positions], weights)
 
 
-def entries_of(bags: BagBatch, size: int) -> Entries:
-    """For a table of ``size`` rows. A bad index or id raises here."""
+def entries_of(bags: BagBatch, size: int) -> BagEntries:
+    """Return the entries for a table of ``size`` rows. A bad index or id raises here."""
     indices, index, weights, _, mode, _ = bags
     rows = bag_rows(indices, size, mode == "drop", 0)
     ids = _eager.checked(_eager.by_ids(index, rows)).ids
@@ -47,23 +47,23 @@ def entries_of(bags: BagBatch, size: int) -> Entries:
         weights = _eager.to_rows(weights, range(indices.ndim))
     if mode == "drop" or index.drop:
         ids = kept_ids(ids, index.size, rows, size)
-        return Entries(rows, ids, weights).at((ids >= 0).nonzero()[0])
-    return Entries(rows, ids, weights)
+        return BagEntries(rows, ids, weights).at((ids >= 0).nonzero()[0])
+    return BagEntries(rows, ids, weights)
 
 
-def per_entry(x: Array, entries: Entries, reduce: str) -> Array:
-    """``x``, a row for each bag, divided as ``reduce`` divides a bag's sum."""
+def divide_by_size(x: Array, entries: BagEntries, reduce: str) -> Array:
+    """Divide ``x``, a row for each bag, as ``reduce`` divides a bag's sum."""
     if reduce not in ("mean", "sqrt_n"):
         return x
-    return divide(x, sizes_of(entries, len(x)), reduce == "sqrt_n", x.dtype)
+    return divide(x, bag_sizes(entries, len(x)), reduce == "sqrt_n", x.dtype)
 
 
-def sizes_of(entries: Entries, bags: int) -> Array:
+def bag_sizes(entries: BagEntries, bags: int) -> Array:
     return _eager.ranges(SegmentIndex(entries.bags, bags))[1]
 
 
-def of_lookup(rows: Array, g: Array, size: int) -> Gradient:
-    """``g`` summed over equal ``rows``, of which ``size`` stands for none.
+def lookup_gradient(rows: Array, g: Array, size: int) -> Gradient:
+    """Sum ``g`` over equal ``rows``, of which ``size`` stands for none.
 
     Each sum stays at the last entry of its row, as to count the rows would wait for a GPU.
     """
@@ -74,12 +74,12 @@ def of_lookup(rows: Array, g: Array, size: int) -> Gradient:
 
 
 def distinct(source: RowSource, rows: Array, size: int) -> Gradient:
-    """The same for the rows that ``source`` gives, with each row once, ascending."""
+    """Sum what ``source`` gives over equal ``rows``, and list each row once, ascending."""
     summed = reduction_of("sum", source.rows.dtype)
     return Gradient(*reduce_present(source, rows, size, summed))
 
 
-def of_bags(entries: Entries, shares: Array, size: int) -> Gradient:
-    """The same entries, read the other way round, are a bag over the bags' ``shares``."""
-    weights = None if entries.weights is None else rounded(entries.weights, shares.dtype)
-    return distinct(RowSource(shares, 0, entries.bags, weights, True), entries.rows, size)
+def bag_gradient(entries: BagEntries, bag_grads: Array, size: int) -> Gradient:
+    """Return the rows' gradient: the transposed entries are bags over ``bag_grads``."""
+    weights = None if entries.weights is None else rounded(entries.weights, bag_grads.dtype)
+    return distinct(RowSource(bag_grads, 0, entries.bags, weights, True), entries.rows, size)

@@ -1,4 +1,4 @@
-"""Copying weights into new rows, a piece at a time, so that no process holds them all."""
+"""Copy weights into new rows, a piece at a time, so that no process holds them all."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,25 +10,25 @@ from dindex._table.schema import pieces
 
 
 @dataclass(frozen=True)
-class Target:
-    """What ``da.store`` assigns chunks to. A chunk that is stored twice does no harm."""
+class StoreTarget:
+    """Takes the chunks of ``da.store``. A chunk that is stored twice does no harm."""
 
     table: Any
     dtype: DType
 
     def __setitem__(self, at: tuple[slice, slice], block: Array) -> None:
-        (rows, columns), kept = at, self.table._rows
+        (rows, columns), storage = at, self.table._rows
         shape = rows.stop - rows.start, columns.stop - columns.start
         block = as_declared(block, self.dtype)
         if block.shape != shape:
             raise ValueError(f"a chunk of weights has shape {block.shape}, but declares {shape}")
-        for part in pieces(len(block), kept.piece_rows):
+        for part in pieces(len(block), storage.piece_rows):
             where = slice(rows.start + part.start, rows.start + part.stop)
-            kept.write(where, columns, native(block[part]))
+            storage.write(where, columns, native(block[part]))
 
 
 def fill(table: Any, weights: Any) -> None:
-    target: Any = Target(table, weights.dtype)
+    target: Any = StoreTarget(table, weights.dtype)
     if is_lazy(weights):
         import dask.array as da
 

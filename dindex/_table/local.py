@@ -17,8 +17,8 @@ from dindex._eager.context import working_on
 from dindex._ops.bag.api import embedding_bag
 from dindex._ops.gather.api import gather
 from dindex._ops.segments.prepared import Segments
-from dindex._table import batches, reruns, room
-from dindex._table.batches import BagBatch, Entries
+from dindex._table import batches, memory, reruns
+from dindex._table.batches import BagBatch, BagEntries
 from dindex._table.checkpoint import Draft, Manifest, read_piece
 from dindex._table.schema import Progress, Schema, pieces
 from dindex._table.shard import TABLE, Arrays, Shard
@@ -32,14 +32,14 @@ class LocalRows:
 
     def __init__(self, schema: Schema, gpu: bool) -> None:
         if not gpu:
-            room.require(schema.rows * schema.row_bytes, room.of_process(), TABLE, _HERE)
+            memory.require(schema.rows * schema.row_bytes, memory.free_in_process(), TABLE, _HERE)
         self._schema, self._shard = schema, Shard(schema, gpu, _HERE)
         self.piece_rows, self.pid = schema.piece_rows(), os.getpid()
         #: Held for a step, and for as long as steps must wait. Lookups do not take it.
         self._order = threading.RLock()
 
-    def near(self, x: Array) -> Array:
-        return self._shard.near(x)
+    def to_device(self, x: Array) -> Array:
+        return self._shard.to_device(x)
 
     def write(self, rows: slice, columns: slice, block: Array) -> None:
         self._shard.write("weights", rows, columns, block)
@@ -59,10 +59,10 @@ class LocalRows:
         )
 
     def update(self, rows: Array, g: Array, lr: float) -> None:
-        self._step(rows, batches.of_lookup(rows, g, self._schema.rows), lr)
+        self._step(rows, batches.lookup_gradient(rows, g, self._schema.rows), lr)
 
-    def update_bags(self, entries: Entries, shares: Array, lr: float) -> None:
-        self._step(entries.rows, batches.of_bags(entries, shares, self._schema.rows), lr)
+    def update_bags(self, entries: BagEntries, bag_grads: Array, lr: float) -> None:
+        self._step(entries.rows, batches.bag_gradient(entries, bag_grads, self._schema.rows), lr)
 
     def _step(self, rows: Array, gradient: Gradient, lr: float) -> None:
         claim = reruns.next_claim(self._shard.lineage, rows)
@@ -78,7 +78,7 @@ class LocalRows:
         def copies(arrays: Arrays) -> tuple[dict[str, Array], int]:
             return {name: x.copy() for name, x in arrays.items()}, self.progress().steps
 
-        self._require_room(self._schema.rows * self._schema.row_bytes, "a copy of the table")
+        self._require_memory(self._schema.rows * self._schema.row_bytes, "a copy of the table")
         return self._shard.access(copies)
 
     def import_state(self, arrays: Arrays, steps: int) -> None:
@@ -91,12 +91,12 @@ class LocalRows:
         copy._shard.copy_from(self._shard)
         return copy
 
-    def _require_room(self, nbytes: int, what: str) -> None:
+    def _require_memory(self, nbytes: int, what: str) -> None:
         if not on_gpu(self._shard.device):
-            room.require(nbytes, room.of_process(), what, _HERE)
+            memory.require(nbytes, memory.free_in_process(), what, _HERE)
 
     def snapshot(self, name: str) -> tuple[list[Any], bool]:
-        self._require_room(self._schema.stand_in.nbytes, "a snapshot")
+        self._require_memory(self._schema.placeholder.nbytes, "a snapshot")
         spans = pieces(self._schema.rows, self.piece_rows)
         blocks = self._shard.access(lambda arrays: [arrays["weights"][at].copy() for at in spans])
         return blocks, on_gpu(self._shard.device)

@@ -8,7 +8,7 @@ from dindex._core.optimizers import Coefficients, Rule, Squares
 
 
 def setting(value: Any, name: str, below: float = math.inf) -> float:
-    """``value`` as a float from 0 up to ``below``."""
+    """Return ``value`` as a float from 0 up to ``below``."""
     if isinstance(value, bool) or not hasattr(value, "__float__"):
         raise TypeError(f"{name} must be a number, not {value!r}")
     if not 0 <= float(value) < below:
@@ -30,7 +30,7 @@ class Optimizer:
         return setting(value, name)
 
     def _coefficients(self, lr: float, t: int) -> Coefficients:
-        """Those of step ``t``, counted from 1."""
+        """Return the coefficients of step ``t``, counted from 1."""
         return Coefficients(lr, getattr(self, "eps", 0.0))
 
 

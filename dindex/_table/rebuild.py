@@ -1,4 +1,4 @@
-"""Making a local table anew from an exported state, as a pickle of a PyTorch module does."""
+"""Make a local table anew from an exported state, as a pickle of a PyTorch module does."""
 
 from collections.abc import Mapping
 

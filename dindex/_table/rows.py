@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from dindex._core.arrays import Array, Scalar
-from dindex._table.batches import BagBatch, Entries
+from dindex._table.batches import BagBatch, BagEntries
 from dindex._table.checkpoint import Draft, Manifest
 from dindex._table.schema import Progress
 
 
 class Rows(Protocol):
-    """Batches come where ``near`` puts them, and gradients in the working dtype."""
+    """Batches come where ``to_device`` puts them, and gradients in the working dtype."""
 
     @property
     def piece_rows(self) -> int: ...
@@ -25,7 +25,7 @@ class Rows(Protocol):
     def scheduler(self) -> Any:
         """What runs the tasks that fill the rows."""
 
-    def near(self, x: Array) -> Array:
+    def to_device(self, x: Array) -> Array:
         """``x`` on the device where the caller's part of the work is done."""
 
     def write(self, rows: slice, columns: slice, block: Array) -> None:
@@ -38,7 +38,7 @@ class Rows(Protocol):
     def update(self, rows: Array, g: Array, lr: float) -> None:
         """One step. The rows are flat and checked; the table's size stands for none."""
 
-    def update_bags(self, entries: Entries, shares: Array, lr: float) -> None:
+    def update_bags(self, entries: BagEntries, bag_grads: Array, lr: float) -> None:
         """One step, in which each entry has the gradient of its bag's share, times its weight."""
 
     def progress(self) -> Progress: ...

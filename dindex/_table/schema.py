@@ -41,12 +41,12 @@ class Schema:
 
     @property
     def working(self) -> DType:
-        """The dtype of gradients and states."""
+        """Return the dtype of gradients and states."""
         return dtypes.widened(self.dtype)
 
     @property
     def arrays(self) -> dict[str, tuple[int, DType]]:
-        """The columns and dtype of the weights and of each state."""
+        """Return the columns and dtype of the weights and of each state."""
         states = self.optimizer._rule.states(self.width)
         return {"weights": (self.width, self.dtype)} | {
             name: (columns, self.working) for name, columns in states.items()
@@ -57,12 +57,12 @@ class Schema:
         return sum(columns * dtype.itemsize for columns, dtype in self.arrays.values())
 
     @property
-    def stand_in(self) -> Array:
-        """An array like the weights that takes no memory, for the checks of the ops."""
+    def placeholder(self) -> Array:
+        """Return an array like the weights that takes no memory, for the checks of the ops."""
         return np.broadcast_to(np.zeros((), self.dtype), self.shape)
 
     def piece_rows(self, workers: int = 1) -> int:
-        """The rows of a piece, such that every worker has one."""
+        """Return how many rows a piece has, such that every worker gets a piece."""
         fitting = max(PIECE_BYTES // (self.width * self.working.itemsize), 1)
         return min(fitting, -(-self.rows // workers))
 

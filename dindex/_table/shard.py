@@ -15,7 +15,7 @@ from dindex._core.optimizers import Gradient, Position
 from dindex._eager.context import working_on
 from dindex._eager.rows import rounded
 from dindex._kernels import backend_of
-from dindex._table import room
+from dindex._table import memory
 from dindex._table.schema import Progress, Schema, pieces
 
 CLOSED = "the table is closed"
@@ -44,7 +44,7 @@ class Shard:
             }
         except MemoryError as error:
             why = f"could not allocate that ({error})"
-            raise room.too_large(rows * schema.row_bytes, TABLE, where, why) from None
+            raise memory.too_large(rows * schema.row_bytes, TABLE, where, why) from None
         #: Says where the rows are, and holds none.
         self.device: Array = xp.empty(1, np.uint8)
         self._schema, self._lock = schema, threading.RLock()
@@ -59,7 +59,7 @@ class Shard:
         self.restore({}, Progress(0, uuid.uuid4().hex))
         self.access(_zero)
 
-    def near(self, x: Array) -> Array:
+    def to_device(self, x: Array) -> Array:
         """``x`` on the device of the rows."""
         return to_device_of(x, self.device) if on_gpu(self.device) else to_host(x)
 
@@ -72,17 +72,17 @@ class Shard:
             if not self._arrays:
                 raise ValueError(CLOSED)
             if self._last_use is None:
-                self._settle()
+                self._recover()
                 return work(self._arrays)
             stream = namespace(self.device).cuda.get_current_stream()
             stream.wait_event(self._last_use)
             try:
-                self._settle()
+                self._recover()
                 return work(self._arrays)
             finally:
                 stream.record(self._last_use)
 
-    def _settle(self) -> None:
+    def _recover(self) -> None:
         """Finish a restore that has begun, or find out whether an interrupted step was made."""
         if self._stepping:
             if on_gpu(self._counter):
@@ -93,7 +93,7 @@ class Shard:
             sources, progress = self._restoring
             for name, source in sources.items():
                 for rows in pieces(len(source), self._schema.piece_rows()):
-                    self._arrays[name][rows] = self.near(source[rows])
+                    self._arrays[name][rows] = self.to_device(source[rows])
             self._counter.fill(progress.steps)
             self._steps, self._restored = progress.steps, progress
             #: Names the steps since this restore.
@@ -126,7 +126,7 @@ class Shard:
         gradient = Gradient(contiguous(rows), contiguous(sums), leaders)
         optimizer = self._schema.optimizer
 
-        def descend(arrays: Arrays) -> None:
+        def optimizer_step(arrays: Arrays) -> None:
             position = Position(self._steps + 1, *self._placement)
             rule, by = optimizer._rule, optimizer._coefficients(lr, position.step)
             self._stepping = True
@@ -139,7 +139,7 @@ class Shard:
             self._steps = position.step
             self._stepping = False
 
-        self.access(descend)
+        self.access(optimizer_step)
 
     def read(self, name: str, rows: slice) -> Array:
         """Rows on the host. They may be a view, so the caller holds updates off."""
@@ -147,7 +147,7 @@ class Shard:
 
     def write(self, name: str, rows: slice, columns: slice, block: Array) -> None:
         def assign(arrays: Arrays) -> None:
-            arrays[name][rows, columns] = rounded(self.near(block), arrays[name].dtype)
+            arrays[name][rows, columns] = rounded(self.to_device(block), arrays[name].dtype)
 
         self.access(assign)
 

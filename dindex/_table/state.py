@@ -1,4 +1,4 @@
-"""Copying, restoring and comparing the whole state of a table, for the front ends."""
+"""Copy, restore and compare the whole state of a table, for the front ends."""
 
 from __future__ import annotations
 

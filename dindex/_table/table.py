@@ -87,7 +87,7 @@ class Table:
     _name: str
     _schema: Schema
     #: The rows, or why they cannot be used.
-    _kept: Rows | str
+    _storage: Rows | str
 
     def __init__(self, weights: ArrayLike, optimizer: Optimizer | None = None) -> None:
         weights = array(weights, "weights")
@@ -97,7 +97,7 @@ class Table:
         (rows, width), dtype = map(int, weights.shape), weights.dtype
         dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
         schema = Schema(rows, width, dtype, SGD(1.0) if optimizer is None else optimizer)
-        with working_on(weights), self._making(schema, on_gpu(meta_of(weights))):
+        with working_on(weights), self._allocating(schema, on_gpu(meta_of(weights))):
             fill(self, weights)
 
     @classmethod
@@ -134,7 +134,7 @@ class Table:
         with checkpoint.reading(path):
             saved, table = checkpoint.manifest_of(path), cls.__new__(cls)
             manifest = saved if optimizer is None else saved.with_optimizer(optimizer)
-            with table._making(manifest.schema, device == "cuda"):
+            with table._allocating(manifest.schema, device == "cuda"):
                 table._rows.load(path, manifest)
                 if checkpoint.manifest_of(path) != saved:
                     raise checkpoint.replaced(path)
@@ -143,16 +143,16 @@ class Table:
         return table
 
     @contextmanager
-    def _making(self, schema: Schema, gpu: bool) -> Iterator[None]:
+    def _allocating(self, schema: Schema, gpu: bool) -> Iterator[None]:
         """Take the memory, and give it back if the block fails to fill it."""
+        from dindex._table.deadlocks import current_client
         from dindex._table.local import LocalRows
-        from dindex._table.spread import off_the_pool, spread_over
-        from dindex._table.waiting import current_client
+        from dindex._table.sharded import create_shards, seceded
 
         client = current_client()
-        with off_the_pool() if client else nullcontext():
+        with seceded() if client else nullcontext():
             self._own(
-                schema, spread_over(client, schema, gpu) if client else LocalRows(schema, gpu)
+                schema, create_shards(client, schema, gpu) if client else LocalRows(schema, gpu)
             )
             try:
                 yield
@@ -163,7 +163,7 @@ class Table:
     def _own(self, schema: Schema, rows: Rows) -> None:
         """Become a new table, with these rows."""
         register_futures_of(Table)
-        self._name, self._schema, self._kept = uuid.uuid4().hex, schema, rows
+        self._name, self._schema, self._storage = uuid.uuid4().hex, schema, rows
         _MADE[os.getpid(), self._name] = self
 
     @property
@@ -186,10 +186,10 @@ class Table:
     def lookup(
         self, indices: ArrayLike, *, mode: ReadMode = "raise", fill_value: Scalar | None = None
     ) -> Result:
-        """The rows at ``indices``, as ``gather`` gives them with ``wrap_negative=False``."""
+        """Return the rows at ``indices``, as ``gather`` does with ``wrap_negative=False``."""
         rows, indices = self._rows, integers(_concrete(indices, "indices"), "indices")
         options.choice(mode, "mode", READ_MODES)
-        return _beside(rows.lookup(rows.near(indices), mode, fill_value), indices)
+        return _on_device_of(rows.lookup(rows.to_device(indices), mode, fill_value), indices)
 
     def bag(
         self,
@@ -203,9 +203,9 @@ class Table:
         mode: SegmentMode = "raise",
         fill_value: Scalar | None = None,
     ) -> Result:
-        """``embedding_bag`` of this table. Rows are reduced where they are, and only bags move."""
+        """Return ``embedding_bag`` of this table. Rows are reduced where they are."""
         indices, bags = self._bags(indices, ids, num_segments, reduce, weights, sorted, mode)
-        return _beside(self._rows.bag(bags._replace(fill_value=fill_value)), indices)
+        return _on_device_of(self._rows.bag(bags._replace(fill_value=fill_value)), indices)
 
     def update(
         self,
@@ -232,7 +232,7 @@ class Table:
         options.choice(mode, "mode", SEGMENT_MODES)
         dimensions.paired(g, indices, ("g", "indices"))
         rows, (size, width), lr = self._rows, self.shape, self._lr(lr)
-        indices, g = rows.near(integers(_concrete(indices, "indices"), "indices")), self._g(g)
+        indices, g = rows.to_device(integers(_concrete(indices, "indices"), "indices")), self._g(g)
         options.require_shape(g.shape, (*indices.shape, width), "g", "the lookup's result")
         with working_on(g):
             g = self._working(g).reshape(-1, width)
@@ -250,7 +250,7 @@ class Table:
         lr: float | None = None,
         mode: SegmentMode = "raise",
     ) -> None:
-        """The step of ``update``, from the gradient of ``bag``.
+        """Make the step of ``update`` from the gradient of ``bag``.
 
         Parameters
         ----------
@@ -271,10 +271,10 @@ class Table:
         with working_on(g):
             entries, g = batches.entries_of(bags, size), self._working(g)
             if not in_meta_inference():
-                self._rows.update_bags(entries, batches.per_entry(g, entries, reduce), lr)
+                self._rows.update_bags(entries, batches.divide_by_size(g, entries, reduce), lr)
 
     def to_dask(self) -> Result:
-        """A Dask array that copies the weights between two steps. Later updates do not show."""
+        """Return a Dask array with a copy of the weights, taken between two steps."""
         import dask.array as da
 
         name, rows = f"table-snapshot-{uuid.uuid4().hex}", self._rows
@@ -301,9 +301,9 @@ class Table:
 
     def close(self) -> None:
         """Free the rows, for every task that has the table too."""
-        kept, self._kept = self._kept, CLOSED
-        if not isinstance(kept, str):
-            kept.close()
+        storage, self._storage = self._storage, CLOSED
+        if not isinstance(storage, str):
+            storage.close()
 
     def __enter__(self) -> Self:
         return self
@@ -316,10 +316,10 @@ class Table:
 
     def __reduce__(self) -> tuple[object, ...]:
         """A pickle refers to the rows, and holds none. Dask never finds two pickles equal."""
-        kept = self._kept
-        if not isinstance(kept, str):
-            kept = kept.for_other_processes() or _ELSEWHERE
-        return _unpickled, (self._name, self._schema, kept, nonce())
+        storage = self._storage
+        if not isinstance(storage, str):
+            storage = storage.for_other_processes() or _ELSEWHERE
+        return _unpickled, (self._name, self._schema, storage, nonce())
 
     def __dask_tokenize__(self) -> str:
         """The rows change, so Dask must never take two tasks on them for the same."""
@@ -327,18 +327,18 @@ class Table:
 
     @property
     def _rows(self) -> Rows:
-        kept = self._kept
-        if isinstance(kept, str):
-            raise ValueError(kept)
-        if kept.pid not in (None, os.getpid()):
+        storage = self._storage
+        if isinstance(storage, str):
+            raise ValueError(storage)
+        if storage.pid not in (None, os.getpid()):
             raise ValueError(_ELSEWHERE)  # A fork has only a copy of the rows.
-        return kept
+        return storage
 
     def _lr(self, lr: float | None) -> float:
         return self.optimizer.lr if lr is None else setting(lr, "lr")
 
     def _g(self, g: ArrayLike) -> Array:
-        return self._rows.near(native(_real(g, "g")))
+        return self._rows.to_device(native(_real(g, "g")))
 
     def _working(self, g: Array) -> Array:
         return contiguous(rounded(g, self._schema.working))
@@ -354,7 +354,7 @@ class Table:
         mode: str,
     ) -> tuple[Array, BagBatch]:
         """Return the indices where the caller has them, and the batch beside the rows."""
-        near, table = self._rows.near, self._schema.stand_in
+        to_device, table = self._rows.to_device, self._schema.placeholder
         _concrete(indices._like if isinstance(indices, Bags) else indices, "indices")
         _concrete(ids._index.source if isinstance(ids, Segments) else ids, "ids")
         if weights is not None:
@@ -363,10 +363,12 @@ class Table:
             table, indices, weights, ids, num_segments, sorted, mode
         )
         bag_reduction(reduce, table.dtype, None if weights is None else weights.dtype)
-        given, indices = indices, near(indices)
-        weights = None if weights is None else near(native(weights))
+        given, indices = indices, to_device(indices)
+        weights = None if weights is None else to_device(native(weights))
         if on_gpu(index.source) and not on_gpu(indices):
-            ids, offsets = (x if x is None else near(x) for x in (index.given_ids, index.offsets))
+            ids, offsets = (
+                x if x is None else to_device(x) for x in (index.given_ids, index.offsets)
+            )
             index = replace(index, given_ids=ids, offsets=offsets, prepared=None)
         return given, BagBatch(indices, index, weights, reduce, "drop" if drop else "raise")
 
@@ -377,11 +379,11 @@ _ELSEWHERE = (
 )
 
 
-def _unpickled(name: str, schema: Schema, kept: Rows | str, _nonce: str = "") -> Table:
+def _unpickled(name: str, schema: Schema, storage: Rows | str, _nonce: str = "") -> Table:
     table = _MADE.get((os.getpid(), name))
     if table is None:
         table = Table.__new__(Table)
-        table._name, table._schema, table._kept = name, schema, kept
+        table._name, table._schema, table._storage = name, schema, storage
         register_futures_of(Table)
     return table
 
@@ -402,5 +404,5 @@ def _real(x: ArrayLike, name: str) -> Array:
     return x
 
 
-def _beside(result: Array, indices: Array) -> Array:
+def _on_device_of(result: Array, indices: Array) -> Array:
     return to_device_of(result, indices) if on_gpu(indices) else to_host(result)

@@ -53,7 +53,7 @@ def test_training_goes_on_as_if_it_had_never_stopped(make, xp, name, tmp_path):
 
 
 @pytest.mark.slow
-def test_any_number_of_workers_gives_the_same_bits(saved):
+def test_any_number_free_on_workers_gives_the_same_bits(saved):
     train(whole := dx.Table(W, OPTIMIZERS["Adam"]), range(5))
     for step, workers in (2, 3), (3, 2):
         with threaded_cluster(workers), dx.Table.load(saved) as table:

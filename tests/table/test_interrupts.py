@@ -14,7 +14,7 @@ import pytest
 
 import dindex as dx
 from dindex._table import state
-from dindex._table.holder import Holder
+from dindex._table.actor import ShardActor
 from tests.asserts import assert_same
 from tests.places import to_numpy
 from tests.table.reference import OPTIMIZERS, normal, rows_of, threaded_cluster
@@ -108,16 +108,19 @@ def test_signals_leave_the_steps_counted_and_the_table_free():
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs a signal to a thread")
 def test_on_workers_the_next_call_sees_an_interrupted_step(monkeypatch):
-    async def slow_commit(holder, *args):
+    async def slow_commit(actor, *args):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
         await asyncio.sleep(0.3)
-        await commit(holder, *args)
+        await commit(actor, *args)
 
-    commit, before = Holder.commit, signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    commit, before = ShardActor.commit, signal.signal(signal.SIGUSR1, signal.default_int_handler)
     try:
         with threaded_cluster(2), dx.Table(np.zeros((2, 1))) as table:
-            slow_commit.__module__, slow_commit.__qualname__ = Holder.__module__, "Holder.commit"
-            monkeypatch.setattr(Holder, "commit", slow_commit)
+            slow_commit.__module__, slow_commit.__qualname__ = (
+                ShardActor.__module__,
+                "ShardActor.commit",
+            )
+            monkeypatch.setattr(ShardActor, "commit", slow_commit)
             with pytest.raises(KeyboardInterrupt):
                 table.update([0, 1], [[-1], [-1]])
             assert table.steps == 1

@@ -79,7 +79,7 @@ def test_the_threads_of_a_task_share_its_table():
 
 
 def test_a_pickle_refers_to_the_rows_and_never_copies_them(dindex_client, monkeypatch):
-    monkeypatch.setattr("dindex._table.waiting.current_client", lambda: None)
+    monkeypatch.setattr("dindex._table.deadlocks.current_client", lambda: None)
     table = dx.Table(ZEROS)
     add_one(pickle.loads(pickle.dumps(table)))
     assert table.steps == 1
@@ -90,21 +90,21 @@ def test_a_pickle_refers_to_the_rows_and_never_copies_them(dindex_client, monkey
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_fork_neither_trains_a_copy_nor_waits_for_ever(monkeypatch):
     def refused():
-        for table in here, spread, pickle.loads(pickle.dumps(spread)):
+        for table in here, sharded, pickle.loads(pickle.dumps(sharded)):
             with pytest.raises((ValueError, RuntimeError), match=r"only in the process|forked"):
                 table.lookup([0])
         with pytest.raises(RuntimeError, match="forked"):
             dx.Table(ZEROS)
 
     with monkeypatch.context() as patch:
-        patch.setattr("dindex._table.waiting.current_client", lambda: None)
+        patch.setattr("dindex._table.deadlocks.current_client", lambda: None)
         here = dx.Table(ZEROS)
-    with threaded_cluster(1), dx.Table(ZEROS) as spread:
+    with threaded_cluster(1), dx.Table(ZEROS) as sharded:
         (child := multiprocessing.get_context("fork").Process(target=refused)).start()
         child.join(30)
         child.kill()
         assert child.exitcode == 0
-        assert_same(rows_of(spread), ZEROS)
+        assert_same(rows_of(sharded), ZEROS)
 
 
 def test_only_the_event_loops_of_dask_cannot_call_a_table(dindex_client):

@@ -49,7 +49,7 @@ def test_a_task_can_clone_a_table(three_workers):
 
 def test_a_clone_that_does_not_fit_is_refused(monkeypatch):
     table = dx.Table(W)
-    monkeypatch.setattr("dindex._table.room.of_process", lambda: 0)
+    monkeypatch.setattr("dindex._table.memory.free_in_process", lambda: 0)
     with pytest.raises(MemoryError, match="does not fit"):
         state.clone(table)
 

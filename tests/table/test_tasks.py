@@ -105,7 +105,7 @@ def test_lazy_lookups_are_fresh(client, monkeypatch, local):
         return da.arange(4, chunks=2).map_blocks(lambda ids: table.lookup(ids)[:, 0], dtype=float)
 
     if local:
-        monkeypatch.setattr("dindex._table.waiting.current_client", lambda: None)
+        monkeypatch.setattr("dindex._table.deadlocks.current_client", lambda: None)
     with dx.Table(ZEROS) as table, dask.config.set(scheduler="threads" if local else client):
         before = lazy().persist()
         before.compute()
@@ -167,7 +167,7 @@ def test_a_recomputed_task_does_not_update_again(client, table, tmp_path, scatte
 
 
 def test_nor_does_it_on_a_table_of_the_workers_own_process(client, monkeypatch):
-    monkeypatch.setattr("dindex._table.waiting.current_client", lambda: None)
+    monkeypatch.setattr("dindex._table.deadlocks.current_client", lambda: None)
     table = dx.Table(ZEROS)
     with spare_worker(client) as there:
         wait(futures := client.map(partial(add, table), range(4), **there))
@@ -233,10 +233,10 @@ def test_a_task_that_is_killed_midway_makes_each_update_once(tmp_path):
         dx.cluster("cpu", n_workers=1, threads_per_worker=1, silence_logs="critical") as client,
         dx.Table(ZEROS) as table,
     ):
-        holders = set(client.nthreads())
+        actors = set(client.nthreads())
         client.cluster.scale(2)
         client.wait_for_workers(2)
-        there = {"workers": list(client.nthreads().keys() - holders), "allow_other_workers": True}
+        there = {"workers": list(client.nthreads().keys() - actors), "allow_other_workers": True}
         wait(finished := client.submit(lambda: table.update([3], [[-1.0]]), **there))
         client.submit(fragile, **there).result()
         recomputed(client, [finished])

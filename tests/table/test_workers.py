@@ -32,18 +32,18 @@ def workers_of(client):
 
 def test_only_the_batch_moves_and_nothing_stays(three_workers, monkeypatch):
     table, scheduler = dx.Table(normal(30_000, 64)), three_workers.cluster.scheduler
-    sizes, seal, transitions = [], Peers.seal, scheduler.transition_counter
+    sizes, wrap, transitions = [], Peers.wrap, scheduler.transition_counter
 
     def measuring(peers, body):
         sizes.append(len(pickle.dumps(body)))
-        return seal(peers, body)
+        return wrap(peers, body)
 
     def moved(method, *args):
         sizes.clear()
         method(*args)
         return sorted(sizes)[-3:], sum(sizes)
 
-    monkeypatch.setattr(Peers, "seal", measuring)
+    monkeypatch.setattr(Peers, "wrap", measuring)
     busiest, g = np.arange(900), normal(900, 64)
     for largest, total in moved(table.lookup, busiest), moved(table.update, busiest, g):
         assert g.nbytes < total < 1.1 * g.nbytes
@@ -54,8 +54,8 @@ def test_only_the_batch_moves_and_nothing_stays(three_workers, monkeypatch):
 
     assert scheduler.transition_counter == transitions
     for worker in workers_of(three_workers):
-        (holder,) = worker.state.actors.values()
-        assert not holder._staged
+        (actor,) = worker.state.actors.values()
+        assert not actor._staged
     del table
     eventually(lambda: not any(worker.state.actors for worker in workers_of(three_workers)))
 
@@ -87,19 +87,19 @@ def test_failures_before_a_step_change_nothing_and_one_within_it_is_loud(
 ):
     def on_the_last_worker(method):
         def failing(shard, *args):
-            if shard is holders[-1]._shard:
+            if shard is actors[-1]._shard:
                 raise MemoryError("no room")
             return method(shard, *args)
 
         return failing
 
     table = dx.Table(W)
-    holders = [next(iter(worker.state.actors.values())) for worker in workers_of(three_workers)]
+    actors = [next(iter(worker.state.actors.values())) for worker in workers_of(three_workers)]
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(Shard, "near", on_the_last_worker(Shard.near))
+        patch.setattr(Shard, "to_device", on_the_last_worker(Shard.to_device))
         train(table, [0])
     assert_same(rows_of(table), W)
-    assert not any(holder._staged for holder in holders)
+    assert not any(actor._staged for actor in actors)
 
     monkeypatch.setattr(Shard, "step", on_the_last_worker(Shard.step))
     for call in lambda: train(table, [0]), lambda: table.lookup([0]):
@@ -114,9 +114,9 @@ def test_every_call_after_a_loss_names_the_last_checkpoint(three_workers, tmp_pa
     train(table, [0])
     # Saved as by a task, which this handle does not hear of.
     other = pickle.loads(pickle.dumps(table._rows.for_other_processes()))
-    table._kept, own = other, table._kept
+    table._storage, own = other, table._storage
     table.save(tmp_path / "second")
-    table._kept = own
+    table._storage = own
     three_workers.sync(workers_of(three_workers)[lost].close)
     for call in [
         lambda: table.lookup([1]),

@@ -30,12 +30,12 @@ def optimizer_step(
     if leaders is not None:
         entries = np.flatnonzero(leaders == entries)
         rows = rows[entries]
-    run = _descender(weights.dtype, g.dtype, rule.moment, int(rule.squares))
+    run = _step_loop(weights.dtype, g.dtype, rule.moment, int(rule.squares))
     run(by, position, entries, rows, len(rows), g.shape[1], g, counter, weights, moment, squares)
 
 
 @cache
-def _descender(stored: DType, dtype: DType, averages: bool, kept: int) -> Callable[..., None]:
+def _step_loop(stored: DType, dtype: DType, averages: bool, kept: int) -> Callable[..., None]:
     number, itemsize = dtype.type, dtype.itemsize
     half, bfloat16, weight_size = stored != dtype, stored.name == "bfloat16", stored.itemsize
     by_row, decays = kept == Squares.ROW_SUM, kept == Squares.AVERAGE

@@ -2,7 +2,7 @@
 // Settings: Weight, Number (of the gradients and the states), MOMENT, SQUARES.
 #include "types.cuh"
 
-// As in _spec/optimizers.py.
+// As in _core/optimizers.py.
 constexpr int SUM = 1, ROW_SUM = 2, AVERAGE = 3;
 struct Coefficients { f64 rate, eps, moment_weight, squares_weight; };
 struct Position { i64 step, first_row, row_stride; };

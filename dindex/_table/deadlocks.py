@@ -1,4 +1,4 @@
-"""Refusing a call on a table whose answer could never come."""
+"""Detect table calls that would deadlock."""
 
 import asyncio
 import inspect
@@ -23,18 +23,18 @@ def current_client() -> Client | None:
     if client is not None:
         if client.asynchronous:
             raise RuntimeError("a table acts at once, so it cannot use an asynchronous client")
-        require_able_to_wait(client)
+        require_no_deadlock(client)
     return client
 
 
 def current_worker() -> Worker | None:
-    """The worker whose task is calling."""
+    """Return the worker whose task is calling, if there is one."""
     with suppress(ValueError):
         return get_worker()
     return None
 
 
-def require_able_to_wait(server: Server | None) -> None:
+def require_no_deadlock(server: Server | None) -> None:
     if server in _INHERITED:
         raise RuntimeError(
             "a forked process cannot reach a table on workers: "
@@ -42,14 +42,14 @@ def require_able_to_wait(server: Server | None) -> None:
         )
     if server is not None:
         _USED.add(server)
-    if _on_a_loop_of_dask(server):
+    if _on_dask_event_loop(server):
         raise RuntimeError(
             "a table cannot be called on Dask's event loop, as by Client.run or a plugin: "
             "call it from a task or another thread"
         )
 
 
-def _on_a_loop_of_dask(server: Any) -> bool:
+def _on_dask_event_loop(server: Any) -> bool:
     try:
         running = asyncio.get_running_loop()
     except RuntimeError:

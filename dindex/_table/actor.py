@@ -1,7 +1,7 @@
 """The actor that holds one worker's rows.
 
-An update is first *staged* on every holder, which changes nothing. Then the first holder *commits*
-it: it gives the update its turn, and has all apply it. So all holders make the same steps in the
+An update is first *staged* on every actor, which changes nothing. Then the first actor *commits*
+it: it gives the update its turn, and has all apply it. So all actors make the same steps in the
 same order, and a caller that dies leaves no half of one.
 """
 
@@ -26,7 +26,7 @@ from dindex._eager.transport import register_cupy_serializers
 from dindex._ops.bag.api import embedding_bag
 from dindex._ops.gather.api import gather
 from dindex._table import batches
-from dindex._table.batches import Entries
+from dindex._table.batches import BagEntries
 from dindex._table.checkpoint import Draft, Manifest, read_piece
 from dindex._table.peers import Message, Peers
 from dindex._table.reruns import Claim, is_new
@@ -34,47 +34,47 @@ from dindex._table.schema import Progress, Schema, pieces
 from dindex._table.shard import CLOSED, Shard
 
 
-def shares_of(rows: slice, holders: int) -> list[tuple[slice, slice]]:
-    """For each holder: which of these rows it has, and where it keeps them."""
+def shard_slices(rows: slice, actors: int) -> list[tuple[slice, slice]]:
+    """For each actor: which of these rows it has, and where it keeps them."""
     return [
         (
-            slice((k - rows.start) % holders, None, holders),
-            slice(len(range(k, rows.start, holders)), len(range(k, rows.stop, holders))),
+            slice((k - rows.start) % actors, None, actors),
+            slice(len(range(k, rows.start, actors)), len(range(k, rows.stop, actors))),
         )
-        for k in range(holders)
+        for k in range(actors)
     ]
 
 
-def writes(name: str, rows: slice, columns: slice, block: Array, holders: int) -> list[Any]:
-    """The arguments of each holder's ``write``, for some consecutive rows of the table."""
-    shares = shares_of(rows, holders)
-    return [(name, own, columns, contiguous(block[part])) for part, own in shares]
+def writes(name: str, rows: slice, columns: slice, block: Array, actors: int) -> list[Any]:
+    """The arguments of each actor's ``write``, for some consecutive rows of the table."""
+    slices = shard_slices(rows, actors)
+    return [(name, own, columns, contiguous(block[part])) for part, own in slices]
 
 
-class Holder:
+class ShardActor:
     """Arrays come and go on the host. Rows are given by their place in this shard."""
 
     _shard: Shard
 
     def __init__(self, schema: Schema, peers: Peers, number: int) -> None:
         self._schema, self._number, self._worker = schema, number, get_worker()
-        self._peers = Peers(peers.homes)
+        self._peers = Peers(peers.shards)
         self._staged: dict[str, Gradient] = {}
         self._closed = False
-        # Only the first holder uses these. Every call reaches it, so it can refuse for all.
+        # Only the first actor uses these. Every call reaches it, so it can refuse for all.
         self._order = asyncio.Lock()
         self._broken: str | None = None
 
     async def answer(self, message: Message) -> Message:
         """Run a method. One that is no coroutine takes a thread, so the worker stays awake."""
-        method, *args = self._peers.open(message)
-        if method is not Holder.close:
-            self._require_whole()
+        method, *args = self._peers.unwrap(message)
+        if method is not ShardActor.close:
+            self._require_usable()
         if iscoroutinefunction(method):
-            return self._peers.seal(await method(self, *args))
-        return self._peers.seal(await asyncio.to_thread(method, self, *args))
+            return self._peers.wrap(await method(self, *args))
+        return self._peers.wrap(await asyncio.to_thread(method, self, *args))
 
-    def _require_whole(self) -> None:
+    def _require_usable(self) -> None:
         if self._closed:
             raise ValueError(CLOSED)
         if self._broken:
@@ -98,7 +98,7 @@ class Holder:
     def lookup(self, rows: Array) -> Array:
         return self._shard.access(lambda arrays: to_host(gather(arrays["weights"], rows)))
 
-    def bag(self, entries: Entries, bags: int, reduce: Any) -> Array:
+    def bag(self, entries: BagEntries, bags: int, reduce: Any) -> Array:
         rows, ids, weights = entries
         return self._shard.access(
             lambda arrays: to_host(
@@ -108,36 +108,40 @@ class Holder:
 
     def stage(self, update: str, rows: Array, sums: Array) -> None:
         # In a message, an array may start at any byte.
-        self._staged[update] = Gradient(*(self._shard.near(aligned(x)) for x in (rows, sums)))
+        self._staged[update] = Gradient(*(self._shard.to_device(aligned(x)) for x in (rows, sums)))
 
-    def stage_bags(self, update: str, entries: Entries, shares: Array) -> None:
-        near = self._shard.near
+    def stage_bags(self, update: str, entries: BagEntries, bag_grads: Array) -> None:
+        to_device = self._shard.to_device
         rows, bags, weights = entries
-        entries = Entries(near(rows), near(bags), None if weights is None else near(weights))
+        entries = BagEntries(
+            to_device(rows), to_device(bags), None if weights is None else to_device(weights)
+        )
         with working_on(self._shard.device):
-            self._staged[update] = batches.of_bags(entries, near(shares), self._schema.rows)
+            self._staged[update] = batches.bag_gradient(
+                entries, to_device(bag_grads), self._schema.rows
+            )
 
     async def discard(self, update: str) -> None:
         self._staged.pop(update, None)
 
     async def commit(self, update: str, lr: float, claim: Claim | None) -> None:
         async with self._order:
-            self._require_whole()
+            self._require_usable()
             # Claimed here, as a caller might die between its claim and the commit.
             if claim and not await is_new(self._worker, claim):
-                await self._peers.ask_all(self._worker, Holder.discard, update)
+                await self._peers.ask_all(self._worker, ShardActor.discard, update)
                 return
             try:
-                await self._peers.ask_all(self._worker, Holder.apply, update, lr)
+                await self._peers.ask_all(self._worker, ShardActor.apply, update, lr)
             except Exception as error:
                 cause = error.args[0] if isinstance(error, TableLostError) else repr(error)
                 self._broken = f"an update may have reached only some of its rows, as {cause}"
-                self._require_whole()
+                self._require_usable()
 
     def apply(self, update: str, lr: float) -> None:
         self._shard.step(self._staged.pop(update), lr)
 
-    # The whole table, of which each holder takes every n-th piece
+    # The whole table, of which each actor takes every n-th piece
 
     def read(self, name: str, rows: slice) -> Array:
         return self._shard.read(name, rows)
@@ -146,16 +150,16 @@ class Holder:
         self._shard.write(name, rows, columns, block)
 
     async def between_steps(self, method: Any, *args: Any) -> Progress:
-        """Have all holders run ``method`` while updates wait, and give the progress."""
+        """Have all actors run ``method`` while updates wait, and give the progress."""
         async with self._order:
-            self._require_whole()
+            self._require_usable()
             await self._peers.ask_all(self._worker, method, *args)
             return await asyncio.to_thread(self.progress)
 
     def copy_to(self, copies: Peers) -> None:
-        """Fill this worker's holder of a new table, whose rows are dealt out alike."""
-        holder = dask_compat.local_actor(self._worker, copies.homes[self._number].key)
-        holder._shard.copy_from(self._shard)
+        """Fill this worker's actor of a new table, whose rows are dealt out alike."""
+        actor = dask_compat.local_actor(self._worker, copies.shards[self._number].key)
+        actor._shard.copy_from(self._shard)
 
     async def save(self, draft: Draft, piece_rows: int) -> None:
         for name in self._schema.arrays:
@@ -168,7 +172,7 @@ class Holder:
             for rows in self._own_pieces(manifest.piece_rows):
                 block = await asyncio.to_thread(read_piece, path, name, rows)
                 parts = writes(name, rows, slice(None), block, len(self._peers))
-                await self._peers.ask(self._worker, Holder.write, parts)
+                await self._peers.ask(self._worker, ShardActor.write, parts)
         await asyncio.to_thread(self._shard.restore, {}, manifest.progress)
 
     async def snapshot(self, name: str, piece_rows: int, gpu: bool, client: str) -> None:
@@ -176,7 +180,7 @@ class Holder:
         for rows in self._own_pieces(piece_rows):
             key, block = (name, rows.start // piece_rows, 0), await self._collect("weights", rows)
             if gpu:
-                block = await asyncio.to_thread(self._shard.near, block)
+                block = await asyncio.to_thread(self._shard.to_device, block)
                 register_cupy_serializers()
             await dask_compat.store_for_client(self._worker, key, block, client)
 
@@ -184,9 +188,11 @@ class Holder:
         return pieces(self._schema.rows, piece_rows)[self._number :: len(self._peers)]
 
     async def _collect(self, name: str, rows: slice) -> Array:
-        shares, (columns, dtype) = shares_of(rows, len(self._peers)), self._schema.arrays[name]
-        parts = await self._peers.ask(self._worker, Holder.read, [(name, own) for _, own in shares])
+        slices, (columns, dtype) = shard_slices(rows, len(self._peers)), self._schema.arrays[name]
+        parts = await self._peers.ask(
+            self._worker, ShardActor.read, [(name, own) for _, own in slices]
+        )
         block = np.empty((rows.stop - rows.start, columns), dtype)
-        for (where, _), part in zip(shares, parts, strict=True):
+        for (where, _), part in zip(slices, parts, strict=True):
             block[where] = part
         return block

@@ -1,4 +1,4 @@
-"""Refusing rows that do not fit, before the system or a nanny kills the process for them."""
+"""Refuse rows that do not fit, before the system or a nanny kills the process for them."""
 
 import asyncio
 from typing import TYPE_CHECKING
@@ -17,28 +17,28 @@ if TYPE_CHECKING:
 _SPARE = 2 * PIECE_BYTES
 
 
-def of_process(sharing: int = 1) -> int:
-    """The bytes that this process can still take, if so many on its machine take as much."""
+def free_in_process(sharing: int = 1) -> int:
+    """Return the bytes that this process can take, if ``sharing`` processes take as many each."""
     from distributed.system import MEMORY_LIMIT  # It knows of a container's limit.
 
     free = min(psutil.virtual_memory().available, MEMORY_LIMIT - _resident())
     return int(free) // sharing - _SPARE
 
 
-async def of_worker(sharing: dict[str, int], dask_worker: "Worker") -> int:
-    """The bytes that a worker can take before it stops running tasks. Its chunks can spill."""
+async def free_on_worker(sharing: dict[str, int], dask_worker: "Worker") -> int:
+    """Return the bytes that a worker can take before it pauses, once its chunks have spilled."""
     await asyncio.to_thread(gather, [0.0], [0])  # Numba takes over 100 MiB for its first loop.
-    manager, room = dask_worker.memory_manager, of_process(sharing[dask_worker.address])
+    manager, free = dask_worker.memory_manager, free_in_process(sharing[dask_worker.address])
     if not manager.memory_limit:
-        return room
+        return free
     limit = manager.memory_limit * (manager.memory_pause_fraction or 1)
     spillable = dask_compat.spillable_bytes(dask_worker)
-    return min(room, int(limit - _resident() + spillable))
+    return min(free, int(limit - _resident() + spillable))
 
 
-def require(nbytes: int, room: int, what: str, where: str) -> None:
-    if nbytes > room:
-        raise too_large(nbytes, what, where, f"has room for {format_bytes(max(room, 0))}")
+def require(nbytes: int, free: int, what: str, where: str) -> None:
+    if nbytes > free:
+        raise too_large(nbytes, what, where, f"has room for {format_bytes(max(free, 0))}")
 
 
 def too_large(nbytes: int, what: str, where: str, why: str) -> MemoryError:
