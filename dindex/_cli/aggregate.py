@@ -17,12 +17,13 @@ import dindex
 from dindex._cli import statistics
 from dindex._cli.failures import WrongCall
 from dindex._cli.job import Job, can_use_gpus, on_workers
+from dindex._cli.memory import require_memory
 from dindex._cli.numbering import labels_at, number
-from dindex._cli.session import without_plan_logs
 from dindex._cli.statistics import Grouping
 from dindex._cli.tables import Field, write_table
 from dindex._core.reducers import REDUCERS
 from dindex._dask.budget import chunk_size
+from dindex._dask.plans.distinct import OBJECT_BYTES
 from dindex._io import columns
 from dindex._io.errors import naming
 from dindex._io.folders import is_read_with, parquet_files
@@ -91,13 +92,16 @@ class AggregateJob(Job):
     def dry_run(self, destination: Destination) -> None:
         for column, reducers, source in self._readings:
             data = da.zeros(1, dtype=source.plan.dtype if source else np.int64)
-            with naming(f"column {column.name}"), without_plan_logs():
+            with naming(f"column {column.name}"):
                 dindex.segment_reduce(data, [0], 1, reduce=cast(Any, reducers), ddof=self._ddof)
 
-    def compute(self, client: Client, destination: Destination | None) -> str:
+    def compute(self, client: Client | None, destination: Destination | None) -> str:
         assert destination
+        require_memory(client, sum(map(_working_bytes, self._keys)))
         gpu, keys = can_use_gpus(client), number(client, self._keys, self._batches)
         groups, width = keys.uniques[0].size, len(self._by) + len(self._wanted)
+        used = [*self._keys, *(reading.column for reading in self._readings)]
+        require_memory(client, sum(map(_working_bytes, used)) + 8 * groups * width)
         chunk_rows = max(chunk_size() // (8 * width), 1)
         fields = {
             key.name: Field(x.rechunk(chunk_rows, method="tasks"), key.label_type)
@@ -191,6 +195,14 @@ class AggregateJob(Job):
             return Field(x if labels is None else labels_at(labels, x), kind, counts)
 
         return {(name, reducer): field(reducer) for reducer in reducers}
+
+
+def _working_bytes(column: Column) -> int:
+    """Estimate the bytes of a column in memory, where each string may become a Python object."""
+    rows = sum(sum(part.group_rows) for part in column.parts)
+    if not columns.needs_ids(column.label_type):
+        return 8 * rows
+    return OBJECT_BYTES * rows + sum(sum(part.group_bytes) for part in column.parts)
 
 
 def _require_defined(reducers: Sequence[str], kind: pa.DataType) -> None:

@@ -42,10 +42,10 @@ def main() -> None:
 def demo(paths: tuple[Path, ...], cluster: str, verbose: bool) -> None:
     """Embed and classify the text files under PATHS (default: Python's standard library)."""
     from dindex import _demo
-    from dindex._cli.session import session
+    from dindex._cli.session import Session
 
-    with stoppable(), one_line_errors(verbose), session(cluster, verbose) as client:
-        _demo.run(paths, client)
+    with stoppable(), one_line_errors(verbose), Session(cluster, verbose) as session:
+        _demo.run(paths, session.connect())
 
 
 @main.command()

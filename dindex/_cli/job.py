@@ -1,18 +1,21 @@
-"""One ``dindex run``: check what can be checked, start the cluster, compute, and publish."""
+"""One ``dindex run``: check what can be checked, compute on threads or a cluster, and publish."""
 
 from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from concurrent.futures import wait
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import click
 from distributed import Client, performance_report
 
 from dindex._cli.failures import WrongCall
-from dindex._cli.session import job_session, say, with_progress
+from dindex._cli.memory import TooLargeForThreads
+from dindex._cli.scheduling import on_cluster, on_threads
+from dindex._cli.session import Session, is_local_cpu, say, starts_local_workers, without_plan_logs
 from dindex._cluster import has_gpu_workers
 from dindex._cluster.gpus import find_gpus
 from dindex._io.errors import naming
@@ -29,23 +32,41 @@ class Job(ABC):
         self.check_call(output)
         if output and report and output.resolve() == report.resolve():
             raise WrongCall(f"{output}: the report needs a path of its own")
-        _refuse_replacing_inputs(self.open_inputs(), output, report)
+        # A job's tasks release the GIL, so on the CPU they share a process, and no chunk is sent.
+        on_cpu = is_local_cpu(cluster)
+        session = Session("cpu", verbose, n_workers=1) if on_cpu else Session(cluster, verbose)
+        try_threads = on_cpu and not report
         # Drafts are entered first so that they are removed last, when no worker writes any more.
-        with ExitStack() as stack:
-            result = stack.enter_context(Destination(output, overwrite)) if output else None
-            page = report and stack.enter_context(Destination(report, overwrite))
+        with ExitStack() as drafts, session:
+            starting = (
+                session.start() if not try_threads and starts_local_workers(cluster) else None
+            )
+            _refuse_replacing_inputs(self.open_inputs(), output, report)
+            result = drafts.enter_context(Destination(output, overwrite)) if output else None
+            page = report and drafts.enter_context(Destination(report, overwrite))
+            if starting:
+                wait([starting])  # A dry run lifts limits in Dask's config, which workers inherit.
             if result:
-                self.dry_run(result)
-            client = stack.enter_context(job_session(cluster, verbose))
-            with ExitStack() as recording, naming(self), with_progress():
-                if page:
-                    recording.enter_context(performance_report(page.draft))
-                summary = self.compute(client, result)
+                with without_plan_logs():
+                    self.dry_run(result)
+            summary = self._compute_on_threads(result) if try_threads else None
+            if summary is None:
+                client = session.connect()
+                with ExitStack() as recording, naming(self), on_cluster():
+                    if page:
+                        recording.enter_context(performance_report(page.draft))
+                    summary = self.compute(client, result)
             if page:
                 page.publish()
             click.echo(f"{summary} in {time.perf_counter() - began:.1f} s")
             for note in self.notes():
                 click.echo(note)
+
+    def _compute_on_threads(self, destination: Destination | None) -> str | None:
+        """Run the job in this process. Return ``None`` if it needs a worker that can spill."""
+        with naming(self), on_threads(), suppress(TooLargeForThreads):
+            return self.compute(None, destination)
+        return None
 
     @abstractmethod
     def check_call(self, output: Path | None) -> None:
@@ -57,20 +78,23 @@ class Job(ABC):
 
     @abstractmethod
     def dry_run(self, destination: Destination) -> None:
-        """Refuse what can be seen to fail before a cluster starts."""
+        """Refuse what can be seen to fail before any work is done."""
 
     @abstractmethod
-    def compute(self, client: Client, destination: Destination | None) -> str:
-        """Write and publish the result, and give the summary."""
+    def compute(self, client: Client | None, destination: Destination | None) -> str:
+        """Write and publish the result, and return the summary.
+
+        With no client, call ``require_memory`` before holding much, and before writing anything.
+        """
 
     @abstractmethod
     def notes(self) -> Iterable[str]:
         """Return the lines that follow the summary."""
 
 
-def can_use_gpus(client: Client, on_the_host: Iterable[str] = ()) -> bool:
+def can_use_gpus(client: Client | None, on_the_host: Iterable[str] = ()) -> bool:
     """Tell whether to use GPUs. ``on_the_host`` are the inputs with a dtype that CuPy lacks."""
-    if not has_gpu_workers(client):
+    if not client or not has_gpu_workers(client):
         return False
     if odd := next(iter(on_the_host), None):
         say(f"Using the workers' CPUs: CuPy cannot hold the dtype of {odd}.")
@@ -79,8 +103,8 @@ def can_use_gpus(client: Client, on_the_host: Iterable[str] = ()) -> bool:
     return not odd and not problem
 
 
-def on_workers(client: Client, gpu: bool) -> str:
-    workers = len(client.nthreads())
+def on_workers(client: Client | None, gpu: bool) -> str:
+    workers = len(client.nthreads()) if client else 1
     return f"on {workers} {'GPU' if gpu else 'CPU'} worker{'s' * (workers > 1)}"
 
 

@@ -1,4 +1,4 @@
-"""Detect workers that pause, die or never come up for lack of memory, as Dask may wait for ever."""
+"""Decide whether a job fits in memory, and detect workers that pause or die for lack of it."""
 
 from __future__ import annotations
 
@@ -7,19 +7,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import psutil
 from dask.utils import format_bytes, key_split
 from distributed import Client, KilledWorker
+from distributed.system import MEMORY_LIMIT
 
 from dindex._io.errors import JobError
 
 #: The workers have stalled once they look the same this many times, this many seconds apart.
 STALL_POLLS, POLL_INTERVAL_S = 20, 3.0
 ADVICE = "raise memory_limit or start fewer workers; -v shows their logs"
+#: Threads cannot spill, so a job on them needs this many times the memory of its arrays. A sort
+#: holds its input, its keys, an order and the sorted copy.
+HEADROOM = 4
+
+
+class TooLargeForThreads(Exception):
+    """The job has written nothing yet, and must start again on a worker that can spill."""
+
+
+def require_memory(client: Client | None, nbytes: int) -> None:
+    """Stop a job on this process's threads, unless memory has room to work on so many bytes."""
+    if client is None and HEADROOM * nbytes > min(MEMORY_LIMIT, psutil.virtual_memory().available):
+        raise TooLargeForThreads
 
 
 @contextmanager
 def with_memory_watchdog(client: Client) -> Iterator[None]:
-    """End whatever the block waits for if the workers stall. If they stall or die, say so."""
+    """End the block if the workers stall, as Dask may wait for ever. Explain a stall or a death."""
     done, reasons = threading.Event(), []
 
     def watch() -> None:

@@ -20,7 +20,7 @@ from dask.task_spec import Task, TaskRef
 from distributed import Client
 
 import dindex
-from dindex._cli.session import persisted
+from dindex._cli.scheduling import persisted
 from dindex._eager.distinct import narrow
 from dindex._io import columns
 from dindex._io.errors import naming
@@ -37,7 +37,7 @@ class Numbering(NamedTuple):
     nulls: int
 
 
-def number(client: Client, keys: Sequence[Column], batches: Sequence[Batch]) -> Numbering:
+def number(client: Client | None, keys: Sequence[Column], batches: Sequence[Batch]) -> Numbering:
     """Read the key columns and give each row a dense id. The workers hold the result."""
     local_ids, nulls, *local_keys = persisted(client, _by_chunk(keys, batches))
     sizes = local_keys[0].compute_chunk_sizes().chunks

@@ -16,15 +16,17 @@ from dindex._cli.copies import to_gpu, to_host
 from dindex._cli.dimensions import meta_of, named, result_dims
 from dindex._cli.failures import WrongCall
 from dindex._cli.job import Job, can_use_gpus, on_workers
+from dindex._cli.memory import require_memory
 from dindex._cli.nulls import without_nulls
 from dindex._cli.operations import Operation
-from dindex._cli.session import persisted, say, without_plan_logs
+from dindex._cli.scheduling import persisted
+from dindex._cli.session import say, without_plan_logs
 from dindex._core.errors import UNBOUNDED
 from dindex._core.opdef import ArrayMeta, Unknown
 from dindex._io.errors import JobError, naming
 from dindex._io.inputs import MORE, Input, is_labels, paths_of
 from dindex._io.job_output import Destination
-from dindex._io.layout import Dims
+from dindex._io.layout import Dims, working_dtype
 from dindex._io.outputs import Result, store
 
 # A missing size is the maximum of this input, plus 0 or 1.
@@ -71,13 +73,14 @@ class OperationJob(Job):
     def notes(self) -> list[str]:
         return list({f"{x.spec}: {x.plan.note}": 0 for x in self.inputs.values() if x.plan.note})
 
-    def compute(self, client: Client, destination: Destination | None) -> str:
+    def compute(self, client: Client | None, destination: Destination | None) -> str:
         if destination and self._lacks_size():
             self._find_size()
             if "g" in self.files:
                 with without_plan_logs():
                     self._call_on_placeholders()
             self._check_size(destination)
+        require_memory(client, self._working_bytes())
         odd = (x.spec for x in self.inputs.values() if x.plan.dtype.kind not in "biufc")
         gpu = can_use_gpus(client, odd)
         call, restore = without_nulls(self.operation.name, self.inputs, self.arguments)
@@ -149,7 +152,7 @@ class OperationJob(Job):
         say(f"A first pass over {self.files[source]} found {self.size} = {found}; {flag} skips it.")
 
     def _call_on_placeholders(self) -> None:
-        """Refuse bad inputs and options before a cluster starts.
+        """Refuse bad inputs and options before any work is done.
 
         It builds a graph in which each array is one chunk, which is quick at any size. A gradient
         must agree with its size, so it waits until that is known.
@@ -170,6 +173,21 @@ class OperationJob(Job):
         more = [metas.pop(name) for name in self._more]
         return self.operation.op.result_metas(self.arguments | metas | {"more": more})
 
+    def _working_bytes(self) -> int:
+        """Estimate the bytes of all inputs and results, as if each value took 8 or more."""
+        arrays = [self.arguments[name] for name in self.inputs]
+        if self.operation.returns_arrays:
+            arrays += self._sized_results()
+        itemsizes = (max(working_dtype(x.dtype, False).itemsize, 8) for x in arrays)
+        table = 8 * (self.arguments[self.size] or 0) if self.size else 0
+        return table + sum(math.prod(x.shape) * n for x, n in zip(arrays, itemsizes, strict=True))
+
+    def _sized_results(self) -> list[ArrayMeta]:
+        """Describe the results whose sizes do not depend on the values."""
+        with naming(self):
+            metas = self._result_metas()
+        return [x for x in metas if not any(isinstance(n, Unknown) for n in x.shape)]
+
     def _check_size(self, destination: Destination) -> None:
         """Refuse a result that is too large, before a graph of that size is built."""
         if self._lacks_size():
@@ -178,9 +196,7 @@ class OperationJob(Job):
         # Where the result does not grow with the size, as in a softmax, a table behind it does.
         nbytes = 8 * (size or 0)
         if nbytes <= UNBOUNDED:
-            with naming(self):
-                metas = self._result_metas()
-            known = (x for x in metas if not any(isinstance(n, Unknown) for n in x.shape))
+            known = self._sized_results()
             nbytes = max(nbytes, sum(math.prod(x.shape) * x.dtype.itemsize for x in known))
         destination.check_room(nbytes, f"{self} with {self.size} = {size}" if size else str(self))
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import logging
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stderr, suppress
+from typing import Any, Self, TypeVar
 
 import click
 import dask
@@ -16,11 +18,14 @@ import distributed
 
 from dindex._cli.failures import WrongCall
 from dindex._cli.memory import with_memory_watchdog
+from dindex._cli.scheduling import TASK_THREAD
 from dindex._cluster import cluster
-from dindex._cluster.gpus import cuda_cluster_problem
+from dindex._cluster.config import load_config
+from dindex._cluster.gpus import auto_finds_gpus
 from dindex._io.errors import JobError
 
 logger = logging.getLogger("dindex")
+T = TypeVar("T")
 
 #: A cluster that is starting counts as whole after this many seconds with no new worker.
 JOIN_TIMEOUT_S = 5.0
@@ -32,35 +37,69 @@ def say(message: str) -> None:
     click.echo(message, err=True)
 
 
-@contextmanager
-def job_session(config: str, verbose: bool) -> Iterator[distributed.Client]:
-    """Start a job's cluster. Its tasks release the GIL, so on the CPU they share one process."""
-    on_cpu = config == "cpu" or (config == "auto" and cuda_cluster_problem())
-    options = {"n_workers": 1} if on_cpu else {}
-    with dask.config.set(HUGE_PAGES), session(config, verbose, **options) as client:
-        yield client
+def is_local_cpu(config: str) -> bool:
+    """Tell whether a config asks for nothing but this machine's CPUs."""
+    return config == "cpu" or (config == "auto" and not auto_finds_gpus())
 
 
-@contextmanager
-def session(config: str, verbose: bool, **options: Any) -> Iterator[distributed.Client]:
-    """Yield a client with at least one worker, and close the cluster whatever ends the block."""
-    with ExitStack() as stack:
-        if not verbose:
-            stack.enter_context(_logs_hidden())
-        stack.enter_context(_own_logs_shown(logging.INFO if verbose else logging.WARNING))
+def starts_local_workers(config: str) -> bool:
+    """Tell whether a config starts its cluster on this machine. A wrong one starts nothing."""
+    with suppress(OSError, ValueError):
+        return load_config(config).get("type") in ("auto", "cpu", "cuda")
+    return False
+
+
+class Session(ExitStack):
+    """The logs of a command, and its cluster if it asks for one. Leaving the block closes both."""
+
+    def __init__(self, config: str, verbose: bool, **options: Any) -> None:
+        super().__init__()
+        self._config, self._verbose, self._options = config, verbose, options
+        self._starting: Future[distributed.Client] | None = None
+
+    def __enter__(self) -> Self:
+        self.enter_context(_own_logs_shown(self._verbose))
+        return self
+
+    def start(self) -> Future[distributed.Client]:
+        """Start the cluster on another thread, once.
+
+        Until ``connect`` has returned, whatever is set in ``dask.config`` may reach the workers.
+        """
+        if self._starting is None:
+            if not self._verbose:
+                self.enter_context(_logs_hidden())
+            self.enter_context(dask.config.set(HUGE_PAGES))
+            manager = cluster(self._config, set_as_default=False, **self._options)
+            self._starting = self.enter_context(_entered_in_background(manager))
+        return self._starting
+
+    def connect(self) -> distributed.Client:
+        """Wait for the cluster and at least one worker, and make its client the current one."""
         try:
-            client = stack.enter_context(cluster(config, set_as_default=False, **options))
+            client = self.start().result()
         except ValueError as error:
             raise WrongCall(str(error)) from error
         except Exception as error:
-            raise JobError(f"cluster {config!r}: {_first_cause(error)}") from error
-        stack.enter_context(client.as_current())
-        stack.enter_context(with_memory_watchdog(client))
+            raise JobError(f"cluster {self._config!r}: {_first_cause(error)}") from error
+        self.enter_context(client.as_current())
+        self.enter_context(with_memory_watchdog(client))
         if not client.nthreads():
             say("Waiting for workers to join; n_workers in the config would say for how many.")
             _wait_while_workers_join(client)
         say(f"Dashboard: {client.dashboard_link}")
-        yield client
+        return client
+
+
+@contextmanager
+def _entered_in_background(manager: AbstractContextManager[T]) -> Iterator[Future[T]]:
+    with ExitStack() as stack:
+        thread = ThreadPoolExecutor(1)
+        try:
+            yield thread.submit(stack.enter_context, manager)
+        finally:
+            # After a signal, the workers of a cluster that has half started are killed instead.
+            thread.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt))
 
 
 def _wait_while_workers_join(client: distributed.Client) -> None:
@@ -76,35 +115,6 @@ def _first_cause(error: BaseException) -> BaseException:
     while isinstance(error, RuntimeError) and error.__cause__:
         error = error.__cause__
     return error
-
-
-def with_progress() -> dask.config.set:
-    """Show the progress of any ``compute`` in a block."""
-    return dask.config.set(scheduler=_get)
-
-
-def _get(graph: Any, keys: Any, **_: Any) -> Any:
-    """Run a graph on the cluster. It is no closure, as Dask pickles its config for workers."""
-    client = distributed.Client.current()
-    show_progress(futures := client.get(graph, keys, sync=False))
-    return client.gather(futures)
-
-
-def persisted(client: distributed.Client, arrays: list[Any]) -> list[Any]:
-    """Compute Dask arrays, leave them on the workers, and raise any error among them."""
-    show_progress(held := list(client.persist(arrays)))
-    futures = distributed.futures_of(held)
-    for future in distributed.as_completed(futures) if futures else ():
-        if future.status != "finished":
-            future.result()
-    return held
-
-
-def show_progress(work: Any) -> None:
-    """Follow futures or persisted arrays with a progress bar, if a person is watching."""
-    if sys.stderr.isatty():
-        with redirect_stdout(sys.stderr):
-            distributed.progress(work, notebook=False)
 
 
 @contextmanager
@@ -136,13 +146,25 @@ def _logs_hidden() -> Iterator[None]:
         yield
 
 
+class _TerminalHandler(logging.Handler):
+    """A ``StreamHandler`` would keep the stream that ``_logs_hidden`` later sends nowhere."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(self.format(record))
+
+
 @contextmanager
-def _own_logs_shown(level: int) -> Iterator[None]:
+def _own_logs_shown(verbose: bool) -> Iterator[None]:
+    def show(message: object, *_: Any, **__: Any) -> None:
+        # What a task warns of is a worker's log, wherever it runs.
+        if verbose or not threading.current_thread().name.startswith(TASK_THREAD):
+            say(f"Warning: {message}")
+
     with ExitStack() as stack:
-        logger.addHandler(handler := logging.StreamHandler())
+        logger.addHandler(handler := _TerminalHandler())
         stack.callback(logger.removeHandler, handler)
         stack.callback(logger.setLevel, logger.level)
-        logger.setLevel(level)
+        logger.setLevel(logging.INFO if verbose else logging.WARNING)
         stack.enter_context(warnings.catch_warnings())
-        warnings.showwarning = lambda text, *_, **__: say(f"Warning: {text}")
+        warnings.showwarning = show
         yield

@@ -18,7 +18,7 @@ from distributed import Client
 
 import dindex
 from dindex._cli.copies import to_gpu, to_host
-from dindex._cli.session import persisted
+from dindex._cli.scheduling import persisted
 from dindex._cli.tables import Field
 from dindex._io import columns
 
@@ -38,7 +38,7 @@ _INT64 = np.iinfo(np.int64)
 class Grouping:
     """The groups of a job, and how to reduce a column by them."""
 
-    client: Client
+    client: Client | None
     keys: dict[str, Field]
     #: The groups in each chunk of a result.
     chunk_rows: int

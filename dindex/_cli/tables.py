@@ -6,14 +6,13 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import dask
 import dask.array as da
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from distributed import Client
 
-from dindex._cli.session import persisted
+from dindex._cli.scheduling import fetch, persisted
 from dindex._io import columns
 from dindex._io.errors import naming
 from dindex._io.job_output import Destination
@@ -29,7 +28,9 @@ class Field(NamedTuple):
     counts: da.Array | None = None
 
 
-def write_table(client: Client, fields: Mapping[str, Field], destination: Destination) -> None:
+def write_table(
+    client: Client | None, fields: Mapping[str, Field], destination: Destination
+) -> None:
     """Compute the columns on the workers, then fetch and write one chunk of rows at a time."""
     lazy = {x.name: x for f in fields.values() for x in (f.values, f.counts) if x is not None}
     held = persisted(client, list(lazy.values()))
@@ -39,7 +40,7 @@ def write_table(client: Client, fields: Mapping[str, Field], destination: Destin
     label = destination.label
     with naming(label), pq.ParquetWriter(destination.draft, schema, use_dictionary=strings) as file:
         for blocks in zip(*(x.to_delayed(optimize_graph=False) for x in held), strict=True):
-            chunks = dict(zip(lazy, dask.compute(*blocks, scheduler=client.get), strict=True))
+            chunks = dict(zip(lazy, fetch(client, blocks), strict=True))
             file.write_table(
                 pa.table([_to_arrow(x, chunks) for x in fields.values()], schema=schema)
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import logging
 from typing import NamedTuple
 
 INSTALL = (
@@ -37,6 +38,14 @@ def cuda_cluster_problem() -> str | None:
     if not any(map(importlib.util.find_spec, ["rmm", "numba_cuda"])):
         return f"workers need RMM to receive CuPy arrays; {INSTALL}"
     return None
+
+
+def auto_finds_gpus() -> bool:
+    """Tell whether the config ``auto`` stands for GPUs here, and log the reason if not."""
+    if problem := cuda_cluster_problem():
+        level = logging.WARNING if find_gpus().visible else logging.INFO
+        logging.getLogger("dindex").log(level, "using the CPU: %s", problem)
+    return not problem
 
 
 def ucx_problem() -> str | None:

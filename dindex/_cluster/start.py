@@ -17,7 +17,7 @@ from distributed.core import Server
 
 from dindex._cluster.config import check_count, check_keys, check_options, load_config
 from dindex._cluster.exposure import unprotected, uses_ucx
-from dindex._cluster.gpus import cuda_cluster_problem, find_gpus, ucx_problem
+from dindex._cluster.gpus import auto_finds_gpus, cuda_cluster_problem, ucx_problem
 from dindex._cluster.spilling import spilling_defaults
 from dindex._eager.transport import register_cupy_serializers
 
@@ -104,11 +104,7 @@ def _choose_type(options: dict[str, Any]) -> str:
         raise ValueError(f"type must be auto, cpu, cuda or remote, not {kind!r}")
     if kind != "auto":
         return kind
-    if problem := cuda_cluster_problem():
-        level = logging.WARNING if find_gpus().visible else logging.INFO
-        logger.log(level, "using the CPU: %s", problem)
-        return "cpu"
-    return "cuda"
+    return "cuda" if auto_finds_gpus() else "cpu"
 
 
 def _security(options: dict[str, Any]) -> Security:

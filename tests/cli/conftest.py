@@ -1,14 +1,12 @@
 """``dindex`` called in this process, in an empty folder, with chunks of a few values."""
 
 import shlex
-from contextlib import nullcontext
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import dask
 import pytest
 
-from dindex._cli import job, main
+from dindex._cli import main
 from dindex._io.inputs import Input
 
 
@@ -43,19 +41,11 @@ def run(dindex, dindex_client):
 
 
 @pytest.fixture
-def quick(dindex, monkeypatch):
-    """``dindex run`` with every task in this thread, and no cluster."""
-    client = SimpleNamespace(
-        nthreads=lambda: {"here": 1},
-        run=lambda _: {},
-        persist=lambda x: dask.persist(*x),
-        get=dask.get,
-    )
-    monkeypatch.setattr(job, "job_session", lambda *_: nullcontext(client))
-    monkeypatch.setattr(job, "with_progress", lambda: dask.config.set(scheduler="synchronous"))
+def quick(dindex):
+    """``dindex run`` on this process's threads, with no cluster."""
 
     def call(line, status=0):
-        outcome = dindex(f"run {line}")
+        outcome = dindex(f"run {line} --cluster cpu")
         assert outcome.status == status, outcome.err
         return outcome
 

@@ -28,11 +28,11 @@ def start(tmp_path, monkeypatch, pytestconfig):
     zarr.create_array("data.zarr", data=DATA, chunks=DATA.shape)
     zarr.create_array("out.zarr", data=IDS)
     save(ids=IDS)
-    line = "run segment-sum data.zarr ids.npy -o out.zarr --overwrite --cluster one.yaml"
+    line = "run segment-sum data.zarr ids.npy -o out.zarr --overwrite --cluster"
     jobs = []
 
-    def start(**options):
-        command = [sys.executable, "-m", "dindex", *line.split()]
+    def start(cluster="one.yaml", **options):
+        command = [sys.executable, "-m", "dindex", *line.split(), cluster]
         # A job inherits the signals that are ignored here, as in a test run under nohup.
         before = {n: signal.signal(n, signal.default_int_handler) for n in (SIGINT, SIGHUP)}
         jobs.append(subprocess.Popen(command, start_new_session=True, text=True, **options))
@@ -74,7 +74,7 @@ def hold_in_the_middle(start, **options):
     assert job.returncode is None, job.communicate()
     os.replace("chunk", "data.zarr/c/0/0")
     children = psutil.Process(job.pid).children(recursive=True)
-    assert children
+    assert bool(children) == (options.get("cluster") != "cpu")
     return job, children, open(pipe, "wb")
 
 
@@ -84,9 +84,10 @@ def assert_old_output_and_no(children):
 
 
 @pytest.mark.slow
-def test_progress_bar_and_repeated_ctrl_c_on_a_terminal(start):
+@pytest.mark.parametrize("cluster", ["one.yaml", "cpu"])
+def test_progress_bar_and_repeated_ctrl_c_on_a_terminal(start, cluster):
     screen, terminal = pty.openpty()
-    job, children, pipe = hold_in_the_middle(start, stderr=terminal)
+    job, children, pipe = hold_in_the_middle(start, cluster=cluster, stderr=terminal)
     os.close(terminal)
     with pipe:
         for _ in range(3):
@@ -115,8 +116,9 @@ def test_terminated_while_the_cluster_starts(start):
 
 
 @pytest.mark.slow
-def test_hang_up_ends_a_worker_that_is_stuck(start):
-    job, children, pipe = hold_in_the_middle(start, stderr=subprocess.PIPE)
+@pytest.mark.parametrize("cluster", ["one.yaml", "cpu"])
+def test_hang_up_ends_a_worker_that_is_stuck(start, cluster):
+    job, children, pipe = hold_in_the_middle(start, cluster=cluster, stderr=subprocess.PIPE)
     with pipe:
         job.send_signal(SIGHUP)
         assert "Traceback" not in job.communicate(timeout=120)[1]

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import nullcontext
 
 import dask.array as da
 import psutil
@@ -121,24 +120,8 @@ def test_joining_waits_for_the_workers_that_the_config_expects(filling):
 
 def test_a_job_waits_while_workers_keep_joining(filling, monkeypatch):
     monkeypatch.setattr(session, "JOIN_TIMEOUT_S", 1.0)
-    with session.session(filling, verbose=True) as client:
-        assert len(client.nthreads()) == 2
-
-
-@pytest.mark.parametrize(
-    ("config", "problem", "options"),
-    [
-        ("cpu", None, {"n_workers": 1}),
-        ("auto", "no GPU", {"n_workers": 1}),
-        ("auto", None, {}),
-        ("mine.yaml", "no GPU", {}),
-    ],
-)
-def test_a_job_on_the_shipped_cpu_configs_has_one_process(monkeypatch, config, problem, options):
-    monkeypatch.setattr(session, "cuda_cluster_problem", lambda: problem)
-    monkeypatch.setattr(session, "session", lambda *_, **given: nullcontext(given))
-    with session.job_session(config, verbose=False) as given:
-        assert given == options
+    with session.Session(filling, verbose=True) as own:
+        assert len(own.connect().nthreads()) == 2
 
 
 def test_env_is_added_to_what_dask_cuda_gives_a_worker(monkeypatch):

@@ -1,0 +1,105 @@
+"""A job starts a cluster only if it needs one, and reads its metadata while that starts."""
+
+import os
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+
+from dindex._cli import memory, operation_job, session
+from dindex._cluster import gpus
+from tests.asserts import assert_same
+from tests.cli.files import DATA, IDS, SUMS, save, save_parquet
+
+SUM = "run segment-sum data.npy ids.npy -o out.npy"
+
+
+@pytest.fixture
+def started(dindex, dindex_client, monkeypatch):
+    """The clusters that jobs ask for. The suite's own stands in for each."""
+    asked = []
+
+    @contextmanager
+    def cluster(config, set_as_default, **options):
+        asked.append((config, options))
+        yield dindex_client
+
+    monkeypatch.setattr(session, "cluster", cluster)
+    monkeypatch.setattr(gpus, "cuda_cluster_problem", lambda: "no GPU")
+    save(data=DATA, ids=IDS)
+    return asked
+
+
+@pytest.mark.parametrize("config", ["cpu", "auto"])
+def test_a_small_job_on_the_cpu_has_no_cluster(dindex, started, config):
+    outcome = dindex(f"{SUM} --cluster {config}")
+    assert (outcome.status, started) == (0, [])
+    assert "Dashboard" not in outcome.err
+    assert_same(np.load("out.npy"), SUMS)
+
+
+def test_a_gpu_and_a_yaml_file_always_get_their_cluster(dindex, started, monkeypatch):
+    monkeypatch.setattr(gpus, "cuda_cluster_problem", lambda: None)
+    Path("mine.yaml").write_text("type: cpu")
+    for config in "auto", "mine.yaml":
+        assert "Dashboard" in dindex(f"{SUM} --overwrite --cluster {config}").err
+    assert started == [("auto", {}), ("mine.yaml", {})]
+
+
+def test_a_report_needs_a_cluster(dindex, started):
+    assert dindex(f"{SUM} --report report.html").status == 0
+    assert started == [("cpu", {"n_workers": 1})]
+    assert Path("report.html").stat().st_size
+
+
+@pytest.mark.parametrize(("limit", "stray"), [(1000, 4), (100_000, 3000)])
+def test_large_inputs_or_results_get_a_worker(dindex, started, monkeypatch, limit, stray):
+    monkeypatch.setattr(memory, "MEMORY_LIMIT", limit)
+    save(data=np.append(DATA, DATA[:1] * 0, axis=0), ids=np.append(IDS, stray))
+    outcome = dindex(SUM, chunk_size="1MB")
+    assert started == [("cpu", {"n_workers": 1})]
+    assert outcome.err.count("A first pass") == 1
+    assert_same(np.load("out.npy"), np.pad(SUMS, [(0, stray - 4), (0, 0)]))
+
+
+@pytest.mark.parametrize(("groups", "clusters"), [(2, 0), (1000, 1)])
+def test_aggregate_moves_to_a_worker_once_it_has_found_many_groups(
+    dindex, started, monkeypatch, groups, clusters
+):
+    monkeypatch.setattr(memory, "MEMORY_LIMIT", 100_000)
+    save_parquet("log.parquet", key=np.arange(1000) % groups, x=np.arange(1000.0))
+    dindex("run aggregate log.parquet --by key --agg x:min,max -o out.parquet", chunk_size="1MB")
+    assert len(started) == clusters
+    expected = pd.read_parquet("log.parquet").groupby("key").x.agg(x_min="min", x_max="max")
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), expected.reset_index())
+
+
+def test_inputs_are_opened_while_the_cluster_starts(dindex, dindex_client, monkeypatch):
+    both, events = threading.Barrier(2, timeout=60), []
+
+    @contextmanager
+    def cluster(*_, **__):
+        both.wait()
+        events.append(dask.config.get("array.chunk-size"))
+        try:
+            yield dindex_client
+        finally:
+            events.append("closed")
+
+    def open_inputs(job, original=operation_job.OperationJob.open_inputs):
+        both.wait()
+        return original(job)
+
+    monkeypatch.setattr(session, "cluster", cluster)
+    monkeypatch.setattr(operation_job.OperationJob, "open_inputs", open_inputs)
+    Path("mine.yaml").write_text("type: cpu")
+    save(data=DATA)
+    assert "ids.npy: no such file" in dindex(f"{SUM} --cluster mine.yaml").err
+    assert sorted(os.listdir()) == ["data.npy", "mine.yaml"]
+    save(ids=IDS)
+    assert dindex(f"{SUM} --cluster mine.yaml").status == 0
+    assert events == ["256B", "closed"] * 2
