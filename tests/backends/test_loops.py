@@ -7,13 +7,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from dindex._core.address import address
 from dindex._core.dtypes import scalar
 from dindex._core.errors import UNBOUNDED, Rejected
 from dindex._core.indexing import Layout, Lookup, Ragged, along
+from dindex._core.operands import describe_segments
+from dindex._core.programs import TableArg, TableMeta, program_for, size_class
 from dindex._core.reducers import NOWHERE, Reduction
 from dindex._core.segments import IndexCache, RowSource, SegmentIndex
 from dindex._core.terms import FoldOp
+from dindex._eager.programs import address_of, run_over_segments
 from dindex._kernels import cpu
 from dindex._kernels.cpu import bags, blocks, distinct, summaries
 from tests.places import peak_bytes
@@ -29,6 +31,14 @@ UFUNCS = {
 }
 INTEGERS = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
 FORMS = ["ids", "sorted", "offsets", "period", "signed", "prepared"]
+
+
+@pytest.fixture(autouse=True)
+def fresh_programs():
+    """A program that was planned with patched constants must serve no other test."""
+    program_for.cache_clear()
+    yield
+    program_for.cache_clear()
 
 
 @pytest.fixture
@@ -63,14 +73,35 @@ def index_of(form, rows=120, size=8):
         return SegmentIndex(None, size, True, True, True, (rows,), offsets), ids
     if form == "signed":
         return SegmentIndex(ids - size * (ids < 4), size, drop=True, signed=True), ids
-    prepared = IndexCache() if form == "prepared" else None
-    return SegmentIndex(ids.astype("i2"), size, form == "sorted", True, prepared=prepared), ids
+    short = ids.astype("i2")
+    prepared = IndexCache(short) if form == "prepared" else None
+    return SegmentIndex(short, size, form == "sorted", True, prepared=prepared), ids
 
 
 def reduce(reduction, index, source, fill=None):
     out = np.full((index.size, source.values.shape[1]), 77, reduction.dtype)
-    cpu.plan_reduce(reduction, index, source, fill)(index, source, out)
+    run_over_segments(cpu, cpu.plan_reduce, (reduction, fill), source, index, out)
     return out
+
+
+def softmax(index, values, out):
+    run_over_segments(cpu, cpu.plan_softmax, (out.dtype,), RowSource(values), index, out)
+
+
+def extreme_grad(index, values, g, op, split, out):
+    options = op, split, g.dtype
+    run_over_segments(cpu, cpu.plan_extreme_grad, options, RowSource(values), index, out, g)
+
+
+def run(program, *arguments):
+    """Call a program with a pointer in place of each array."""
+    given = (cpu.pointer(x) if isinstance(x, np.ndarray) else x for x in arguments)
+    return program(cpu.context(), *given)
+
+
+def run_indexed(planner, layout, lookup, x, indices, other, *options):
+    key, outer, length = address_of(layout, lookup, x, indices, other, 0)
+    run(planner(key, *options), x, indices, other, outer, length)
 
 
 def by_cell(function, values, ids, size, skipna=False):
@@ -237,16 +268,6 @@ def test_tiles_fit_the_row_and_the_registers_in_the_fewest_passes(itemsize, leas
         assert math.ceil(width / (left + right)) == math.ceil(width * itemsize / pair_bytes)
 
 
-@pytest.mark.parametrize("dtype", ["u1", "i8"])
-def test_integers_that_differ_in_any_one_bit_are_not_equal(dtype):
-    a = numbers(131, dtype, range(100))
-    assert cpu.equal(a, a.copy())
-    for bit in range(a.nbytes * 8):
-        b = a.copy()
-        b.view("u1")[bit // 8] ^= 1 << bit % 8
-        assert not cpu.equal(a, b)
-
-
 @pytest.mark.parametrize("name", ["sum", "max"])
 @pytest.mark.parametrize("form", FORMS)
 def test_a_bad_index_is_rejected_in_a_dropped_row_too(form, name):
@@ -294,7 +315,7 @@ def test_softmax(small_blocks, form):
         if dtype == result:
             values[50, 0], values[:, 1], values[70, 2] = np.inf, -np.inf, np.nan
         out, expected = np.full(values.shape, 7, result), np.zeros(values.shape)
-        cpu.plan_softmax(index, values, out.dtype)(index, values, out)
+        softmax(index, values, out)
         with np.errstate(invalid="ignore"):
             for own in (ids == s for s in range(8)):
                 powers = np.exp(values[own] - values[own].astype(float).max(0, initial=-np.inf))
@@ -309,7 +330,7 @@ def test_the_gradient_of_an_extreme(small_blocks, op, split):
     for form in FORMS:
         index, ids = index_of(form)
         out, expected = np.full_like(values, 7), np.zeros(values.shape)
-        cpu.plan_extreme_gradient(index, values, g, op, split)(index, values, g, out)
+        extreme_grad(index, values, g, op, split, out)
         for s in set(ids) & set(range(8)):
             own = values[ids == s]
             ties = np.isnan(own) | (own == UFUNCS[op].reduce(own))
@@ -323,23 +344,23 @@ def test_no_temporary_has_the_size_of_the_data(work):
     index, out, g = SegmentIndex(ids, 100), np.empty_like(values), values[:100]
     bag = RowSource(values, 0, ids, values[:, 0].copy())
 
-    def run():
+    def call():
         if work == "softmax":
-            cpu.plan_softmax(index, values, values.dtype)(index, values, out)
+            softmax(index, values, out)
         elif work == "gradient":
-            cpu.plan_extreme_gradient(index, values, g, FoldOp.MAX, True)(index, values, g, out)
+            extreme_grad(index, values, g, FoldOp.MAX, True, out)
         elif work == "bag":
             reduce(Reduction("max", values.dtype), index, bag)
         else:
             reduce(Reduction(work, values.dtype, True), index, RowSource(values[:, ::-1]))
 
-    assert peak_bytes(np, run) < values.nbytes / 8
+    assert peak_bytes(np, call) < values.nbytes / 8
 
 
-def pull(x, indices, lookup=Lookup(), axis=0):  # noqa: B008
+def gather(x, indices, lookup=Lookup(), axis=0):  # noqa: B008
     layout = along(x.shape, indices.shape, axis)
     out = np.empty(layout.shape, x.dtype)
-    cpu.plan_pull(address(layout, lookup, x, indices, out))(x, indices, out)
+    run_indexed(cpu.plan_gather, layout, lookup, x, indices, out)
     return out
 
 
@@ -355,11 +376,12 @@ def test_any_dtype_moves_bit_for_bit_through_any_strides(dtype):
     for x in whole, whole[::-1, :, ::2], whole.T, np.broadcast_to(whole[:, :1], (30, 3, 5)):
         for axis in range(3):
             assert (
-                pull(x, indices, axis=axis).tobytes() == x.view(bits).take(indices, axis).tobytes()
+                gather(x, indices, axis=axis).tobytes()
+                == x.view(bits).take(indices, axis).tobytes()
             )
     x, updates = np.zeros((6, 4, 5), dtype), whole[::-1]
     layout, expected = along(x.shape, (30,), 0), x.copy().view(bits)
-    cpu.plan_put(address(layout, Lookup(), x, indices[:30], updates))(x, indices[:30], updates)
+    run_indexed(cpu.plan_scatter, layout, Lookup(), x, indices[:30], updates)
     for at, row in zip(indices, updates.view(bits), strict=False):
         expected[at] = row
     assert x.tobytes() == expected.tobytes()
@@ -371,16 +393,17 @@ def test_each_mode_with_the_extremes_of_each_index_dtype(dtype, shape):
     x, limits = numbers(shape, "S3"), np.iinfo(dtype)
     given = [k for k in (limits.min, -8, -7, -1, 0, 6, 7, limits.max) if k >= limits.min]
     indices = np.array(given, dtype)
-    equal(pull(x, indices, Lookup("wrap")), x[[k % 7 for k in given]])
-    equal(pull(x, indices, Lookup("clip")), x[[min(max(k, 0), 6) for k in given]])
+    equal(gather(x, indices, Lookup("wrap")), x[[k % 7 for k in given]])
+    equal(gather(x, indices, Lookup("clip")), x[[min(max(k, 0), 6) for k in given]])
     for low in 0, -7:
         expected = x[[k % 7 for k in given]]
         expected[[not low <= k < 7 for k in given]] = b"no"
-        equal(pull(x, indices, Lookup("fill", scalar(b"no", x.dtype, "fill"), low < 0)), expected)
+        equal(gather(x, indices, Lookup("fill", scalar(b"no", x.dtype, "fill"), low < 0)), expected)
     with pytest.raises(Rejected):
-        pull(x, indices[-1:])
+        gather(x, indices[-1:])
+    layout = along(shape, indices.shape, 0)
     with pytest.raises(Rejected):
-        cpu.plan_check(address(along(shape, indices.shape, 0), Lookup(), x, indices, None))(indices)
+        run_indexed(cpu.plan_bounds_check, layout, Lookup(), x, indices, np.empty(layout.shape))
 
 
 def test_points_of_several_coordinates_in_batches():
@@ -389,31 +412,29 @@ def test_points_of_several_coordinates_in_batches():
         Layout(x.shape, (0, 1, 2), (1, 2), (0,), (3, 50, 6), (0, 1), True),
         numbers((3, 50, 6)),
     )
-    cpu.plan_pull(address(layout, Lookup(), x, points, out))(x, points, out)
+    run_indexed(cpu.plan_gather, layout, Lookup(), x, points, out)
     equal(out, x[np.arange(3)[:, None], points[..., 0], points[..., 1]])
 
 
 @pytest.mark.parametrize(
     ("op", "dtype"), [*((op, "f8") for op in FoldOp), (FoldOp.ADD, "u4"), (FoldOp.MAX, "u4")]
 )
-def test_update(op, dtype):
+def test_scatter_reduce(op, dtype):
     indices = numbers(40, "i8", range(-6, 8))
     for shape, order in ((6,), "C"), ((6, 19), "C"), ((6, 19), "F"):
         x, updates = numbers(shape, dtype).copy(order), numbers((40, *shape[1:]), dtype, [-1, 1, 2])
         expected, layout = x.copy(), along(shape, (40,), 0)
         UFUNCS[op].at(expected, indices[indices < 6], updates[indices < 6])
-        cpu.plan_update(address(layout, Lookup("fill"), x, indices, updates), op)(
-            x, indices, updates
-        )
+        run_indexed(cpu.plan_scatter_reduce, layout, Lookup("fill"), x, indices, updates, op)
         equal(x, expected)
 
 
 @pytest.mark.parametrize("shape", [(5,), (5, 9), (10**6, 2)])
-def test_a_long_float32_update_does_not_drift(shape):
+def test_a_long_float32_scatter_does_not_drift(shape):
     x, indices = np.ones(shape, "f4"), np.repeat([3, 1, 10**7], [100_000, 7, 5000])
     updates = np.broadcast_to(np.float32(0.1), (indices.size, *shape[1:]))
-    where = address(along(shape, indices.shape, 0), Lookup("fill"), x, indices, updates)
-    cpu.plan_update(where, FoldOp.ADD)(x, indices, updates)
+    layout = along(shape, indices.shape, 0)
+    run_indexed(cpu.plan_scatter_reduce, layout, Lookup("fill"), x, indices, updates, FoldOp.ADD)
     close(x[:5].reshape(5, -1)[:, -1], [1, 1.7, 1, 10_001, 1], 1e-6)
 
 
@@ -421,10 +442,9 @@ def test_a_long_float32_update_does_not_drift(shape):
 def test_last_points(rows):
     x, indices = np.broadcast_to(0.0, rows), numbers(300, "i8", range(60)) * (rows // 50)
     last = {index: point for point, index in enumerate(indices) if index < rows}
-    where = address(along(x.shape, (300,), 0), Lookup("fill"), x, indices, None)
-    equal(
-        cpu.plan_last_points(where)(indices), np.array([last.get(index, -1) for index in indices])
-    )
+    layout, out = along(x.shape, (300,), 0), np.empty(300, int)
+    run_indexed(cpu.plan_last_points, layout, Lookup("fill"), x, indices, out)
+    equal(out, np.array([last.get(index, -1) for index in indices]))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f2", "i8"])
@@ -432,16 +452,20 @@ def test_dot(small_blocks, dtype):
     a, b = numbers((9, 2, 21), dtype, range(-3, 4)), numbers((2, 7, 21), dtype).transpose(1, 0, 2)
     i, j = numbers(50, "i1", range(-1, 9)), numbers(50, "u8", range(8), seed=1)
     out = np.full((50, 2), 7, dtype)
-    cpu.plan_dot(a, i, b, j, True, out.dtype)(a, i, b, j, out)
+    metas = [TableMeta(x.dtype, 2, 21, x.strides, 0, k.dtype) for x, k in ((a, i), (b, j))]
+    sides = [TableArg(cpu.pointer(x), len(x), cpu.pointer(k)) for x, k in ((a, i), (b, j))]
+    run(cpu.plan_dot(*metas, size_class(50), True, out.dtype), *sides, 50, out)
     close(out, (a[i] * b[j % 7]).sum(-1) * ((i >= 0) & (j < 7))[:, None])
     with pytest.raises(Rejected):
-        cpu.plan_dot(a, i, b, j, False, out.dtype)(a, i, b, j, out)
+        run(cpu.plan_dot(*metas, size_class(50), False, out.dtype), *sides, 50, out)
 
 
-def test_check():
+def test_id_check():
     def passes(ids, dtype, sorted, drop):
+        index = SegmentIndex(np.array(ids, dtype), 5, sorted, drop)
+        meta, segments = describe_segments(index, cpu.pointer)
         try:
-            cpu.check(SegmentIndex(np.array(ids, dtype), 5, sorted, drop))
+            run(cpu.plan_id_check(meta), segments)
         except Rejected:
             return False
         return True
@@ -456,22 +480,30 @@ def test_check():
 
 
 @pytest.mark.parametrize("form", ["offsets", "period"])
-def test_ids_of(form):
+def test_row_ids(form):
     index, ids = index_of(form)
-    equal(cpu.ids_of(index), ids)
+    out = np.empty_like(ids)
+    run(cpu.plan_row_ids(out.dtype), describe_segments(index, cpu.pointer)[1], out)
+    equal(out, ids)
 
 
-def test_runs():
-    offsets, *seen = cpu.runs(np.uint8([200, 9, 0, 9, 100])[::2], False, 200)
+def checked_offsets(given, are_offsets, most):
+    count = len(given) - are_offsets
+    program, out = cpu.plan_offsets(given.dtype, are_offsets), np.empty(count + 1, int)
+    return out, *run(program, given, given.strides[0], count, most, out)
+
+
+def test_offsets():
+    offsets, *seen = checked_offsets(np.uint8([200, 9, 0, 9, 100])[::2], False, 200)
     assert (offsets.tolist(), seen) == ([0, 200, 200, 300], [0, 300, 200])
-    assert cpu.runs(np.array([2, 2, 7]), True, UNBOUNDED)[1:] == (2, 7, 5)
-    assert cpu.runs(np.zeros(0, int), False, 0)[1:] == (0, 0, 0)
+    assert checked_offsets(np.array([2, 2, 7]), True, UNBOUNDED)[1:] == (2, 7, 5)
+    assert checked_offsets(np.zeros(0, int), False, 0)[1:] == (0, 0, 0)
     for given, are_offsets, most in [
         ([1, -1], False, 9), ([10], False, 9), ([2**62] * 2, False, UNBOUNDED),
         ([3, 2], True, 9), ([-1, 2], True, 9), ([2**63], True, UNBOUNDED),
     ]:  # fmt: skip
         with pytest.raises(Rejected):
-            cpu.runs(np.array(given), are_offsets, most)
+            checked_offsets(np.array(given), are_offsets, most)
 
 
 def test_ragged():
@@ -480,7 +512,8 @@ def test_ragged():
 
     def move(way, x, places, shape, fill=None):
         out = np.empty(shape, x.dtype)
-        cpu.plan_ragged(way, x, places, fill)(x, offsets, out)
+        program = cpu.plan_ragged(way, 2 * x.itemsize, 0, fill, size_class(out.nbytes + x.nbytes))
+        run(program, x, offsets, out, 4, places, 9)
         return out
 
     for places in 2, 5, 3000:
@@ -496,11 +529,11 @@ def test_ragged():
 
 
 @pytest.mark.parametrize("dtype", ["?", "f4", "c16"])
-def test_expand_and_find_hot(small_blocks, dtype):
+def test_one_hot_and_find_hot(small_blocks, dtype):
     ids, dtype = np.array([3, 0, 2**64 - 1, 6] * 300, "u8"), np.dtype(dtype)
     on, off, out = scalar(1, dtype, "on"), scalar(-0.0, dtype, "off"), np.empty((1200, 7), dtype)
     for mode, compare in ("prefix", np.less), ("fill", np.equal):
-        cpu.plan_expand(ids, 7, on, off, mode)(ids, out)
+        run(cpu.plan_one_hot(ids.dtype, on, off, mode), ids, 1200, 7, out)
         equal(out, compare(np.arange(7), ids[:, None]).astype(dtype))
     found = np.empty(1200, int)
     cpu.find_hot(out, "fill", -1, found)
@@ -508,7 +541,7 @@ def test_expand_and_find_hot(small_blocks, dtype):
     with pytest.raises(Rejected):
         cpu.find_hot(out, "raise", -1, found)
     with pytest.raises(Rejected):
-        cpu.plan_expand(ids, 7, on, off, "raise")(ids, out)
+        run(cpu.plan_one_hot(ids.dtype, on, off, "raise"), ids, 1200, 7, out)
 
 
 @pytest.mark.parametrize(("dtype", "result"), [("f2", "f4"), ("u1", "u8"), ("c8", "c8")])
