@@ -9,7 +9,7 @@ from dindex._core.arrays import Array, namespace
 from dindex._core.dtypes import INT64
 from dindex._core.indexing import Lookup
 from dindex._dask.budget import chunk_size
-from dindex._dask.builder import Graph, Node, call, many
+from dindex._dask.builder import Graph, Ref, call, many
 from dindex._dask.chunks import (
     ChunkOffsets,
     as_table,
@@ -54,7 +54,7 @@ def _same_rows(lead: da.Array, others: list[da.Array]) -> da.Array:
     """``lead``, once each of its chunks is seen to be as long as the others' chunk."""
     graph = Graph("match-chunks", lead, others)
 
-    def block(k: int, *column: int) -> Node:
+    def block(k: int, *column: int) -> Ref[Array]:
         blocks = many(graph.block(x, k, *(0,) * (x.ndim - 1)) for x in others)
         return call(_require_same_rows, graph.block(lead, k, *column), blocks, k)
 

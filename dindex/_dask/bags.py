@@ -14,7 +14,7 @@ from dindex._core.reducers import Reduction
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._dask.align import aligned
 from dindex._dask.bounds import SEGMENTS, chunks_named
-from dindex._dask.builder import Column, Graph, Node, call, columns_of
+from dindex._dask.builder import Column, Graph, Ref, call, columns_of
 from dindex._dask.checks import checked_ids, id_rules
 from dindex._dask.chunks import ChunkOffsets, chunked, narrowed, on_one_device, whole_rows, width_of
 from dindex._dask.gather import fetch
@@ -32,6 +32,7 @@ from dindex._dask.plans.scatter_reduce import ReduceJob
 from dindex._dask.scatter_reduce import ReduceInput, ScatterReducer
 from dindex._dask.snapshot import Snapshot
 from dindex._eager import bags
+from dindex._eager.folding import Partial
 
 
 def reduce_bags(
@@ -41,7 +42,7 @@ def reduce_bags(
     fill: Constant | None,
     sizes: Shape,
     cluster: Snapshot,
-) -> tuple[Graph, da.Array, Callable[..., Node]]:
+) -> tuple[Graph, da.Array, Callable[..., Ref[Partial]]]:
     """The graph, the table, and the partial results."""
     assert source.indices is not None
     table, budget = chunked(source.rows), cluster.budget
@@ -97,7 +98,7 @@ def _sources(
     groups = ChunkGroups(graph, table, plan.groups) if len(plan.groups) > 1 else None
     fetched = fetch(graph, plan.gather, table, indices, given, lookup) if plan.gather else {}
 
-    def rows_of(group: int, k: int, column: Column) -> Node:
+    def rows_of(group: int, k: int, column: Column) -> Ref[RowSource]:
         first, own = firsts.at(k), None
         for x in weights:
             block = graph.block(x, k, *(0,) * (x.ndim - 1))

@@ -6,9 +6,10 @@ from dataclasses import replace
 import dask.array as da
 import numpy as np
 
+from dindex._core.arrays import Array
 from dindex._core.dtypes import BOOL
 from dindex._core.segments import SegmentIndex
-from dindex._dask.builder import Graph, Node, after, call, many
+from dindex._dask.builder import Graph, Ref, after, call, many, tupled
 from dindex._dask.chunks import ChunkOffsets, as_table, narrowed
 from dindex._dask.maps import greatest
 from dindex._eager import checks
@@ -21,7 +22,7 @@ def checked(index: SegmentIndex) -> SegmentIndex:
 def checked_ids(index: SegmentIndex) -> da.Array:
     graph, ids, firsts, borders = _start(index)
 
-    def block(k: int) -> Node:
+    def block(k: int) -> Ref[Array]:
         own = call(SegmentIndex, graph.block(ids, k), *id_rules(index))
         return after(borders, call(checks.checked_ids, own, firsts.at(k)))
 
@@ -49,16 +50,19 @@ def id_rules(index: SegmentIndex) -> tuple[int, bool, bool]:
 
 
 def check_borders(
-    graph: Graph, index: SegmentIndex, bundles: Sequence[Sequence[tuple[Node, Node]]]
-) -> Node:
+    graph: Graph, index: SegmentIndex, bundles: Sequence[Sequence[tuple[Ref[Array], Ref[int]]]]
+) -> Ref[object] | None:
     """A task that checks the order between chunks, each given as ids and their first position."""
     if not index.sorted or sum(map(len, bundles)) == 1:
         return None
-    ends = [graph.add("find-ends", call(checks.ends, many(map(many, b)))) for b in bundles]
+    ends = [
+        graph.add("find-ends", call(checks.ends, many(tupled(*chunk) for chunk in b)))
+        for b in bundles
+    ]
     return graph.add("check-borders", call(checks.check_borders, index.size, index.drop, *ends))
 
 
-def _start(index: SegmentIndex) -> tuple[Graph, da.Array, ChunkOffsets, Node]:
+def _start(index: SegmentIndex) -> tuple[Graph, da.Array, ChunkOffsets, Ref[object] | None]:
     ids = as_table(narrowed(index.ids))
     graph = Graph("check-ids", ids, id_rules(index))
     firsts = ChunkOffsets(graph, ids)

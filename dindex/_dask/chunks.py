@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dindex._core.arrays import Array, meta_of, namespace, on_gpu, require_known, to_gpu, to_host
 from dindex._core.dtypes import INT32
 from dindex._dask.budget import chunk_size
-from dindex._dask.builder import Graph, Node, call, many
+from dindex._dask.builder import Graph, Ref, call, many
 from dindex._dask.sizes import Chunks, grid, require_few, split
 
 
@@ -107,7 +107,7 @@ class ChunkOffsets:
         sizes = x.chunks[0] if isinstance(x, da.Array) else x
         order = range(len(sizes)) if order is None else order
         self.known: NDArray[np.int64] | None = None
-        self.all: Node
+        self.all: Ref[NDArray[np.int64]]
         if isinstance(x, da.Array) and unknown(x):
             blocks = {k: graph.block(x, k, *(0,) * (x.ndim - 1)) for k in order}
             lengths = [graph.add("count-rows", call(len, blocks[k]), (x.name, k)) for k in order]
@@ -115,7 +115,7 @@ class ChunkOffsets:
         else:
             self.all = self.known = edges_of([sizes[k] for k in order])
 
-    def at(self, k: int) -> Node:
+    def at(self, k: int) -> Ref[int]:
         return call(_item, self.all, k) if self.known is None else _item(self.known, k)
 
 
@@ -164,7 +164,7 @@ def _rechunk_empty(x: da.Array, chunks: Chunks) -> da.Array:
     old = many(graph.block(x, *at) for at in np.ndindex(x.numblocks))
     like = graph.add("wait", call(_empty_like_first, old, (0,)))
 
-    def block(*index: int) -> Node:
+    def block(*index: int) -> Ref[Array]:
         return call(
             _empty_like_first, many([like]), [c[k] for c, k in zip(chunks, index, strict=True)]
         )

@@ -17,12 +17,13 @@ from dindex._dask.budget import chunk_size
 from dindex._dask.builder import (
     Column,
     Graph,
-    Node,
+    Ref,
     call,
     call_or_value,
     columns_of,
     is_known,
     many,
+    tupled,
 )
 from dindex._dask.chunks import (
     ChunkOffsets,
@@ -48,6 +49,8 @@ from dindex._dask.shuffle import Shuffle
 from dindex._dask.sizes import require_few
 from dindex._dask.snapshot import Snapshot, snapshot
 from dindex._eager import distinct, reading
+from dindex._eager.distinct import Grouping
+from dindex._eager.reading import Numbering
 
 #: So many concrete ids are sorted while the graph is built, in about the time of a few tasks.
 FEW_IDS = 1 << 16
@@ -56,8 +59,8 @@ FEW_IDS = 1 << 16
 class Fetched(NamedTuple):
     """For one block of a pull: its batch's distinct rows, and which of them each id names."""
 
-    rows: Node
-    places: Node
+    rows: Ref[Array]
+    places: Ref[Array]
 
 
 def take(
@@ -105,7 +108,7 @@ def fetch(
     groups, columns = ChunkGroups(graph, table, plan.groups), columns_of(table)
     requests = list(_requests(graph, plan.batches, ids, given, lookup, groups.numbering))
 
-    def serve(column: Column, group: int, keys: Node) -> Node:
+    def serve(column: Column, group: int, keys: Ref[Array]) -> Ref[Array]:
         return call(reading.serve, groups.blocks(group, column), groups.start(group), keys)
 
     servers = [partial(serve, column) for column in columns]
@@ -117,8 +120,8 @@ def fetch(
 def collected(
     graph: Graph,
     batches: Bundles,
-    requests: Sequence[Node],
-    replies: list[list[Node]],
+    requests: Sequence[Ref[Grouping]],
+    replies: list[list[Ref[Array]]],
     columns: list[Column],
 ) -> dict[tuple[int, ...], Fetched]:
     blocks = {}
@@ -155,11 +158,11 @@ def _result_chunks(table: da.Array, ids: Array, inner: int, limit: int) -> tuple
 
 def _joined(
     graph: Graph, plan: JoinedGather, table: da.Array, ids: da.Array, lookup: Lookup
-) -> Callable[..., Node]:
+) -> Callable[..., Ref[Array]]:
     edges, firsts = ChunkOffsets(graph, table), ChunkOffsets(graph, ids)
     joined = cache(partial(joined_table, graph, table))
 
-    def block(k: int, *column: int) -> Node:
+    def block(k: int, *column: int) -> Ref[Array]:
         window = plan.windows[k]
         rows, place = joined(window, column), (edges.at(window.start), edges.at(-1))
         return call(reading.take_window, rows, *place, graph.block(ids, k), lookup, firsts.at(k))
@@ -168,19 +171,24 @@ def _joined(
 
 
 def _requests(
-    graph: Graph, batches: Bundles, ids: da.Array, given: Array, lookup: Lookup, numbering: Node
-) -> Iterator[Node]:
+    graph: Graph,
+    batches: Bundles,
+    ids: da.Array,
+    given: Array,
+    lookup: Lookup,
+    numbering: Ref[Numbering],
+) -> Iterator[Ref[Grouping]]:
     firsts = ChunkOffsets(graph, ids)
     known_now = not isinstance(given, da.Array) and given.size <= FEW_IDS
     known_now = known_now and is_known(numbering) and is_known(firsts.all)
     for batch in batches:
-        request: Node = None
+        request: Ref[Grouping] | None = None
         # A bad id is left for its task to find, as errors wait for compute.
         with suppress(IndexRangeError):
             if known_now:
                 own = [(to_host(given[firsts.at(k) : firsts.at(k + 1)]), 0) for k in batch]
                 request = reading.ask(own, lookup, numbering)
         if request is None:
-            pieces = many(many([graph.block(ids, k), firsts.at(k)]) for k in batch)
+            pieces = many(tupled(graph.block(ids, k), firsts.at(k)) for k in batch)
             request = graph.add("ask", call(reading.ask, pieces, lookup, numbering))
         yield request

@@ -7,11 +7,12 @@ from itertools import accumulate
 import dask.array as da
 import numpy as np
 
-from dindex._core.arrays import join
-from dindex._dask.builder import Column, Graph, Node, call, many
+from dindex._core.arrays import Array, join
+from dindex._dask.builder import Column, Graph, Ref, call, many
 from dindex._dask.chunks import ChunkOffsets
 from dindex._dask.plans.base import Bundles
 from dindex._eager import reading
+from dindex._eager.reading import Numbering
 
 #: Up to this many chunks, every task carries the numbering, which saves a trip to the scheduler.
 FEW_CHUNKS = 256
@@ -27,15 +28,15 @@ class ChunkGroups:
         self._edges = ChunkOffsets(graph, table, self._order)
         self._starts = [0, *accumulate(map(len, groups))]
 
-    def start(self, group: int, chunk: int = 0) -> Node:
+    def start(self, group: int, chunk: int = 0) -> Ref[int]:
         """The number of the first row of a group, or of its so-manieth chunk."""
         return self._edges.at(self._starts[group] + chunk)
 
-    def blocks(self, group: int, column: Column) -> Node:
+    def blocks(self, group: int, column: Column) -> Ref[list[Array]]:
         return many(self._graph.block(self._table, k, *column) for k in self._groups[group])
 
     @cached_property
-    def numbering(self) -> Node:
+    def numbering(self) -> Ref[Numbering]:
         """What ``reading.renumbered`` takes."""
         edges, order = ChunkOffsets(self._graph, self._table), np.array(self._order)
         if edges.known is not None and len(order) <= FEW_CHUNKS:
@@ -43,7 +44,9 @@ class ChunkGroups:
         return self._graph.add("number-rows", call(reading.numbering, edges.all, order))
 
 
-def joined_table(graph: Graph, table: da.Array, chunks: Sequence[int], column: Column) -> Node:
+def joined_table(
+    graph: Graph, table: da.Array, chunks: Sequence[int], column: Column
+) -> Ref[Array]:
     blocks = [graph.block(table, k, *column) for k in chunks]
     if len(blocks) == 1:
         return blocks[0]

@@ -13,7 +13,7 @@ from dindex._core.dtypes import INT64, DType
 from dindex._core.indexing import BlockInfo
 from dindex._dask.align import aligned
 from dindex._dask.budget import chunk_size
-from dindex._dask.builder import Graph, Node, after, call, many
+from dindex._dask.builder import Graph, Ref, after, call, many
 from dindex._dask.chunks import (
     ChunkOffsets,
     at_most,
@@ -112,14 +112,14 @@ def _map(
     starts = [0, *accumulate(chunks[1])] if len(chunks) > 1 else []
     firsts = ChunkOffsets(graph, like) if shifted else None
 
-    def argument(arg: Any, k: int, column: tuple[int, ...]) -> Node:
+    def argument(arg: Any, k: int, column: tuple[int, ...]) -> Ref[Any]:
         if isinstance(arg, da.Array):
             return graph.block(arg, *(k, *column, *(0,) * arg.ndim)[: arg.ndim])
         if arg is BlockInfo.COLUMNS:
             return range(starts[column[0]], starts[column[0] + 1])
         return firsts.at(k) if firsts and arg is BlockInfo.FIRST else arg
 
-    def block(k: int, *column: int) -> Node:
+    def block(k: int, *column: int) -> Ref[Array]:
         nodes = [argument(arg, k, column) for arg in args]
         paired = [node for node, arg in zip(nodes, args, strict=True) if _has_hidden_columns(arg)]
         check = call(block_rows.require_same_columns, *paired) if len(paired) > 1 else None

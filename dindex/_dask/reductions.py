@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import starmap
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -18,7 +17,7 @@ from dindex._dask.align import aligned
 from dindex._dask.bags import reduce_bags
 from dindex._dask.bounds import SEGMENTS, chunks_named
 from dindex._dask.budget import chunk_size
-from dindex._dask.builder import Column, Graph, Node, call, columns_of
+from dindex._dask.builder import Column, Graph, Ref, call, columns_of
 from dindex._dask.checks import id_rules
 from dindex._dask.chunks import ChunkOffsets, as_table, narrowed, unknown, width_of
 from dindex._dask.plans.base import Budget, ChunkLayout
@@ -28,6 +27,7 @@ from dindex._dask.scatter_reduce import ReduceInput, ScatterReducer
 from dindex._dask.sizes import require_few, split
 from dindex._dask.snapshot import Snapshot, snapshot
 from dindex._eager import finishing
+from dindex._eager.folding import Partial
 from dindex._eager.weighted import WEIGHTED_BYTES
 
 
@@ -39,11 +39,13 @@ def ranges(index: SegmentIndex) -> tuple[da.Array, da.Array]:
         "ranges", RowSource(None), index, RANGES, None, sizes, cluster
     )
 
-    def result(name: str, *finish: Any) -> da.Array:
-        return graph.array(name, (sizes,), ids, INT64, lambda k: call(*finish, merged(k)))
-
     rows = ChunkOffsets(graph, ids).at(-1)
-    return result("starts", finishing.starts, rows), result("lengths", finishing.lengths)
+    return (
+        graph.array(
+            "starts", (sizes,), ids, INT64, lambda k: call(finishing.starts, rows, merged(k))
+        ),
+        graph.array("lengths", (sizes,), ids, INT64, lambda k: call(finishing.lengths, merged(k))),
+    )
 
 
 def reduce(
@@ -106,7 +108,7 @@ def _reduce_rows(
     fill: object,
     sizes: Shape,
     cluster: Snapshot,
-) -> tuple[Graph, da.Array, Callable[..., Node]]:
+) -> tuple[Graph, da.Array, Callable[..., Ref[Partial]]]:
     """The graph, the rows as they were chunked or else the ids, and the partial results."""
     budget, rows, weights = cluster.budget, source.values, source.weights
     given = [x for x in (rows, weights, narrowed(index.ids)) if x is not None]
@@ -129,7 +131,7 @@ def _reduce_rows(
     graph = Graph(f"segment-{name}", reduction, arrays, id_rules(index), fill, sizes, plan=plan)
     firsts = ChunkOffsets(graph, ids)
 
-    def rows_of(k: int, column: Column) -> Node:
+    def rows_of(k: int, column: Column) -> Ref[RowSource]:
         values = None if rows is None else graph.block(data, k, *column)
         factors = None if weights is None else graph.block(arrays[1], k)
         return call(RowSource, values, firsts.at(k), None, factors)

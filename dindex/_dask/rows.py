@@ -9,7 +9,7 @@ import numpy as np
 
 from dindex._core.arrays import Array, require_known
 from dindex._dask.budget import chunk_size
-from dindex._dask.builder import Graph, Node, call
+from dindex._dask.builder import Graph, Ref, call
 from dindex._dask.chunks import chunked, estimated_chunks, unknown
 from dindex._dask.sizes import grid, require_few
 from dindex._eager import rows as block_rows
@@ -34,7 +34,7 @@ def to_rows(x: Array, axes: Sequence[int]) -> Array:
     graph, blocks = Graph("merge-axes", x, count), list(np.ndindex(x.numblocks[:count]))
     chunks = tuple(map(math.prod, product(*x.chunks[:count]))), *x.chunks[count:]
 
-    def block(k: int, *column: int) -> Node:
+    def block(k: int, *column: int) -> Ref[Array]:
         return call(block_rows.to_rows, graph.block(x, *blocks[k], *column), range(count))
 
     return graph.array("", chunks, x, x.dtype, block)
@@ -52,7 +52,7 @@ def from_rows(rows: Array, shape: tuple[int, ...], axes: Sequence[int]) -> da.Ar
         rows = chunked(rows, tuple(map(math.prod, product(*leading))))
     graph, count = Graph("split-axis", rows, leading), len(shape)
 
-    def block(*index: int) -> Node:
+    def block(*index: int) -> Ref[Array]:
         k = int(np.ravel_multi_index(index[:count], tuple(map(len, leading)))) if shape else 0
         lengths = tuple(c[i] for c, i in zip(leading, index, strict=False))
         return call(_split_rows, graph.block(rows, k, *index[count:]), lengths)
@@ -76,7 +76,7 @@ def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
     require_few(chunks, x.npartitions)
     graph = Graph("broadcast", x, chunks)
 
-    def block(*index: int) -> Node:
+    def block(*index: int) -> Ref[Array]:
         source = graph.block(x, *(0 if k in stretched else i for k, i in enumerate(index)))
         return call(_stretch, source, [(k, chunks[k][index[k]]) for k in stretched])
 

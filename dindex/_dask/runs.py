@@ -11,7 +11,7 @@ from dindex._core.dtypes import INT64, DType, widened
 from dindex._core.segments import SegmentIndex
 from dindex._dask.align import aligned
 from dindex._dask.budget import chunk_size
-from dindex._dask.builder import Graph, Node, call, columns_of
+from dindex._dask.builder import Graph, Ref, call, columns_of
 from dindex._dask.chunks import chunked, width_of
 from dindex._dask.maps import rowwise
 from dindex._dask.reductions import ranges
@@ -28,7 +28,7 @@ def running_sums(x: Array, segments: Array | None, dtype: DType) -> da.Array:
     x, *ids = aligned(*given, most_rows=budget_for(x).rows_within(held))
     graph, carries = Graph("segment-cumsum", x, ids, dtype), {}
 
-    def inputs(k: int, *column: int) -> tuple[Node, Node, DType]:
+    def inputs(k: int, *column: int) -> tuple[Ref[Array], Ref[Array] | None, DType]:
         return graph.block(x, k, *column), graph.block(ids[0], k) if ids else None, dtype
 
     for column in columns_of(x):
@@ -53,7 +53,7 @@ def run_ids(offsets: Array, rows: int) -> da.Array:
     cut = chunked(offsets[lows[0] :], tuple(np.diff([*lows, offsets.size]).tolist()))
     graph = Graph("run-ids", cut, lows, sizes)
 
-    def block(k: int) -> Node:
+    def block(k: int) -> Ref[Array]:
         return call(runs.run_ids, graph.block(cut, k), sizes[k], starts[k], lows[k])
 
     return graph.array("", (sizes,), cut, INT64, block)

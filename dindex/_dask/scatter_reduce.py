@@ -3,29 +3,32 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from dindex._core.segments import SegmentIndex
+from dindex._core.arrays import Array
+from dindex._core.segments import RowSource, SegmentIndex
 from dindex._core.unions import Reducing
-from dindex._dask.builder import Column, Graph, Node, after, call, many
+from dindex._dask.builder import Column, Graph, Ref, after, call, many, tupled
 from dindex._dask.checks import check_borders
 from dindex._dask.chunks import ChunkOffsets
 from dindex._dask.plans.base import Bundles
 from dindex._dask.plans.scatter_reduce import DenseReduce, SparseReduce, merge_round
 from dindex._dask.shuffle import Shuffle
 from dindex._eager import folding, merging
+from dindex._eager.distinct import Grouping, KeyedRows
 from dindex._eager.finishing import segments_between
+from dindex._eager.folding import Partial
 
-Merge = Callable[[Reducing, Sequence[Any]], Any]
+Merge = Callable[[Reducing, Sequence[Partial]], Partial]
 
 
 class ReduceInput(NamedTuple):
     """Some rows and their ids."""
 
-    ids: Node
-    first: Node
+    ids: Ref[Array]
+    first: Ref[int]
     #: Makes the ``RowSource`` of the rows, for one column of blocks.
-    rows_of: Callable[[Column], Node]
+    rows_of: Callable[[Column], Ref[RowSource]]
 
 
 class ScatterReducer(NamedTuple):
@@ -38,14 +41,14 @@ class ScatterReducer(NamedTuple):
     sources: Sequence[ReduceInput]
     columns: Sequence[Column]
 
-    def partials(self, plan: DenseReduce | SparseReduce) -> Callable[..., Node]:
+    def partials(self, plan: DenseReduce | SparseReduce) -> Callable[..., Ref[Partial]]:
         """The function that makes the merged partial result for a block of the result."""
         starts = [0, *accumulate(map(len, plan.owners))]
 
-        def bound(owner: int) -> Node:
+        def bound(owner: int) -> Ref[int]:
             return self.edges.at(starts[owner])
 
-        def receive(owner: int, parts: list[Node]) -> Node:
+        def receive(owner: int, parts: list[Ref[KeyedRows]]) -> Ref[Partial]:
             span = bound(owner), bound(owner + 1)
             merged = call(merging.densify, self.reduction, *span, many(parts))
             return self.graph.add("receive", merged)
@@ -60,30 +63,30 @@ class ScatterReducer(NamedTuple):
         owner_of = {k: owner for owner, chunks in enumerate(plan.owners) for k in chunks}
         borders = self._check_borders(plan)
 
-        def block(k: int, *column: int) -> Node:
+        def block(k: int, *column: int) -> Ref[Partial]:
             span = bound(owner_of[k]), self.edges.at(k), self.edges.at(k + 1)
             return after(borders, call(segments_between, merged[column][owner_of[k]], *span))
 
         return block
 
     def sparse(
-        self, plan: SparseReduce, bound: Callable[[int], Node]
-    ) -> dict[Column, list[list[Node]]]:
+        self, plan: SparseReduce, bound: Callable[[int], Ref[int]]
+    ) -> dict[Column, list[list[Ref[KeyedRows]]]]:
         """For each column and owner, sparse partial results that one task can merge."""
         graph, reduction, sources = self.graph, self.reduction, self.sources
         groupings = []
         for batch in plan.batches:
-            pieces = many(many([self._index(sources[k]), sources[k].first]) for k in batch)
-            node: Node = call(folding.group_segments, pieces)
+            pieces = many(tupled(self._index(sources[k]), sources[k].first) for k in batch)
+            node = call(folding.group_segments, pieces)
             groupings.append(graph.add("group-ids", node) if len(self.columns) > 1 else node)
 
-        def fold(batch: Sequence[int], grouping: Node, column: Column) -> Node:
+        def fold(batch: Sequence[int], grouping: Ref[Grouping], column: Column) -> Ref[KeyedRows]:
             rows = many(sources[k].rows_of(column) for k in batch)
             rules = self.rules.sorted, self.rules.drop
             return graph.add("fold", call(folding.fold_sparse, reduction, grouping, *rules, rows))
 
         shuffle, received = Shuffle(graph, bound, plan.sweeps), {}
-        combine = partial(call, merging.merge_sparse, reduction)
+        combine = partial(merging.merge_sparse, reduction)
         for column in self.columns:
             payloads = [fold(*pair, column) for pair in zip(plan.batches, groupings, strict=True)]
             payloads = self._in_rounds(merging.merge_sparse, payloads, plan.local)
@@ -93,16 +96,18 @@ class ScatterReducer(NamedTuple):
             ]
         return received
 
-    def _dense(self, plan: DenseReduce, bound: Callable[[int], Node], column: Column) -> list[Node]:
+    def _dense(
+        self, plan: DenseReduce, bound: Callable[[int], Ref[int]], column: Column
+    ) -> list[Ref[Partial]]:
         """Each owner's partial result."""
         graph, merge, tables = self.graph, merging.merge_dense, []
         for batch in plan.batches:
             members = (self.sources[k] for k in batch)
-            pieces = many(many([self._index(s), s.rows_of(column)]) for s in members)
+            pieces = many(tupled(self._index(s), s.rows_of(column)) for s in members)
             tables.append(graph.add("fold", call(folding.fold, self.reduction, pieces)))
         tables = self._in_rounds(merge, tables, plan.local)
 
-        def partition(owner: int, table: Node) -> Node:
+        def partition(owner: int, table: Ref[Partial]) -> Ref[Partial]:
             if len(plan.owners) == 1:
                 return table
             return graph.part(call(segments_between, table, 0, bound(owner), bound(owner + 1)))
@@ -112,25 +117,27 @@ class ScatterReducer(NamedTuple):
         )
         return [self._merged(merge, self._thinned(merge, own, plan.fan_in)) for own in partitions]
 
-    def _check_borders(self, plan: DenseReduce | SparseReduce) -> Node:
+    def _check_borders(self, plan: DenseReduce | SparseReduce) -> Ref[object] | None:
         blocks = [[self.sources[k][:2] for k in batch] for batch in plan.batches]
         return check_borders(self.graph, self.rules, blocks)
 
-    def _index(self, source: ReduceInput) -> Node:
+    def _index(self, source: ReduceInput) -> Ref[SegmentIndex]:
         return call(SegmentIndex, source.ids, self.edges.at(-1), self.rules.sorted, self.rules.drop)
 
-    def _in_rounds(self, merge: Merge, nodes: list[Node], rounds: Sequence[Bundles]) -> list[Node]:
+    def _in_rounds(
+        self, merge: Merge, nodes: list[Ref[Partial]], rounds: Sequence[Bundles]
+    ) -> list[Ref[Partial]]:
         for merges in rounds:
             nodes = [self._merged(merge, [nodes[k] for k in group]) for group in merges]
         return nodes
 
-    def _thinned(self, merge: Merge, nodes: list[Node], fan_in: int) -> list[Node]:
+    def _thinned(self, merge: Merge, nodes: list[Ref[Partial]], fan_in: int) -> list[Ref[Partial]]:
         """Merge partial results until one task can take them all."""
         while len(nodes) > fan_in:
             nodes = self._in_rounds(merge, nodes, [merge_round(len(nodes), fan_in)])
         return nodes
 
-    def _merged(self, merge: Merge, nodes: list[Node]) -> Node:
+    def _merged(self, merge: Merge, nodes: list[Ref[Partial]]) -> Ref[Partial]:
         if len(nodes) == 1:
             return nodes[0]
         return self.graph.add("merge", call(merge, self.reduction, many(nodes)))

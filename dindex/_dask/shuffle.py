@@ -2,22 +2,28 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from dindex._core.arrays import join
-from dindex._dask.builder import Graph, Node, after, call, call_or_value, is_known, many
+from dindex._core.arrays import Array, join
+from dindex._dask.builder import Graph, Ref, after, call, call_or_value, is_known, many, tupled
 from dindex._dask.plans.route import Branch, Route
 from dindex._eager import distinct, pooling, reading
+from dindex._eager.distinct import Grouping, KeyedRows
 
 #: Given an owner and ascending keys, makes the rows for those of them that it owns.
-Server: TypeAlias = Callable[[int, Node], Node]
+Server: TypeAlias = Callable[[int, Ref[Array]], Ref[Array]]
+#: Makes one payload of several, when a task runs.
+Combine: TypeAlias = Callable[[Sequence[KeyedRows]], KeyedRows]
+
+T = TypeVar("T")
+W = TypeVar("W")
 
 
 class Partitioner(NamedTuple):
     """What takes the part of a parcel between two bounds, and what weighs some such parts."""
 
-    cut: Callable[..., object]
-    part_bytes: Callable[..., list[int]]
+    cut: Callable[[KeyedRows, Any, Any], KeyedRows]
+    part_bytes: Callable[[KeyedRows, Sequence[tuple[Any, Any]]], list[int]]
 
 
 BY_KEY = Partitioner(distinct.cut, pooling.part_bytes)
@@ -33,20 +39,16 @@ class Shuffle:
     def __init__(
         self,
         graph: Graph,
-        bound: Callable[[int], Node],
+        bound: Callable[[int], Ref[Any]],
         sweeps: bool,
         partitioner: Partitioner = BY_KEY,
     ) -> None:
-        self._graph, self._bound, self._sweeps, self._partitioner = (
-            graph,
-            bound,
-            sweeps,
-            partitioner,
-        )
+        self._graph, self._bound = graph, bound
+        self._sweeps, self._partitioner = sweeps, partitioner
 
     def deliver(
-        self, route: Route, payloads: Sequence[Node], combine: Callable[[Node], Node]
-    ) -> Iterator[list[Node]]:
+        self, route: Route, payloads: Sequence[Ref[KeyedRows]], combine: Combine
+    ) -> Iterator[list[Ref[KeyedRows]]]:
         """The parts of ``parcels`` for each owner in turn. ``combine`` makes one parcel of many."""
         for branch, arrived in self.stage(route, payloads, combine):
             if branch.pools:
@@ -55,8 +57,8 @@ class Shuffle:
                 yield from (list(arrived) for _ in branch.span)
 
     def stage(
-        self, route: Route, payloads: Sequence[Node], combine: Callable[[Node], Node]
-    ) -> Iterator[tuple[Branch, list[Node]]]:
+        self, route: Route, payloads: Sequence[Ref[KeyedRows]], combine: Combine
+    ) -> Iterator[tuple[Branch, list[Ref[KeyedRows]]]]:
         """Each leg with its pools, or else with its parts of ``parcels``."""
         if len(route) == 1 and not route[0].pools:
             yield route[0], list(payloads)
@@ -71,7 +73,7 @@ class Shuffle:
             else:
                 pools = []
                 for pool in branch.pools:
-                    pooled = combine(many(parts[k][branch.span] for k in pool))
+                    pooled = call(combine, many(parts[k][branch.span] for k in pool))
                     check = checked(pool, branch.most) if branch.most else None
                     pools.append(self._graph.add("pool", after(check, pooled)))
                 yield branch, pools
@@ -79,13 +81,13 @@ class Shuffle:
     def fetch(
         self,
         route: Route,
-        requests: Sequence[Node],
+        requests: Sequence[Ref[Grouping]],
         servers: Sequence[Server],
         row_bytes: int,
         cuts_keys: bool = True,
-    ) -> list[list[Node]]:
+    ) -> list[list[Ref[Array]]]:
         """For each grouping in ``asks`` and each server: the rows for its distinct keys."""
-        replies: list[list[list[Node]]] = [[[] for _ in servers] for _ in requests]
+        replies: list[list[list[Ref[Array]]]] = [[[] for _ in servers] for _ in requests]
         for branch in route:
             # Cutting keys that are known takes no task.
             keys = {
@@ -103,18 +105,20 @@ class Shuffle:
                     replies[k][column].append(rows)
         return [[call(join, many(parts)) for parts in columns] for columns in replies]
 
-    def _read(self, serve: Server, owner: int, keys: dict[int, Node]) -> dict[int, Node]:
+    def _read(
+        self, serve: Server, owner: int, keys: dict[int, Ref[Array]]
+    ) -> dict[int, Ref[Array]]:
         rows = {k: self._graph.add("read", serve(owner, own)) for k, own in keys.items()}
         return self._all_made(rows)
 
     def _through_pools(
         self,
         branch: Branch,
-        keys: dict[int, Node],
+        keys: dict[int, Ref[Array]],
         servers: Sequence[Server],
         row_bytes: int,
         cuts_keys: bool,
-    ) -> list[dict[int, Node]]:
+    ) -> list[dict[int, Ref[Array]]]:
         """Each pool asks for the distinct keys of its loads, and deals the rows out to them."""
         graph = self._graph
         requests = [
@@ -124,7 +128,7 @@ class Shuffle:
             for pool in branch.pools
         ]
         fetched = self.fetch(branch.onward, requests, servers, row_bytes, cuts_keys)
-        answers: list[dict[int, Node]] = [{} for _ in servers]
+        answers: list[dict[int, Ref[Array]]] = [{} for _ in servers]
         for pool, request, columns in zip(branch.pools, requests, fetched, strict=True):
             for answer, replies in zip(answers, columns, strict=True):
                 rows = graph.add("collect", replies)
@@ -135,8 +139,10 @@ class Shuffle:
                 answer |= self._all_made(dealt)
         return answers
 
-    def _cut_payloads(self, route: Route, payloads: Sequence[Node]) -> list[dict[range, Node]]:
-        parts: list[dict[range, Node]] = [{} for _ in payloads]
+    def _cut_payloads(
+        self, route: Route, payloads: Sequence[Ref[KeyedRows]]
+    ) -> list[dict[range, Ref[KeyedRows]]]:
+        parts: list[dict[range, Ref[KeyedRows]]] = [{} for _ in payloads]
         for branch in route:
             for k in branch.loads:
                 parts[k][branch.span] = self._cut(self._partitioner.cut, payloads[k], branch)
@@ -146,7 +152,7 @@ class Shuffle:
                 own |= {span: after(done, part) for span, part in own.items()}
         return parts
 
-    def _all_made(self, replies: dict[int, Node]) -> dict[int, Node]:
+    def _all_made(self, replies: dict[int, Ref[Array]]) -> dict[int, Ref[Array]]:
         """Replies repeat their source's rows, so no one task may take them all to wait for them."""
         if not self._sweeps or len(replies) < 2:
             return replies
@@ -155,23 +161,23 @@ class Shuffle:
         return {k: after(done, rows) for k, rows in replies.items()}
 
     def _checker(
-        self, route: Route, payloads: Sequence[Node]
-    ) -> Callable[[tuple[int, ...], int], Node]:
+        self, route: Route, payloads: Sequence[Ref[KeyedRows]]
+    ) -> Callable[[tuple[int, ...], int], Ref[None]]:
         """Makes the task that sees, before any part is sent, that some parcels can be pooled."""
         spans = [branch.span for branch in route if branch.most]
 
         @cache
-        def sizes(k: int) -> Node:
-            bounds = many(many(map(self._bound, (s.start, s.stop))) for s in spans)
+        def sizes(k: int) -> Ref[list[int]]:
+            bounds = many(tupled(self._bound(s.start), self._bound(s.stop)) for s in spans)
             return self._graph.part(call(self._partitioner.part_bytes, payloads[k], bounds))
 
         @cache
-        def check(pool: tuple[int, ...], most: int) -> Node:
+        def check(pool: tuple[int, ...], most: int) -> Ref[None]:
             return self._graph.add("check-pool", call(pooling.check, many(map(sizes, pool)), most))
 
         return check
 
-    def _cut(self, cut: Callable[..., object], whole: Node, branch: Branch) -> Node:
+    def _cut(self, cut: Callable[[W, Any, Any], T], whole: Ref[W], branch: Branch) -> Ref[T]:
         part = call_or_value(
             cut, whole, self._bound(branch.span.start), self._bound(branch.span.stop)
         )

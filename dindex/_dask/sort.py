@@ -3,15 +3,15 @@
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import dask.array as da
 
+from dindex._core.arrays import Array, Shape
 from dindex._core.dtypes import INT32, INT64, Constant
 from dindex._core.segments import SegmentIndex
-from dindex._dask.builder import Column, Graph, Node, after, call, many
+from dindex._dask.builder import Column, Graph, Ref, after, call, many, tupled
 from dindex._dask.checks import check_borders, id_rules
 from dindex._dask.chunks import ChunkOffsets, width_of
 from dindex._dask.plans.base import Bundles
@@ -19,7 +19,11 @@ from dindex._dask.plans.route import Route
 from dindex._dask.plans.sort import SortPlan
 from dindex._dask.shuffle import Partitioner, Shuffle
 from dindex._eager import records
-from dindex._eager.records import Reading
+from dindex._eager.distinct import KeyedRows
+from dindex._eager.records import Chunk, Reading, Records, Splitter
+
+#: Makes the results for a range of flat places from the owners' answers, like ``records.placed``.
+Place: TypeAlias = Callable[[Sequence[KeyedRows], int, int, Sequence[Constant]], Records]
 
 BY_RECORD = Partitioner(records.cut, records.part_bytes)
 
@@ -45,11 +49,11 @@ class RecordReader:
         #: The task that checks the order of sorted ids between chunks, if one is needed.
         self.borders = check_borders(graph, index, chunks)
 
-    def batches(self, column: Column) -> list[Node]:
+    def batches(self, column: Column) -> list[Ref[Records]]:
         chunks = (many(self._chunk(k, column) for k in batch) for batch in self._batches)
         return [call(records.read, own, self._how, self._integers) for own in chunks]
 
-    def row_shape(self, column: Column) -> Node:
+    def row_shape(self, column: Column) -> Ref[Shape]:
         """A task finds it if Dask does not know it."""
         rows = self._ids if self._rows is None else self._rows
         shape = tuple(sizes[k] for sizes, k in zip(rows.chunks[1:], column, strict=True))
@@ -57,32 +61,34 @@ class RecordReader:
             return self._graph.part(call(records.row_shape, self._graph.block(rows, 0, *column)))
         return shape
 
-    def _chunk(self, k: int, column: Column) -> Node:
+    def _chunk(self, k: int, column: Column) -> Ref[Chunk]:
         index = call(SegmentIndex, self._graph.block(self._ids, k), *id_rules(self._index))
         rows = None if self._rows is None else self._graph.block(self._rows, k, *column)
-        return many([index, self.firsts.at(k), rows])
+        return tupled(index, self.firsts.at(k), rows)
 
 
 class SampleSorter(NamedTuple):
     graph: Graph
     plan: SortPlan
 
-    def partitions(self, batches: Sequence[Node]) -> list[Node]:
+    def partitions(self, batches: Sequence[Ref[Records]]) -> list[Ref[Records]]:
         """Each owner's records, in no order. All of them come before the next owner's."""
         loads = [self.graph.add("read", batch) for batch in batches]
         return [
-            parts[0] if len(parts) == 1 else self.graph.add("share", _joined(many(parts)))
+            parts[0]
+            if len(parts) == 1
+            else self.graph.add("share", call(records.joined, many(parts)))
             for parts in self._partition(self.plan.route, loads)
         ]
 
     def returned(
         self,
-        answers: Sequence[Node],
-        edge: Callable[[int], Node],
-        place: Callable[..., object],
+        answers: Sequence[Ref[KeyedRows]],
+        edge: Callable[[int], Ref[int]],
+        place: Place,
         fills: Sequence[Constant],
-        check: Node,
-    ) -> Callable[[int, int], Node]:
+        check: Ref[object] | None,
+    ) -> Callable[[int, int], Ref[Array]]:
         """The function that makes a chunk of one of the results, given both their numbers.
 
         The owners' ``answers`` are keyed by flat places, of which chunk ``k`` has those from
@@ -92,26 +98,28 @@ class SampleSorter(NamedTuple):
         starts = [0, *accumulate(map(len, receivers))]
         shuffle = Shuffle(graph, lambda k: edge(starts[k]), self.plan.sweeps)
         payloads = [graph.add("answer", answer) for answer in answers]
-        arrived = shuffle.deliver(self.plan.back, payloads, partial(call, records.pooled))
-        received: dict[int, tuple[Node, Node]] = {}
+        arrived = shuffle.deliver(self.plan.back, payloads, records.pooled)
+        received: dict[int, tuple[Ref[Records], Ref[int]]] = {}
         for chunks, parts in zip(receivers, arrived, strict=True):
             low, high = edge(chunks[0]), edge(chunks[-1] + 1)
             results = graph.add("receive", after(check, call(place, many(parts), low, high, fills)))
             received |= dict.fromkeys(chunks, (results, low))
 
-        def chunk(which: int, k: int) -> Node:
+        def chunk(which: int, k: int) -> Ref[Array]:
             results, low = received[k]
             return call(records.piece, results, which, low, edge(k), edge(k + 1))
 
         return chunk
 
-    def _partition(self, route: Route, loads: list[Node]) -> Iterator[list[Node]]:
+    def _partition(self, route: Route, loads: list[Ref[Records]]) -> Iterator[list[Ref[Records]]]:
         """Each stage samples its own loads, so that no task needs a splitter for every owner."""
         shuffle = Shuffle(self.graph, self._bounds(route, loads), self.plan.sweeps, BY_RECORD)
-        for branch, arrived in shuffle.stage(route, loads, _joined):
+        for branch, arrived in shuffle.stage(route, loads, records.joined):
             yield from self._partition(branch.onward, arrived) if branch.pools else [arrived]
 
-    def _bounds(self, route: Route, loads: list[Node]) -> Callable[[int], Node]:
+    def _bounds(
+        self, route: Route, loads: list[Ref[Records]]
+    ) -> Callable[[int], Ref[Splitter | None]]:
         first, stop = route[0].span.start, route[-1].span.stop
         inner = [branch.span.start for branch in route[1:]]
         if not inner:
@@ -121,7 +129,3 @@ class SampleSorter(NamedTuple):
         fractions = tuple((owner - first) / (stop - first) for owner in inner)
         found = graph.add("choose-ranges", call(records.splitters, many(samples), fractions))
         return {owner: call(operator.getitem, found, k) for k, owner in enumerate(inner)}.get
-
-
-def _joined(parts: Node) -> Node:
-    return call(records.joined, parts)

@@ -31,10 +31,10 @@ class working_on:
         self._quiet.__exit__(None, None, None)
 
 
-def run(function: Callable[..., Any], *args: Any) -> Any:
+def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The body of every task."""
     with working_on(_first_on_gpu(args)):
-        result = function(*args)
+        result = function(*args, **kwargs)
     register_cupy_serializers()
     return result
 

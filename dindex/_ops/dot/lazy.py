@@ -8,7 +8,7 @@ from dindex._core.arrays import Array, require_known
 from dindex._core.dtypes import DType
 from dindex._core.indexing import Lookup, own_row
 from dindex._dask.align import aligned
-from dindex._dask.builder import Graph, Node, call
+from dindex._dask.builder import Graph, Ref, call
 from dindex._dask.chunks import ChunkOffsets, chunked, narrowed, on_one_device
 from dindex._dask.gather import take
 from dindex._dask.groups import joined_table
@@ -47,7 +47,7 @@ def _beside_tables(
     firsts, column = ChunkOffsets(graph, i), (0,) * len(whole)
     first, second = (joined_table(graph, x, range(x.numblocks[0]), column) for x in (a, b))
 
-    def block(k: int, *_: int) -> Node:
+    def block(k: int, *_: int) -> Ref[Array]:
         operands = first, graph.block(i, k), second, graph.block(j, k)
         return call(eager.dot, *operands, drop, dtype, firsts.at(k))
 

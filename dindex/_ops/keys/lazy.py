@@ -3,20 +3,21 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from typing import Any
 
 import dask.array as da
 
 from dindex._core.arrays import Array, meta_of, on_gpu
 from dindex._core.dtypes import INT64
 from dindex._dask.align import aligned
-from dindex._dask.builder import Graph, Node, call, many
+from dindex._dask.builder import Graph, Ref, call, many, tupled
 from dindex._dask.chunks import ChunkOffsets, at_most, chunked, on_one_device
 from dindex._dask.gather import collected
 from dindex._dask.plans.distinct import DistinctPlan, key_bytes, plan_distinct
-from dindex._dask.shuffle import Server, Shuffle
+from dindex._dask.shuffle import Combine, Server, Shuffle
 from dindex._dask.snapshot import Snapshot, snapshot
 from dindex._eager import distinct, reading
+from dindex._eager.distinct import Grouping, KeyedRows
 from dindex._eager.labels import MINUS_ONE
 from dindex._eager.strings import are_strings
 from dindex._ops.keys import eager
@@ -47,8 +48,8 @@ def index_of(given: Array, vocabulary: Array, missing: int | None) -> da.Array:
     graph = Graph("index-of", labels, known, missing, repr(filing), plan=plan)
     firsts = ChunkOffsets(graph, known)
 
-    def entries(batch: tuple[int, ...]) -> Node:
-        pieces = many(many([graph.block(known, k), firsts.at(k)]) for k in batch)
+    def entries(batch: tuple[int, ...]) -> Ref[KeyedRows]:
+        pieces = many(tupled(graph.block(known, k), firsts.at(k)) for k in batch)
         return graph.add("sort", call(eager.entries, pieces, missing))
 
     bound, tables = _owners(graph, filing, [*map(entries, filing.batches)], eager.merge_entries)
@@ -69,7 +70,7 @@ def _numbered(
     graph = Graph("factorize", labels, carried, missing, plan=plan)
     requests = _requests(graph, plan, labels, missing)
 
-    def payload(batch: tuple[int, ...], request: Node) -> Node:
+    def payload(batch: tuple[int, ...], request: Ref[Grouping]) -> Ref[KeyedRows]:
         columns = (many(graph.block(x, k) for k in batch) for x in carried)
         return graph.add("keys", call(eager.parcel, request, *columns))
 
@@ -84,7 +85,7 @@ def _numbered(
     uniques = [gathered(*pair) for pair in enumerate([labels, *carried])]
     firsts = ChunkOffsets(graph, uniques[0])
 
-    def rank(owner: int, own: Node) -> Node:
+    def rank(owner: int, own: Ref[Array]) -> Ref[Array]:
         return call(eager.rank, graph.block(uniques[0], owner), firsts.at(owner), own)
 
     return _answers(graph, plan, labels, requests, bound, rank), uniques
@@ -96,14 +97,14 @@ def _cut(x: Array, row_bytes: int, cluster: Snapshot) -> da.Array:
 
 def _requests(
     graph: Graph, plan: DistinctPlan, labels: da.Array, missing: int | None
-) -> list[Node]:
+) -> list[Ref[Grouping]]:
     pieces = (many(graph.block(labels, k) for k in batch) for batch in plan.batches)
     return [graph.add("group", call(distinct.group, own, missing)) for own in pieces]
 
 
 def _owners(
-    graph: Graph, plan: DistinctPlan, payloads: list[Node], merge: Callable[..., object]
-) -> tuple[Callable[[int], Node], list[Node]]:
+    graph: Graph, plan: DistinctPlan, payloads: list[Ref[KeyedRows]], merge: Combine
+) -> tuple[Callable[[int], Ref[Any]], list[Ref[KeyedRows]]]:
     """Where each owner's range begins, and its parts of the ``parcels`` as one."""
     # Batches that are alike would all offer the same keys, if they began at the same place.
     samples = many(
@@ -112,10 +113,10 @@ def _owners(
     )
     splitters = graph.add("choose-ranges", call(distinct.splitters, samples, plan.owners))
 
-    def bound(owner: int) -> Node:
+    def bound(owner: int) -> Ref[Any]:
         return call(operator.getitem, splitters, owner) if 0 < owner < plan.owners else None
 
-    parts = Shuffle(graph, bound, plan.sweeps).deliver(plan.route, payloads, partial(call, merge))
+    parts = Shuffle(graph, bound, plan.sweeps).deliver(plan.route, payloads, merge)
     return bound, [graph.add("own", call(merge, many(own))) for own in parts]
 
 
@@ -123,8 +124,8 @@ def _answers(
     graph: Graph,
     plan: DistinctPlan,
     labels: da.Array,
-    requests: list[Node],
-    bound: Callable[[int], Node],
+    requests: list[Ref[Grouping]],
+    bound: Callable[[int], Ref[Any]],
     serve: Server,
 ) -> da.Array:
     """For each label the int64 that its owner serves, or -1 if it is missing."""
@@ -159,5 +160,5 @@ def _paired(*numbered: tuple[da.Array, da.Array]) -> da.Array:
     like = max(ids, key=lambda x: on_gpu(meta_of(x)))
     return graph.array(
         "", like.chunks, like, INT64,
-        lambda k: call(eager.paired, *(graph.block(x, k) for x in ids), *counts),
+        lambda k: call(eager.paired, graph.block(ids[0], k), graph.block(ids[1], k), *counts),
     )  # fmt: skip

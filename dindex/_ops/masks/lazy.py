@@ -3,7 +3,7 @@
 from dindex._core.arrays import Array
 from dindex._core.dtypes import INT64, Constant
 from dindex._core.indexing import BlockInfo
-from dindex._dask.builder import Graph, Node, call, many
+from dindex._dask.builder import Graph, Ref, call, many
 from dindex._dask.chunks import ChunkOffsets, chunked
 from dindex._dask.maps import rowwise, widen
 from dindex._dask.rows import from_rows, to_rows
@@ -23,7 +23,7 @@ def find_hot(given: Array, mode: str, fill: int) -> Array:
     graph = Graph("find-hot", x, mode, fill)
     firsts = ChunkOffsets(graph, x)
 
-    def block(k: int) -> Node:
+    def block(k: int) -> Ref[Array]:
         blocks = (graph.block(x, k, j) for j in range(x.numblocks[1]))
         summaries = many(graph.add("chunk", call(eager.summarise, b, mode)) for b in blocks)
         return call(eager.merge_partials, summaries, mode, fill, firsts.at(k))

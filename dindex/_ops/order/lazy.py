@@ -15,7 +15,7 @@ from dindex._core.dtypes import INT64, Constant
 from dindex._core.segments import SegmentIndex
 from dindex._dask.align import aligned
 from dindex._dask.budget import chunk_size
-from dindex._dask.builder import Column, Graph, Node, call, call_or_value, columns_of, many
+from dindex._dask.builder import Column, Graph, Ref, call, call_or_value, columns_of, many
 from dindex._dask.checks import id_rules
 from dindex._dask.chunks import chunked, edges_of, narrow_rows, narrowed, width_of
 from dindex._dask.index import by_ids
@@ -30,9 +30,10 @@ from dindex._dask.plans.sort import (
 )
 from dindex._dask.sizes import Chunks, grid, require_few, split
 from dindex._dask.snapshot import snapshot
-from dindex._dask.sort import RecordReader, SampleSorter
+from dindex._dask.sort import Place, RecordReader, SampleSorter
 from dindex._eager import records
-from dindex._eager.records import Reading
+from dindex._eager.distinct import KeyedRows
+from dindex._eager.records import Reading, Records
 from dindex._ops.order import partitions, radix_select
 from dindex._ops.order.eager import NO_POSITION
 from dindex._ops.order.lazy_radix_select import selected
@@ -50,7 +51,7 @@ class Ranking(NamedTuple):
     #: For each result, the value of a place that no owner answers.
     fills: tuple[Constant, ...]
     #: What makes the results from the answers.
-    place: Callable[..., Any] = records.placed
+    place: Place = records.placed
     #: Whether only the first ``depth`` records of a cell matter, each for one place.
     thins: bool = False
 
@@ -157,7 +158,7 @@ def _ranked(ranking: Ranking, given: RankingInputs) -> list[da.Array]:
     shapes = list(product(sizes, depths))
     edges = edges_of([math.prod(shape) for shape in shapes]).tolist()
 
-    def of_column(column: Column) -> Callable[[int, int], Node]:
+    def of_column(column: Column) -> Callable[[int, int], Ref[Array]]:
         row = reader.row_shape(column)
         width, batches = call_or_value(math.prod, row), reader.batches(column)
         if ranking.thins:
@@ -166,7 +167,7 @@ def _ranked(ranking: Ranking, given: RankingInputs) -> list[da.Array]:
             graph, sorter.partitions(batches), ranking.answer, width, *ranking.options
         )
 
-        def edge(k: int) -> Node:
+        def edge(k: int) -> Ref[int]:
             return call_or_value(operator.mul, edges[k], width)
 
         chunk = sorter.returned(answers, edge, ranking.place, ranking.fills, reader.borders)
@@ -175,7 +176,7 @@ def _ranked(ranking: Ranking, given: RankingInputs) -> list[da.Array]:
     columns = {column: of_column(column) for column in columns_of(lead)}
 
     def result(which: int) -> da.Array:
-        def block(i: int, j: int, *column: int) -> Node:
+        def block(i: int, j: int, *column: int) -> Ref[Array]:
             return columns[column](which, i * len(depths) + j)
 
         role, dtype = "values" if which else "", ranking.fills[which].dtype
@@ -215,8 +216,8 @@ def _prepared(
 
 
 def _answers(
-    graph: Graph, owned: Sequence[Node], answer: Callable[..., Any], *args: Node
-) -> list[Node]:
+    graph: Graph, owned: Sequence[Ref[Records]], answer: Callable[..., Any], *args: Ref[Any]
+) -> list[Ref[KeyedRows]]:
     if len(owned) == 1:
         return [call(answer, owned[0], partitions.ALONE, *args)]
     ends = many(graph.part(call(partitions.ends, own)) for own in owned)

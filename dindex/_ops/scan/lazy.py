@@ -14,7 +14,7 @@ from dindex._core.dates import is_date, not_a_time
 from dindex._core.reducers import Reduction
 from dindex._core.segments import SegmentIndex
 from dindex._dask.align import aligned
-from dindex._dask.builder import Column, Graph, Node, after, call, columns_of, many
+from dindex._dask.builder import Column, Graph, Ref, after, call, columns_of, many
 from dindex._dask.checks import id_rules
 from dindex._dask.chunks import narrow_rows, narrowed, width_of
 from dindex._dask.index import by_ids
@@ -30,7 +30,8 @@ from dindex._dask.plans.sort import (
 from dindex._dask.snapshot import snapshot
 from dindex._dask.sort import RecordReader, SampleSorter
 from dindex._eager import records
-from dindex._eager.records import Reading
+from dindex._eager.distinct import KeyedRows
+from dindex._eager.records import Reading, Records
 from dindex._ops.scan import carries
 from dindex._ops.scan.carries import Scan
 
@@ -53,14 +54,14 @@ def scan(rows: Array, index: SegmentIndex, reduction: Reduction, reverse: bool) 
     edge, borders = reader.firsts.at, reader.borders
     dropped = [(not_a_time if is_date(reduction.dtype) else dtypes.zero)(reduction.dtype)]
 
-    def of_column(column: Column) -> Callable[[int], Node]:
+    def of_column(column: Column) -> Callable[[int], Ref[Array]]:
         if isinstance(plan, SortPlan):
             sorter = SampleSorter(graph, plan)
             answers = _scanned(graph, how, sorter.partitions(reader.batches(column)))
             return partial(sorter.returned(answers, edge, records.placed, dropped, borders), 0)
         answers = _scanned(graph, how._replace(ascends=index.sorted), reader.batches(column))
 
-        def chunk(k: int) -> Node:
+        def chunk(k: int) -> Ref[Array]:
             placed = call(records.placed, many([answers[k]]), edge(k), edge(k + 1), dropped)
             return after(borders, call(operator.getitem, placed, 0))
 
@@ -70,13 +71,16 @@ def scan(rows: Array, index: SegmentIndex, reduction: Reduction, reverse: bool) 
     return graph.array("", chunks.chunks, chunks, reduction.dtype, lambda k, *at: blocks[at](k))
 
 
-def _scanned(graph: Graph, scan: Scan, pieces: Sequence[Node]) -> list[Node]:
+def _scanned(graph: Graph, scan: Scan, pieces: Sequence[Ref[Records]]) -> list[Ref[KeyedRows]]:
     """The answers of each piece."""
     step, carry, answers = -1 if scan.reverse else 1, None, []
     for piece in pieces[::step]:
         answers.append(call(carries.scanned, scan, piece, carry))
         if len(answers) < len(pieces):
             own = graph.add("totals", call(carries.totals, scan, piece))
-            both = call(carries.carried, scan, carry, own)
-            carry = own if carry is None else graph.add("carry", both)
+            carry = (
+                own
+                if carry is None
+                else graph.add("carry", call(carries.carried, scan, carry, own))
+            )
     return answers[::step]

@@ -15,7 +15,7 @@ from dindex._core.reducers import Reduction
 from dindex._core.segments import IdBounds, RowSource, SegmentIndex
 from dindex._dask.align import aligned
 from dindex._dask.bounds import chunks_named
-from dindex._dask.builder import Column, Graph, Node, after, call, columns_of, many
+from dindex._dask.builder import Column, Graph, Ref, after, call, columns_of, many
 from dindex._dask.chunks import (
     ChunkOffsets,
     as_table,
@@ -109,7 +109,7 @@ def _direct(
     rows, updates = narrowed(rows), updates.copy() if once else updates[order]
     graph = Graph("scatter", reduction, x, rows, cuts, updates, plan=plan)
 
-    def block(k: int, *column: int) -> Node:
+    def block(k: int, *column: int) -> Ref[Array]:
         own = slice(cuts[k], cuts[k + 1])
         if own.start == own.stop:
             return graph.block(x, k, *column)
@@ -147,7 +147,7 @@ def _shuffled(
     edges, firsts = ChunkOffsets(graph, x), ChunkOffsets(graph, ids)
     groups = ChunkGroups(graph, x, plan.owners)
 
-    def rows_of(k: int, column: Column) -> Node:
+    def rows_of(k: int, column: Column) -> Ref[RowSource]:
         values = graph.block(updates, 0 if once else k, *column)
         values = call(repeated, values, graph.block(ids, k)) if once else values
         return call(RowSource, values, firsts.at(k))
@@ -161,19 +161,27 @@ def _shuffled(
         graph, reduction, SegmentIndex(None, 0, drop=True), edges, sources, columns
     )
     if isinstance(plan, DenseReduce):
-        return graph.array("", x.chunks, x, x.dtype, _dense_blocks(reducer, plan, x))
-    return graph.array("", x.chunks, x, x.dtype, _sparse_blocks(reducer, plan, x, groups))
+        return graph.array("", x.chunks, x, x.dtype, _dense_blocks(reduction, reducer, plan, x))
+    return graph.array(
+        "", x.chunks, x, x.dtype, _sparse_blocks(reduction, reducer, plan, x, groups)
+    )
 
 
-def _dense_blocks(reducer: ScatterReducer, plan: DenseReduce, x: da.Array) -> Callable[..., Node]:
+def _dense_blocks(
+    reduction: Reduction, reducer: ScatterReducer, plan: DenseReduce, x: da.Array
+) -> Callable[..., Ref[Array]]:
     merged = reducer.partials(plan)
-    return lambda *at: call(updated, reducer.reduction, reducer.graph.block(x, *at), merged(*at))
+    return lambda *at: call(updated, reduction, reducer.graph.block(x, *at), merged(*at))
 
 
 def _sparse_blocks(
-    reducer: ScatterReducer, plan: SparseReduce, x: da.Array, groups: ChunkGroups
-) -> Callable[..., Node]:
-    graph, reduction, blocks = reducer.graph, reducer.reduction, {}
+    reduction: Reduction,
+    reducer: ScatterReducer,
+    plan: SparseReduce,
+    x: da.Array,
+    groups: ChunkGroups,
+) -> Callable[..., Ref[Array]]:
+    graph, blocks = reducer.graph, {}
     for column, received in reducer.sparse(plan, groups.start).items():
         for owner, parts in enumerate(received):
             node, anchors = parts[0], [graph.block(x, k, *column) for k in plan.anchors[owner]]
