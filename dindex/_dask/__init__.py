@@ -1,4 +1,4 @@
-"""Building Dask graphs. The names here are the lazy ``Engine``.
+"""Build Dask graphs. The names here are the lazy ``Engine``.
 
 Arguments may be Dask arrays or concrete ones. Nothing here computes, except ``validate``.
 """

@@ -1,4 +1,4 @@
-"""Giving arrays with the same rows the same chunks."""
+"""Give arrays with the same rows the same chunks."""
 
 import math
 from typing import Any
@@ -24,7 +24,7 @@ from dindex._dask.snapshot import snapshot
 
 
 def aligned(*arrays: Array, most_rows: int | None = None) -> list[da.Array]:
-    """The arrays on one device, chunked as the largest lazy one, which so does not move.
+    """Return the arrays on one device, chunked as the largest lazy one, so that it does not move.
 
     Known chunks are cut to ``most_rows``; those of concrete arrays also to ``array.chunk-size``.
     """
@@ -51,7 +51,7 @@ def _row_bytes(x: Array) -> int:
 
 
 def _same_rows(lead: da.Array, others: list[da.Array]) -> da.Array:
-    """``lead``, once each of its chunks is seen to be as long as the others' chunk."""
+    """Return ``lead`` with a check that each chunk is as long as the others' chunk."""
     graph = Graph("match-chunks", lead, others)
 
     def block(k: int, *column: int) -> Ref[Array]:
@@ -62,7 +62,7 @@ def _same_rows(lead: da.Array, others: list[da.Array]) -> da.Array:
 
 
 def _follow(x: Array, lead: da.Array) -> da.Array:
-    """``x`` cut where the chunks of ``lead``, of unknown size, turn out to end."""
+    """Cut ``x`` where the chunks of ``lead``, of unknown size, turn out to end."""
     x = as_table(x)
     graph = Graph("positions", x, lead)
     own, edges = ChunkOffsets(graph, x), ChunkOffsets(graph, lead)

@@ -1,4 +1,4 @@
-"""The tasks of bags: where each chunk of entries finds its rows, on its way to a push."""
+"""Build the tasks of bags: each chunk of entries gathers its rows for a scatter-reduce."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -43,7 +43,7 @@ def reduce_bags(
     sizes: Shape,
     cluster: Snapshot,
 ) -> tuple[Graph, da.Array, Callable[..., Ref[Partial]]]:
-    """The graph, the table, and the partial results."""
+    """Return the graph, the chunked table, and what makes each block's partial result."""
     assert source.indices is not None
     table, budget = chunked(source.rows), cluster.budget
     given = [narrowed(source.indices), narrowed(index.ids)]
@@ -119,6 +119,6 @@ def _sources(
 
 
 def _heads(table: da.Array, column: Column, weights: da.Array) -> bags.Heads:
-    """The part of each entry's weights that goes with one column of the table's blocks."""
+    """Return the part of each entry's weights that goes with one column of the table's blocks."""
     axes = zip(table.chunks[1 : weights.ndim], column, strict=False)
     return tuple(range(sum(sizes[:k]), sum(sizes[: k + 1])) for sizes, k in axes)

@@ -1,4 +1,4 @@
-"""Which chunks some ids can name, where that is known before any task runs."""
+"""Find which chunks some ids can name, where that is known before any task runs."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ SEGMENTS = Lookup(signed=False)
 def chunks_named(
     given: Array, ids: da.Array, bounds: IdBounds | None, target: da.Array | Shape, lookup: Lookup
 ) -> list[Sequence[int]]:
-    """For each chunk of ``ids``, the ascending numbers of the target's chunks that it may name.
+    """Return the ascending numbers of the target's chunks that each chunk of ``ids`` may name.
 
     Each names at least one, so that some task still sees its bad ids. ``given`` is ``ids`` as the
     caller had them: concrete ids are simply read.

@@ -1,4 +1,4 @@
-"""Checking segment ids across chunks."""
+"""Check segment ids across chunks."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -52,7 +52,7 @@ def id_rules(index: SegmentIndex) -> tuple[int, bool, bool]:
 def check_borders(
     graph: Graph, index: SegmentIndex, bundles: Sequence[Sequence[tuple[Ref[Array], Ref[int]]]]
 ) -> Ref[object] | None:
-    """A task that checks the order between chunks, each given as ids and their first position."""
+    """Add a task that checks the order between chunks, each given as ids and first position."""
     if not index.sorted or sum(map(len, bundles)) == 1:
         return None
     ends = [

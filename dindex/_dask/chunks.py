@@ -1,4 +1,4 @@
-"""Chunk sizes, known or not, and how arrays get the chunks that a plan needs."""
+"""Work with chunk sizes, known or not, and give arrays the chunks that a plan needs."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ def unknown(x: Array, axis: int = 0) -> bool:
 
 
 def estimated_chunks(x: da.Array) -> Chunks:
-    """The chunks of ``x``, taking one of unknown size to hold Dask's ``array.chunk-size``."""
+    """Return the chunks of ``x``, taking one of unknown size to hold ``array.chunk-size``."""
     hidden = [axis for axis in range(x.ndim) if unknown(x, axis)]
     others = math.prod(max(*c, 1) for axis, c in enumerate(x.chunks) if axis not in hidden)
     guess = math.ceil((chunk_size() / (others * (x.itemsize or 1))) ** (1 / (len(hidden) or 1)))
@@ -29,12 +29,12 @@ def estimated_chunks(x: da.Array) -> Chunks:
 
 
 def width_of(x: Array) -> int:
-    """The values in a row of the widest block."""
+    """Return the number of values in a row of the widest block."""
     return math.prod(map(max, estimated_chunks(x)[1:]) if isinstance(x, da.Array) else x.shape[1:])
 
 
 def at_most(x: Array, rows: int) -> tuple[int, ...]:
-    """The chunks of the first axis, cut where they are longer than ``rows``."""
+    """Return the chunks of the first axis, cut where they are longer than ``rows``."""
     sizes = x.chunks[0] if isinstance(x, da.Array) else x.shape[:1]
     if unknown(x) or max(sizes) <= rows:
         return sizes
@@ -43,7 +43,7 @@ def at_most(x: Array, rows: int) -> tuple[int, ...]:
 
 
 def chunked(x: Array, *chunks: tuple[int, ...] | None) -> da.Array:
-    """``x`` as a Dask array, with these chunks on its first axes. ``None`` leaves an axis alone."""
+    """Return ``x`` as a Dask array with these chunks on its first axes. ``None`` keeps an axis."""
     old = x.chunks if isinstance(x, da.Array) else tuple((n,) for n in x.shape)
     changes = {k: c for k, c in enumerate(chunks) if c is not None and not _alike(c, old[k])}
     for axis, sizes in changes.items():
@@ -63,12 +63,12 @@ def chunked(x: Array, *chunks: tuple[int, ...] | None) -> da.Array:
 
 
 def whole_rows(x: Any) -> Any:
-    """``x``, cut along its first axis alone if it is a Dask array."""
+    """Return ``x``, cut along its first axis alone if it is a Dask array."""
     return chunked(x, None, *((n,) for n in x.shape[1:])) if isinstance(x, da.Array) else x
 
 
 def as_table(x: Array, limit: int = 2**63) -> da.Array:
-    """``x`` as a Dask array in which one row of a block stays within ``array.chunk-size``.
+    """Return ``x`` as a Dask array in which one row of a block is within ``array.chunk-size``.
 
     So does a whole block of a concrete array, and within ``limit`` too unless it is one row.
     """
@@ -81,27 +81,27 @@ def as_table(x: Array, limit: int = 2**63) -> da.Array:
 
 
 def narrow_rows(x: Array, most: int) -> Array:
-    """``x`` with at ``most`` so many values in a row of a block."""
+    """Return ``x`` with no more than ``most`` values in a row of a block."""
     if width_of(x) <= most or math.isnan(sum(x.shape[1:])):
         return x
     return chunked(x, None, *grid(x.shape[1:], most))
 
 
 def narrowed(ids: Array) -> Array:
-    """Concrete ids in 32 bits if they fit, which halves the size of the graph."""
+    """Return concrete ids in 32 bits if they fit, which halves the size of the graph."""
     if isinstance(ids, da.Array) or ids.itemsize <= 4 or not ids.size:
         return ids
     return ids.astype(INT32) if int(ids.min()) >= -(2**31) and int(ids.max()) < 2**31 else ids
 
 
 def on_one_device(*arrays: da.Array) -> list[da.Array]:
-    """All on the GPU if any is."""
+    """Move all the arrays to the GPU if any of them is there."""
     gpu = next((x for x in arrays if on_gpu(meta_of(x))), None)
     return [x if gpu is None or on_gpu(meta_of(x)) else _upload(x, gpu) for x in arrays]
 
 
 class ChunkOffsets:
-    """Where chunks begin on the first axis. Tasks find that out if the sizes are unknown."""
+    """The row at which each chunk begins. Tasks find that out if the sizes are unknown."""
 
     def __init__(self, graph: Graph, x: da.Array | tuple[int, ...], order: Any = None) -> None:
         sizes = x.chunks[0] if isinstance(x, da.Array) else x
@@ -159,7 +159,7 @@ def _upload(x: da.Array, like: da.Array) -> da.Array:
 
 
 def _rechunk_empty(x: da.Array, chunks: Chunks) -> da.Array:
-    """Dask leaves an empty array as it is. The old blocks still run, as they may hold checks."""
+    """Rechunk an empty array, which Dask does not. The old blocks still run, for their checks."""
     graph = Graph("rechunk", x, chunks)
     old = many(graph.block(x, *at) for at in np.ndindex(x.numblocks))
     like = graph.add("wait", call(_empty_like_first, old, (0,)))

@@ -1,4 +1,4 @@
-"""The tasks that pull rows by index."""
+"""Build the tasks that gather rows by index."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -57,7 +57,7 @@ FEW_IDS = 1 << 16
 
 
 class Fetched(NamedTuple):
-    """For one block of a pull: its batch's distinct rows, and which of them each id names."""
+    """The distinct rows of one block's batch, and which of them each of its ids names."""
 
     rows: Ref[Array]
     places: Ref[Array]
@@ -82,7 +82,7 @@ def gather_rows(
     bounds: IdBounds | None,
     cluster: Snapshot,
 ) -> da.Array:
-    """The rows of ``table`` that the flat ids ``given`` name, in chunks of these ``sizes``."""
+    """Return the rows of ``table`` that the flat ids ``given`` name, in chunks of ``sizes``."""
     chunks = sizes, *table.chunks[1:]
     require_few(chunks, max(table.npartitions, getattr(given, "npartitions", 0)))
     table, ids = on_one_device(table, chunked(narrowed(given), sizes))
@@ -104,7 +104,7 @@ def gather_rows(
 def fetch(
     graph: Graph, plan: RoutedGather, table: da.Array, ids: da.Array, given: Array, lookup: Lookup
 ) -> dict[tuple[int, ...], Fetched]:
-    """By the number of a chunk of ids, and a column of the table's blocks."""
+    """Route the requests, and return the rows for each chunk of ids and column of blocks."""
     groups, columns = ChunkGroups(graph, table, plan.groups), columns_of(table)
     requests = list(_requests(graph, plan.batches, ids, given, lookup, groups.numbering))
 
@@ -141,7 +141,7 @@ def collected(
 
 
 def _result_chunks(table: da.Array, ids: Array, inner: int, limit: int) -> tuple[int, ...]:
-    """Those of the ids, cut where that is too large; if it can be, between runs of ``inner``."""
+    """Return the ids' chunks, cut where too large and if possible between runs of ``inner``."""
     row_bytes, longest = max(width_of(table) * table.itemsize, 1), max(estimated_chunks(table)[0])
     if longest * row_bytes > limit:
         fitting = longest * row_bytes // max(row_bytes, ID_BYTES)
@@ -190,5 +190,5 @@ def _requests(
                 request = reading.ask(own, lookup, numbering)
         if request is None:
             pieces = many(tupled(graph.block(ids, k), firsts.at(k)) for k in batch)
-            request = graph.add("ask", call(reading.ask, pieces, lookup, numbering))
+            request = graph.add("request", call(reading.ask, pieces, lookup, numbering))
         yield request

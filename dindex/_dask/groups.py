@@ -1,4 +1,4 @@
-"""Numbering a table's rows group by group, so that each group owns one range of them."""
+"""Number a table's rows group by group, so that each group owns one range of them."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -19,7 +19,7 @@ FEW_CHUNKS = 256
 
 
 class ChunkGroups:
-    """The rows of chunks that are in no group come last."""
+    """A table's chunks in groups that one task reads. Rows that are in no group come last."""
 
     def __init__(self, graph: Graph, table: da.Array, groups: Bundles) -> None:
         self._graph, self._table, self._groups = graph, table, groups
@@ -29,7 +29,7 @@ class ChunkGroups:
         self._starts = [0, *accumulate(map(len, groups))]
 
     def start(self, group: int, chunk: int = 0) -> Ref[int]:
-        """The number of the first row of a group, or of its so-manieth chunk."""
+        """Return the number of the first row of a group, or of one of its chunks."""
         return self._edges.at(self._starts[group] + chunk)
 
     def blocks(self, group: int, column: Column) -> Ref[list[Array]]:
@@ -37,7 +37,7 @@ class ChunkGroups:
 
     @cached_property
     def numbering(self) -> Ref[Numbering]:
-        """What ``reading.renumbered`` takes."""
+        """Return the numbering that ``reading.renumbered`` takes."""
         edges, order = ChunkOffsets(self._graph, self._table), np.array(self._order)
         if edges.known is not None and len(order) <= FEW_CHUNKS:
             return reading.numbering(edges.known, order)

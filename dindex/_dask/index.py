@@ -1,4 +1,4 @@
-"""Segments that are given as runs: checking their lengths or offsets, and giving rows ids."""
+"""Check the lengths or offsets of segments that are given as runs, and give their rows ids."""
 
 import math
 from dataclasses import replace
@@ -50,7 +50,7 @@ def ends_of(checked: Array) -> Array:
 
 
 def covering(ends: Array, x: Array, total: int | Array | None = None) -> Array:
-    """``ends``, once ``x`` is seen to have ``total`` rows: by default, up to the last end."""
+    """Return ``ends`` with a check that ``x`` has ``total`` rows, by default the last end."""
     if total is None:
         total = greatest(ends) if is_lazy(ends) else block_rows.greatest(ends)
     rows = row_count(x)
@@ -77,7 +77,7 @@ def by_ids(index: SegmentIndex, rows: Array) -> SegmentIndex:
 
 
 def row_count(x: Array) -> int | Array:
-    """The length of ``x``; a lazy one if Dask does not know it."""
+    """Return the length of ``x``, as a lazy scalar if Dask does not know it."""
     if math.isnan(x.shape[0]):
         return greatest(rowwise(_counts, INT64, x, BlockInfo.FIRST, ndim=1))
     return x.shape[0]

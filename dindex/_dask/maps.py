@@ -1,4 +1,4 @@
-"""Steps in which each block of the result needs only the inputs' blocks at the same place."""
+"""Build steps in which each block of the result needs only the inputs' blocks at its place."""
 
 import math
 from collections.abc import Callable
@@ -58,7 +58,7 @@ def widen(function: Callable[..., Array], dtype: DType, width: int, *args: Any) 
 
 
 def compress(rows: Array, mask: Array, count: Callable[[int], int] | None = None) -> da.Array:
-    """``count`` gives the number of rows kept before a position, if that is known."""
+    """Keep the masked rows. ``count`` gives how many are kept before a position, if known."""
     rows, mask = aligned(rows, mask)
     sizes: tuple[Any, ...] = (math.nan,) * rows.numblocks[0]
     if count and not unknown(rows):
@@ -67,7 +67,7 @@ def compress(rows: Array, mask: Array, count: Callable[[int], int] | None = None
 
 
 def greatest(given: Array) -> da.Array:
-    """The largest of flat integers, and at least 0."""
+    """Return the largest of some flat integers, and at least 0."""
     x = chunked(given)
     graph = Graph("greatest", x)
     blocks = (graph.block(x, k) for k in range(x.numblocks[0]))
@@ -76,7 +76,7 @@ def greatest(given: Array) -> da.Array:
 
 
 def _slab(budget: Budget) -> int:
-    """The values that a formula is given at a time, so that its temporaries stay small."""
+    """Return how many values a formula is given at a time, so that its temporaries stay small."""
     return max(budget.limit // TEMPORARY_BYTES, 1024)
 
 

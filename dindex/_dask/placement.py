@@ -1,4 +1,4 @@
-"""Keeping a task beside its large inputs.
+"""Keep a task beside its large inputs.
 
 The scheduler weighs a transfer against each worker's backlog. So while a chunk's worker is busy, if
 only with compiling, it sends the chunk to a batch of a thousandth its size. Annotations could
@@ -16,7 +16,7 @@ NEARLY_ALL = 7 / 8
 
 
 class StayBesideInputs(SchedulerPlugin):
-    """Hints at a worker for each task of a pinned plan. If that worker is lost, any other does."""
+    """A plugin that hints at a worker for each pinned task. If that is lost, any other does."""
 
     name = "dindex-stay-beside-inputs"
     idempotent = True
@@ -25,7 +25,7 @@ class StayBesideInputs(SchedulerPlugin):
         self._scheduler = scheduler
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
-        """This is called before the tasks that have just become ready are given a worker."""
+        """Hint at workers for the tasks that have just become ready, before they are given one."""
         for task in dask_compat.newly_ready(self._scheduler, key, finish):
             # A task that Dask has fused with others has their names too.
             if dask_compat.NO_STEAL_PREFIX in task.prefix.name:

@@ -1,4 +1,4 @@
-"""Reductions by segment: each says where its rows come from, and how a block is finished."""
+"""Build reductions by segment: each says where its rows come from and how a block is finished."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -32,7 +32,7 @@ from dindex._eager.weighted import WEIGHTED_BYTES
 
 
 def ranges(index: SegmentIndex) -> tuple[da.Array, da.Array]:
-    """Each batch of chunks finds its starts and lengths, and these merge by min and by sum."""
+    """Return each segment's start and length. Those of the batches merge by min and by sum."""
     cluster = snapshot(index.ids)
     sizes = _result_chunks(RANGES, index.size, 1, None, cluster.budget)
     graph, ids, merged = _reduce_rows(
@@ -74,7 +74,7 @@ def reduce_union(
     fills: Sequence[Constant | None],
     chunks: Shape | None,
 ) -> tuple[da.Array, ...]:
-    """The results share all tasks but their last."""
+    """Reduce by several reducers at once. The results share all tasks but their last."""
     source, sizes, cluster = _lay_out(source, index, union, chunks)
     graph, data, merged = _reduce_rows("together", source, index, union, fills, sizes, cluster)
 
@@ -90,7 +90,7 @@ def reduce_union(
 def _lay_out(
     source: RowSource, index: SegmentIndex, reduction: Reducing, chunks: Shape | None
 ) -> tuple[RowSource, Shape, Snapshot]:
-    """The source with rows of a fit width, the chunks of the result, and the cluster."""
+    """Return the source with rows that fit a task, the chunks of the result, and the cluster."""
     rows, cluster = source.rows, snapshot(source.rows, source.indices, index.ids)
     if source.indices is not None or isinstance(rows, da.Array):
         rows = as_table(rows, cluster.budget.limit)
@@ -109,7 +109,7 @@ def _reduce_rows(
     sizes: Shape,
     cluster: Snapshot,
 ) -> tuple[Graph, da.Array, Callable[..., Ref[Partial]]]:
-    """The graph, the rows as they were chunked or else the ids, and the partial results."""
+    """Return the graph, the chunked rows or else the ids, and what makes each partial result."""
     budget, rows, weights = cluster.budget, source.values, source.weights
     given = [x for x in (rows, weights, narrowed(index.ids)) if x is not None]
     state_bytes = reduction.row_bytes(width_of(given[0]))
@@ -145,7 +145,7 @@ def _reduce_rows(
 
 
 def _is_held(x: Array) -> bool:
-    """Whether the chunks of ``x`` exist already, so that a task costs no memory by holding many."""
+    """Return whether the chunks of ``x`` exist already, so that holding many costs no memory."""
     return not isinstance(x, da.Array) or dask_compat.stored_block(x, *(0,) * x.ndim) is not None
 
 

@@ -1,4 +1,4 @@
-"""Merging the axes of a Dask array into rows, and splitting them again."""
+"""Merge the axes of a Dask array into rows, and split them again."""
 
 import math
 from collections.abc import Sequence
@@ -62,7 +62,7 @@ def from_rows(rows: Array, shape: tuple[int, ...], axes: Sequence[int]) -> da.Ar
 
 
 def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
-    """As ``np.broadcast_to`` for equal ranks. An axis of unknown length stays as it is."""
+    """Broadcast ``x`` to a shape of equal rank. An axis of unknown length stays as it is."""
     known = zip(x.shape, shape, strict=True)
     shape = tuple(n if math.isnan(n) or math.isnan(to) else to for n, to in known)
     stretched = [k for k, n in enumerate(x.shape) if n == 1 != shape[k]]
@@ -84,7 +84,7 @@ def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
 
 
 def to_device_of(x: Array, data: Array) -> Array:
-    """Nothing moves yet: each step brings its own inputs ``together``."""
+    """Return ``x`` as it is, as each step brings its own inputs to one device."""
     return x
 
 

@@ -1,4 +1,4 @@
-"""Running sums across chunks, and the ids of runs from their offsets."""
+"""Build running sums across chunks, and the ids of runs from their offsets."""
 
 import operator
 from itertools import accumulate
@@ -22,7 +22,7 @@ from dindex._eager.distinct import between
 
 
 def running_sums(x: Array, segments: Array | None, dtype: DType) -> da.Array:
-    """Each chunk sums its last run; a chain of small tasks carries those sums on."""
+    """Return running sums. Each chunk sums its last run, and small tasks carry those on."""
     held = width_of(x) * (x.itemsize + 3 * widened(dtype).itemsize) + 2 * INT64.itemsize
     given = [x] if segments is None else [x, segments]
     x, *ids = aligned(*given, most_rows=budget_for(x).rows_within(held))
@@ -42,7 +42,7 @@ def running_sums(x: Array, segments: Array | None, dtype: DType) -> da.Array:
 
 
 def run_ids(offsets: Array, rows: int) -> da.Array:
-    """A row's id is one less than the number of runs that have started by then."""
+    """Return each row's id, which is one less than the number of runs that have started by then."""
     require_known(rows)
     if isinstance(offsets, da.Array):
         started = ranges(SegmentIndex(offsets, rows, sorted=True, drop=True))[1]

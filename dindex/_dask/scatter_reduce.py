@@ -1,4 +1,4 @@
-"""The tasks that push rows to their segments: folds into partial results, then merges."""
+"""Build the tasks that reduce rows into their segments: folds into partial results, then merges."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -23,7 +23,7 @@ Merge = Callable[[Reducing, Sequence[Partial]], Partial]
 
 
 class ReduceInput(NamedTuple):
-    """Some rows and their ids."""
+    """A chunk of rows and their ids."""
 
     ids: Ref[Array]
     first: Ref[int]
@@ -42,7 +42,7 @@ class ScatterReducer(NamedTuple):
     columns: Sequence[Column]
 
     def partials(self, plan: DenseReduce | SparseReduce) -> Callable[..., Ref[Partial]]:
-        """The function that makes the merged partial result for a block of the result."""
+        """Return the function that makes the merged partial result for a block of the result."""
         starts = [0, *accumulate(map(len, plan.owners))]
 
         def bound(owner: int) -> Ref[int]:
@@ -72,7 +72,7 @@ class ScatterReducer(NamedTuple):
     def sparse(
         self, plan: SparseReduce, bound: Callable[[int], Ref[int]]
     ) -> dict[Column, list[list[Ref[KeyedRows]]]]:
-        """For each column and owner, sparse partial results that one task can merge."""
+        """Return, for each column and owner, sparse partial results that one task can merge."""
         graph, reduction, sources = self.graph, self.reduction, self.sources
         groupings = []
         for batch in plan.batches:
@@ -99,7 +99,7 @@ class ScatterReducer(NamedTuple):
     def _dense(
         self, plan: DenseReduce, bound: Callable[[int], Ref[int]], column: Column
     ) -> list[Ref[Partial]]:
-        """Each owner's partial result."""
+        """Return each owner's partial result."""
         graph, merge, tables = self.graph, merging.merge_dense, []
         for batch in plan.batches:
             members = (self.sources[k] for k in batch)

@@ -1,4 +1,4 @@
-"""Reductions, ranges and running sums, for an index in any form."""
+"""Build reductions, ranges and running sums for an index in any form."""
 
 import math
 

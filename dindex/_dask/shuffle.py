@@ -1,4 +1,4 @@
-"""The tasks that send ascending keys, and what travels with them, along a ``Route``."""
+"""Build the tasks that send ascending keys, and what travels with them, along a ``Route``."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -20,7 +20,7 @@ W = TypeVar("W")
 
 
 class Partitioner(NamedTuple):
-    """What takes the part of a parcel between two bounds, and what weighs some such parts."""
+    """The functions that cut a payload between two bounds, and measure some such parts."""
 
     cut: Callable[[KeyedRows, Any, Any], KeyedRows]
     part_bytes: Callable[[KeyedRows, Sequence[tuple[Any, Any]]], list[int]]
@@ -30,7 +30,7 @@ BY_KEY = Partitioner(distinct.cut, pooling.part_bytes)
 
 
 class Shuffle:
-    """Owner ``k`` has the keys from ``bound(k)`` up to ``bound(k + 1)``.
+    """An all-to-all exchange. Owner ``k`` has the keys from ``bound(k)`` up to ``bound(k + 1)``.
 
     Dask makes a part when it is needed, and would read a spilled whole back for each. So if it
     ``sweeps``, no part is used until all are made.
@@ -49,7 +49,7 @@ class Shuffle:
     def deliver(
         self, route: Route, payloads: Sequence[Ref[KeyedRows]], combine: Combine
     ) -> Iterator[list[Ref[KeyedRows]]]:
-        """The parts of ``parcels`` for each owner in turn. ``combine`` makes one parcel of many."""
+        """Yield the parts of ``payloads`` for each owner in turn, through all stages."""
         for branch, arrived in self.stage(route, payloads, combine):
             if branch.pools:
                 yield from self.deliver(branch.onward, arrived, combine)
@@ -59,7 +59,7 @@ class Shuffle:
     def stage(
         self, route: Route, payloads: Sequence[Ref[KeyedRows]], combine: Combine
     ) -> Iterator[tuple[Branch, list[Ref[KeyedRows]]]]:
-        """Each leg with its pools, or else with its parts of ``parcels``."""
+        """Yield each branch with its pools, or else with its parts of ``payloads``."""
         if len(route) == 1 and not route[0].pools:
             yield route[0], list(payloads)
             return
@@ -86,7 +86,7 @@ class Shuffle:
         row_bytes: int,
         cuts_keys: bool = True,
     ) -> list[list[Ref[Array]]]:
-        """For each grouping in ``asks`` and each server: the rows for its distinct keys."""
+        """Return the rows for the distinct keys of each request, from each server."""
         replies: list[list[list[Ref[Array]]]] = [[[] for _ in servers] for _ in requests]
         for branch in route:
             # Cutting keys that are known takes no task.
@@ -119,7 +119,7 @@ class Shuffle:
         row_bytes: int,
         cuts_keys: bool,
     ) -> list[dict[int, Ref[Array]]]:
-        """Each pool asks for the distinct keys of its loads, and deals the rows out to them."""
+        """Have each pool request the distinct keys of its loads, and deal the rows out to them."""
         graph = self._graph
         requests = [
             graph.add(
@@ -153,7 +153,7 @@ class Shuffle:
         return parts
 
     def _all_made(self, replies: dict[int, Ref[Array]]) -> dict[int, Ref[Array]]:
-        """Replies repeat their source's rows, so no one task may take them all to wait for them."""
+        """Make each reply wait for all. They repeat rows, so no one task may take them all."""
         if not self._sweeps or len(replies) < 2:
             return replies
         made = many(self._graph.part(call(len, rows)) for rows in replies.values())
@@ -163,7 +163,7 @@ class Shuffle:
     def _checker(
         self, route: Route, payloads: Sequence[Ref[KeyedRows]]
     ) -> Callable[[tuple[int, ...], int], Ref[None]]:
-        """Makes the task that sees, before any part is sent, that some parcels can be pooled."""
+        """Return what adds a task to check, before any part is sent, that a pool will fit."""
         spans = [branch.span for branch in route if branch.most]
 
         @cache

@@ -1,4 +1,4 @@
-"""Cutting axes into chunks, and the limit on how many."""
+"""Cut axes into chunks, and limit how many there are."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ def require_few(chunks: Sequence[Sequence[float]], given: int = 0) -> None:
 
 
 def split(length: int, step: int) -> tuple[int, ...]:
-    """Chunks of ``step``, and a shorter last one."""
+    """Return chunks of ``step``, and a shorter last one."""
     whole, rest = divmod(length, max(step, 1))
     if whole > MOST_CHUNKS:
         raise _too_many(whole + (rest > 0), length)
@@ -26,7 +26,7 @@ def split(length: int, step: int) -> tuple[int, ...]:
 
 
 def grid(shape: Sequence[int], limit: int) -> Chunks:
-    """Blocks of at most ``limit`` values, each an unbroken run of the flat array."""
+    """Return blocks of at most ``limit`` values, each an unbroken run of the flat array."""
     if not math.prod(shape):
         return tuple((n,) for n in shape)
     chunks = tuple(split(n, limit // math.prod(shape[k + 1 :])) for k, n in enumerate(shape))

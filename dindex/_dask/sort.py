@@ -1,4 +1,4 @@
-"""The tasks of a sample sort, and those that take its answers to the chunks of a result."""
+"""Build the tasks of a sample sort, and those that take its answers to the chunks of a result."""
 
 import math
 import operator
@@ -29,7 +29,7 @@ BY_RECORD = Partitioner(records.cut, records.part_bytes)
 
 
 class RecordReader:
-    """Makes records of ``rows`` and ``ids``, which have the same chunks."""
+    """Makes the records to be sorted from ``rows`` and ``ids``, which have the same chunks."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class RecordReader:
         return [call(records.read, own, self._how, self._integers) for own in chunks]
 
     def row_shape(self, column: Column) -> Ref[Shape]:
-        """A task finds it if Dask does not know it."""
+        """Return the shape of a row in a column of blocks. A task finds it if Dask cannot."""
         rows = self._ids if self._rows is None else self._rows
         shape = tuple(sizes[k] for sizes, k in zip(rows.chunks[1:], column, strict=True))
         if math.isnan(sum(shape)):
@@ -72,12 +72,12 @@ class SampleSorter(NamedTuple):
     plan: SortPlan
 
     def partitions(self, batches: Sequence[Ref[Records]]) -> list[Ref[Records]]:
-        """Each owner's records, in no order. All of them come before the next owner's."""
+        """Return each owner's records, in no order. All come before the next owner's."""
         loads = [self.graph.add("read", batch) for batch in batches]
         return [
             parts[0]
             if len(parts) == 1
-            else self.graph.add("share", call(records.joined, many(parts)))
+            else self.graph.add("partition", call(records.joined, many(parts)))
             for parts in self._partition(self.plan.route, loads)
         ]
 
@@ -89,7 +89,7 @@ class SampleSorter(NamedTuple):
         fills: Sequence[Constant],
         check: Ref[object] | None,
     ) -> Callable[[int, int], Ref[Array]]:
-        """The function that makes a chunk of one of the results, given both their numbers.
+        """Return the function that makes a chunk of one of the results, given both numbers.
 
         The owners' ``answers`` are keyed by flat places, of which chunk ``k`` has those from
         ``edge(k)`` on. ``place`` is ``records.placed``, or takes the same arguments.
@@ -112,7 +112,7 @@ class SampleSorter(NamedTuple):
         return chunk
 
     def _partition(self, route: Route, loads: list[Ref[Records]]) -> Iterator[list[Ref[Records]]]:
-        """Each stage samples its own loads, so that no task needs a splitter for every owner."""
+        """Partition the loads. Each stage samples its own, so no task needs all splitters."""
         shuffle = Shuffle(self.graph, self._bounds(route, loads), self.plan.sweeps, BY_RECORD)
         for branch, arrived in shuffle.stage(route, loads, records.joined):
             yield from self._partition(branch.onward, arrived) if branch.pools else [arrived]

@@ -116,7 +116,7 @@ def test_tasks_are_named_after_their_op_and_step():
     with dask.config.set({"dindex.max-task-bytes": "32 MiB"}):
         x, ids = inputs(200, 10_000)
         names = set(map(key_split, tasks(dx.gather(x, ids)) - tasks(x, ids)))
-    assert {"gather", "gather-ask", "gather-read", "gather-collect"} <= names
+    assert {"gather", "gather-request", "gather-read", "gather-collect"} <= names
 
 
 HEAVY = JOBS | {

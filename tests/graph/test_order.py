@@ -68,7 +68,7 @@ def run(lazy, function, x, ids, **options):
 def test_the_routes_are_what_they_are_called(route, caplog):
     with caplog.at_level(logging.INFO, "dindex"):
         dx.segment_argsort(da.ones(ROWS, chunks=CHUNK), np.arange(ROWS))
-    said = {"one stage": "3 equal shares,", "stages": "in stages"}
+    said = {"one stage": "3 equal partitions,", "stages": "in stages"}
     assert said[route] in caplog.text
 
 

@@ -34,7 +34,7 @@ def budget(limit, fan_out=32, workers=2, memory=ROOMY):
 
 
 # The budget that forces each plan, and words of the log that say that it was taken.
-PULLS = {
+GATHERS = {
     "joined": (budget(ROOMY, workers=1), "joining"),
     "direct": (budget(TIGHT, workers=1), "routing"),
     "cut keys": (budget(TIGHT, workers=3), "routing"),
@@ -42,7 +42,7 @@ PULLS = {
     "staged": (budget(TIGHT // 2, 2, workers=1), "in stages"),
     "staged sweep": (budget(TIGHT // 2, 2, memory=8 * TIGHT), "in stages"),
 }
-PUSHES = {
+REDUCTIONS = {
     "dense": (budget(ROOMY, workers=1), "dense partial"),
     "routed": (budget(TIGHT), "routing"),
     "routed at once": (budget(TIGHT, memory=8 * TIGHT), "routing"),
@@ -73,9 +73,9 @@ def force(monkeypatch, caplog):
     assert all(words in log for words in expected), log
 
 
-@pytest.mark.parametrize("plan", PULLS)
-def test_pull(lazy, force, plan):
-    force(*PULLS[plan])
+@pytest.mark.parametrize("plan", GATHERS)
+def test_gather(lazy, force, plan):
+    force(*GATHERS[plan])
     table = lazy.put(DATA, (10, 4))
     for ids in IDS.values():
         for given in (lazy.put(ids, 7), ids):
@@ -84,10 +84,10 @@ def test_pull(lazy, force, plan):
         lazy.call(dx.gather, table, lazy.put(np.insert(EVEN, 201, ROWS), 7))
 
 
-@pytest.mark.parametrize("plan", PUSHES)
+@pytest.mark.parametrize("plan", REDUCTIONS)
 @pytest.mark.parametrize("reduce", ["sum", "argmax", "last"])
-def test_push(lazy, force, plan, reduce):
-    force(*PUSHES[plan])
+def test_reduce(lazy, force, plan, reduce):
+    force(*REDUCTIONS[plan])
     for ids in IDS.values():
         options = {"reduce": reduce, "sorted": bool((np.diff(ids) >= 0).all())}
         expected = oracle.segment_reduce(DATA, ids, SEGMENTS, reduce=reduce)
@@ -96,9 +96,9 @@ def test_push(lazy, force, plan, reduce):
         assert_same(result, expected)
 
 
-@pytest.mark.parametrize("plan", PUSHES)
+@pytest.mark.parametrize("plan", REDUCTIONS)
 def test_ranges(lazy, force, plan):
-    force(*PUSHES[plan])
+    force(*REDUCTIONS[plan])
     for ids in IDS.values():
         starts, lengths = lazy.call(dx.segment_ranges, lazy.put(ids, 10), SEGMENTS)
         assert_same(np.stack([starts, lengths]), np.stack(oracle.segment_ranges(ids, SEGMENTS)))
@@ -108,7 +108,7 @@ def test_ranges(lazy, force, plan):
 
 @pytest.mark.parametrize("plan", ["routed", "staged"])
 def test_bags_of_a_sharded_table(lazy, force, plan):
-    force(PUSHES[plan][0], "pulling each batch")
+    force(REDUCTIONS[plan][0], "gathering each batch")
     weights = RNG.integers(1, 4, ROWS).astype("float32")
     for ids in IDS["half are one id"], IDS["sorted"]:
         result = lazy.call(
@@ -119,7 +119,7 @@ def test_bags_of_a_sharded_table(lazy, force, plan):
 
 @pytest.mark.parametrize("plan", ["cut keys", "staged"])
 def test_factorize(lazy, force, plan):
-    force(PULLS[plan][0], "owners")
+    force(GATHERS[plan][0], "owners")
     labels = IDS["half are one id"] * 10**12
     for actual, expected in zip(
         lazy.call(dx.factorize, lazy.put(labels, 10)), oracle.factorize(labels), strict=True

@@ -1,4 +1,4 @@
-"""Plans for bags, which pull rows and push them. They differ in where the two meet."""
+"""Plan bags, which gather rows and reduce them. The plans differ in where the two steps meet."""
 
 import math
 from collections.abc import Callable
@@ -34,13 +34,13 @@ from dindex._dask.plans.scatter_reduce import (
 class BagStrategy(Enum):
     JOINED = "joining the table"
     AT_TABLE = "reducing where the rows are"
-    AT_ENTRIES = "pulling each batch's distinct rows"
+    AT_ENTRIES = "gathering each batch's distinct rows"
 
 
 class BagJob(NamedTuple):
     table: ChunkLayout
     row_bytes: int
-    #: The push of the entries as they are: indices, ids and weights.
+    #: The reduction of the entries as they are: indices, ids and weights.
     entries: ReduceJob
 
     @property
@@ -52,7 +52,7 @@ class BagJob(NamedTuple):
 class BagPlan(GraphPlan):
     #: Its sources are the chunks of entries; with several ``groups``, once for each in turn.
     reduce: DenseReduce | SparseReduce
-    #: The chunks of the table that are joined, unless there is a ``pull``.
+    #: The chunks of the table that are joined, unless there is a ``gather``.
     groups: Bundles = ()
     gather: RoutedGather | None = None
 
@@ -71,7 +71,7 @@ def choose_strategy(job: BagJob, budget: Budget) -> BagStrategy:
 
 
 def most_entries(job: BagJob, budget: Budget, strategy: BagStrategy) -> int:
-    """Where to cut the chunks of entries."""
+    """Return the most entries that a chunk may have."""
     nbytes = max(job.entries.row_bytes, ID_BYTES)
     if strategy is BagStrategy.AT_ENTRIES:
         return max(budget.limit // _gather_job(job).id_bytes, 1)
@@ -88,7 +88,7 @@ def plan_bags(
     rows_named: Callable[[], Reach],
     bags_named: Callable[[], Reach],
 ) -> BagPlan:
-    """The last two give the chunks of the table, and of the result, that entries may name."""
+    """Plan bags, given which chunks of the table and of the result the entries may name."""
     groups: Bundles = ()
     gather = None
     if strategy is BagStrategy.JOINED:
@@ -128,7 +128,7 @@ def _groups(job: BagJob, budget: Budget) -> Bundles:
 
 
 def _fold_at(groups: Bundles, job: BagJob, budget: Budget) -> DenseReduce:
-    """Every group sees every entry, so what a task takes does not depend on the indices."""
+    """Plan folds in which every group sees every entry, so no task's size depends on indices."""
     sizes, count = job.entries.sources.sizes, len(job.entries.sources.sizes)
     nbytes = [n * max(job.entries.row_bytes, ID_BYTES) for n in sizes]
     batches = bundle(nbytes, budget.limit, math.ceil(budget.threads / len(groups)))

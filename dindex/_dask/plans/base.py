@@ -1,4 +1,4 @@
-"""What all plans are made from, and what they all say."""
+"""The sizes, costs and budget that all plans are made from."""
 
 import math
 from collections import defaultdict
@@ -28,7 +28,7 @@ Reach: TypeAlias = Sequence[Sequence[int]]
 
 
 class ChunkLayout(NamedTuple):
-    """The chunks of an array's first axis."""
+    """The sizes of the chunks on an array's first axis, and the workers that hold them."""
 
     #: Guesses, where Dask does not know them.
     sizes: tuple[int, ...]
@@ -77,7 +77,7 @@ class Budget(NamedTuple):
 
     @property
     def remote(self) -> float:
-        """The share of rows that change worker in an even exchange."""
+        """Return the fraction of rows that change worker in an even shuffle."""
         return 1 - 1 / self.workers
 
     def seconds(self, cost: Cost) -> float:
@@ -85,25 +85,25 @@ class Budget(NamedTuple):
         return cost.moved / link + cost.copied / memory + cost.tasks * TASK_SECONDS
 
     def rows_within(self, held: int) -> int:
-        """The rows that a task can take, if it holds so many bytes for each at its peak."""
+        """Return how many rows a task can take, if it holds ``held`` bytes for each."""
         return max(5 * self.limit // (2 * max(held, 1)), 1)
 
     def may_spill(self, nbytes: float) -> bool:
-        """Workers spill when about half full, and a job holds its rows in several forms."""
+        """Return whether a job may spill. Workers do at half full, and rows have several forms."""
         return nbytes > self.memory // 8
 
     def pins(self, placed: bool, batches: int) -> bool:
-        """Whether the scheduler would do worse than to leave each task beside its inputs."""
+        """Return whether the scheduler would do worse than to leave each task beside its inputs."""
         return self.workers > 1 and (placed or batches < FEW_INPUTS)
 
     def beside(self, nbytes: int) -> "Budget":
-        """What is left for a task that also holds ``nbytes``."""
+        """Return the budget that is left for a task that also holds ``nbytes``."""
         return self._replace(limit=max(self.limit - nbytes // 3, self.limit // 2, 1))
 
 
 @dataclass(frozen=True, kw_only=True)
 class GraphPlan:
-    """Its ``repr`` is part of every key, so it must show all that the tasks depend on."""
+    """The base of all plans. Its ``repr`` is in every key, so it must show all that tasks use."""
 
     #: For the log: what is done, and why.
     summary: str = field(repr=False)
@@ -116,7 +116,7 @@ class GraphPlan:
 def bundle(
     sizes: Sequence[int], limit: int, at_least: int = 1, locations: Sequence[Hashable] | None = None
 ) -> Bundles:
-    """Even bundles of at most ``limit`` bytes, each from one home.
+    """Split items into even bundles of at most ``limit`` bytes, each from one worker.
 
     There are about ``at_least``, unless they would then be too small to be worth it.
     """
@@ -139,7 +139,7 @@ def bundle(
 
 
 def grouped(table: ChunkLayout, chunks: Sequence[int], row_bytes: int, limit: int) -> Bundles:
-    """Some ``chunks`` of a table, in groups that each have one home."""
+    """Split some ``chunks`` of a table into groups that each lie on one worker."""
     sizes, locations = (
         [table.sizes[k] * row_bytes for k in chunks],
         [table.locations[k] for k in chunks],
@@ -156,7 +156,7 @@ def union(sets: Reach) -> Sequence[int]:
 
 
 def reach_of(chunks: Reach, batches: Bundles, owners: Bundles) -> Reach:
-    """From the ``chunks`` that each item may name, the owners that each batch may."""
+    """Return the owners that each batch may name, given the ``chunks`` that each item may."""
     owner_of = {k: owner for owner, members in enumerate(owners) for k in members}
     named = (union([chunks[k] for k in batch]) for batch in batches)
     return [

@@ -1,4 +1,4 @@
-"""The plan that finds distinct labels."""
+"""Plan the search for distinct labels."""
 
 import math
 from collections.abc import Sequence
@@ -26,14 +26,14 @@ class DistinctPlan(GraphPlan):
 
 
 def key_bytes(dtypes: Sequence[DType]) -> int:
-    """What a row of keys, and of what travels with them, counts as."""
+    """Return the bytes that a row of keys, and what travels with them, counts for."""
     return sum(OBJECT_BYTES if x.hasobject else max(ID_BYTES, 2 * x.itemsize) for x in dtypes)
 
 
 def plan_distinct(
     labels: ChunkLayout, dtypes: Sequence[DType], budget: Budget, owners: int | None = None
 ) -> DistinctPlan:
-    """``owners`` is given where they hold other labels than these."""
+    """Plan a shuffle of labels. ``owners`` is given where they hold other labels than these."""
     sizes, itemsize = [n * key_bytes(dtypes) for n in labels.sizes], sum(x.itemsize for x in dtypes)
     batches = bundle(sizes, budget.limit, budget.threads, labels.locations)
     owners = owners or min(max(math.ceil(sum(sizes) / budget.limit), 1), len(batches))

@@ -1,4 +1,4 @@
-"""Plans that read the rows of a table by index."""
+"""Plan how the rows of a table are read by index."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -51,7 +51,7 @@ class JoinedGather(GraphPlan):
 
 @dataclass(frozen=True, kw_only=True)
 class RoutedGather(GraphPlan):
-    """Batches of ids ask groups of the table's chunks for their distinct rows."""
+    """Batches of ids request their distinct rows from groups of the table's chunks."""
 
     batches: Bundles
     groups: Bundles
@@ -66,7 +66,7 @@ class RoutedGather(GraphPlan):
 def plan_gather(
     job: GatherJob, budget: Budget, named: Callable[[], Reach]
 ) -> JoinedGather | RoutedGather:
-    """``named`` gives the table's chunks that each chunk of ids may name, which can take time."""
+    """Choose a plan. ``named`` finds the chunks that each chunk of ids may name, at some cost."""
     routing = budget.seconds(routed_cost(job, budget))
 
     def joined(windows: Sequence[range]) -> JoinedGather | None:
@@ -80,7 +80,7 @@ def plan_gather(
 
 
 def plan_joined(job: GatherJob, budget: Budget, windows: Sequence[range]) -> JoinedGather | None:
-    """``None`` if a window is too large for a task, or a persisted table would move for little."""
+    """Plan joins, unless a window is too large or a persisted table would move for little."""
     ends, users = [0, *accumulate(n * job.row_bytes for n in job.table.sizes)], Counter(windows)
     nbytes = {w: ends[w.stop] - ends[w.start] for w in users}
     joins = [w for w in users if len(w) > 1]
@@ -105,7 +105,7 @@ def plan_routed(job: GatherJob, budget: Budget, reach: Reach) -> RoutedGather:
     table_bytes = sum(job.table.sizes[k] for k in chunks) * job.row_bytes
     requested = _requested_bytes(job)
     batches = _batches(job, budget, budget.may_spill(table_bytes * job.columns))
-    # Chunks whose homes are unknown must meet to be a group, which a few rows do not pay for.
+    # Chunks whose locations are unknown must meet to be a group, which a few rows do not pay for.
     apart = budget.workers > 1 and not all(job.table.locations) and sum(requested) <= budget.limit
     apart = apart and 4 * job.result_bytes < table_bytes
     groups = grouped(job.table, chunks, job.row_bytes, 0 if apart else budget.limit)

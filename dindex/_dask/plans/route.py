@@ -1,4 +1,4 @@
-"""The way that keys take from their batches to their owners.
+"""Plan the way that keys take from their batches to their owners.
 
 One stage costs a task for each pair of a batch and an owner. Where that is too many, a stage cuts
 the owners into a few spans and pools the batches' parts for each span, which is then routed alone.
@@ -15,7 +15,7 @@ from dindex._dask.plans.base import Budget, Bundles, Cost, union
 
 
 class Load(NamedTuple):
-    """A batch or a pool."""
+    """The keys of a batch or a pool, as the planner sees them."""
 
     #: The expected size of the rows that it holds or asks for.
     nbytes: int
@@ -40,7 +40,7 @@ Route: TypeAlias = tuple[Branch, ...]
 
 
 def plan_route(loads: Sequence[Load], owners: range, budget: Budget, even: bool = False) -> Route:
-    """``even`` says that all owners get equal shares, of keys that may come in any order."""
+    """Plan a shuffle. ``even`` says that all owners get as many keys, in whatever order."""
     edges = _edges(loads, owners, budget.fan_out, even)
     parts: list[dict[int, Load]] = [{} for _ in edges[1:]]
     for k, (nbytes, reached) in enumerate(loads):
@@ -57,7 +57,7 @@ def stages(route: Route) -> int:
 
 
 def routing_cost(nbytes: float, batches: int, owners: int, budget: Budget) -> Cost:
-    """Of sending ``nbytes`` in all, from every batch to every owner."""
+    """Return the cost of sending ``nbytes`` in all, from every batch to every owner."""
     fan_out = budget.fan_out
     count = _stage_count(batches * owners, batches, owners, fan_out)
     tasks = batches * owners if count == 1 else count * fan_out * max(batches, owners)
@@ -69,7 +69,7 @@ def _stage_count(pairs: int, loads: int, owners: int, fan_out: int) -> int:
 
 
 def _edges(loads: Sequence[Load], owners: range, fan_out: int, even: bool) -> list[int]:
-    """Where the spans of a stage begin, and where the last ends."""
+    """Return where the spans of a stage begin, and where the last ends."""
     pairs = sum(len(load.owners) for load in loads)
     count = math.ceil(len(owners) ** (1 / _stage_count(pairs, len(loads), len(owners), fan_out)))
     edges = [owners.start + len(owners) * k // count for k in range(count + 1)]
@@ -112,7 +112,7 @@ def _branch(
 
 
 def _shuffled(numbers: tuple[int, ...], run: int) -> tuple[int, ...]:
-    """Each run in another order, so that keys which repeat with some period do not crowd a pool."""
+    """Shuffle each run, so that keys which repeat with some period do not crowd a pool."""
     shuffle = random.Random(len(numbers)).sample
     runs = (numbers[start : start + run] for start in range(0, len(numbers), run))
     return tuple(k for own in runs for k in shuffle(own, len(own)))

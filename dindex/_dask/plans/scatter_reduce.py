@@ -1,4 +1,4 @@
-"""Plans that fold rows into their segments."""
+"""Plan how rows are reduced into their segments."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -52,9 +52,9 @@ class DenseReduce(GraphPlan):
     """Each batch folds into a table of all segments, and the tables merge."""
 
     batches: Bundles
-    #: Rounds of merges among the tables of one home.
+    #: Rounds of merges among the tables of one worker.
     local: tuple[Bundles, ...]
-    #: The chunks of the result. Each owner merges its share of the tables that are left.
+    #: The chunks of the result. Each owner merges its partition of the tables that are left.
     owners: Bundles
     fan_in: int
 
@@ -76,7 +76,7 @@ class SparseReduce(GraphPlan):
 
 
 def sparse_row_bytes(state_bytes: int) -> int:
-    """What a row counts for in its batch, if it has a segment to itself."""
+    """Return the bytes that a row counts for in its batch, if it has a segment to itself."""
     return max(2 * state_bytes, ID_BYTES)
 
 
@@ -89,14 +89,14 @@ def owner_rows(state_bytes: int, budget: Budget) -> int:
 
 
 def most_rows(row_bytes: int, state_bytes: int, segments: int, budget: Budget) -> int:
-    """Where to cut the chunks of sources."""
+    """Return the most rows that a chunk of sources may have."""
     if not fits_densely(segments * state_bytes, budget):
         row_bytes = max(row_bytes, sparse_row_bytes(state_bytes))
     return max(budget.limit // max(row_bytes, 1), 1)
 
 
 def most_target_rows(updates: int, state_bytes: int, budget: Budget) -> int:
-    """Where to cut the chunks of a scatter's table, each row of which may be updated."""
+    """Return the most rows that a chunk of a scatter's table may have, if each is updated."""
     small = _is_small_batch(updates, state_bytes, budget)
     return 2**63 if small else owner_rows(state_bytes, budget)
 
@@ -104,11 +104,11 @@ def most_target_rows(updates: int, state_bytes: int, budget: Budget) -> int:
 def plan_direct(
     table: ChunkLayout, most: int, state_bytes: int, budget: Budget
 ) -> GraphPlan | None:
-    """For a scatter of a batch that is at hand, with at ``most`` so many updates for a chunk."""
+    """Plan the scatter of a concrete batch that has up to ``most`` updates for a chunk."""
     if not _is_small_batch(most, state_bytes, budget):
         return None
     return GraphPlan(
-        # Its table may be the result of the step before, whose home is not known yet.
+        # Its table may be the result of the step before, whose location is not known yet.
         pinned=budget.workers > 1,
         cost=Cost(tasks=len(table.sizes)),
         budget=budget,
@@ -119,7 +119,7 @@ def plan_direct(
 def plan_reduce(
     job: ReduceJob, budget: Budget, named: Callable[[], Reach], batches: Bundles | None = None
 ) -> DenseReduce | SparseReduce:
-    """``named`` gives the result's chunks that each source may have rows for, which takes time."""
+    """Choose a plan. ``named`` finds the result's chunks that each source may name, at a cost."""
     sparse_batches = batches or _batches(job, budget, sparse=True)
     owners = _owners(job, budget)
     if fits_densely(job.dense_bytes, budget):
@@ -137,7 +137,7 @@ def plan_sparse(job: ReduceJob, budget: Budget, batches: Bundles, reach: Reach) 
 def plan_scatter(
     job: ReduceJob, budget: Budget, named: Callable[[], Reach]
 ) -> DenseReduce | SparseReduce:
-    """The result is a table that exists. Sparse updates go to its chunks, which stay."""
+    """Plan a reduction into a table that exists. Sparse updates go to its chunks, which stay."""
     batches, table = _batches(job, budget, sparse=True), job.result
     if job.sources.total >= table.total and fits_densely(job.dense_bytes, budget):
         dense = plan_dense(job, budget, _batches(job, budget, sparse=False))
@@ -147,7 +147,7 @@ def plan_scatter(
     reach, row_bytes = named(), job.state_bytes + KEY_BYTES
     limit = budget.limit // OWNER_DIVISOR
     if _is_small_batch(job.sources.total, job.state_bytes, budget):
-        # It bounds what any owner receives. Chunks whose homes are unknown each get their own.
+        # It bounds what any owner receives. Chunks whose locations are unknown each get their own.
         limit = 0 if budget.workers > 1 and not all(table.locations) else table.total * row_bytes
     return _plan_sparse(job, budget, batches, grouped(table, union(reach), row_bytes, limit), reach)
 
@@ -181,7 +181,7 @@ def plan_dense(job: ReduceJob, budget: Budget, batches: Bundles) -> DenseReduce:
 
 
 def merge_round(count: int, fan_in: int, locations: Sequence[Hashable] | None = None) -> Bundles:
-    """One round of a tree of merges."""
+    """Return which of ``count`` partial results merge in one round of a tree reduction."""
     return bundle([1] * count, fan_in, locations=locations)
 
 

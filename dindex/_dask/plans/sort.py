@@ -1,4 +1,4 @@
-"""Plans for order within segments: a sample sort, and two that need none."""
+"""Plan order within segments: a sample sort, and two plans that need none."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from dindex._dask.plans.base import (
 from dindex._dask.plans.route import Load, Route, plan_route, routing_cost, stages
 
 #: What a record counts for. It takes a quarter to a half of this, and several times that while it
-#: is sorted. That leaves room for an owner that the sample gives more than its share.
+#: is sorted. That leaves room for an owner that the sample gives more than the others.
 RECORD_BYTES = 64
 #: What it counts for besides, for each answer that it gets if it has a cell to itself.
 ANSWER_BYTES = 32
@@ -44,7 +44,7 @@ class SortJob(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class SortPlan(GraphPlan):
-    """Batches send their records to owners of equal shares, which answer to receivers."""
+    """Batches send their records to owners of equal partitions, which answer to receivers."""
 
     batches: Bundles
     owners: int
@@ -57,7 +57,7 @@ class SortPlan(GraphPlan):
     sweeps: bool
 
     def samples(self, loads: int, parts: int) -> int:
-        """How many records each load offers, for a stage that cuts them into so many parts."""
+        """Return how many records each load offers, for a stage that makes so many parts."""
         total = max(min(SAMPLES * parts, self.sample_room), FEWEST_SAMPLES * parts)
         return -(-total // loads)
 
@@ -83,12 +83,12 @@ def most_records(budget: Budget) -> int:
 
 
 def value_bytes(answers: int, places: int, budget: Budget) -> int:
-    """What a value counts for if its cell gets so many ``answers``, of ``places`` in all."""
+    """Return what a value counts for if its cell gets ``answers``, of ``places`` in all."""
     return RECORD_BYTES + (ANSWER_BYTES * answers if 2 * places > most_records(budget) else 0)
 
 
 def scanned_bytes(itemsize: int, working_itemsize: int) -> int:
-    """What each value of a row counts for in a scan, which copies it often."""
+    """Return what each value of a row counts for in a scan, which copies it often."""
     return 2 * itemsize + 3 * working_itemsize
 
 
@@ -120,13 +120,13 @@ def plan_sort(job: SortJob, budget: Budget) -> SortPlan:
         pinned=not (staged or sweeps) and budget.pins(job.sources.is_placed, len(batches)),
         cost=cost.plus(routing_cost(returned, len(owners), len(receivers), budget)),
         budget=budget,
-        summary=f"sorting {len(batches)} batches into {len(owners)} equal shares"
+        summary=f"sorting {len(batches)} batches into {len(owners)} equal partitions"
         f"{' in stages' * staged}, as a segment may have rows in any chunk",
     )
 
 
 def plan_digits(job: SortJob, wanted: int, budget: Budget) -> DigitPlan | None:
-    """For finding so many records by their ranks, if they are few and one task cannot sort all."""
+    """Plan a radix select of ``wanted`` records, if they are few and one task cannot sort all."""
     bins = min(most_records(budget), MOST_BINS) // max(wanted, 1)
     bits = min(bins.bit_length() - 1, MOST_BITS)
     if not wanted or bits < FEWEST_BITS or job.sources.total * job.row_bytes <= budget.limit:
@@ -148,7 +148,7 @@ def plan_digits(job: SortJob, wanted: int, budget: Budget) -> DigitPlan | None:
 def plan_carries(
     sources: ChunkLayout, row_bytes: int, carried: int, budget: Budget
 ) -> CarryPlan | None:
-    """For a scan whose chunks could each pass so many rows on to the next, and so not move."""
+    """Plan a scan in which each chunk stays, and passes ``carried`` rows on to the next."""
     count = len(sources.sizes)
     room = min(sources.total // count // 2, budget.limit // row_bytes // 2, MOST_CARRIED)
     if count > 1 and carried > max(room, 1):

@@ -1,4 +1,4 @@
-"""Pushes of chunks that are still to be read or computed, by the threads of one process.
+"""Plan reductions of chunks that are still to be read or computed, on the threads of one process.
 
 A batch holds all its chunks at once. So here it is only as large as makes its partial result
 small beside it, and memory follows the result, not the data.
@@ -39,7 +39,7 @@ _Ids = NDArray[np.integer]
 def plan_stream(
     job: ReduceJob, budget: Budget, named: Callable[[], Reach], ids: _Ids | None
 ) -> DenseReduce | SparseReduce:
-    """As ``plan_push``. ``ids`` are those of all rows, if they are at hand."""
+    """Plan as ``plan_reduce`` does, in small batches. ``ids`` are all ids, if they are concrete."""
     plan = plan_reduce(job, budget, named)
     if not isinstance(plan, DenseReduce):
         return plan
@@ -57,7 +57,7 @@ def plan_stream(
 def _plan_cohorts(
     job: ReduceJob, budget: Budget, named: Callable[[], Reach], sizes: list[int], ids: list[_Ids]
 ) -> SparseReduce | None:
-    """Chunks that name the same few segments go together, as the Januaries of many years do."""
+    """Batch the chunks that name the same few segments, as the Januaries of many years do."""
     distinct, state_bytes = [*map(np.unique, ids)], job.state_bytes + KEY_BYTES
     most = max(map(len, distinct))
     if 2 * most > job.result.total:

@@ -1,4 +1,4 @@
-"""Gathering rows and reducing them in one step."""
+"""Gather rows and reduce them in one step."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def embedding_bag(
     chunks: int | tuple[int, ...] | None = None,
     out: Result | None = None,
 ) -> Result:
-    """``segment_reduce`` of the weighted rows ``table[indices]``, which are never held.
+    """Reduce the weighted rows ``table[indices]`` by segment, without ever holding them.
 
     Parameters
     ----------

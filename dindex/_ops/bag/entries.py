@@ -1,4 +1,4 @@
-"""Checking the shapes of a bag's entries: their indices, their ids and their weights."""
+"""Check the shapes of a bag's entries: their indices, their ids and their weights."""
 
 import math
 from typing import NamedTuple

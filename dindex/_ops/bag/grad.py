@@ -59,7 +59,7 @@ def embedding_bag(
     sparse: bool = False,
     wrt: BagInput = "table",
 ) -> Result:
-    """The gradient of ``dindex.embedding_bag`` with respect to its table or its weights.
+    """Return the gradient of ``dindex.embedding_bag`` with respect to its table or weights.
 
     Parameters
     ----------

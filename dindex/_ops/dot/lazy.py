@@ -1,4 +1,4 @@
-"""Dot products of picked rows: beside small tables, or else of rows that are gathered in turn."""
+"""Build dot products of picked rows: beside small tables, or of rows that are gathered first."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Lazy gathers of any ``Layout``, as gathers of flat rows."""
+"""Build gathers of any ``Layout`` as gathers of flat rows."""
 
 from contextlib import suppress
 

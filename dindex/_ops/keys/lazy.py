@@ -1,4 +1,4 @@
-"""Keys: owners of ranges of them collect the distinct ones, then answer the batches that ask."""
+"""Number keys: owners of ranges collect the distinct ones, then answer the batches' requests."""
 
 import math
 import operator
@@ -31,7 +31,7 @@ def factorize(labels: Array, missing: int | None = None) -> tuple[da.Array, da.A
 def factorize_together(
     given: Sequence[Array], missing: Sequence[int | None]
 ) -> tuple[da.Array, tuple[da.Array, ...]]:
-    """Each column is numbered, then paired with those before it. The last pairs carry them all."""
+    """Number each column, and pair it with those before it. The last pairs carry them all."""
     columns = _lined_up(given)
     ids, uniques = _numbered(columns[0], missing[0])
     for k, column in enumerate(columns[1:], 1):
@@ -62,7 +62,7 @@ def index_of(given: Array, vocabulary: Array, missing: int | None) -> da.Array:
 def _numbered(
     given: Array, missing: int | None, carried: Sequence[da.Array] = ()
 ) -> tuple[da.Array, list[da.Array]]:
-    """The ids; then the distinct labels, and for each a row of every array that is ``carried``."""
+    """Return the ids, the distinct labels, and for each label a row of every ``carried`` array."""
     cluster, dtypes = snapshot(given), [x.dtype for x in (given, *carried)]
     labels = _cut(given, key_bytes(dtypes), cluster)
     carried = [chunked(x, labels.chunks[0]) for x in carried]
@@ -105,7 +105,7 @@ def _requests(
 def _owners(
     graph: Graph, plan: DistinctPlan, payloads: list[Ref[KeyedRows]], merge: Combine
 ) -> tuple[Callable[[int], Ref[Any]], list[Ref[KeyedRows]]]:
-    """Where each owner's range begins, and its parts of the ``parcels`` as one."""
+    """Return where each owner's range begins, and its parts of the ``payloads`` merged into one."""
     # Batches that are alike would all offer the same keys, if they began at the same place.
     samples = many(
         graph.add("sample", call(distinct.sample, own, plan.samples, k / len(payloads)))
@@ -128,7 +128,7 @@ def _answers(
     bound: Callable[[int], Ref[Any]],
     serve: Server,
 ) -> da.Array:
-    """For each label the int64 that its owner serves, or -1 if it is missing."""
+    """Return for each label the int64 that its owner serves, or -1 if it is missing."""
     replies = Shuffle(graph, bound, plan.sweeps).fetch(
         plan.route, requests, [serve], INT64.itemsize
     )
@@ -140,7 +140,7 @@ def _answers(
 
 
 def _lined_up(columns: Sequence[Array]) -> list[da.Array]:
-    """In chunks that no later step has to cut, and but for strings on one device."""
+    """Give columns chunks that no later step has to cut, and all but strings one device."""
     rows = snapshot(*columns).budget.limit // key_bytes([INT64, *(x.dtype for x in columns)])
     if not any(are_strings(x.dtype) for x in columns):
         return aligned(*columns, most_rows=max(rows, 1))
@@ -151,7 +151,7 @@ def _lined_up(columns: Sequence[Array]) -> list[da.Array]:
 
 
 def _paired(*numbered: tuple[da.Array, da.Array]) -> da.Array:
-    """The codes for the ids of two factorized columns."""
+    """Return one code for each pair of ids of two factorized columns."""
     ids = [own for own, _ in numbered]
     # A GPU's workers may have another limit than the host's, and so cut the ids elsewhere.
     ids = [chunked(x, max((x.chunks[0] for x in ids), key=len)) for x in ids]

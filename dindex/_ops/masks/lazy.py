@@ -1,4 +1,4 @@
-"""Masks and one-hot rows, and finding a row's hot column when the columns are chunked too."""
+"""Build masks and one-hot rows, and find a row's hot column when the columns are chunked too."""
 
 from dindex._core.arrays import Array
 from dindex._core.dtypes import INT64, Constant

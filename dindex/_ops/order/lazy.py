@@ -1,4 +1,4 @@
-"""Order within segments. Each op sorts records, and says what an owner makes of its share."""
+"""Build order within segments. Each op sorts records, and says what an owner makes of its own."""
 
 import math
 import operator
@@ -146,7 +146,7 @@ def argsort(given: Array, index: SegmentIndex, descending: bool) -> Array:
 
 
 def _ranked(ranking: Ranking, given: RankingInputs) -> list[da.Array]:
-    """The results, with the axes ``(segments, depth, ...)``."""
+    """Return the results, with the axes ``(segments, depth, ...)``."""
     name, how, depth = ranking[:3]
     lead, ids, index, (sizes, depths), job, budget = given
     rows, plan = lead if how.by_value else None, plan_sort(job, budget)

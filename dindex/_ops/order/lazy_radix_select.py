@@ -1,4 +1,4 @@
-"""The rounds of a radix select: batches count digits, and one task adds them up and looks on."""
+"""Build the rounds of a radix select: batches count digits, and one task adds up the counts."""
 
 import math
 import operator
@@ -29,7 +29,7 @@ def selected(
     fill: Constant,
     midpoint: bool,
 ) -> da.Array:
-    """Quantiles, in one chunk for each column of blocks."""
+    """Return quantiles, in one chunk for each column of blocks."""
     graph = Graph(
         "segment-quantile", rows, ids, id_rules(index), q, skipna, fill, midpoint, plan=plan
     )

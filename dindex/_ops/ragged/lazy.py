@@ -1,4 +1,4 @@
-"""Padded batches across chunks: each place learns which row it wants, and pulls it."""
+"""Build padded batches across chunks: each place learns which row it wants, and gathers it."""
 
 import math
 
@@ -67,5 +67,5 @@ def reverse(x: Array, lengths: Array, axes: tuple[int, int]) -> Array:
 
 
 def _ids_beside(values: Array, ids: Array) -> Array:
-    """To pair their chunks is to see that they have as many rows."""
+    """Return ``ids``. Pairing their chunks with the values' checks that they have as many rows."""
     return ids

@@ -1,4 +1,4 @@
-"""Lazy reductions by several reducers at once, and of only the segments that occur."""
+"""Build reductions by several reducers at once, and of only the segments that occur."""
 
 import math
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ def reduce_together(
 def reduce_present(
     source: RowSource, ids: Array, size: int, reduction: Reduction
 ) -> tuple[Array, Array]:
-    """A graph needs a size, so there is a segment for as many ids as could be distinct."""
+    """Reduce the segments that occur. A graph needs a size, so it allows for the most possible."""
     # One more for each side on which an id can be out of range.
     most = size + 2 if math.isnan(ids.size) else min(ids.size, size + 2)
     index = SegmentIndex(factorize(ids)[0], most, checked=True)

@@ -1,4 +1,4 @@
-"""Scans by ids in any order: a chain of small tasks carries totals from piece to piece.
+"""Build scans by ids in any order: a chain of small tasks carries totals from piece to piece.
 
 The pieces are the chunks themselves if few segments are open between two of them. Otherwise the
 rows are sorted by segment and position first, which leaves only one open.
@@ -72,7 +72,7 @@ def scan(rows: Array, index: SegmentIndex, reduction: Reduction, reverse: bool) 
 
 
 def _scanned(graph: Graph, scan: Scan, pieces: Sequence[Ref[Records]]) -> list[Ref[KeyedRows]]:
-    """The answers of each piece."""
+    """Return the answers of each piece."""
     step, carry, answers = -1 if scan.reverse else 1, None, []
     for piece in pieces[::step]:
         answers.append(call(carries.scanned, scan, piece, carry))

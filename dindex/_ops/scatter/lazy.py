@@ -1,4 +1,4 @@
-"""Scatters: the updates go to the chunks that they name, and other chunks pass through."""
+"""Build scatters: the updates go to the chunks that they name, and other chunks pass through."""
 
 import math
 from collections.abc import Callable
@@ -65,7 +65,7 @@ def scatter(
 
 
 def _update_rows(updates: Array, layout: Layout) -> Array:
-    """A row for each point, or a single one that serves them all."""
+    """Return a row of updates for each point, or a single one that serves them all."""
     updates = updates[(None,) * (len(layout.shape) - updates.ndim) + (...,)]
     shape = [to if n == 1 else n for n, to in zip(updates.shape, layout.shape, strict=True)]
     if math.prod(updates.shape[k] for k in layout.spanned) == 1:
@@ -83,7 +83,7 @@ def _scatter_rows(
     lookup: Lookup,
     bounds: IdBounds | None = None,
 ) -> da.Array:
-    """``updates`` has a row for each of the flat ``ids``, or one that serves them all."""
+    """Scatter ``updates``, which has a row for each of the flat ``ids`` or one for them all."""
     cluster = snapshot(x, ids, updates)
     x = as_table(x, cluster.budget.limit)
     if not (is_lazy(ids) or is_lazy(updates) or math.isnan(x.size)):
@@ -98,7 +98,7 @@ def _scatter_rows(
 def _direct(
     reduction: Reduction, x: da.Array, ids: Array, updates: Array, lookup: Lookup, cluster: Snapshot
 ) -> da.Array | None:
-    """Each chunk's task carries its own updates, unless they are too many for it."""
+    """Put each chunk's updates into its own task, or return ``None`` if they are too many."""
     edges = [edges_of(sizes) for sizes in x.chunks]
     rows, order, cuts = eager.by_chunk(resolve(ids, len(x), lookup), edges[0])
     most = max(stop - start for start, stop in pairwise(cuts))

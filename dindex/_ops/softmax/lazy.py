@@ -1,4 +1,4 @@
-"""The softmax across chunks, and its gradient: reductions, with a formula after each."""
+"""Build the softmax across chunks and its gradient, as reductions with a formula after each."""
 
 from dindex import _dask
 from dindex._core import dtypes
@@ -33,5 +33,5 @@ def _normalize(exps: Array, total: Array, dtype: DType) -> Array:
 
 
 def _gradient(g: Array, result: Array, mean: Array, dtype: DType) -> Array:
-    """``mean`` is that of ``g`` over the segment, weighted by the softmax's result."""
+    """Return the gradient. ``mean`` is that of ``g`` over the segment, weighted by the softmax."""
     return times(widened(g) - mean, result, dtype)
