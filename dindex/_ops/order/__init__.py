@@ -1,1 +1,1 @@
-"""Quantiles, top-k and sorting within segments."""
+"""Ops that need the values of each segment in order."""
