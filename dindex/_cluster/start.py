@@ -6,8 +6,7 @@ import logging
 import os
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +18,30 @@ from dindex._cluster.config import check_count, check_keys, check_options, load_
 from dindex._cluster.exposure import unprotected, uses_ucx
 from dindex._cluster.gpus import auto_finds_gpus, cuda_cluster_problem, ucx_problem
 from dindex._cluster.spilling import spilling_defaults
-from dindex._eager.transport import register_cupy_serializers
+from dindex._dask.direct_transfers import configure_transfers
 
 logger = logging.getLogger("dindex")
 
 
-@contextmanager
+class ClusterClient(Client):
+    """A ``distributed.Client`` that also closes the cluster that was started for it."""
+
+    def __init__(self, started: ExitStack, **options: Any) -> None:
+        self._started_for_client = started
+        super().__init__(**options)
+
+    def close(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().close(*args, **kwargs)
+        finally:
+            if not self.asynchronous:  # The event loop cannot wait for itself.
+                self._started_for_client.close()
+
+
 def cluster(
     config: str | os.PathLike[str] = "auto", *, set_as_default: bool = True, **options: Any
-) -> Iterator[Client]:
-    """Start or join a Dask cluster for the length of a ``with`` block.
+) -> Client:
+    """Start or join a Dask cluster, and return a client that is connected to it.
 
     Parameters
     ----------
@@ -37,14 +50,15 @@ def cluster(
         ``"auto"`` (every visible GPU, else the CPU), ``"cpu"``, ``"gpu"``, ``"multi-gpu"``,
         ``"nvlink"`` or ``"multi-node"``.
     set_as_default : bool
-        Whether ``compute`` and ``persist`` use this cluster inside the block.
+        Whether ``compute`` and ``persist`` use this cluster until the client is closed.
     **options
         Added to the config's own, which they override.
 
-    Yields
-    ------
+    Returns
+    -------
     distributed.Client
-        On exit it is closed, and so is the cluster unless it was only joined.
+        Its ``close()``, or the end of a ``with`` block, also closes the cluster, unless that was
+        only joined.
 
     Raises
     ------
@@ -62,8 +76,12 @@ def cluster(
     >>> with dx.cluster("cpu", processes=False):
     ...     print(da.arange(4, chunks=2).sum().compute())
     6
+    >>> client = dx.cluster("cpu", processes=False)  # In a notebook, with no block.
+    >>> client.close()
     """
-    with ExitStack() as stack:
+    started = ExitStack()
+    with ExitStack() as on_failure:
+        on_failure.push(started)
         try:
             options = load_config(config) | options
             kind = _choose_type(options)
@@ -75,15 +93,17 @@ def cluster(
                 expected = options.pop("n_workers", None)
                 patience = parse_timedelta(options.pop("worker_timeout", None) or "10m")
             else:
-                options = {"address": stack.enter_context(_start(kind, options))}
+                options = {"address": started.enter_context(_start(kind, options))}
         except ValueError as error:
             raise ValueError(f"cluster {os.fspath(config)!r}: {error}") from None
-        client = stack.enter_context(Client(set_as_default=set_as_default, **options))
-        if kind == "cuda":
-            client.run(register_cupy_serializers)
+        client = ClusterClient(started, set_as_default=set_as_default, **options)
+        on_failure.callback(client.close)
         if expected:
             _wait_for_workers(client, expected, patience)
-        yield client
+        if kind == "cuda" or (kind == "remote" and _any_gpu_worker(client)):
+            configure_transfers(client)
+        on_failure.pop_all()
+        return client
 
 
 def has_gpu_workers(client: Client) -> bool:
@@ -94,6 +114,11 @@ def has_gpu_workers(client: Client) -> bool:
 
 def is_gpu_worker(dask_worker: Worker) -> bool:
     return any(type(p).__module__.startswith("dask_cuda") for p in dask_worker.plugins.values())
+
+
+def _any_gpu_worker(client: Client) -> bool:
+    """Return whether dask-cuda started any worker that can also import dindex."""
+    return any(client.run(is_gpu_worker, on_error="ignore").values())
 
 
 def _choose_type(options: dict[str, Any]) -> str:
@@ -152,7 +177,7 @@ def _start(kind: str, options: dict[str, Any]) -> LocalCluster:
     if joining := [key for key in ("scheduler_file", "scheduler_ip") if options.get(key)]:
         raise ValueError(f"{joining[0]} is for joining a running cluster: use type: remote")
     if options.get("asynchronous"):
-        raise ValueError("asynchronous must be false: a with block cannot await")
+        raise ValueError("asynchronous must be false: dindex.cluster returns a client that blocks")
     if isinstance(level := options.get("silence_logs"), str):
         options["silence_logs"] = level.upper()
     # Left to itself, Dask serves the dashboard on every interface.
@@ -166,7 +191,7 @@ def _start(kind: str, options: dict[str, Any]) -> LocalCluster:
         warnings.warn(
             f"this cluster is open to the network without TLS ({', '.join(wide)}): whoever "
             "reaches its ports can see its work or run code as you",
-            stacklevel=4,
+            stacklevel=3,
         )
     if kind == "cuda":
         if env := options.get("env"):

@@ -6,9 +6,11 @@ Each function imports what it needs, as an eager call must not pay for importing
 from __future__ import annotations
 
 import inspect
+import logging
 import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -157,7 +159,82 @@ def device_memory_limit(dask_worker: Worker) -> int:
     return int(getattr(getattr(dask_worker.data, "device_buffer", None), "n", None) or 0)
 
 
+def specified_worker(cluster: Any, gpu: bool) -> tuple[int, int] | None:
+    """Return the memory and threads of the workers that a cluster will start, if it says."""
+    from dask.system import CPU_COUNT
+    from dask.utils import parse_bytes
+    from distributed import LocalCluster
+    from distributed.worker_memory import parse_memory_limit
+
+    options = (getattr(cluster, "new_spec", None) or {}).get("options", {})
+    threads = options.get("nthreads") or options.get("cores") or CPU_COUNT
+    if gpu:
+        memory = getattr(cluster, "device_memory_limit", None)
+    elif isinstance(cluster, LocalCluster):
+        given = options.get("memory_limit", "auto")
+        memory = parse_memory_limit(given, threads, logger=logging.getLogger("distributed"))
+    elif options.get("memory") and options.get("cores"):
+        # A batch job's memory, which its processes share by their cores.
+        memory, threads = parse_bytes(options["memory"]) // threads, 1
+    else:
+        # On another machine, "auto" and fractions say nothing yet.
+        given = options.get("memory_limit")
+        memory = None if given in (None, "auto") else parse_bytes(given)
+    return (memory, threads) if memory and memory > 1 else None
+
+
 # Messages
+
+
+def add_handlers(worker: Worker, **handlers: Callable[..., Any]) -> None:
+    """Let other workers call these functions on this worker's event loop."""
+    worker.handlers.update(handlers)
+
+
+async def call_handler(worker: Worker, address: str, name: str, **arguments: Any) -> Any:
+    """Call a handler of another worker. The result is ``None`` if that has no such handler."""
+    return await getattr(worker.rpc(address), name)(**arguments)
+
+
+def intercept_get_data(
+    worker: Worker,
+    rewrite: Callable[[str, dict[Key, Any]], AbstractAsyncContextManager[tuple[Any, Any] | None]],
+) -> Callable[[], None]:
+    """Rewrite the values that a worker sends to other workers, and return how to undo that.
+
+    ``rewrite(peer, values)`` gives ``None``, or other values and an object that the peer unpickles
+    after them. Its block ends when the peer has read both and answered, or else with an error.
+    """
+    from distributed.protocol import to_serialize
+
+    original = worker.handlers["get_data"]
+
+    async def get_data(comm: Any, keys: Any, who: Any = None, serializers: Any = None) -> Any:
+        async def write(reply: dict[str, Any], **options: Any) -> Any:
+            values = {key: wrapped.data for key, wrapped in reply["data"].items()}
+            if rewritten := await stack.enter_async_context(rewrite(who, values)):
+                data = {key: to_serialize(value) for key, value in rewritten[0].items()}
+                reply = reply | {"data": data, "trailer": to_serialize(rewritten[1])}
+            return await comm.write(reply, **options)
+
+        # Only a worker gives its address as ``who``.
+        applies = who is not None and "pickle" in (serializers or ["pickle"])
+        async with AsyncExitStack() as stack:
+            given = _CommWithWrite(comm, write) if applies else comm
+            return await original(given, keys=keys, who=who, serializers=serializers)
+
+    worker.handlers["get_data"] = get_data
+    return lambda: worker.handlers.update(get_data=original)
+
+
+class _CommWithWrite:
+    """A connection with another ``write`` method."""
+
+    def __init__(self, comm: Any, write: Callable[..., Any]) -> None:
+        self._comm, self.write = comm, write
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._comm, name)
 
 
 def serializers_of(kind: type) -> tuple[Callable[..., Any], Callable[..., Any]]:

@@ -19,6 +19,15 @@ def max_fan_out() -> int:
     return _setting("max-fan-out", FAN_OUT, least=2)
 
 
+def gpu_ipc_enabled() -> bool:
+    """Return whether the GPU workers of a machine may send each other chunks by CUDA IPC."""
+    given = dask.config.get("dindex.gpu-ipc", True)
+    # Dask leaves "false" in an environment variable as text.
+    if (word := str(given).lower()) not in ("true", "1", "false", "0"):
+        raise ValueError(f"dindex.gpu-ipc must be true or false, not {given!r}")
+    return word in ("true", "1")
+
+
 def _setting(name: str, default: int, least: int) -> int:
     given = dask.config.get(f"dindex.{name}", None)
     try:

@@ -1,4 +1,4 @@
-"""One look at the cluster: its workers, their link, and where persisted chunks are."""
+"""Reading the cluster's state for a plan: its workers, their links, and where chunks are."""
 
 import math
 import sys
@@ -15,13 +15,14 @@ from dask.system import CPU_COUNT
 
 from dindex._core import dask_compat
 from dindex._core.arrays import Array, meta_of, on_gpu
-from dindex._dask.budget import max_fan_out, max_task_bytes
+from dindex._dask.budget import gpu_ipc_enabled, max_fan_out, max_task_bytes
 from dindex._dask.chunks import estimated_chunks
 from dindex._dask.plans.base import Budget, ChunkLayout
-from dindex._eager.transport import register_cupy_serializers
 
-#: The limit of a task where no worker states its memory.
-UNSTATED_LIMIT = 1 << 30
+#: The limit of a task with no cluster, or on workers that have no memory limit.
+DEFAULT_TASK_BYTES = 1 << 30
+#: The limit on a cluster that has no workers yet and does not say how large they will be.
+SAFE_TASK_BYTES = 1 << 25
 
 
 class Snapshot(NamedTuple):
@@ -30,7 +31,7 @@ class Snapshot(NamedTuple):
     placed: Mapping[str, ChunkLayout]
 
     def rows(self, x: da.Array, source: Array | None = None) -> ChunkLayout:
-        """The chunks of ``x``. If it is ``source`` in other chunks, they are where those are."""
+        """Return the chunks of ``x``. If it is ``source`` rechunked, they lie where those do."""
         sizes = tuple(estimated_chunks(x)[0])
         known = self.placed.get(getattr(x if source is None else source, "name", ""))
         if known is not None and len(known.sizes) == len(sizes):
@@ -43,36 +44,45 @@ class Snapshot(NamedTuple):
 
 
 def snapshot(data: Array, *others: Array | None) -> Snapshot:
-    """For a job on the device of ``data``."""
+    """Return the budget of a job on the device of ``data``, and where its inputs' chunks are."""
     budget = budget_for(data)
     lazy = [x for x in (data, *others) if isinstance(x, da.Array) and x.ndim]
     return Snapshot(budget, _placed(lazy) if budget.workers > 1 else {})
 
 
 def budget_for(data: Array) -> Budget:
+    """Return the limits of a job on the device of ``data``, for the workers that will run it."""
     gpu, client = on_gpu(meta_of(data)), _client()
     workers = dask_compat.workers_of(client) if client else {}
-    threads = {address: worker["nthreads"] for address, worker in workers.items()}
-    room = {address: w["memory_limit"] for address, w in workers.items() if w["memory_limit"]}
     if len(workers) > 1:
         _add_placement(client, tuple(workers))
-    on_device = _device_room(client, tuple(workers)) if gpu and workers else {}
-    room = on_device or room
+    spill_limits: dict[str, int] = {}
+    direct = float(any(address.startswith("ucx") for address in workers))
+    if gpu and client:
+        spill_limits, direct = _prepare_gpu_workers(client, tuple(workers), gpu_ipc_enabled())
+    memory = spill_limits or {address: w["memory_limit"] for address, w in workers.items()}
+    sizes = [(n, workers[address]["nthreads"]) for address, n in memory.items() if n]
+    limit = DEFAULT_TASK_BYTES
+    if client and not workers:
+        limit, specified = SAFE_TASK_BYTES, dask_compat.specified_worker(client.cluster, gpu)
+        sizes = [specified] if specified else []
     # Every thread may hold three times the limit, and a worker also keeps results.
-    limit = min((n // max(8, 4 * threads[w]) for w, n in room.items()), default=UNSTATED_LIMIT)
-    if gpu and not on_device:
-        limit = min(limit, UNSTATED_LIMIT)
-    memory = list(room.values()) or [psutil.virtual_memory().total]
+    limit = min((n // max(8, 4 * threads) for n, threads in sizes), default=limit)
+    if gpu and workers and not spill_limits:
+        limit = min(limit, DEFAULT_TASK_BYTES)
+    least = min(sizes)[0] if sizes else psutil.virtual_memory().total
+    # Workers of an unknown size are planned for as small ones, but no job is refused for that.
+    total = sum(n for n, _ in sizes) or (8 * limit if client and not workers else least)
     local_threads = 1 if gpu else dask.config.get("num_workers", None) or CPU_COUNT
     return Budget(
         limit=max_task_bytes(limit),
         fan_out=max_fan_out(),
         workers=len(workers) or 1,
-        threads=sum(threads.values()) or local_threads,
-        memory=sum(memory),
-        least_memory=min(memory),
+        threads=sum(w["nthreads"] for w in workers.values()) or local_threads,
+        memory=total,
+        least_memory=least,
         gpu=gpu,
-        ucx=any(address.startswith("ucx") for address in workers),
+        direct=direct,
     )
 
 
@@ -94,7 +104,7 @@ def _placed(arrays: Sequence[da.Array]) -> dict[str, ChunkLayout]:
 
 
 def running_client() -> Any:
-    """The client that ``compute`` would go to, if there is one."""
+    """Return the client that ``compute`` would use, or ``None``."""
     if "distributed" not in sys.modules:
         return None
     # Another thread may be half-way through importing it, which this waits for.
@@ -109,23 +119,29 @@ def running_client() -> Any:
 
 
 def _client() -> Any:
-    """One that can be asked questions without awaiting the answers."""
+    """Return the running client, unless its calls must be awaited."""
     client = running_client()
     return None if client is None or client.asynchronous else client
 
 
 @lru_cache(maxsize=1)
 def _add_placement(client: Any, workers: tuple[str, ...]) -> None:
-    """Other ``workers`` may mean that the scheduler has been replaced."""
+    """Register the placement plugin, again for new ``workers``, as the scheduler may be new too."""
     from dindex._dask.placement import StayBesideInputs
 
     client.register_plugin(StayBesideInputs())
 
 
 @lru_cache(maxsize=1)
-def _device_room(client: Any, workers: tuple[str, ...]) -> dict[str, int]:
-    # The chunks that go into a graph may be sent before any of its tasks has run.
-    register_cupy_serializers()
-    client.run(register_cupy_serializers, on_error="ignore")
-    answers = client.run(dask_compat.device_memory_limit, workers=list(workers), on_error="ignore")
-    return {address: n for address, n in answers.items() if n}
+def _prepare_gpu_workers(
+    client: Any, workers: tuple[str, ...], gpu_ipc: bool
+) -> tuple[dict[str, int], float]:
+    """Set up transfers, and return each worker's spill limit and the share of direct links.
+
+    It runs again whenever the ``workers`` or the setting ``gpu_ipc`` have changed.
+    """
+    from dindex._dask.direct_transfers import configure_transfers, share_of_direct_links
+
+    configure_transfers(client)
+    limits = client.run(dask_compat.device_memory_limit, on_error="ignore")
+    return {w: limits[w] for w in workers if limits.get(w)}, share_of_direct_links(client, workers)

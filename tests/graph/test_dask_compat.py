@@ -2,7 +2,10 @@
 
 import subprocess
 import sys
+import threading
 from collections import Counter
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import dask.array as da
 import numpy as np
@@ -144,6 +147,61 @@ def test_tcp_receives_through_the_hooks(client, monkeypatch):
     received = client.submit(np.arange, 10**5).result()
     assert messages
     assert any(np.shares_memory(received, buffer) for buffer in buffers)
+
+
+def test_a_worker_calls_a_handler_of_another(client, worker):
+    other = client.cluster.workers[1]
+    dask_compat.add_handlers(other, doubled=lambda x: 2 * x)
+    assert client.sync(dask_compat.call_handler, worker, other.address, "doubled", x=4) == 8
+    assert client.sync(dask_compat.call_handler, worker, other.address, "absent") is None
+
+
+EVENTS = []
+
+
+def record(event):
+    EVENTS.append(event)
+    return event
+
+
+class Recorded:
+    def __init__(self, event):
+        self.event = event
+
+    def __reduce__(self):
+        return record, (self.event,)
+
+
+def test_a_rewritten_reply_is_held_until_the_other_worker_has_read_it(client, worker):
+    @asynccontextmanager
+    async def rewrite(peer, values):
+        yield dict.fromkeys(values, Recorded(peer)), Recorded("trailer")
+        record("answered")
+        done.set()
+
+    other, done = client.cluster.workers[1].address, threading.Event()
+    undo = dask_compat.intercept_get_data(worker, rewrite)
+    x = client.submit(abs, -7, workers=[worker.address])
+    assert client.submit(str, x, workers=[other]).result() == other
+    assert done.wait(30)
+    assert [other, "trailer", "answered"] == EVENTS
+    undo()
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"memory_limit": "700MB", "nthreads": 2}, (700_000_000, 2)),
+        ({"memory": "24GB", "cores": 12}, (2_000_000_000, 1)),
+        ({"memory_limit": 0.5}, None),
+        ({"memory_limit": "auto"}, None),
+        ({}, None),
+    ],
+)
+def test_a_cluster_says_what_workers_it_will_start(options, expected):
+    cluster = SimpleNamespace(new_spec={"options": options})
+    assert dask_compat.specified_worker(cluster, gpu=False) == expected
+    assert dask_compat.specified_worker(cluster, gpu=True) is None
 
 
 def test_the_buffers_of_a_message_are_found():

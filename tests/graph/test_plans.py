@@ -138,17 +138,19 @@ def large_gather():
 
 @pytest.mark.parametrize("gpu", [False, True])
 def test_a_gather_of_16_chunks_on_two_large_workers_takes_at_most_64_tasks(force, gpu):
-    force(Budget(2**32, FAN_OUT, 2, 2, 2**36, 2**35, gpu, ucx=gpu), "routing")
+    force(Budget(2**32, FAN_OUT, 2, 2, 2**36, 2**35, gpu, direct=gpu), "routing")
     assert large_gather() <= 64
 
 
-@pytest.mark.parametrize(("gpu", "ucx", "count"), [(1, 0, 1), (1, 1, 0), (0, 0, 0)])
-def test_moving_much_between_gpus_over_tcp_warns_once(force, recwarn, gpu, ucx, count):
-    force(Budget(2**32, FAN_OUT, 2, 2, 2**36, 2**35, gpu, ucx), "routing")
+@pytest.mark.parametrize(
+    ("gpu", "direct", "count"), [(1, 0, 1), (1, 0.2, 1), (1, 0.9, 0), (1, 1, 0), (0, 0, 0)]
+)
+def test_moving_much_between_gpus_over_tcp_warns_once(force, recwarn, gpu, direct, count):
+    force(Budget(2**32, FAN_OUT, 2, 2, 2**36, 2**35, gpu, direct), "routing")
     notices._warned.cache_clear()
     for _ in range(2):
         large_gather()
-    assert ["nvlink" in str(w.message) for w in recwarn] == [True] * count
+    assert ["over TCP" in str(w.message) for w in recwarn] == [True] * count
 
 
 @pytest.mark.parametrize("op", ["gather", "sum"])

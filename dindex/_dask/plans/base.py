@@ -15,7 +15,7 @@ SORT_BYTES = 128
 
 # Rough rates, which only rank plans. TCP's is Dask's own guess, for a network that is shared.
 TASK_SECONDS = 1e-3
-HOST_RATE, GPU_RATE, TCP_RATE, UCX_RATE = 4e9, 5e11, 1e8, 2e10
+HOST_RATE, GPU_RATE, TCP_RATE, DIRECT_RATE = 4e9, 5e11, 1e8, 2e10
 
 #: The scheduler takes many tasks that need fewer than this many others for a graph's roots, and
 #: deals them out with no regard for where their inputs are.
@@ -73,7 +73,8 @@ class Budget(NamedTuple):
     memory: int
     least_memory: int
     gpu: bool = False
-    ucx: bool = False
+    #: The share of pairs of workers that are linked by UCX or CUDA IPC, and not through TCP.
+    direct: float = 0
 
     @property
     def remote(self) -> float:
@@ -81,8 +82,9 @@ class Budget(NamedTuple):
         return 1 - 1 / self.workers
 
     def seconds(self, cost: Cost) -> float:
-        link, memory = UCX_RATE if self.ucx else TCP_RATE, GPU_RATE if self.gpu else HOST_RATE
-        return cost.moved / link + cost.copied / memory + cost.tasks * TASK_SECONDS
+        moving = cost.moved * (self.direct / DIRECT_RATE + (1 - self.direct) / TCP_RATE)
+        memory = GPU_RATE if self.gpu else HOST_RATE
+        return moving + cost.copied / memory + cost.tasks * TASK_SECONDS
 
     def rows_within(self, held: int) -> int:
         """Return how many rows a task can take, if it holds ``held`` bytes for each."""
