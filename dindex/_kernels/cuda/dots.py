@@ -50,7 +50,8 @@ class Dot:
 def plan_dot(a: TableMeta, b: TableMeta, pairs: int, drop: bool, dtype: DType) -> Dot:
     vector = min(_vector(a), _vector(b))
     lanes = policy.lanes_for(-(-a.width // (vector * IN_FLIGHT)))
-    product = dtypes.promoted(a.dtype, b.dtype)
+    # Integers multiply in the 64 bits of the sum, as narrow ones would wrap.
+    product = dtype if dtype.kind in "iu" else dtypes.promoted(a.dtype, b.dtype)
     settings = {
         "A": a.dtype, "B": b.dtype, "I": a.indices, "J": b.indices, "Result": dtype,
         "Product": FLOAT32 if dtypes.is_half(product) else product, "Sum": dtypes.widened(dtype),
