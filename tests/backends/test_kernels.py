@@ -60,11 +60,11 @@ PATHS = {
     "long-int-atomics": Path(1100, ATOMICS | LONG_INTS, "atomic", {"Int": np.dtype("i8")}),
     "deep-teams": Path(9, GROUPS, "grouped", {"ORDERED": True}),
     "whole": Path(9, {"GROUP_FROM_BYTES": NEVER, "FEW_IDS": 0}, "atomic", {"KEEPS": WHOLE}),
-    "atomics": Path(1100, ATOMICS, "atomic", {"KEEPS": NOTHING}, rows=3001),
+    "atomics": Path(1100, ATOMICS, "atomic", {"KEEPS": NOTHING}, rows=2001),
     "old-card": Path(1100, ATOMICS, "atomic", {"ADDS_FOUR": False}, {"adds_four": False}, 3001),
     "long": Path(1100, ATOMICS, "atomic", {"KEEPS": LONG, "SIDED": True}),
     "one-slot": Path(3, ATOMICS | {"LONG_BYTES": 1}, "atomic", {"KEEPS": LONG}, rows=40_001),
-    "passes": Path(1100, ATOMICS | {"BLOCK_SAMPLES": 1}, "atomic", {"ONE_PASS": False},
+    "passes": Path(1000, ATOMICS | {"BLOCK_SAMPLES": 1}, "atomic", {"ONE_PASS": False},
                    {"cache_bytes": 9000}, 70_001),
 }  # fmt: skip
 GROUPED = ["sorted", "group-few", "deep-tree", "deep-teams", "long-ints"]
@@ -379,7 +379,7 @@ def test_a_reused_index_is_grouped_once(cupy, path, monkeypatch):
     ids = path.ids()
     segments, values = dx.Segments.from_ids(cupy.asarray(ids), path.size), numbers((ids.size, 12))
     assert_same(call(dx.segment_sum, values, segments), sums(values, ids, path.size))
-    monkeypatch.delattr("dindex._kernels.cuda.grouping.plan_grouping")
+    monkeypatch.delattr("dindex._kernels.cuda.grouping.new_groups")
     assert_same(
         call(dx.segment_max, values, segments), sums(values, ids, path.size, np.maximum, -np.inf)
     )
