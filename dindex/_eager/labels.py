@@ -68,10 +68,8 @@ def cast_to_keys(labels: Array, coding: LabelCoding) -> Array:
 
 def from_keys(keys: Array, coding: LabelCoding) -> Array:
     """The labels of keys, none of which is missing. Only numbers stay on a GPU."""
-    keys, kind = (
-        keys if dtypes.is_number(coding.dtype) else to_host(keys),
-        dtypes.kind(coding.dtype),
-    )
+    keys = keys if dtypes.is_number(coding.dtype) else to_host(keys)
+    kind = dtypes.kind(coding.dtype)
     xp = namespace(keys)
     if coding.dictionary is not None:
         return xp.asarray(coding.dictionary)[keys]

@@ -34,10 +34,8 @@ def run_over_segments(
 ) -> None:
     """Run the program of a planner on operands that are as ``Backend`` asks for them."""
     pointer = backend.pointer
-    (rows_meta, rows), (meta, segments) = (
-        describe_rows(source, pointer),
-        describe_segments(index, pointer),
-    )
+    rows_meta, rows = describe_rows(source, pointer)
+    meta, segments = describe_segments(index, pointer)
     program = program_for(device_of(out), planner, *options, rows_meta, meta)
     if program.uses_csr:
         groups = backend.groups_of(index)

@@ -32,11 +32,9 @@ def for_each_row(
     if not (rows.size and index.size):
         validate(index)
         return xp.zeros(rows.shape, dtype)
-    out, source, index = (
-        xp.ndarray(rows.shape, dtype),
-        RowSource(matrix(rows), 0, None, weights),
-        placed(index, rows),
-    )
+    out = xp.ndarray(rows.shape, dtype)
+    source = RowSource(matrix(rows), 0, None, weights)
+    index = placed(index, rows)
     try:
         run_over_segments(backend_of(rows), planner, options, source, index, out, g)
     except Rejected:

@@ -74,6 +74,7 @@ class Backend(Protocol):
         """Fold and finish into ``out``, which has a row for each segment.
 
         Unless the source drops them, every one of its indices is checked, in dropped rows too.
+        On a GPU, a reducer that divides writes each segment's int64 count to ``g``, if it is given.
         """
 
     def plan_softmax(self, dtype: DType, rows: RowsMeta, segments: SegmentsMeta) -> SegmentProgram:
@@ -100,7 +101,8 @@ class Backend(Protocol):
     ) -> SegmentProgram:
         """Divide a contiguous row for each segment by its count of rows, or by the root of that.
 
-        The ids are checked already. The row of an empty segment is unspecified.
+        The ids are checked already. The row of an empty segment is unspecified. On a GPU, ``g``
+        may have the counts that ``plan_reduce`` wrote.
         """
 
     def plan_id_check(self, segments: SegmentsMeta) -> IdsProgram:

@@ -25,7 +25,7 @@ from dindex._core.programs import (
 from dindex._ops.options import fill_for
 from dindex.torch import _steps as steps
 from dindex.torch._prepared import Operands, Segments
-from dindex.torch._steps import Step, record
+from dindex.torch._steps import Call, record
 from dindex.torch._tensors import FLOAT_DTYPES, INDEX_DTYPES, address_of, context_for
 
 _FILLS = frozenset([type(None), int, float])
@@ -37,37 +37,35 @@ def segment_reduce(
 ) -> Tensor | None:  # fmt: skip
     if others or type(reduce) is not str or type(fill_value) not in _FILLS:
         return None
-    if not (call := _by_segment(data, ids, num_segments, axis, sorted, mode)):
+    if not (found := _by_segment(data, ids, num_segments, axis, sorted, mode)):
         return None
-    device, context, rows, width, meta, segments = call
-    plan = program_for(
-        device, steps.plan_reduce, device, data.dtype, size_class(rows.length), width,
-        rows.values & 15, meta, reduce, fill_for(fill_value, FLOAT_DTYPES[data.dtype]),
+    device, context, shape, rows, width, meta, segments = found
+    step = program_for(
+        device, steps.plan_reduce, device, data.dtype, meta.rows, width, rows.values & 15, meta,
+        reduce, None if fill_value is None else fill_for(fill_value, FLOAT_DTYPES[data.dtype]),
     )  # fmt: skip
-    shape = data.shape
-    result = data.new_empty(segments.size, *shape[1:])
-    if not (plan and _run(plan, context, rows, segments, ids, result)):
+    call = Call(step, context, rows, segments, {"data": shape})
+    if not (step and _run(call, ids, result := data.new_empty(segments.size, *shape[1:]))):
         return None
-    saved = {"ids": ids, "data": data} if plan.saves_data else {"ids": ids}
-    return record(result, plan, rows, segments, saved, {"data": shape}, data)
+    return record(
+        result, call, {"ids": ids, "data": data} if step.saves_data else {"ids": ids}, data
+    )
 
 
 def segment_softmax(
     data: Any, ids: Any, num_segments: Any = None, *, axis: Any = 0, sorted: Any = False,
     mode: Any = "raise",
 ) -> Tensor | None:  # fmt: skip
-    if not (call := _by_segment(data, ids, num_segments, axis, sorted, mode)):
+    if not (found := _by_segment(data, ids, num_segments, axis, sorted, mode)):
         return None
-    device, context, rows, width, meta, segments = call
-    plan = program_for(
-        device, steps.plan_softmax, device, data.dtype, size_class(rows.length), width,
-        rows.values & 15, meta,
-    )  # fmt: skip
-    if not _run(plan, context, rows, segments, ids, result := torch.empty_like(data)):
-        return None
-    return record(
-        result, plan, rows, segments, {"ids": ids, "result": result}, {"data": data.shape}, data
+    device, context, shape, rows, width, meta, segments = found
+    step = program_for(
+        device, steps.plan_softmax, device, data.dtype, meta.rows, width, rows.values & 15, meta
     )
+    call = Call(step, context, rows, segments, {"data": shape})
+    if not _run(call, ids, result := torch.empty_like(data)):
+        return None
+    return record(result, call, {"ids": ids, "result": result}, data)
 
 
 def gather(
@@ -81,18 +79,18 @@ def gather(
     if not (shape and indices.ndim) or dtype is None:
         return None
     length, count, source, points = shape[0], indices.numel(), x.data_ptr(), indices.data_ptr()
-    plan = program_for(
+    step = program_for(
         device, steps.plan_gather, device, x.dtype, size_class(length), x.numel() // length,
         source & 15, dtype, size_class(count), points & 15, wrap_negative,
     )  # fmt: skip
     if not (out := address_of(result := x.new_empty(*indices.shape, *shape[1:]))):
         return None
     try:
-        plan.gather(context, source, points, Pointer(out), count, length)
+        step.gather(context, source, points, Pointer(out), count, length)
     except Rejected:
         return None
-    segments = SegmentsArg(count, length, points)
-    return record(result, plan, _NO_ROWS, segments, {"indices": indices}, {"x": shape}, x)
+    call = Call(step, context, _NO_ROWS, SegmentsArg(count, length, points), {"x": shape})
+    return record(result, call, {"indices": indices}, x)
 
 
 def embedding_bag(
@@ -127,17 +125,17 @@ def embedding_bag(
         table.data_ptr(), shape[0], table.element_size(), indices.data_ptr(),
         weights.data_ptr() if heads else NULL,
     )  # fmt: skip
-    plan = program_for(
+    step = program_for(
         device, steps.plan_bags, device, table.dtype, size_class(shape[0]),
         table.numel() // shape[0], rows.values & 15, dtype, heads, rows.weights & 15,
         mode == "drop", meta, reduce, fill_for(fill_value, FLOAT_DTYPES[table.dtype]),
     )  # fmt: skip
-    result = table.new_empty(segments.size, *shape[1:])
-    if not (plan and _run(plan, context, rows, segments, ids, result)):
+    call = Call(step, context, rows, segments, shapes)
+    if not (step and _run(call, ids, result := table.new_empty(segments.size, *shape[1:]))):
         return None
     if ids is not None:
         saved["ids"] = ids
-    return record(result, plan, rows, segments, saved, shapes, *inputs)
+    return record(result, call, saved, *inputs)
 
 
 DIRECT: dict[str, Callable[..., Tensor | None]] = {
@@ -153,18 +151,18 @@ def _tensors_of(ids: Any) -> tuple[Any, ...]:
 
 def _by_segment(
     data: Any, ids: Any, size: Any, axis: Any, sorted: Any, mode: Any
-) -> tuple[int | None, Context, RowsArg, int, SegmentsMeta, SegmentsArg] | None:
-    """Describe float data, its width, and the segments of its rows."""
+) -> tuple[int | None, Context, torch.Size, RowsArg, int, SegmentsMeta, SegmentsArg] | None:
+    """Describe float data, its shape and width, and the segments of its rows."""
     if type(axis) is not int or axis:
         return None
     place = context_for(data) if type(ids) is Segments else context_for(data, ids)
-    if not (place and data.dtype in FLOAT_DTYPES and data.ndim):
+    if not (place and data.dtype in FLOAT_DTYPES and (shape := data.shape)):
         return None
-    length = data.shape[0]
+    length = shape[0]
     if not (operands := _segments(ids, length, size, sorted, mode, *place)):
         return None
     rows = RowsArg(data.data_ptr(), length, data.element_size())
-    return *place, rows, data.numel() // length, *operands
+    return *place, shape, rows, data.numel() // length, *operands
 
 
 def _segments(
@@ -205,20 +203,19 @@ def _by_rows(shape: tuple[int, ...], mode: Any) -> Operands | None:
     return meta, SegmentsArg(bags * length, bags, NULL, NULL, NULL, length, length)
 
 
-def _run(
-    plan: Step, context: Context, rows: RowsArg, segments: SegmentsArg, ids: Any, result: Tensor
-) -> bool:
+def _run(call: Call, ids: Any, result: Tensor) -> bool:
     """Run the forward into ``result``. Return false if the operator must take the call over."""
     if not (out := address_of(result)):
         return False
-    program = plan.forward
+    step, segments, counts = call.step, call.segments, NULL
+    if type(ids) is Segments:
+        call.prepared = ids
+        segments = call.segments_for(step.forward)
+    elif step.keeps_counts:
+        call.counts = result.new_empty(segments.size, dtype=torch.int64)
+        counts = call.counts_address
     try:
-        program(
-            context,
-            rows,
-            ids._with_csr(plan.device) if program.uses_csr else segments,
-            Pointer(out),
-        )
+        step.forward(call.context, call.rows, segments, out, counts)
     except Rejected:
         return False
     return True

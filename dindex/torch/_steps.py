@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
@@ -33,29 +33,36 @@ from dindex.torch._autograd import gradients
 from dindex.torch._operators import OPERATORS
 from dindex.torch._prepared import Form, Segments
 from dindex.torch._tangents import refuse_forward_mode, require_no_tangent
-from dindex.torch._tensors import address_of, context_for, numpy_dtype
-
-_PLAIN_IDS: Form = ()
+from dindex.torch._tensors import address_of, numpy_dtype
 
 
 @dataclass(slots=True)
 class Call:
     """What a backward needs of its forward, but for the saved tensors themselves."""
 
-    step: Step
+    step: Any
+    #: Autograd runs a backward on the stream of its forward.
+    context: Context
     rows: RowsArg
     segments: SegmentsArg
-    #: The shape of each input that may have a gradient, and the address of each saved tensor.
+    #: The shape of each input that may have a gradient.
     shapes: dict[str, torch.Size]
-    addresses: dict[str, int]
-    #: The form of the ids, and the ``Segments`` that the pointers lead into if it has one.
-    form: Form
-    prepared: Segments | None
+    #: The ``Segments`` that the pointers lead into, and any counts that the forward kept.
+    prepared: Segments | None = None
+    counts: Tensor | None = None
+    form: Form = ()
+    #: The names of the saved tensors, and their addresses while the pointers are good.
+    names: tuple[str, ...] = ()
+    addresses: tuple[int, ...] = ()
 
     def segments_for(self, program: SegmentProgram | BagGrad) -> SegmentsArg:
-        if self.prepared and program.uses_csr:
+        if program.uses_csr and self.prepared:
             return self.prepared._with_csr(self.step.device)
         return self.segments
+
+    @property
+    def counts_address(self) -> Pointer:
+        return NULL if self.counts is None else Pointer(self.counts.data_ptr())
 
 
 @dataclass(frozen=True)
@@ -71,9 +78,16 @@ class Step:
     options: dict[str, Any]
     forward: SegmentProgram
 
-    def backward(self, context: Context, call: Call, g: Tensor, wanted: Any) -> Any:
+    def backward(self, call: Call, g: Tensor, wanted: Any) -> Any:
         """Return ``None`` and each input's gradient, or just ``None`` if it has no program."""
         raise NotImplementedError
+
+    @cached_property
+    def keeps_counts(self) -> bool:
+        """Whether the forward can spare the backward two launches by keeping its counts."""
+        divides = "reduce" in self.options and REDUCERS[self.options["reduce"]].divides
+        segments = self.segments
+        return divides and self.device is not None and not (segments.reused or segments.has_runs)
 
     @property
     def checked(self) -> SegmentsMeta:
@@ -107,14 +121,14 @@ class ReduceStep(Step):
         planner = backend_on(self.device).plan_extreme_grad
         return planner(op, True, self.dtype, self.rows, self.checked)
 
-    def backward(self, context: Context, call: Call, g: Tensor, wanted: Any) -> Any:
+    def backward(self, call: Call, g: Tensor, wanted: Any) -> Any:
         program, result, given = self.program, g.new_empty(*call.shapes["data"]), g.data_ptr()
         segments, out = call.segments_for(program), Pointer(result.data_ptr())
         if self.saves_data:
-            program(context, call.rows, segments, out, Pointer(given))
+            program(call.context, call.rows, segments, out, Pointer(given))
         else:
             rows = RowsArg(Pointer(given), segments.size, call.rows.column_stride)
-            program(context, rows, segments, out)
+            program(call.context, rows, segments, out, call.counts_address)
         return None, result
 
 
@@ -128,13 +142,11 @@ class SoftmaxStep(Step):
         rows = self.rows._replace(misalignment=0, weights=wide, heads=self.rows.width)
         return backend_on(self.device).plan_softmax_grad(self.dtype, rows, self.checked)
 
-    def backward(self, context: Context, call: Call, g: Tensor, wanted: Any) -> Any:
+    def backward(self, call: Call, g: Tensor, wanted: Any) -> Any:
         program, result, (_, length, stride, *_) = self.program, torch.empty_like(g), call.rows
         g = g if stride > 2 else g.float()
-        rows = RowsArg(
-            Pointer(call.addresses["result"]), length, stride, NULL, Pointer(g.data_ptr())
-        )
-        program(context, rows, call.segments_for(program), Pointer(result.data_ptr()))
+        rows = RowsArg(Pointer(call.addresses[1]), length, stride, NULL, Pointer(g.data_ptr()))
+        program(call.context, rows, call.segments_for(program), Pointer(result.data_ptr()))
         return None, result
 
 
@@ -147,7 +159,7 @@ class BagStep(Step):
         """One for each set of inputs whose gradients have been wanted."""
         return {}
 
-    def backward(self, context: Context, call: Call, g: Tensor, wanted: Any) -> Any:
+    def backward(self, call: Call, g: Tensor, wanted: Any) -> Any:
         if (program := self.programs.get(wanted)) is None:
             name, (_, of_table, *of_weights) = self.options["reduce"], wanted
             if self.dtype not in (FLOAT32, FLOAT64) or (self.rows.drop and REDUCERS[name].divides):
@@ -158,9 +170,9 @@ class BagStep(Step):
         table = g.new_empty(*call.shapes["table"]) if program.of_table else None
         weights = g.new_empty(*call.shapes["weights"]) if program.of_weights else None
         program(
-            context, call.rows, call.segments_for(program), Pointer(g.data_ptr()),
+            call.context, call.rows, call.segments_for(program), Pointer(g.data_ptr()),
             NULL if table is None else Pointer(table.data_ptr()),
-            NULL if weights is None else Pointer(weights.data_ptr()),
+            NULL if weights is None else Pointer(weights.data_ptr()), call.counts_address,
         )  # fmt: skip
         return (None, table, weights)[: len(wanted)]
 
@@ -183,10 +195,10 @@ class GatherStep:
         planner = backend_on(self.device).plan_reduce
         return planner(reduction_of("sum", self.g.dtype), None, self.g, self.segments)
 
-    def backward(self, context: Context, call: Call, g: Tensor, wanted: Any) -> Any:
+    def backward(self, call: Call, g: Tensor, wanted: Any) -> Any:
         result, segments = g.new_empty(*call.shapes["x"]), call.segments
         rows = RowsArg(Pointer(g.data_ptr()), segments.rows, self.g.column_stride)
-        self.program(context, rows, segments, Pointer(result.data_ptr()))
+        self.program(call.context, rows, segments, Pointer(result.data_ptr()))
         return None, result
 
 
@@ -247,41 +259,41 @@ def plan_gather(
     )
 
 
-def record(
-    result: Tensor, step: Any, rows: RowsArg, segments: SegmentsArg, saved: dict[str, Any],
-    shapes: dict[str, torch.Size], *inputs: Tensor,
-) -> Tensor:  # fmt: skip
+def record(result: Tensor, call: Call, saved: dict[str, Tensor], *inputs: Tensor) -> Tensor:
     """Return ``result``, with a backward to ``inputs`` if one of them needs a gradient."""
-    if not ((inputs[0].requires_grad or inputs[-1].requires_grad) and torch.is_grad_enabled()):
-        for x in inputs:
-            require_no_tangent(x)
-        return result
-    prepared, form = None, _PLAIN_IDS
-    if type(ids := saved.get("ids")) is Segments:
-        prepared, form, saved["ids"] = ids, ids._form, ids._tensors[0]
-    addresses = {name: x.data_ptr() for name, x in saved.items()}
-    call = Call(step, rows, segments, shapes, addresses, form, prepared)
-    return _apply((result, call, saved.values()), *inputs)
+    if (inputs[0].requires_grad or inputs[-1].requires_grad) and torch.is_grad_enabled():
+        return _apply((result, call, saved), *inputs)
+    for x in inputs:
+        require_no_tangent(x)
+    return result
 
 
 class DirectCall(torch.autograd.Function):
     """The node of a call that has already run."""
 
     @staticmethod
-    def forward(ctx: Any, done: tuple[Tensor, Call, Any], *inputs: Tensor) -> Tensor:
-        result, ctx.call, saved = done
-        ctx.save_for_backward(*saved)
+    def forward(ctx: Any, done: tuple[Tensor, Call, dict[str, Tensor]], *inputs: Tensor) -> Tensor:
+        result, call, saved = done
+        if call.prepared:
+            call.form, (saved["ids"],) = call.prepared._form, call.prepared._tensors
+        ctx.call, call.names, call.addresses = call, (*saved,), (*map(_data_ptr, saved.values()),)
+        ctx.save_for_backward(*saved.values())
         return result
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor) -> Any:
         (g,), call, saved, found = given, ctx.call, ctx.saved_tensors, None
-        if not (torch.compiler.is_compiling() or torch.is_grad_enabled()):
+        is_direct = not (torch.compiler.is_compiling() or torch.is_grad_enabled())
+        # A hook may have moved a saved tensor, and a transform may have wrapped g.
+        if is_direct and (start := address_of(g)) and (*map(address_of, saved),) == call.addresses:
             require_no_tangent(g)
-            found = _backward(call, saved, g, ctx.needs_input_grad)
+            if start & 15 or not g.is_contiguous() or g.is_neg():
+                g = g.clone(memory_format=torch.contiguous_format)
+            found = call.step.backward(call, g, ctx.needs_input_grad)
+        # A graph can outlive its backward, and must not keep memory alive then.
         if call.prepared:
-            # A graph can outlive its backward, and must not keep the CSR form alive then.
-            call.prepared, call.addresses = None, dict.fromkeys(call.addresses)
+            call.addresses = ()
+        call.prepared = call.counts = None
         return found or _by_rule(call, saved, g, ctx.needs_input_grad)
 
     @staticmethod
@@ -289,25 +301,16 @@ class DirectCall(torch.autograd.Function):
         refuse_forward_mode()
 
 
-_apply = DirectCall.apply
-
-
-def _backward(call: Call, saved: tuple[Tensor, ...], g: Tensor, wanted: Any) -> Any:
-    """Run the backward's program, unless a hook has moved a saved tensor or ``g`` is not plain."""
-    if [*map(address_of, saved)] != [*call.addresses.values()] or not (start := address_of(g)):
-        return None
-    if start & 15 or not g.is_contiguous():
-        g = g.clone(memory_format=torch.contiguous_format)
-    if not (place := context_for(g)):
-        return None
-    return call.step.backward(place[1], call, g, wanted)
+#: ``Function.apply`` only adds the unwrapping of transformed tensors, which never come this way.
+_apply = cast(Any, super(torch.autograd.Function, DirectCall)).apply
+_data_ptr = Tensor.data_ptr
 
 
 def _by_rule(call: Call, saved: tuple[Tensor, ...], g: Tensor, wanted: Any) -> Any:
     """Run the backward that the op defines, which autograd can differentiate and compile."""
     operator, shapes = OPERATORS[call.step.op], call.shapes
     arguments = {name: value for name, value in operator.defaults.items() if name not in shapes}
-    arguments |= call.step.options | dict(zip(call.addresses, saved, strict=True))
+    arguments |= call.step.options | dict(zip(call.names, saved, strict=True))
     arguments |= {"num_segments": call.segments.size, "form": call.form}
     arguments["wanted"] = [name for name, needed in zip(shapes, wanted[1:], strict=True) if needed]
     metas = {name: (shape, g.dtype, g.device) for name, shape in shapes.items()}

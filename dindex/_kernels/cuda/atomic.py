@@ -86,16 +86,11 @@ class AtomicFold:
         table: Pointer, counts: Pointer, leads: Pointer, status: Pointer,
     ) -> None:  # fmt: skip
         """``leads`` is the finished table of the lead state, if this folds a second one."""
-        stream, tiles, (slots, counters, samplers, zeroed, nbytes) = (
-            context.stream,
-            self.tiles,
-            self.long_rows,
-        )
+        stream, tiles = context.stream, self.tiles
+        slots, counters, samplers, zeroed, nbytes = self.long_rows
         _memory, header = context.allocate(nbytes) if nbytes else (None, NULL)
-        address, long_rows = (
-            self.address.pack(outer, length),
-            _pack_long_rows(slots, counters, header),
-        )
+        address = self.address.pack(outer, length)
+        long_rows = _pack_long_rows(slots, counters, header)
         if zeroed:
             zero(stream, header, zeroed)
         if self.prepare:
@@ -129,10 +124,8 @@ class ScatterReduce:
         outer: int,
         length: int,
     ) -> None:
-        flag, rows = (
-            self.guard.begin(context.stream, indices, outer, length),
-            RowsArg(updates, 0, self.column_stride),
-        )
+        flag = self.guard.begin(context.stream, indices, outer, length)
+        rows = RowsArg(updates, 0, self.column_stride)
         self.fold(context, rows, indices, outer, length, x, NULL, NULL, flag.status)
         flag.wait(context.stream)
 
@@ -214,10 +207,8 @@ def _long_rows(work: Work, tiles: AtomicTiles, sided: bool, key_bytes: int) -> L
     slots = policy.ceil_pow2(2 * (samples // (LONG_CHAIN // SAMPLE_GAP) + 1))
     counters = policy.ceil_pow2(max(samples, 2))
     samplers = -(-samples // policy.THREADS) if samples > BLOCK_SAMPLES else min(samples, 1)
-    head, sides = (
-        8 + key_bytes * slots + 4 * counters,
-        slots * work.width * tiles.local.itemsize * sided,
-    )
+    head = 8 + key_bytes * slots + 4 * counters
+    sides = slots * work.width * tiles.local.itemsize * sided
     return LongRowSet(
         slots, counters, samplers, head * (samplers > 1), (head + 8 * slots + sides) * bool(samples)
     )

@@ -61,7 +61,7 @@ class SegmentFold:
     ) -> None:
         if self.cleared_bytes:
             zero(context.stream, out, segments.rows * self.cleared_bytes)
-        self.into(context, rows, segments, (NULL, out, g, NULL, NULL, NULL, NULL))
+        self.into(context, rows, segments, (g, out, g, NULL, NULL, NULL, NULL))
 
     def into(
         self, context: Context, rows: RowsArg, segments: SegmentsArg, outputs: Outputs
@@ -94,8 +94,8 @@ class DivideByCount:
         out: Pointer,
         g: Pointer = NULL,
     ) -> None:
-        counts, size, cells = NULL, segments.size, segments.size * self.width
-        if self.count:
+        counts, size, cells = g, segments.size, segments.size * self.width
+        if self.count and not counts:
             half = 8 * (size + size % 2)
             _memory, counts = context.allocate(2 * half)
             outputs = counts, Pointer(counts + half), NULL, NULL, NULL, NULL, NULL
@@ -155,10 +155,8 @@ def fold(reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
     ]
     for k, (index, source) in enumerate(pieces):
         earlier = tables[0].copy() if k and reduction.counts else None
-        (rows_meta, rows), (meta, segments) = (
-            describe_rows(source, pointer),
-            describe_segments(index, pointer),
-        )
+        rows_meta, rows = describe_rows(source, pointer)
+        meta, segments = describe_segments(index, pointer)
         emit = Emit.MORE_STATES if k else Emit.STATES
         program = program_for(device_of(tables[0]), _plan, folding, emit, rows_meta, meta)
         if program.uses_csr:

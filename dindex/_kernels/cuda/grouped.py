@@ -65,10 +65,8 @@ class GroupedFold:
         nbytes = padded(owner_bytes + spans * self.partial_bytes)
         if grouper:
             # It is done with its own scratch before the fold starts, so the two share their room.
-            nbytes, offset_bytes = (
-                max(nbytes, grouper.scratch_bytes(count, size)),
-                padded(8 * size + 8),
-            )
+            nbytes = max(nbytes, grouper.scratch_bytes(count, size))
+            offset_bytes = padded(8 * size + 8)
             _memory, scratch = context.allocate(nbytes + offset_bytes + count * grouper.order_bytes)
             offsets, order = Pointer(scratch + nbytes), Pointer(scratch + nbytes + offset_bytes)
             status = flag.status if self.checks_ids else NULL

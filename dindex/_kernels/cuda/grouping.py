@@ -100,11 +100,9 @@ class LargeGrouper:
         counts: Pointer, status: Pointer,
     ) -> None:  # fmt: skip
         sums = Pointer(counts + padded(size * self.order_bytes))
-        ranks, threads, packed = (
-            Pointer(sums + 8 * BLOCK),
-            -(-count // IN_FLIGHT),
-            pack_ids(count, size, ids),
-        )
+        ranks = Pointer(sums + 8 * BLOCK)
+        threads = -(-count // IN_FLIGHT)
+        packed = pack_ids(count, size, ids)
         zero(stream, counts, size * self.order_bytes)
         self.rank(stream, threads, packed, counts, ranks, status)
         self.scan.launch(stream, counts, self.order_bytes, size, UNBOUNDED, offsets, sums, NULL)
@@ -167,10 +165,8 @@ def new_groups(index: SegmentIndex) -> Csr:
     grouper, own = program_for(device_of(index.ids), plan_grouper, meta), context()
     offsets = cupy.ndarray((size + 1,), INT64)
     order = None if index.sorted else cupy.ndarray((count,), order_dtype(count))
-    (_memory, scratch), flag = (
-        own.allocate(grouper.scratch_bytes(count, size)),
-        error_flag(index.needs_check),
-    )
+    _memory, scratch = own.allocate(grouper.scratch_bytes(count, size))
+    flag = error_flag(index.needs_check)
     grouper(own.stream, ids, count, size, pointer(offsets), pointer(order), scratch, flag.status)
     flag.wait(own.stream)
     return Csr(offsets, order)
@@ -184,10 +180,8 @@ def groups_of(index: SegmentIndex) -> Csr:
     if get_current_stream().is_capturing():
         return groups  # Nothing has run yet, so there is nothing to keep for other calls.
     # Copying the offsets onto themselves measures them, and its wait serves every later stream.
-    offsets, measure = (
-        pointer(groups.offsets),
-        program_for(device_of(index.ids), plan_offsets, INT64, True),
-    )
+    offsets = pointer(groups.offsets)
+    measure = program_for(device_of(index.ids), plan_offsets, INT64, True)
     longest = measure(context(), offsets, 8, index.size, UNBOUNDED, offsets)[2]
     index.prepared.groups = groups._replace(longest=longest)
     return index.prepared.groups

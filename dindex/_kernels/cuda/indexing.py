@@ -65,10 +65,8 @@ class Gather:
         self, context: Context, x: Pointer, indices: Pointer, out: Pointer, outer: int, length: int
     ) -> None:
         stream, threads = context.stream, -(-outer * self.words // IN_FLIGHT)
-        flag, address = (
-            self.guard.begin(stream, indices, outer, length),
-            self.address.pack(outer, length),
-        )
+        flag = self.guard.begin(stream, indices, outer, length)
+        address = self.address.pack(outer, length)
         self.kernel(stream, threads, address, self.fill, x, indices, out, flag.status)
         flag.wait(stream)
 
@@ -97,11 +95,9 @@ class Scatter:
         outer: int,
         length: int,
     ) -> None:
-        stream, points, nbytes = (
-            context.stream,
-            outer * self.address.inner,
-            self.slots * self.slot_bytes,
-        )
+        stream = context.stream
+        points = outer * self.address.inner
+        nbytes = self.slots * self.slot_bytes
         _memory, slots = context.allocate(nbytes)
         flag = self.guard.begin(stream, indices, outer, length)
         claims = self.pack(self.address.pack(outer, length), self.slots - 1, slots, indices)

@@ -32,10 +32,8 @@ class Offsets:
     ) -> None:  # fmt: skip
         """``sums`` is room for ``BLOCK`` int64, if there are more than ``BLOCK_RUNS`` lengths."""
         share = max(-(-count // BLOCK), BLOCK * IN_FLIGHT) if count > BLOCK_RUNS else BLOCK_RUNS
-        threads, lengths = (
-            max(-(-count // share), 1) * BLOCK,
-            _pack_lengths(count, share, most, stride, given),
-        )
+        threads = max(-(-count // share), 1) * BLOCK
+        lengths = _pack_lengths(count, share, most, stride, given)
         if self.are_offsets:
             self.copy(stream, threads, lengths, out, status)
             return
@@ -47,10 +45,8 @@ class Offsets:
         self, context: Context, given: Pointer, stride: int, count: int, most: int, out: Pointer
     ) -> tuple[int, int, int]:
         is_large = count > BLOCK_RUNS and not self.are_offsets
-        (_memory, sums), flag = (
-            context.allocate(8 * BLOCK) if is_large else (None, NULL),
-            runs_flag(),
-        )
+        _memory, sums = context.allocate(8 * BLOCK) if is_large else (None, NULL)
+        flag = runs_flag()
         self.launch(context.stream, given, stride, count, most, out, sums, flag.status)
         return flag.wait_for_runs(context.stream)
 

@@ -33,11 +33,9 @@ class OneHot:
     def __call__(
         self, context: Context, ids: Pointer, count: int, depth: int, out: Pointer
     ) -> None:
-        stream, flag, nbytes = (
-            context.stream,
-            error_flag(self.check is not None),
-            count * depth * self.itemsize,
-        )
+        stream = context.stream
+        flag = error_flag(self.check is not None)
+        nbytes = count * depth * self.itemsize
         if self.check and policy.checks_first(count * self.id_bytes, nbytes):
             self.check.launch(stream, ids, count, depth, flag)
             flag.record(stream)
@@ -64,10 +62,8 @@ def find_hot(x: Array, mode: str, fill: int, out: Array) -> None:
         "Value": x.dtype, "Number": dtypes.widened(x.dtype), "VECTOR": vector, "LANES": lanes,
         "ARGMAX": mode == "argmax",
     }  # fmt: skip
-    kernel, stream, flag = (
-        load(signatures.find_hot, settings),
-        context().stream,
-        error_flag(mode == "raise"),
-    )
+    kernel = load(signatures.find_hot, settings)
+    stream = context().stream
+    flag = error_flag(mode == "raise")
     kernel(stream, rows * lanes, rows, depth, fill, pointer(x), pointer(out), flag.status)
     flag.wait(stream)

@@ -14,10 +14,8 @@ _pack_work = signatures.scan_work.packer()
 
 
 def scan(values: Array, ids: Array, out: Array, op: FoldOp = FoldOp.ADD) -> None:
-    vector, total = (
-        structs.vector_of(describe_rows(RowSource(values), pointer)[0]),
-        op.precise(out.dtype),
-    )
+    vector = structs.vector_of(describe_rows(RowSource(values), pointer)[0])
+    total = op.precise(out.dtype)
     (rows, width), (row_stride, column_stride) = values.shape, concrete(values).strides
     tiles = policy.scan_tiles(policy.Work(rows, width, values.itemsize, 1, vector), card())
     work = _pack_work(
@@ -42,10 +40,8 @@ def scan(values: Array, ids: Array, out: Array, op: FoldOp = FoldOp.ADD) -> None
 
     resume = None
     if tiles.spans > 1:
-        carry_ids, carries = (
-            cupy.empty(tiles.spans, ids.dtype),
-            cupy.empty((tiles.spans, width), total),
-        )
+        carry_ids = cupy.empty(tiles.spans, ids.dtype)
+        carries = cupy.empty((tiles.spans, width), total)
         launch(carry_ids, carries)
         scan(carries, carry_ids, resume := cupy.empty_like(carries), op)
     launch(None, resume)

@@ -40,10 +40,8 @@ class Broadcaster:
         out: Pointer,
         g: Pointer,
     ) -> None:
-        threads, ids = (
-            -(-segments.rows // policy.IN_FLIGHT) * self.source.gap,
-            pack_ids(*segments[:3]),
-        )
+        threads = -(-segments.rows // policy.IN_FLIGHT) * self.source.gap
+        ids = pack_ids(*segments[:3])
         self.kernel(stream, threads, self.vectors, self.source.pack(rows), ids, tables, out, g)
 
 
@@ -66,16 +64,14 @@ class UngroupedFold:
         outputs: Outputs,
         flag: ErrorFlag,
     ) -> None:
-        (count, size, ids, *_), (counts, lead, second, *_), stream = (
-            segments,
-            outputs,
-            context.stream,
-        )
+        stream, count, size, ids = context.stream, segments.rows, segments.size, segments.ids
+        counts, lead, second, _, _, _, _ = outputs
         out, g = lead, second
         if self.finish or self.broadcast:
             leads, seconds = padded(size * self.lead_bytes), padded(size * self.second_bytes)
             _memory, lead = context.allocate(leads + seconds + size * self.count_bytes)
-            second, counts = Pointer(lead + leads), Pointer(lead + leads + seconds)
+            second = Pointer(lead + leads)
+            counts = counts if counts and self.finish else Pointer(second + seconds)
         self.lead(context, rows, ids, count, size, lead, counts, NULL, flag.status)
         if self.second:
             flag.record(stream)

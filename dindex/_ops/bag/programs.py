@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from dindex._core.programs import (
+    NULL,
     Context,
     DotProgram,
     Pointer,
@@ -33,11 +34,11 @@ class BagGrad:
 
     def __call__(
         self, context: Context, rows: RowsArg, segments: SegmentsArg, g: Pointer, of_table: Pointer,
-        of_weights: Pointer,
+        of_weights: Pointer, counts: Pointer = NULL,
     ) -> None:  # fmt: skip
         """Take the forward's rows and segments, and write each gradient that was planned."""
         (entries, bags, *_), stride = segments, self.by_ids.g.column_stride
-        sums, ids, _memory = self.by_ids(context, RowsArg(g, bags, stride), segments)
+        sums, ids, _memory = self.by_ids(context, RowsArg(g, bags, stride), segments, counts)
         if self.of_table:
             transposed = RowsArg(sums, bags, stride, ids, rows.weights)
             self.of_table(

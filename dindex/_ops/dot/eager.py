@@ -20,10 +20,8 @@ def dot(a: Array, i: Array, b: Array, j: Array, drop: bool, dtype: DType, first:
         _check(a, i, b, j, drop, first)
         return xp.zeros(shape, dtype)
     backend, out, (a, b) = backend_of(a), xp.ndarray(shape, dtype), map(_with_heads, (a, b))
-    (left, a_arg), (right, b_arg) = (
-        _describe(a, i, backend.pointer),
-        _describe(b, j, backend.pointer),
-    )
+    left, a_arg = _describe(a, i, backend.pointer)
+    right, b_arg = _describe(b, j, backend.pointer)
     program = program_for(
         device_of(a), backend.plan_dot, left, right, size_class(i.size), drop, dtype
     )

@@ -56,10 +56,8 @@ def _top_backward(run: Run, c: Call, g: Result) -> dict[str, Result]:
     """The values are a gather by the positions, along the labelled axes made flat."""
     shape, axis = tuple(c.data.shape), c.axis % c.data.ndim
     before, after = shape[:axis], tuple(g.shape[axis + 2 :])
-    rows, ranked = (
-        (*before, math.prod(shape[axis : len(shape) - len(after)]), *after),
-        (*before, g.shape[axis] * c.k, *after),
-    )
+    rows = (*before, math.prod(shape[axis : len(shape) - len(after)]), *after)
+    ranked = (*before, g.shape[axis] * c.k, *after)
     read = {"g": g.reshape(ranked), "indices": c.positions.reshape(ranked), "x_shape": rows}
     return {"data": run("grad.read", way="take_along_axis", axis=axis, **read).reshape(shape)}
 

@@ -127,11 +127,9 @@ def segment_reduce(
     """
     dimensions.reduced(data, ids, weights, axis)
     dimensions.beside(g, data, axis, ("g", "data"))
-    g, data, index = (
-        numbers(g, "g"),
-        numbers(data, "data"),
-        segment_index(ids, num_segments, sorted, mode),
-    )
+    g = numbers(g, "g")
+    data = numbers(data, "data")
+    index = segment_index(ids, num_segments, sorted, mode)
     weights = None if weights is None else numbers(weights, "weights")
     options.choice(reduce, "reduce", DIFFERENTIABLE)
     options.choice(ties, "ties", ("split", "all"))

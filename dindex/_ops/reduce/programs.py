@@ -38,13 +38,13 @@ class GradientByIds:
         return self.divide is not None and self.divide.uses_csr
 
     def __call__(
-        self, context: Context, g: RowsArg, segments: SegmentsArg
+        self, context: Context, g: RowsArg, segments: SegmentsArg, counts: Pointer
     ) -> tuple[Pointer, Pointer, object]:
-        """Return both addresses, and what keeps their memory alive."""
+        """Return both addresses, and what keeps their memory alive. ``counts`` may be null."""
         values, ids, divided, made = g.values, segments.ids, None, None
         if self.divide:
             divided, values = context.allocate(segments.size * self.g.row_stride)
-            self.divide(context, g, segments, values)
+            self.divide(context, g, segments, values, counts)
         if self.row_ids:
             made, ids = context.allocate(segments.rows * self.ids.itemsize)
             self.row_ids(context, segments, ids)
@@ -65,9 +65,9 @@ class LinearGrad:
         rows: RowsArg,
         segments: SegmentsArg,
         out: Pointer,
-        g: Pointer = NULL,
+        counts: Pointer = NULL,
     ) -> None:
-        sums, ids, _memory = self.by_ids(context, rows, segments)
+        sums, ids, _memory = self.by_ids(context, rows, segments, counts)
         self.gather(context, sums, ids, out, segments.rows, segments.size)
 
 

@@ -56,19 +56,15 @@ def scatter(
         if dtypes.may_lose(updates.dtype, own) and not on_gpu(updates):
             updates = cast_updates(updates, own)  # On the host, the check waits for no GPU.
         updates = cast_updates(to_device_of(updates, x), own).astype(x.dtype, copy=False)
-    indices, updates = (
-        native(to_device_of(indices, x)),
-        broadcast(to_device_of(updates, x), layout.shape),
-    )
+    indices = native(to_device_of(indices, x))
+    updates = broadcast(to_device_of(updates, x), layout.shape)
     target = namespace(x).ndarray(x.shape, x.dtype) if out is None else out
     if not (x.nbytes and updates.size):
         located(indices, layout, lookup)
         return target if in_place else copy_into(target, x)
     backend, device = backend_of(x), device_of(x)
-    context, pointers = (
-        backend.context(),
-        (backend.pointer(target), backend.pointer(indices), backend.pointer(updates)),
-    )
+    context = backend.context()
+    pointers = (backend.pointer(target), backend.pointer(indices), backend.pointer(updates))
     where, *lengths = address_of(
         layout, lookup, target, indices, updates, (pointers[0] | pointers[2]) & 15
     )

@@ -39,10 +39,8 @@ def scatter(
     """
     xp, where = namespace(g), WAYS[way](x.shape, indices, axis, 0)
     with working_on(g):
-        places, lookup = (
-            xp.arange(x.size),
-            Lookup("fill", scalar(-1, INT64, "no place"), wrap_negative),
-        )
+        places = xp.arange(x.size)
+        lookup = Lookup("fill", scalar(-1, INT64, "no place"), wrap_negative)
         targets = gather(places.reshape(x.shape), indices, where, lookup)
         updates = broadcast(rounded(native(to_device_of(updates, g)), x.dtype), where.shape)
         data, ids = (

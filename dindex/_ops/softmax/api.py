@@ -62,11 +62,9 @@ def segment_softmax(
     """
     dimensions.along(data, ids, axis)
     data, index = numbers(data, "data"), segment_index(ids, num_segments, sorted, mode)
-    dtype, e, axes = (
-        softmax_dtype(data.dtype),
-        engine(data, index.source),
-        labelled_axes(index, data, axis),
-    )
+    dtype = softmax_dtype(data.dtype)
+    e = engine(data, index.source)
+    axes = labelled_axes(index, data, axis)
     with on_device_of(data):
         rows = softmax_of_rows(e.to_rows(data, axes), index, dtype)
         return e.from_rows(rows, data.shape[axes.start : axes.stop], axes)

@@ -52,16 +52,12 @@ def segment_softmax(
     dimensions.along(g, ids, axis, ("g", "ids"))
     dimensions.paired(g, result, ("g", "result"))
     g, result = numbers(g, "g"), numbers(result, "result")
-    index, dtype = (
-        segment_index(ids, num_segments, sorted, mode),
-        softmax_dtype(gradient_dtype(g.dtype, result.dtype)),
-    )
+    index = segment_index(ids, num_segments, sorted, mode)
+    dtype = softmax_dtype(gradient_dtype(g.dtype, result.dtype))
     options.require_shape(g.shape, result.shape, "g", "the gradient of the result")
-    e, axes, softmax_grad = (
-        engine(result, index.source, g),
-        labelled_axes(index, result, axis),
-        eager.softmax_grad,
-    )
+    e = engine(result, index.source, g)
+    axes = labelled_axes(index, result, axis)
+    softmax_grad = eager.softmax_grad
     if is_lazy_call(result, index.source, g):
         from dindex._ops.softmax.lazy import softmax_grad
     with on_device_of(result):

@@ -30,10 +30,16 @@ class Groups:
     ) -> None:
         self.shape, self.dim, self.size, self.axes = tuple(shape), dim, size, axes
         self.ids, self.options = ids, options
-        self.reduced_shape = resized(shape, dim, size)
-        self.grid = [self.reduced_shape[axis] for axis in axes]
-        self.segments = math.prod(self.grid)
-        self.together = list(range(axes[0], axes[0] + len(axes)))
+        self.segments = size if len(axes) == 1 else math.prod(self.grid)
+        self.together = axes if len(axes) == 1 else list(range(axes[0], axes[0] + len(axes)))
+
+    @property
+    def reduced_shape(self) -> tuple[int, ...]:
+        return resized(self.shape, self.dim, self.size)
+
+    @property
+    def grid(self) -> list[int]:
+        return [self.reduced_shape[axis] for axis in self.axes]
 
     def reduce(self, src: Tensor, reduce: str, **options: Any) -> Tensor:
         result = dt.segment_reduce(
@@ -169,6 +175,8 @@ def check_out(out: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> None:
 
 def _compact(index: Tensor, shape: Sequence[int], dim: int, name: str) -> tuple[list[int], Tensor]:
     """The axes of ``shape`` that ``index`` needs once it is broadcast, and its values on those."""
+    if index.ndim == 1 and index.shape[0] == shape[dim] and 0 not in shape:
+        return [dim], index
     before = dim if index.ndim == 1 else 0
     aligned = [1] * before + list(index.shape) + [1] * (len(shape) - before - index.ndim)
     if len(aligned) > len(shape) or any(
@@ -178,8 +186,6 @@ def _compact(index: Tensor, shape: Sequence[int], dim: int, name: str) -> tuple[
             f"{name} of shape {tuple(index.shape)} is read as {tuple(aligned)}, "
             f"which does not broadcast to {tuple(shape)}"
         )
-    if index.ndim == 1 and index.shape[0] == shape[dim] and all(n > 0 for n in shape):
-        return [dim], index
     index = index.view(aligned).expand(shape)
     axes = [
         axis

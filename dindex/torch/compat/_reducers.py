@@ -48,7 +48,7 @@ def product(groups: Groups, src: Tensor, out: Tensor | None) -> Tensor:
 def mean(groups: Groups, src: Tensor, out: Tensor | None, rounding: str) -> Tensor:
     """``out`` adds to the sum, but not to the count. ``rounding`` is for integers."""
     if src.is_floating_point() or src.is_complex():
-        means = groups.reduce(src, "mean", fill_value=0).to(src.dtype)
+        means = groups.reduce(src, "mean", fill_value=0)
         if out is None:
             return means
         counts = groups.counts().clamp(min=1)

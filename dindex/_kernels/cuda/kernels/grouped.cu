@@ -149,6 +149,7 @@ __device__ void emit_segment(const Work& work, Int segment, Role role, C cells) 
 #pragma unroll
     for (int v = 0; v < VECTOR; ++v) answers[v] = work.finish(cells.folds[v], cells.count(v));
     source.write(&tables.at<Result>(0, 0), segment, role.lowest(), answers);
+    if (COUNTED && tables.counts && role.vector == 0) tables.counts[segment] = cells.count(0);
   } else if constexpr (!BROADCASTS) {
 #pragma unroll
     for (int v = 0; v < VECTOR; ++v) {
