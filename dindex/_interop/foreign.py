@@ -5,14 +5,14 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
-from itertools import chain
-from typing import Any
+from itertools import chain, takewhile
+from typing import Any, cast
 
 import numpy as np
 
-from dindex._core.arrays import Array, concrete, is_lazy, meta_of, require_plain
+from dindex._core.arrays import Array, Shape, concrete, is_lazy, meta_of, require_plain
 from dindex._core.devices import using_device
 from dindex._eager.strings import inferred
 from dindex._interop.axes import indexes_of, require_same_order
@@ -183,23 +183,20 @@ def _from_arrow(x: Any, name: str) -> Array:
     import pyarrow as pa
     import pyarrow.compute as pc
 
+    from dindex._interop.arrow import row_shape, rows_to_numpy
+
     if isinstance(x, pa.ChunkedArray):
         x = x.chunk(0) if x.num_chunks == 1 else x.combine_chunks()
     if pa.types.is_run_end_encoded(x.type):
         x = pc.run_end_decode(x)
     if pa.types.is_dictionary(x.type):
         x = x.dictionary_decode()
-    if isinstance(x.type, pa.FixedShapeTensorType):
-        if x.null_count or x.storage.flatten().null_count:
-            raise has_null(name, "a tensor cannot hold")
-        return x.to_numpy_ndarray()
+    # Lists that do not state their length stay objects.
+    if shape := cast(Shape, tuple(takewhile(lambda n: n is not None, row_shape(x.type)))):
+        convert, check = partial(_from_arrow, name=name), partial(_refuse_null_rows, name=name)
+        return rows_to_numpy(x, shape, convert, check)
     if isinstance(x, pa.ExtensionArray):
         x = x.cast(pa.bool_()) if isinstance(x.type, pa.Bool8Type) else x.storage
-    if pa.types.is_fixed_size_list(x.type):
-        if x.null_count:
-            raise has_null(name, "stands for a whole row")
-        values = _from_arrow(x.flatten(), name)
-        return values.reshape(len(x), x.type.list_size, *values.shape[1:])
     if x.null_count and (pa.types.is_boolean(x.type) or pa.types.is_null(x.type)):
         raise has_null(name, f"its type, {x.type}, has no NaN for")
     if x.null_count and pa.types.is_integer(x.type) and (lost := _rounded(x.drop_null())):
@@ -207,6 +204,14 @@ def _from_arrow(x: Any, name: str) -> Array:
     if pa.types.is_timestamp(x.type) and x.type.tz:
         _warn(f"{name} has the time zone {x.type.tz}, which NumPy cannot hold: it is read as UTC")
     return x.to_numpy(zero_copy_only=False)
+
+
+def _refuse_null_rows(rows: Any, name: str) -> None:
+    if _is_a(rows, "pyarrow", "FixedShapeTensorArray"):
+        if rows.null_count or rows.storage.flatten().null_count:
+            raise has_null(name, "a tensor cannot hold")
+    elif rows.null_count:
+        raise has_null(name, "stands for a whole row")
 
 
 def _stack(parts: list[Array], axis: int, name: str) -> Array:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dindex._eager.strings import is_opaque
-
-_LISTS = (
-    pa.FixedSizeListType,
-    pa.ListType,
-    pa.LargeListType,
-    pa.ListViewType,
-    pa.LargeListViewType,
-)
+from dindex._interop.arrow import is_list, rows_to_numpy
 
 
 def fields(schema: Iterable[pa.Field]) -> dict[str, tuple[tuple[str, ...], pa.DataType]]:
@@ -61,7 +54,7 @@ def require_apart(arrow_type: pa.DataType, as_type: pa.DataType, hint: str) -> N
 def _innermost(arrow_type: pa.DataType) -> pa.DataType:
     if isinstance(arrow_type, pa.BaseExtensionType):
         return _innermost(arrow_type.storage_type)
-    has_inner = _is_list(arrow_type) or pa.types.is_dictionary(arrow_type)
+    has_inner = is_list(arrow_type) or pa.types.is_dictionary(arrow_type)
     return _innermost(arrow_type.value_type) if has_inner else arrow_type
 
 
@@ -162,51 +155,13 @@ def from_numpy(values: np.ndarray, nulls: np.ndarray | None, as_type: pa.DataTyp
     return pa.array(values, label_form(as_type), mask=nulls).view(as_type)
 
 
-def row_shape(arrow_type: pa.DataType, values: pa.Array | None = None) -> tuple[int | None, ...]:
-    """None stands for a length that the type does not state, and ``values`` do not show."""
-    if isinstance(arrow_type, pa.FixedShapeTensorType):
-        return tuple(arrow_type.shape[axis] for axis in _axes(arrow_type))
-    if isinstance(arrow_type, pa.BaseExtensionType):
-        return row_shape(arrow_type.storage_type, None if values is None else values.storage)
-    if not _is_list(arrow_type):
-        return ()
-    size = getattr(arrow_type, "list_size", None)
-    if values is not None:
-        size = pc.max(pc.list_value_length(values)).as_py() if size is None else size
-        values = values.flatten()
-    return size, *row_shape(arrow_type.value_type, values)
-
-
 def flat(values: pa.Array) -> pa.Array:
-    return flat(values.flatten()) if _is_list(values.type) else values
+    return flat(values.flatten()) if is_list(values.type) else values
 
 
 def to_numpy(values: pa.Array, as_type: pa.DataType, shape: tuple[int, ...]) -> np.ndarray:
     """Rows of ``shape``. A null is NaN or NaT, as pandas stores those; any other is masked."""
-    arrow_type, count = values.type, len(values)
-    if values.null_count == count:
-        nulls = _single_values(pa.nulls(count * math.prod(shape), as_type))
-        return nulls.reshape(count, *shape)
-    if isinstance(arrow_type, pa.FixedShapeTensorType):
-        if row_shape(arrow_type) != shape:
-            raise ValueError(f"the tensors have shape {row_shape(arrow_type)}, not {shape}")
-        rows = to_numpy(values.storage, as_type, (math.prod(shape),))
-        return rows.reshape(count, *arrow_type.shape).transpose(0, *np.add(_axes(arrow_type), 1))
-    if isinstance(values, pa.ExtensionArray):
-        return to_numpy(values.storage, as_type, shape)
-    if not shape:
-        return _single_values(_cast(values, as_type))
-
-    if others := set(pc.list_value_length(values).drop_null().unique().to_pylist()) - {shape[0]}:
-        raise ValueError(
-            f"the lists are of unequal length ({shape[0]} and {min(others)}): pad them to one"
-        )
-    items = values.flatten()
-    if values.null_count:
-        # A null list has no items, and stands for a row of nulls.
-        absent = values.is_null().to_numpy(zero_copy_only=False).repeat(shape[0])
-        items = items.take(pa.array(np.cumsum(~absent) - 1, mask=absent))
-    return to_numpy(items, as_type, shape[1:]).reshape(count, *shape)
+    return rows_to_numpy(values, shape, partial(_single_values, as_type))
 
 
 def _cast(values: pa.Array, as_type: pa.DataType) -> pa.Array:
@@ -221,19 +176,11 @@ def _cast(values: pa.Array, as_type: pa.DataType) -> pa.Array:
         ) from error
 
 
-def _single_values(values: pa.Array) -> np.ndarray:
+def _single_values(as_type: pa.DataType, values: pa.Array) -> np.ndarray:
+    values = _cast(values.storage if isinstance(values, pa.ExtensionArray) else values, as_type)
     if not values.null_count or dtype_of(values.type).kind not in "biu":
         return values.to_numpy(zero_copy_only=False)
     filled = values.fill_null(pa.scalar(0).cast(values.type))
     return np.ma.masked_array(
         *(x.to_numpy(zero_copy_only=False) for x in (filled, values.is_null()))
     )
-
-
-def _is_list(arrow_type: pa.DataType) -> bool:
-    return isinstance(arrow_type, _LISTS) and not pa.types.is_map(arrow_type)
-
-
-def _axes(tensor: pa.FixedShapeTensorType) -> Sequence[int]:
-    """The stored axis behind each axis of a tensor."""
-    return tensor.permutation or range(len(tensor.shape))

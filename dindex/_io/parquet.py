@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from dindex._dask.budget import chunk_size
 from dindex._dask.plans.distinct import OBJECT_BYTES
+from dindex._interop import arrow
 from dindex._io import columns
 from dindex._io.errors import naming
 from dindex._io.folders import parquet_files, partition_keys, why_no_numbers
@@ -279,11 +280,11 @@ def _fits_nanoseconds(part: Part) -> bool:
 def _row_shape(parts: Sequence[Part]) -> tuple[int, ...]:
     """From the types or, for lists that do not state their length, from the first of them."""
     typed = [part for part in parts if not pa.types.is_null(part.type)] or parts
-    first, shape = typed[0], columns.row_shape(typed[0].type)
+    first, shape = typed[0], arrow.row_shape(typed[0].type)
     for part in typed:
-        if len(columns.row_shape(part.type)) != len(shape):
+        if len(arrow.row_shape(part.type)) != len(shape):
             raise TypeError(f"the column is {first.type} in {first}, {part.type} in {part}")
     batches = (values for part in typed for values in scan(part, batch_size=256))
     while None in shape and (values := next(batches, None)) is not None:
-        shape = columns.row_shape(values.type, values)
+        shape = arrow.row_shape(values.type, values)
     return tuple(size or 0 for size in shape)
