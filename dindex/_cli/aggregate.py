@@ -21,7 +21,7 @@ from dindex._cli.memory import require_memory
 from dindex._cli.numbering import labels_at, number
 from dindex._cli.statistics import Grouping
 from dindex._cli.tables import Field, write_table
-from dindex._core.reducers import REDUCERS
+from dindex._core.reducers import REDUCERS, ByOrder, Finish, reducers_with
 from dindex._dask.budget import chunk_size
 from dindex._dask.plans.distinct import OBJECT_BYTES
 from dindex._io import columns
@@ -32,17 +32,23 @@ from dindex._io.job_output import Destination
 from dindex._io.parquet import Column, find_columns, shared_batches
 
 #: These give one of the column's values.
-_PICKING = ("min", "max", "first", "last")
-#: These compare the values.
-_COMPARING = ("min", "max", "argmin", "argmax")
+_PICKING = reducers_with(lambda r: r.picks)
 #: These need no more of the values than their order, so ids can stand in for strings.
-_ORDERING = (*_PICKING, *_COMPARING, "count", "nunique")
+_ORDERING = reducers_with(lambda r: r.takes_dates)
+#: Of those, these compare the values.
+_COMPARING = reducers_with(lambda r: r.takes_dates and not r.takes_complex)
 #: These would be wrong if two values were rounded to one.
-_TELLING_APART = ("argmin", "argmax", "nunique")
-#: These have an answer for a group with no values. Any other gives null.
-_TOTAL = ("count", "nunique", "sum", "prod")
+_TELLING_APART = reducers_with(
+    lambda r: r.finish is Finish.POSITION or r.by_order is ByOrder.DISTINCT
+)
+#: These give a value in the middle of the others.
+_AVERAGING = reducers_with(lambda r: r.finish is Finish.MEAN or r.by_order is ByOrder.MEDIAN)
+#: These count, add or multiply, and so have an answer for a group with no values.
+_TOTAL = reducers_with(
+    lambda r: r.finish is Finish.VALUE and not r.picks and r.by_order is not ByOrder.MEDIAN
+)
 #: These give a date, time or duration of the column's own type.
-_OF_TIMES = (*_PICKING, "sum", "mean", "median")
+_OF_TIMES = (*_PICKING, *_AVERAGING, "sum")
 
 
 class _ColumnPass(NamedTuple):
@@ -207,11 +213,11 @@ def _working_bytes(column: Column) -> int:
 
 def _require_defined(reducers: Sequence[str], kind: pa.DataType) -> None:
     """Refuse the reducers that pandas does not define for such dates, times or durations."""
-    defined = {*_ORDERING, "mean", "median"}
+    defined = {*_ORDERING, *_AVERAGING}
     if pa.types.is_timestamp(kind):
         defined |= {"std"}
     elif pa.types.is_duration(kind):
-        defined |= {"std", "sum", "any", "all"}
+        defined |= {"std", "sum", *reducers_with(lambda r: r.finish is Finish.TRUTH)}
     if undefined := [r for r in reducers if r not in defined]:
         raise TypeError(
             f"{undefined[0]} is not defined for {kind}; choose from {', '.join(sorted(defined))}"

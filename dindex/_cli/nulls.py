@@ -12,9 +12,11 @@ import dask.array as da
 import numpy as np
 
 import dindex
-from dindex._core.dtypes import extremes
+from dindex._core.reducers import REDUCERS, Finish, reducers_with
 from dindex._io.errors import naming
 from dindex._io.inputs import MORE, Input
+
+_FINDING_ROWS = reducers_with(lambda reducer: reducer.finish is Finish.POSITION)
 
 Arguments = dict[str, Any]
 #: Turns the results of a call that was changed into those of the call that was asked for.
@@ -57,8 +59,9 @@ def _without_null_scan_values(source: Input, call: Arguments) -> tuple[Arguments
         raise ValueError(f"a forward fill of {source.spec} needs NaN, which {data.dtype} lacks")
     if call["reduce"] == "count":
         return call | {"data": ~nulls, "reduce": "sum"}, list
-    least, greatest = extremes(data.dtype)
-    neutral = {"sum": 0, "prod": 1, "min": greatest, "max": least}[call["reduce"]]
+    (state,) = REDUCERS[call["reduce"]].states
+    assert state.op is not None
+    neutral = state.op.identity(data.dtype)
     return call | {"data": da.where(nulls, data.dtype.type(neutral), data)}, list
 
 
@@ -93,7 +96,7 @@ def _without_null_data(source: Input, call: Arguments) -> tuple[Arguments, Resto
     if (weights := call.get("weights")) is not None:
         weights = weights[(..., *[None] * len(after))]
         flat["weights"] = da.broadcast_to(weights, data.shape).rechunk(data.chunks, method="tasks")
-    finds_rows, fill = call.get("reduce") in ("argmin", "argmax"), call["fill_value"]
+    finds_rows, fill = call.get("reduce") in _FINDING_ROWS, call["fill_value"]
 
     def as_rows(found: da.Array, none: int) -> da.Array:
         return da.where(found < 0, none, found // math.prod(after) % ids.size)

@@ -20,13 +20,15 @@ import dindex
 from dindex._cli.copies import to_gpu, to_host
 from dindex._cli.scheduling import persisted
 from dindex._cli.tables import Field
+from dindex._core.reducers import Fold, Grad, reducers_with
 from dindex._io import columns
 
 #: The results by reducer, with one value for each group. ``count`` is always among them.
 Results = dict[str, da.Array]
 
 #: The reducers that add or multiply, and so can overflow on the way to a result that fits.
-_ACCUMULATING = ("sum", "prod", "mean", "sqrt_n", "var", "std")
+_ACCUMULATING = reducers_with(lambda r: r.grad in (Grad.LINEAR, Grad.PRODUCT, Grad.VARIANCE))
+_VARIANCES = reducers_with(lambda r: r.fold is Fold.MOMENTS)
 #: Scaled by this, no sum of float64 values or of their squares overflows. It changes no digit.
 _SHRINK = 2.0**-600
 #: Below this, float64 holds every integer and every half.
@@ -81,7 +83,7 @@ def of_floats(
     """Reduce floats in their own dtype, and once more with room to spare if that overflows."""
     results = groups.compute(groups.reduce(data, ids, reducers))
     suspects = {
-        r: _is_suspect(r, results[r]) & (results["count"] > (r in ("var", "std")) * groups.ddof)
+        r: _is_suspect(r, results[r]) & (results["count"] > (r in _VARIANCES) * groups.ddof)
         for r in reducers
         if r in _ACCUMULATING
     }
@@ -116,7 +118,7 @@ def of_integers(
     A result that wrapped around is right modulo 2^64, whatever its partial results did. It is
     therefore either exact, or at least 2^64 from a float estimate.
     """
-    variances = [r for r in reducers if r in ("var", "std")]
+    variances = [r for r in reducers if r in _VARIANCES]
     extra = ["mean"] if variances or "sum" in reducers else []
     lazy = groups.reduce(data, ids, [*reducers, *extra])
     if "prod" in reducers:
@@ -190,8 +192,11 @@ def _map_blocks(function: Any, dtype: Any, *arguments: Any) -> da.Array:
 
 
 def _shown(key: pa.Array) -> str:
-    if pa.types.is_temporal(key.type) and not pa.types.is_duration(key.type):
-        return key.cast(pa.string())[0].as_py()  # Python's dates lack the range and the digits.
+    # Python's dates and durations lack the range and the digits.
+    if pa.types.is_duration(key.type):
+        return f"{key[0].value} {key.type.unit}"
+    if pa.types.is_temporal(key.type):
+        return key.cast(pa.string())[0].as_py()
     value = key[0].as_py()
     return repr(value) if isinstance(value, str) else str(value)
 
