@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from dindex._cli.failures import one_line_errors
+from dindex._cli.imports import unused_packages_hidden
 from dindex._cli.operations import Operation, operation_names
 from dindex._cli.stopping import stoppable
 
@@ -117,9 +118,9 @@ def aggregate(
     An INPUT is a Parquet file or a folder of them. The output has a row for each key, ascending.
     Nulls and NaN are skipped, and a row with a null key is left out.
     """
-    from dindex._cli.aggregate import AggregateJob
+    with stoppable(), one_line_errors(common["verbose"]), unused_packages_hidden(common["cluster"]):
+        from dindex._cli.aggregate import AggregateJob
 
-    with stoppable(), one_line_errors(common["verbose"]):
         AggregateJob(inputs, by, agg, ddof).run(**common)
 
 
@@ -139,9 +140,9 @@ def _command(operation: Operation) -> click.Command:
         output: Path | None = None,
         **arguments: Any,
     ) -> None:
-        from dindex._cli.operation_job import OperationJob
+        with stoppable(), one_line_errors(verbose), unused_packages_hidden(cluster):
+            from dindex._cli.operation_job import OperationJob
 
-        with stoppable(), one_line_errors(verbose):
             OperationJob(operation, arguments, raw).run(output, report, overwrite, cluster, verbose)
 
     if operation.returns_arrays:

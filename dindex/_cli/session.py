@@ -17,6 +17,7 @@ import dask
 import distributed
 
 from dindex._cli.failures import WrongCall
+from dindex._cli.imports import reveal_unused_packages
 from dindex._cli.memory import with_memory_watchdog
 from dindex._cli.scheduling import TASK_THREAD
 from dindex._cluster import cluster
@@ -67,6 +68,7 @@ class Session(ExitStack):
         Until ``connect`` has returned, whatever is set in ``dask.config`` may reach the workers.
         """
         if self._starting is None:
+            reveal_unused_packages()
             if not self._verbose:
                 self.enter_context(_logs_hidden())
             self.enter_context(dask.config.set(HUGE_PAGES))

@@ -4,6 +4,7 @@ import shlex
 from typing import NamedTuple
 
 import dask
+import pandas  # noqa: F401  A job would hide it, and Arrow would not look for it again.
 import pytest
 
 from dindex._cli import main

@@ -1,6 +1,8 @@
 """A job starts a cluster only if it needs one, and reads its metadata while that starts."""
 
 import os
+import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 from pathlib import Path
@@ -103,3 +105,35 @@ def test_inputs_are_opened_while_the_cluster_starts(dindex, dindex_client, monke
     save(ids=IDS)
     assert dindex(f"{SUM} --cluster mine.yaml").status == 0
     assert events == ["256B", "closed"] * 2
+
+
+#: Runs the command with so much free memory, and then lists the packages that it has loaded.
+PROGRAM = """
+import atexit, sys, psutil
+from dindex.__main__ import main
+memory = psutil.virtual_memory()._replace(available={limit})
+psutil.virtual_memory = lambda: memory
+atexit.register(lambda: print(*sys.modules))
+main()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("limit", [2**40, 1], ids=["threads", "a worker"])
+def test_a_job_needs_neither_pandas_nor_scipy(tmp_path, monkeypatch, pytestconfig, limit):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(pytestconfig.rootpath), *sys.path]))
+    when = pd.date_range("2020-01-01", periods=40, freq="1001ns", tz="Europe/Oslo")
+    name = [None if k == 3 else "abc"[k % 3] for k in range(40)]
+    log = pd.DataFrame({"name": name, "when": when, "wait": when - when[0], "x": DATA[:, 0]})
+    log.to_parquet("log.parquet")
+    line = "run aggregate log.parquet --by name --agg when:max --agg wait:sum --agg x:min"
+    command = [sys.executable, "-c", PROGRAM.format(limit=limit), *line.split()]
+    command += ["-o", "out.parquet", "--cluster", "cpu"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True)
+    wanted = {"when_max": ("when", "max"), "wait_sum": ("wait", "sum"), "x_min": ("x", "min")}
+    expected = log.groupby("name").agg(**wanted).reset_index()
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), expected)
+    assert ("Dashboard" in done.stderr) == (limit == 1)
+    if limit > 1:
+        assert not {"pandas", "scipy", "bokeh", "xarray"} & {*done.stdout.split()}
