@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -40,7 +41,7 @@ def row_shape(arrow_type: pa.DataType, values: pa.Array | None = None) -> tuple[
 def rows_to_numpy(
     values: pa.Array,
     shape: tuple[int, ...],
-    convert: Callable[[pa.Array], np.ndarray],
+    convert: Callable[[pa.Array], Any],
     check: Callable[[pa.Array], None] = lambda _: None,
 ) -> np.ndarray:
     """Return rows of ``shape``, from what ``convert`` makes of their flat values.
