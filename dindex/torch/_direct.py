@@ -23,9 +23,10 @@ from dindex._core.programs import (
     size_class,
 )
 from dindex._ops.options import fill_for
-from dindex.torch import _steps as steps
+from dindex.torch import _programs
 from dindex.torch._prepared import Operands, Segments
-from dindex.torch._steps import Call, record
+from dindex.torch._programs import Call
+from dindex.torch._record import record
 from dindex.torch._tensors import FLOAT_DTYPES, INDEX_DTYPES, address_of, context_for
 
 _FILLS = frozenset([type(None), int, float])
@@ -40,15 +41,15 @@ def segment_reduce(
     if not (found := _by_segment(data, ids, num_segments, axis, sorted, mode)):
         return None
     device, context, shape, rows, width, meta, segments = found
-    step = program_for(
-        device, steps.plan_reduce, device, data.dtype, meta.rows, width, rows.values & 15, meta,
+    programs = program_for(
+        device, _programs.plan_reduce, device, data.dtype, meta.rows, width, rows.values & 15, meta,
         reduce, None if fill_value is None else fill_for(fill_value, FLOAT_DTYPES[data.dtype]),
     )  # fmt: skip
-    call = Call(step, context, rows, segments, {"data": shape})
-    if not (step and _run(call, ids, result := data.new_empty(segments.size, *shape[1:]))):
+    call = Call(programs, context, rows, segments, {"data": shape})
+    if not (programs and _run(call, ids, result := data.new_empty(segments.size, *shape[1:]))):
         return None
     return record(
-        result, call, {"ids": ids, "data": data} if step.saves_data else {"ids": ids}, data
+        result, call, {"ids": ids, "data": data} if programs.saves_data else {"ids": ids}, data
     )
 
 
@@ -59,10 +60,10 @@ def segment_softmax(
     if not (found := _by_segment(data, ids, num_segments, axis, sorted, mode)):
         return None
     device, context, shape, rows, width, meta, segments = found
-    step = program_for(
-        device, steps.plan_softmax, device, data.dtype, meta.rows, width, rows.values & 15, meta
+    programs = program_for(
+        device, _programs.plan_softmax, device, data.dtype, meta.rows, width, rows.values & 15, meta
     )
-    call = Call(step, context, rows, segments, {"data": shape})
+    call = Call(programs, context, rows, segments, {"data": shape})
     if not _run(call, ids, result := torch.empty_like(data)):
         return None
     return record(result, call, {"ids": ids, "result": result}, data)
@@ -79,17 +80,17 @@ def gather(
     if not (shape and indices.ndim) or dtype is None:
         return None
     length, count, source, points = shape[0], indices.numel(), x.data_ptr(), indices.data_ptr()
-    step = program_for(
-        device, steps.plan_gather, device, x.dtype, size_class(length), x.numel() // length,
+    programs = program_for(
+        device, _programs.plan_gather, device, x.dtype, size_class(length), x.numel() // length,
         source & 15, dtype, size_class(count), points & 15, wrap_negative,
     )  # fmt: skip
     if not (out := address_of(result := x.new_empty(*indices.shape, *shape[1:]))):
         return None
     try:
-        step.gather(context, source, points, Pointer(out), count, length)
+        programs.gather(context, source, points, Pointer(out), count, length)
     except Rejected:
         return None
-    call = Call(step, context, _NO_ROWS, SegmentsArg(count, length, points), {"x": shape})
+    call = Call(programs, context, _NO_ROWS, SegmentsArg(count, length, points), {"x": shape})
     return record(result, call, {"indices": indices}, x)
 
 
@@ -125,13 +126,13 @@ def embedding_bag(
         table.data_ptr(), shape[0], table.element_size(), indices.data_ptr(),
         weights.data_ptr() if heads else NULL,
     )  # fmt: skip
-    step = program_for(
-        device, steps.plan_bags, device, table.dtype, size_class(shape[0]),
+    programs = program_for(
+        device, _programs.plan_bags, device, table.dtype, size_class(shape[0]),
         table.numel() // shape[0], rows.values & 15, dtype, heads, rows.weights & 15,
         mode == "drop", meta, reduce, fill_for(fill_value, FLOAT_DTYPES[table.dtype]),
     )  # fmt: skip
-    call = Call(step, context, rows, segments, shapes)
-    if not (step and _run(call, ids, result := table.new_empty(segments.size, *shape[1:]))):
+    call = Call(programs, context, rows, segments, shapes)
+    if not (programs and _run(call, ids, result := table.new_empty(segments.size, *shape[1:]))):
         return None
     if ids is not None:
         saved["ids"] = ids
@@ -207,15 +208,15 @@ def _run(call: Call, ids: Any, result: Tensor) -> bool:
     """Run the forward into ``result``. Return false if the operator must take the call over."""
     if not (out := address_of(result)):
         return False
-    step, segments, counts = call.step, call.segments, NULL
+    programs, segments, counts = call.programs, call.segments, NULL
     if type(ids) is Segments:
         call.prepared = ids
-        segments = call.segments_for(step.forward)
-    elif step.keeps_counts:
+        segments = call.segments_for(programs.forward)
+    elif programs.keeps_counts:
         call.counts = result.new_empty(segments.size, dtype=torch.int64)
         counts = call.counts_address
     try:
-        step.forward(call.context, call.rows, segments, out, counts)
+        programs.forward(call.context, call.rows, segments, out, counts)
     except Rejected:
         return False
     return True

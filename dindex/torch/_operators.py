@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dindex._core.opdef import ArrayMeta, OpDef, Parameter, Unknown
 from dindex._ops.registry import ALL_OPS
-from dindex.torch._prepared import BAGS, IDS, Form, Handle, for_arrays, handle_of
+from dindex.torch._prepared import BAGS, IDS, Handle, Spec, for_arrays, handle_of
 from dindex.torch._tangents import call_checked, refusing_forward_mode
 from dindex.torch._tensors import (
     are_plain,
@@ -38,7 +38,7 @@ _TYPES = {
 
 
 class Operator:
-    """Takes the op's arguments by position. Last is the ``form`` of its ids: see _prepared.py."""
+    """Takes the op's arguments by position. Last is the ``spec`` of its ids: see _prepared.py."""
 
     def __init__(self, op: OpDef) -> None:
         self.op, self.name = op, op.name
@@ -48,7 +48,7 @@ class Operator:
         self.inputs = [p.name for p in op.inputs]
         #: The input that may be a ``Segments``.
         self.index = next((p.name for p in op.inputs if p.takes_segments), None)
-        self.names = [p.name for p in parameters] + ["form"] * bool(self.index)
+        self.names = [p.name for p in parameters] + ["spec"] * bool(self.index)
         #: Where the inputs stand among the arguments.
         self.places = [*map(self.names.index, self.inputs)]
         self.defaults = op.defaults
@@ -60,7 +60,7 @@ class Operator:
         self._takes_out = any(p.kind == "buffer" for p in op.options)
         # Autograd alone sees a gradient, and does not mind whose memory it is in.
         self._own_memory = not op.name.startswith("grad.")
-        declared = [*map(_declared, parameters), *["SymInt[] form"] * bool(self.index)]
+        declared = [*map(_declared, parameters), *["SymInt[] spec"] * bool(self.index)]
         self.custom = torch.library.custom_op(
             f"dindex::{op.name.replace('.', '_')}",
             refusing_forward_mode(self.kernel),
@@ -85,29 +85,29 @@ class Operator:
         return self.kernel(*arguments)
 
     def unpack_handle(self, given: dict[str, Any]) -> None:
-        """Replace ``Segments`` or ``Bags`` among some arguments by their tensors and their form."""
-        given["form"] = []
+        """Replace ``Segments`` or ``Bags`` among some arguments by their tensors and their spec."""
+        given["spec"] = []
         if not self.index:
             return
-        if isinstance(bags := given.get("indices"), Handle) and bags._form[0] == BAGS:
+        if isinstance(bags := given.get("indices"), Handle) and bags._spec[0] == BAGS:
             if given[self.index] is not None:
                 raise TypeError("Bags have their own ids, so ids cannot be given beside them")
-            given["indices"], given["form"] = bags._tensors[0], bags._form
+            given["indices"], given["spec"] = bags._tensors[0], bags._spec
             given[self.index] = bags._tensors[1] if len(bags._tensors) > 1 else None
-        elif isinstance(ids := given[self.index], Handle) and ids._form[0] != BAGS:
-            given[self.index], given["form"] = ids._tensors[0], ids._form
+        elif isinstance(ids := given[self.index], Handle) and ids._spec[0] != BAGS:
+            given[self.index], given["spec"] = ids._tensors[0], ids._spec
 
     def pack_handle(
-        self, given: dict[str, Any], make: Callable[[tuple[Tensor, ...], Form], Any] = handle_of
+        self, given: dict[str, Any], make: Callable[[tuple[Tensor, ...], Spec], Any] = handle_of
     ) -> None:
         """Undo ``unpack_handle``, with the object that ``make`` gives for the tensors."""
-        if not (self.index and (form := given.pop("form"))):
+        if not (self.index and (spec := given.pop("spec"))):
             return
-        if form[0] == BAGS:
+        if spec[0] == BAGS:
             tensors = tuple(x for x in (given["indices"], given[self.index]) if x is not None)
-            given["indices"], given[self.index] = make(tensors, form), None
+            given["indices"], given[self.index] = make(tensors, spec), None
         else:
-            given[self.index] = make((given[self.index],), form)
+            given[self.index] = make((given[self.index],), spec)
 
     def kernel(self, *arguments: Any, out: Tensor | None = None) -> Any:
         """Run the op on arrays that view the tensors, with no record for autograd."""
@@ -140,9 +140,9 @@ class Operator:
         }
         if metas.get("dtype") is not None:
             metas["dtype"] = numpy_dtype(metas["dtype"])
-        if self.index and (form := given["form"]) and (ids := metas[self.index]):
-            shape = ids.shape if form[0] == IDS else (Unknown(),)
-            metas[self.index] = ids._replace(shape=shape, segments=form[1])
+        if self.index and (spec := given["spec"]) and (ids := metas[self.index]):
+            shape = ids.shape if spec[0] == IDS else (Unknown(),)
+            metas[self.index] = ids._replace(shape=shape, segments=spec[1])
         return self.op.result_metas(metas)
 
     def _fake(self, *arguments: Any) -> Any:

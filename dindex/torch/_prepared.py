@@ -39,11 +39,11 @@ from dindex.torch._tensors import (
     tensor_of,
 )
 
-#: A form says what some tensors stand for. It starts with one of these and the number of segments.
+#: A spec says what some tensors stand for. It starts with one of these and the number of segments.
 #: Ids then have ``sorted`` and whether they drop, and offsets may have ``rows``. Bags have
-#: ``num_rows``, whether they drop, and the form of their ids. Plain ids have an empty form.
+#: ``num_rows``, whether they drop, and the spec of their ids. Plain ids have an empty spec.
 IDS, LENGTHS, OFFSETS, BAGS = range(4)
-Form: TypeAlias = Sequence[int]
+Spec: TypeAlias = Sequence[int]
 #: The operands of a program, for checked segments.
 Operands: TypeAlias = tuple[SegmentsMeta, SegmentsArg]
 
@@ -60,18 +60,18 @@ class Handle:
     #: The CUDA streams on which the tensors are safe from being freed, by their handles.
     _streams: tuple[int, ...] = ()
 
-    def __init__(self, tensors: tuple[Tensor, ...], form: Form) -> None:
-        if not isinstance(form, list):
+    def __init__(self, tensors: tuple[Tensor, ...], spec: Spec) -> None:
+        if not isinstance(spec, list):
             raise TypeError("make Segments with from_ids, from_lengths or from_offsets")
-        self._tensors, self._form = tensors, form
+        self._tensors, self._spec = tensors, spec
 
     @property
     def num_segments(self) -> int:
-        return self._form[1]
+        return self._spec[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Sending a tensor to another process moves it, so a copy is sent, and prepared anew."""
-        return _restored, (tuple(x.clone() for x in self._tensors), self._form)
+        return _restored, (tuple(x.clone() for x in self._tensors), self._spec)
 
     def _register(self) -> None:
         first = self._tensors[0]
@@ -82,7 +82,7 @@ class Handle:
     def _for_arrays(self) -> Any:
         """Return the ``dindex.Segments`` or ``dindex.Bags``. Call it within ``running_on``."""
         if self._made is None:
-            self._made = _prepare(self._tensors, self._form)
+            self._made = _prepare(self._tensors, self._spec)
         if self._streams and (stream := stream_of(self._tensors[0])) not in self._streams:
             self._streams += (stream,)
             for x in self._tensors:
@@ -214,8 +214,8 @@ class Bags(Handle):
             given = ids.to(own.device) if isinstance(ids, Tensor) and ids.is_cpu else ids
             ids = Segments.from_ids(given, num_segments, sorted=sorted, mode=mode)
         size = ids.num_segments if ids else own.shape[0] if own.ndim else 0
-        form = [BAGS, size, num_rows, int(mode == "drop"), *(ids._form if ids else ())]
-        super().__init__((own, ids._tensors[0].to(own.device)) if ids else (own,), form)
+        spec = [BAGS, size, num_rows, int(mode == "drop"), *(ids._spec if ids else ())]
+        super().__init__((own, ids._tensors[0].to(own.device)) if ids else (own,), spec)
         if not torch.compiler.is_compiling():
             self._labelled = _labels_of(indices), ids and ids._labelled[0]
             dimensions.paired(*self._labelled, ("indices", "ids"))
@@ -224,12 +224,12 @@ class Bags(Handle):
                     array_of(own, "indices"), ids and ids._for_arrays(), num_segments,
                     num_rows=num_rows, sorted=sorted, mode=mode,
                 )  # fmt: skip
-            form[2] = self._made.num_rows
+            spec[2] = self._made.num_rows
             self._register()
 
     @property
     def num_rows(self) -> int:
-        return self._form[2]
+        return self._spec[2]
 
     def persist(self) -> Bags:
         """Return these bags. Tensors are never lazy, so there is nothing to compute."""
@@ -240,27 +240,27 @@ class Bags(Handle):
         return f"Bags({sizes}, device='{self._tensors[0].device}')"
 
 
-def handle_of(tensors: tuple[Tensor, ...], form: Form) -> Handle:
+def handle_of(tensors: tuple[Tensor, ...], spec: Spec) -> Handle:
     """Return a handle that has prepared nothing, to pass an operator's arguments on."""
-    handle = object.__new__(Bags if form[0] == BAGS else Segments)
-    Handle.__init__(handle, tensors, list(form))
+    handle = object.__new__(Bags if spec[0] == BAGS else Segments)
+    Handle.__init__(handle, tensors, list(spec))
     return handle
 
 
-def for_arrays(tensors: tuple[Tensor, ...], form: Form) -> Any:
+def for_arrays(tensors: tuple[Tensor, ...], spec: Spec) -> Any:
     """Return the ``dindex`` object of a handle that is still alive, or else a new one."""
     found = Handle._alive.get(tensors[0].data_ptr())
-    if found is None or _identity(found._tensors, found._form) != _identity(tensors, form):
-        return _prepare(tensors, form)
+    if found is None or _identity(found._tensors, found._spec) != _identity(tensors, spec):
+        return _prepare(tensors, spec)
     return found._for_arrays()
 
 
-def _identity(tensors: tuple[Tensor, ...], form: Form) -> Hashable:
-    return *((x.data_ptr(), x.device, x.dtype, x.shape, x.stride()) for x in tensors), *form
+def _identity(tensors: tuple[Tensor, ...], spec: Spec) -> Hashable:
+    return *((x.data_ptr(), x.device, x.dtype, x.shape, x.stride()) for x in tensors), *spec
 
 
-def _prepare(tensors: tuple[Tensor, ...], form: Form) -> Any:
-    (kind, size, *more), first = form, tensors[0]
+def _prepare(tensors: tuple[Tensor, ...], spec: Spec) -> Any:
+    (kind, size, *more), first = spec, tensors[0]
     if kind == LENGTHS:
         return segments.Segments.from_lengths(array_of(first, "lengths"))
     if kind == OFFSETS:
@@ -274,8 +274,8 @@ def _prepare(tensors: tuple[Tensor, ...], form: Form) -> Any:
     return bags.Bags(array_of(first, "indices"), own, num_rows=more[0], mode=mode)
 
 
-def _restored(tensors: tuple[Tensor, ...], form: Form) -> Handle:
-    handle = handle_of(tensors, form)
+def _restored(tensors: tuple[Tensor, ...], spec: Spec) -> Handle:
+    handle = handle_of(tensors, spec)
     handle._register()
     return handle
 
@@ -332,13 +332,13 @@ def _from_runs(given: Tensor, are_offsets: bool, rows: Any) -> Segments:
     compiling = torch.compiler.is_compiling()
     if compiling or not (result := _check_runs(given, are_offsets, rows)):
         kind, name = (OFFSETS, "offsets") if are_offsets else (LENGTHS, "lengths")
-        form = [kind, given.numel() - are_offsets, *([] if rows is None else [rows])]
-        result = Segments((_copy(given, name),), form)
+        spec = [kind, given.numel() - are_offsets, *([] if rows is None else [rows])]
+        result = Segments((_copy(given, name),), spec)
         if compiling:
             return result
         with running_on(given.device):
             index = result._for_arrays()._index
-        form[2:] = [] if rows is None else [index.rows]
+        spec[2:] = [] if rows is None else [index.rows]
     result._register()
     return result
 

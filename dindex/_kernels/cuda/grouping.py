@@ -78,9 +78,9 @@ class SmallGrouper:
         self, stream: int, ids: Pointer, count: int, size: int, offsets: Pointer, order: Pointer,
         scratch: Pointer, status: Pointer,
     ) -> None:  # fmt: skip
-        share = _segments_per_block(size, self.processors)
-        threads = -(-size // share) * BLOCK
-        self.kernel(stream, threads, share, pack_ids(count, size, ids), offsets, order, status)
+        per_block = _segments_per_block(size, self.processors)
+        threads = -(-size // per_block) * BLOCK
+        self.kernel(stream, threads, per_block, pack_ids(count, size, ids), offsets, order, status)
 
 
 @dataclass(frozen=True, slots=True)

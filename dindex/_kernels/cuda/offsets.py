@@ -31,9 +31,9 @@ class Offsets:
         sums: Pointer, status: Pointer,
     ) -> None:  # fmt: skip
         """``sums`` is room for ``BLOCK`` int64, if there are more than ``BLOCK_RUNS`` lengths."""
-        share = max(-(-count // BLOCK), BLOCK * IN_FLIGHT) if count > BLOCK_RUNS else BLOCK_RUNS
-        threads = max(-(-count // share), 1) * BLOCK
-        lengths = _pack_lengths(count, share, most, stride, given)
+        per_block = max(-(-count // BLOCK), BLOCK * IN_FLIGHT) if count > BLOCK_RUNS else BLOCK_RUNS
+        threads = max(-(-count // per_block), 1) * BLOCK
+        lengths = _pack_lengths(count, per_block, most, stride, given)
         if self.are_offsets:
             self.copy(stream, threads, lengths, out, status)
             return
@@ -65,7 +65,7 @@ def plan_offsets(dtype: DType, are_offsets: bool) -> Offsets:
     return Offsets(
         are_offsets,
         load(signatures.copy_offsets, settings, BLOCK),
-        load(signatures.sum_shares, settings, BLOCK),
+        load(signatures.sum_blocks, settings, BLOCK),
         load(signatures.offsets, settings, BLOCK),
     )
 

@@ -28,7 +28,7 @@ SAMPLE_GAP = 256
 BLOCK_SAMPLES = 1024
 #: The part of the L2 cache that a table can count on while rows stream through, and the most
 #: passes over the ids that are worth making to stay within it.
-CACHE_SHARE, MAX_PASSES = 0.4, 16
+CACHE_FRACTION, MAX_PASSES = 0.4, 16
 #: A block of the atomic kernel, and its shared memory for long rows, which any card has.
 ATOMIC_THREADS, LONG_BYTES = 512, 44 << 10
 #: Its blocks on a processor. They stay to the end, so that few slots are cleared and flushed.
@@ -49,8 +49,8 @@ MERGE_STEPS = 8
 SPACED_FROM = 64
 #: The same for a bag's rows of odd width, which mostly come from the cache: addresses bound them.
 PICKED_FROM = 16
-#: The partials take at most this share of the data's bytes, or else this many.
-PARTIAL_SHARE, PARTIAL_BYTES = 1 / 16, 1 << 20
+#: The partials take at most this fraction of the data's bytes, or else this many.
+PARTIAL_FRACTION, PARTIAL_BYTES = 1 / 16, 1 << 20
 
 #: As much as the card moves during the host's part of a call.
 CALL_BYTES = 48 << 20
@@ -211,7 +211,7 @@ def atomic_tiles(
     blocks = -(-work.rows // (ATOMIC_THREADS // lanes * _atomic_rows(work.vector)))
     blocks = min(blocks, -(-ATOMIC_RESIDENT * card.processors // tiles)) * tiles
     # Wider cells take more work to fill, so their passes cost more and are made larger.
-    room = card.cache_bytes * CACHE_SHARE * (1 if cell.itemsize == 4 else 1.75)
+    room = card.cache_bytes * CACHE_FRACTION * (1 if cell.itemsize == 4 else 1.75)
     passes = -(-work.size * (work.width * cell.itemsize + 8 * counted) // int(room))
     if passes > min(MAX_PASSES, work.size) or lanes > 4 or work.rows < 4 * work.size:
         passes = 1
@@ -280,7 +280,7 @@ def grouped_tiles(
     depth = floor_pow2(min(max(line, filling), average // max(rows, IN_FLIGHT), 32))
     lanes = vector_for(32 // depth, vectors) if depth > 1 else 1
     steps = min(max(loads // (4 * resident), FEWEST_STEPS), MOST_STEPS)
-    room = max(int(work.nbytes * PARTIAL_SHARE), PARTIAL_BYTES)
+    room = max(int(work.nbytes * PARTIAL_FRACTION), PARTIAL_BYTES)
     span = ceil_pow2(max(depth * steps, work.rows * work.width * state_bytes // room))
     spans = -(-work.rows // span) if work.rows > span else 0
     return GroupedTiles(

@@ -47,17 +47,17 @@ __device__ Results grads_of(const C& cells, const Source& source, const Result* 
 
 template <class C>
 __device__ Results row_results_of(const C& cells, const Results& grads, const Loaded& row) {
-  Results shares;
+  Results results;
 #pragma unroll
   for (int v = 0; v < VECTOR; ++v) {
     const auto& fold = cells.folds[v];
     // The last term makes NaN of a whole segment whose best is infinite.
     if constexpr (EMIT == SOFTMAX)
-      shares[v] = as<Result>(exp(row[v] - fold.best) / fold.exps + (fold.best - fold.best));
-    else if constexpr (EMIT == SOFTMAX_GRADIENT)  // The values are shares, and g weighs them.
-      shares[v] = as<Result>(as<Number>(row.values[v]) * (as<Number>(row.weight(v)) - fold.cell));
+      results[v] = as<Result>(exp(row[v] - fold.best) / fold.exps + (fold.best - fold.best));
+    else if constexpr (EMIT == SOFTMAX_GRADIENT)  // The rows are the softmax, weighted by g.
+      results[v] = as<Result>(as<Number>(row.values[v]) * (as<Number>(row.weight(v)) - fold.cell));
     else if constexpr (BROADCASTS)
-      shares[v] = ties(row[v], fold.best) ? grads[v] : as<Result>(0.0f);
+      results[v] = ties(row[v], fold.best) ? grads[v] : as<Result>(0.0f);
   }
-  return shares;
+  return results;
 }

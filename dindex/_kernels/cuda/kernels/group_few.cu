@@ -18,9 +18,9 @@ __device__ bool visit_all(const Ids& ids, Visit visit) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-group_few(i64 share, Ids ids, i64* offsets, Order* order, Status* status) {
+group_few(i64 per_block, Ids ids, i64* offsets, Order* order, Status* status) {
   __shared__ u32 cursors[SLOTS];
-  const i64 low = blockIdx.x * share, own = min(share, ids.size - low);
+  const i64 low = blockIdx.x * per_block, own = min(per_block, ids.size - low);
   for (int s = threadIdx.x; s < own; s += THREADS) cursors[s] = 0;
   __syncthreads();
 

@@ -1,16 +1,16 @@
-// Checked int64 offsets, from lengths or from other offsets. Each block takes `share` runs.
+// Checked int64 offsets, from lengths or from other offsets. Each block takes `per_block` runs.
 // Settings: Length, IN_FLIGHT.
 #include "block.cuh"
 
 struct Given {
-  i64 runs, share, most, stride;
+  i64 runs, per_block, most, stride;
   const char* values;
 
   __device__ Length operator[](i64 at) const {
     return *reinterpret_cast<const Length*>(values + at * stride);
   }
-  __device__ i64 begin() const { return blockIdx.x * share; }
-  __device__ i64 end() const { return min(begin() + share, runs); }
+  __device__ i64 begin() const { return blockIdx.x * per_block; }
+  __device__ i64 end() const { return min(begin() + per_block, runs); }
 };
 
 // Each write crosses the bus, so a block makes only one.
@@ -25,7 +25,7 @@ __device__ void report_lengths(Status* status, u64 longest, bool bad) {
 }
 
 // Needed first if there are several blocks.
-extern "C" __global__ void sum_shares(Given lengths, u64* sums) {
+extern "C" __global__ void sum_blocks(Given lengths, u64* sums) {
   u64 sum = 0;
 #pragma unroll 4
   for (i64 at = lengths.begin() + threadIdx.x; at < lengths.end(); at += blockDim.x)

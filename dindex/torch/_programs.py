@@ -1,10 +1,10 @@
-"""The programs of a direct call, forward and backward, and the call's record for autograd."""
+"""The programs of a direct call, forward and backward."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -29,18 +29,15 @@ from dindex._kernels import backend_on
 from dindex._ops.bag.programs import BagGrad, plan_bag_grad
 from dindex._ops.reduce.programs import plan_linear_grad
 from dindex._ops.reduce.reductions import reduction_of
-from dindex.torch._autograd import gradients
-from dindex.torch._operators import OPERATORS
-from dindex.torch._prepared import Form, Segments
-from dindex.torch._tangents import refuse_forward_mode, require_no_tangent
-from dindex.torch._tensors import address_of, numpy_dtype
+from dindex.torch._prepared import Segments, Spec
+from dindex.torch._tensors import numpy_dtype
 
 
 @dataclass(slots=True)
 class Call:
     """What a backward needs of its forward, but for the saved tensors themselves."""
 
-    step: Any
+    programs: Any
     #: Autograd runs a backward on the stream of its forward.
     context: Context
     rows: RowsArg
@@ -50,14 +47,14 @@ class Call:
     #: The ``Segments`` that the pointers lead into, and any counts that the forward kept.
     prepared: Segments | None = None
     counts: Tensor | None = None
-    form: Form = ()
+    spec: Spec = ()
     #: The names of the saved tensors, and their addresses while the pointers are good.
     names: tuple[str, ...] = ()
     addresses: tuple[int, ...] = ()
 
     def segments_for(self, program: SegmentProgram | BagGrad) -> SegmentsArg:
         if program.uses_csr and self.prepared:
-            return self.prepared._with_csr(self.step.device)
+            return self.prepared._with_csr(self.programs.device)
         return self.segments
 
     @property
@@ -66,7 +63,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Step:
+class SegmentPrograms:
     """The forward's program for some metadata, and the backward's once that is needed."""
 
     op: ClassVar[str]
@@ -106,7 +103,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class ReduceStep(Step):
+class ReducePrograms(SegmentPrograms):
     op = "segment_reduce"
 
     saves_data: bool
@@ -133,7 +130,7 @@ class ReduceStep(Step):
 
 
 @dataclass(frozen=True)
-class SoftmaxStep(Step):
+class SoftmaxPrograms(SegmentPrograms):
     op = "segment_softmax"
 
     @cached_property
@@ -151,20 +148,20 @@ class SoftmaxStep(Step):
 
 
 @dataclass(frozen=True)
-class BagStep(Step):
+class BagPrograms(SegmentPrograms):
     op = "embedding_bag"
 
     @cached_property
-    def programs(self) -> dict[tuple[bool, ...], BagGrad]:
+    def backwards(self) -> dict[tuple[bool, ...], BagGrad]:
         """One for each set of inputs whose gradients have been wanted."""
         return {}
 
     def backward(self, call: Call, g: Tensor, wanted: Any) -> Any:
-        if (program := self.programs.get(wanted)) is None:
+        if (program := self.backwards.get(wanted)) is None:
             name, (_, of_table, *of_weights) = self.options["reduce"], wanted
             if self.dtype not in (FLOAT32, FLOAT64) or (self.rows.drop and REDUCERS[name].divides):
                 return None
-            program = self.programs[wanted] = plan_bag_grad(
+            program = self.backwards[wanted] = plan_bag_grad(
                 self.device, name, of_table, any(of_weights), self.rows, self.checked
             )
         table = g.new_empty(*call.shapes["table"]) if program.of_table else None
@@ -178,7 +175,7 @@ class BagStep(Step):
 
 
 @dataclass(frozen=True)
-class GatherStep:
+class GatherPrograms:
     """The backward of a gather is a sum of the rows of ``g``, with the indices as their ids."""
 
     op: ClassVar[str] = "gather"
@@ -205,29 +202,29 @@ class GatherStep:
 def plan_reduce(
     device: int | None, dtype: torch.dtype, length: int, width: int, misalignment: int,
     segments: SegmentsMeta, reduce: str, fill: Constant | None,
-) -> ReduceStep | None:  # fmt: skip
+) -> ReducePrograms | None:  # fmt: skip
     if reduce not in REDUCERS or REDUCERS[reduce].grad not in (Grad.LINEAR, Grad.EXTREME):
         return None
     rows = _rows(numpy_dtype(dtype), length, width, misalignment)
     forward = _plan_fold(device, reduce, fill, rows, segments)
     options = _options(segments, reduce=reduce)
-    return ReduceStep(device, rows, segments, options, forward, reduce not in LINEAR)
+    return ReducePrograms(device, rows, segments, options, forward, reduce not in LINEAR)
 
 
 def plan_softmax(
     device: int | None, dtype: torch.dtype, length: int, width: int, misalignment: int,
     segments: SegmentsMeta,
-) -> SoftmaxStep:  # fmt: skip
+) -> SoftmaxPrograms:  # fmt: skip
     rows = _rows(own := numpy_dtype(dtype), length, width, misalignment)
     forward = backend_on(device).plan_softmax(own, rows, segments)
-    return SoftmaxStep(device, rows, segments, _options(segments), forward)
+    return SoftmaxPrograms(device, rows, segments, _options(segments), forward)
 
 
 def plan_bags(
     device: int | None, dtype: torch.dtype, length: int, width: int, misalignment: int,
     indices: DType, heads: int, weights_misalignment: int, drop: bool, segments: SegmentsMeta,
     reduce: str, fill: Constant | None,
-) -> BagStep | None:  # fmt: skip
+) -> BagPrograms | None:  # fmt: skip
     """With no weights there are 0 ``heads``."""
     own = numpy_dtype(dtype)
     if reduce not in LINEAR or (
@@ -238,7 +235,7 @@ def plan_bags(
         indices=indices, weights=own if heads else None, heads=heads or 1, drop=drop
     )
     options = _options(segments, reduce=reduce) | {"mode": "drop" if drop else "raise"}
-    return BagStep(
+    return BagPrograms(
         device, rows, segments, options, _plan_fold(device, reduce, fill, rows, segments)
     )
 
@@ -246,7 +243,7 @@ def plan_bags(
 def plan_gather(
     device: int | None, dtype: torch.dtype, length: int, width: int, misalignment: int,
     indices: DType, count: int, index_misalignment: int, signed: bool,
-) -> GatherStep:  # fmt: skip
+) -> GatherPrograms:  # fmt: skip
     own = numpy_dtype(dtype)
     where = row_address(
         Lookup("raise", None, signed), own, (width,), None, length, indices, indices.itemsize,
@@ -254,67 +251,9 @@ def plan_gather(
     )  # fmt: skip
     segments = SegmentsMeta(indices, count, length, False, True, True, signed, index_misalignment)
     gather = backend_on(device).plan_gather(where)
-    return GatherStep(
+    return GatherPrograms(
         device, _rows(own, count, width, 0), segments, {"wrap_negative": signed}, gather
     )
-
-
-def record(result: Tensor, call: Call, saved: dict[str, Tensor], *inputs: Tensor) -> Tensor:
-    """Return ``result``, with a backward to ``inputs`` if one of them needs a gradient."""
-    if (inputs[0].requires_grad or inputs[-1].requires_grad) and torch.is_grad_enabled():
-        return _apply((result, call, saved), *inputs)
-    for x in inputs:
-        require_no_tangent(x)
-    return result
-
-
-class DirectCall(torch.autograd.Function):
-    """The node of a call that has already run."""
-
-    @staticmethod
-    def forward(ctx: Any, done: tuple[Tensor, Call, dict[str, Tensor]], *inputs: Tensor) -> Tensor:
-        result, call, saved = done
-        if call.prepared:
-            call.form, (saved["ids"],) = call.prepared._form, call.prepared._tensors
-        ctx.call, call.names, call.addresses = call, (*saved,), (*map(_data_ptr, saved.values()),)
-        ctx.save_for_backward(*saved.values())
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, *given: Tensor) -> Any:
-        (g,), call, saved, found = given, ctx.call, ctx.saved_tensors, None
-        is_direct = not (torch.compiler.is_compiling() or torch.is_grad_enabled())
-        # A hook may have moved a saved tensor, and a transform may have wrapped g.
-        if is_direct and (start := address_of(g)) and (*map(address_of, saved),) == call.addresses:
-            require_no_tangent(g)
-            if start & 15 or not g.is_contiguous() or g.is_neg():
-                g = g.clone(memory_format=torch.contiguous_format)
-            found = call.step.backward(call, g, ctx.needs_input_grad)
-        # A graph can outlive its backward, and must not keep memory alive then.
-        if call.prepared:
-            call.addresses = ()
-        call.prepared = call.counts = None
-        return found or _by_rule(call, saved, g, ctx.needs_input_grad)
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor) -> None:
-        refuse_forward_mode()
-
-
-#: ``Function.apply`` only adds the unwrapping of transformed tensors, which never come this way.
-_apply = cast(Any, super(torch.autograd.Function, DirectCall)).apply
-_data_ptr = Tensor.data_ptr
-
-
-def _by_rule(call: Call, saved: tuple[Tensor, ...], g: Tensor, wanted: Any) -> Any:
-    """Run the backward that the op defines, which autograd can differentiate and compile."""
-    operator, shapes = OPERATORS[call.step.op], call.shapes
-    arguments = {name: value for name, value in operator.defaults.items() if name not in shapes}
-    arguments |= call.step.options | dict(zip(call.names, saved, strict=True))
-    arguments |= {"num_segments": call.segments.size, "form": call.form}
-    arguments["wanted"] = [name for name, needed in zip(shapes, wanted[1:], strict=True) if needed]
-    metas = {name: (shape, g.dtype, g.device) for name, shape in shapes.items()}
-    return None, *map(gradients(operator, arguments, metas, g).get, shapes)
 
 
 def _rows(dtype: DType, length: int, width: int, misalignment: int) -> RowsMeta:

@@ -1,0 +1,72 @@
+"""Recording a direct call for autograd, and choosing between its two ways backward."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from dindex.torch._autograd import gradients
+from dindex.torch._operators import OPERATORS
+from dindex.torch._programs import Call
+from dindex.torch._tangents import refuse_forward_mode, require_no_tangent
+from dindex.torch._tensors import address_of
+
+
+def record(result: Tensor, call: Call, saved: dict[str, Tensor], *inputs: Tensor) -> Tensor:
+    """Return ``result``, with a backward to ``inputs`` if one of them needs a gradient."""
+    if (inputs[0].requires_grad or inputs[-1].requires_grad) and torch.is_grad_enabled():
+        return _apply((result, call, saved), *inputs)
+    for x in inputs:
+        require_no_tangent(x)
+    return result
+
+
+class DirectCall(torch.autograd.Function):
+    """The node of a call that has already run."""
+
+    @staticmethod
+    def forward(ctx: Any, done: tuple[Tensor, Call, dict[str, Tensor]], *inputs: Tensor) -> Tensor:
+        result, call, saved = done
+        if call.prepared:
+            call.spec, (saved["ids"],) = call.prepared._spec, call.prepared._tensors
+        ctx.call, call.names, call.addresses = call, (*saved,), (*map(_data_ptr, saved.values()),)
+        ctx.save_for_backward(*saved.values())
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *given: Tensor) -> Any:
+        (g,), call, saved, found = given, ctx.call, ctx.saved_tensors, None
+        is_direct = not (torch.compiler.is_compiling() or torch.is_grad_enabled())
+        # A hook may have moved a saved tensor, and a transform may have wrapped g.
+        if is_direct and (start := address_of(g)) and (*map(address_of, saved),) == call.addresses:
+            require_no_tangent(g)
+            if start & 15 or not g.is_contiguous() or g.is_neg():
+                g = g.clone(memory_format=torch.contiguous_format)
+            found = call.programs.backward(call, g, ctx.needs_input_grad)
+        # A graph can outlive its backward, and must not keep memory alive then.
+        if call.prepared:
+            call.addresses = ()
+        call.prepared = call.counts = None
+        return found or _by_rule(call, saved, g, ctx.needs_input_grad)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> None:
+        refuse_forward_mode()
+
+
+#: ``Function.apply`` only adds the unwrapping of transformed tensors, which never come this way.
+_apply = cast(Any, super(torch.autograd.Function, DirectCall)).apply
+_data_ptr = Tensor.data_ptr
+
+
+def _by_rule(call: Call, saved: tuple[Tensor, ...], g: Tensor, wanted: Any) -> Any:
+    """Run the backward that the op defines, which autograd can differentiate and compile."""
+    operator, shapes = OPERATORS[call.programs.op], call.shapes
+    arguments = {name: value for name, value in operator.defaults.items() if name not in shapes}
+    arguments |= call.programs.options | dict(zip(call.names, saved, strict=True))
+    arguments |= {"num_segments": call.segments.size, "spec": call.spec}
+    arguments["wanted"] = [name for name, needed in zip(shapes, wanted[1:], strict=True) if needed]
+    metas = {name: (shape, g.dtype, g.device) for name, shape in shapes.items()}
+    return None, *map(gradients(operator, arguments, metas, g).get, shapes)
