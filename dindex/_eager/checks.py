@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from dindex._core.arrays import Array, contiguous, device_of, namespace, native
+from dindex._core.arrays import Array, concrete, contiguous, device_of, namespace, native
 from dindex._core.dtypes import INT64, UINT64
 from dindex._core.errors import UNBOUNDED, IndexRangeError, Rejected, UnsortedIdsError
 from dindex._core.indexing import Layout, Lookup, RowFormula
@@ -21,7 +21,9 @@ _CHANGED = "the indices changed while they were being read"
 
 def flat(ids: Array) -> Array:
     """``ids`` as the back ends take them."""
-    return native(contiguous(ids if ids.ndim == 1 else ids.ravel()))
+    if ids.ndim == 1 and concrete(ids).flags.c_contiguous and ids.dtype.isnative:
+        return ids
+    return native(contiguous(ids.ravel()))
 
 
 def as_int64(ids: Array) -> Array:

@@ -17,7 +17,8 @@ def placed(index: SegmentIndex, data: Array) -> SegmentIndex:
     if source is None:
         return index
     if index.prepared is None:
-        return _with_source(index, flat(to_device_of(source, data)))
+        moved = source if device_of(source) == device else to_device_of(source, data)
+        return index if (moved := flat(moved)) is source else _with_source(index, moved)
     if index.checked and device_of(source) == device:
         return index
     variants, key = index.prepared.variants, (device, index.sorted)
