@@ -17,7 +17,7 @@ from dindex._core.segments import IndexCache, RowSource, SegmentIndex
 from dindex._core.terms import FoldOp
 from dindex._eager.programs import address_of, run_over_segments
 from dindex._kernels import cpu
-from dindex._kernels.cpu import bags, blocks, distinct, summaries
+from dindex._kernels.cpu import bags, distinct, exponential, policy, summaries
 from tests.places import peak_bytes
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:dindex")
@@ -43,7 +43,7 @@ def fresh_programs():
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_VALUES", 100)
+    monkeypatch.setattr(policy, "BLOCK_VALUES", 100)
 
 
 def numbers(shape, dtype="f4", choices=range(-9, 10), seed=0):
@@ -150,7 +150,7 @@ def test_each_reducer_by_each_form_of_index(small_blocks, name, skipna):
     ("name", "dtype"), [("mean", "f4"), ("mean", "f8"), ("sqrt_n", "f4"), ("std", "f4")]
 )
 def test_single_values_in_very_many_segments_go_by_records(monkeypatch, name, dtype, skipna):
-    monkeypatch.setattr(summaries, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(policy, "L3_BYTES", 0)
     monkeypatch.setattr(summaries, "summarize", spy := Mock(wraps=summaries.summarize))
     values = numbers((3000, 1), dtype) + 4096
     values[[0, 1, 2], 0] = np.nan, np.inf, -1e6
@@ -235,7 +235,7 @@ def test_unique(dtype):
 @pytest.mark.parametrize("hashes_first", [False, True])
 def test_unique_by_each_way_in_bounded_memory(monkeypatch, hashes_first, share, dtype, wide_room):
     """Whatever a sample suggests, ``share`` of the labels are distinct."""
-    monkeypatch.setattr(blocks, "BLOCK_VALUES", 1000)
+    monkeypatch.setattr(policy, "BLOCK_VALUES", 1000)
     monkeypatch.setattr(distinct, "_repeats_much", lambda _: hashes_first)
     monkeypatch.setattr(distinct, "_WIDE_ROOM", wide_room)
     rows = 2**15 + 5
@@ -260,7 +260,7 @@ def test_bags_of_each_width(width):
 
 
 @pytest.mark.parametrize("pair_bytes", [384, 512])
-@pytest.mark.parametrize(("itemsize", "least"), [(4, blocks.WIDE), (8, 1)])
+@pytest.mark.parametrize(("itemsize", "least"), [(4, policy.WIDE), (8, 1)])
 def test_tiles_fit_the_row_and_the_registers_in_the_fewest_passes(itemsize, least, pair_bytes):
     for width in range(least, 1100):
         left, right = bags._tiles(width, itemsize, pair_bytes)
@@ -321,6 +321,72 @@ def test_softmax(small_blocks, form):
                 powers = np.exp(values[own] - values[own].astype(float).max(0, initial=-np.inf))
                 expected[own] = powers / powers.sum(0)
         close(out, expected, 1e-3 if dtype == "f2" else 1e-6)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_softmax_grad(small_blocks, form):
+    (index, ids), g = index_of(form), numbers((120, 4), seed=2)
+    for y in numbers((120, 4)) / 8, (numbers((120, 5)) / 8)[:, 1:], numbers((120, 4), "f2") / 8:
+        out, expected = np.full(y.shape, 7, y.dtype), np.zeros(y.shape)
+        y[(ids < 0) | (ids >= 8)] = np.nan
+        run_over_segments(
+            cpu, cpu.plan_softmax_grad, (y.dtype,), RowSource(y, 0, None, g), index, out
+        )
+        for own in (ids == s for s in range(8)):
+            expected[own] = y[own] * (g[own] - (y[own] * g[own]).sum(0))
+        close(out, expected, 1e-3 if y.itemsize == 2 else 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_exponentials_are_within_two_units_in_the_last_place(dtype):
+    rng, lowest = np.random.default_rng(0), math.log(np.finfo(dtype).smallest_subnormal)
+    edges = [0, -0.0, -np.inf, np.nan, -1e30, lowest, lowest - 0.6, lowest - 0.8]
+    x = np.r_[rng.uniform(lowest - 2, 0, 50_000), -rng.exponential(1, 50_000), edges].astype(dtype)
+    expected = np.exp(x.astype(np.longdouble)).astype(dtype)
+    exponential.exponentiator(x.dtype)(x, x.size)
+    equal(x[-len(edges) :], expected[-len(edges) :])
+    assert not (abs(x - expected) > 2 * np.spacing(expected)).any()
+
+
+@pytest.mark.parametrize("width", [1, 40])
+@pytest.mark.parametrize("dtype", ["f2", BFLOAT16])
+def test_bags_widen_every_half_float_and_round_their_sums_to_even(dtype, width):
+    table = np.arange(-(2**16) % width + 2**16).astype("u2").view(dtype).reshape(-1, width)
+    rows = np.arange(len(table))
+    near = (rows + numbers(len(rows), "i8", range(-3000 // width, 3000 // width))) % len(rows)
+    index = SegmentIndex(None, len(rows), True, checked=True, shape=(2 * len(rows),), period=2)
+    source = RowSource(table, 0, np.c_[rows, near].ravel())
+    for name, count in ("sum", 1), ("mean", 2):
+        with np.errstate(all="ignore"):
+            wide = table.astype(policy.sum_dtype(np.dtype("f4"), width))
+            expected = ((wide + wide[near]).astype("f4") / count).astype(dtype).astype("f4")
+            equal(reduce(Reduction(name, table.dtype), index, source).astype("f4"), expected)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "f2", "c8"])
+@pytest.mark.parametrize("root", [False, True])
+def test_divide_by_count(root, dtype):
+    g, out = numbers((8, 3), dtype), np.empty((8, 3), dtype)
+    for form in FORMS:
+        index, ids = index_of(form)
+        run_over_segments(cpu, cpu.plan_divide_by_count, (root, g.dtype), RowSource(g), index, out)
+        for s in set(ids) & set(range(8)):
+            expected = g[s].astype(complex) / (ids == s).sum() ** (0.5 if root else 1)
+            close(out[s], expected, 1e-3 if dtype == "f2" else 1e-6)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_bags_of_single_values(weighted):
+    table, indices = numbers((20, 1), "f8"), numbers(120, "i4", range(-1, 22))
+    weights = numbers((120, 1), "f8") if weighted else None
+    rows, kept = table[indices % 20] * (weights if weighted else 1), (indices >= 0) & (indices < 20)
+    mean = Reduction("mean", table.dtype)
+    for form in FORMS:
+        index, ids = index_of(form)
+        expected = by_cell(ORACLES["mean"], rows, np.where(kept, ids, -1), 8)
+        close(reduce(mean, index, RowSource(table, 0, indices, weights, True)), expected)
+        with pytest.raises(Rejected):
+            reduce(mean, index, RowSource(table, 0, indices, weights))
 
 
 @pytest.mark.parametrize("split", [False, True])

@@ -163,7 +163,7 @@ def test_a_task_holds_at_most_thrice_the_limit(
     monkeypatch, name, dtype, width, draw, chunks, fan_out
 ):
     # The loops' scratch has a fixed size, which only so small a limit would notice.
-    monkeypatch.setattr("dindex._kernels.cpu.blocks.BLOCK_VALUES", 2**12)
+    monkeypatch.setattr("dindex._kernels.cpu.policy.BLOCK_VALUES", 2**12)
     with dask.config.set({"dindex.max-fan-out": fan_out}):
         for k, arguments in enumerate(cases(dtype, width, draw, chunks)[name]):
             peak, task = largest_task(name, arguments, chunks)
@@ -176,7 +176,7 @@ def test_a_task_holds_at_most_thrice_the_limit(
 )
 def test_the_median_of_one_segment_that_is_many_times_the_limit(monkeypatch, segments, order):
     """Alone it is found by counting digits, and beside many empty segments by sorting."""
-    monkeypatch.setattr("dindex._kernels.cpu.blocks.BLOCK_VALUES", 2**12)
+    monkeypatch.setattr("dindex._kernels.cpu.policy.BLOCK_VALUES", 2**12)
     rising = np.arange(LIMIT, dtype=float)
     x = {
         "random": np.random.default_rng(0).permutation(rising),

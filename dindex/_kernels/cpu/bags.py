@@ -10,16 +10,15 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core.codegen import get_host_cpu_features
 
-from dindex._core.dtypes import FLOAT32, FLOAT64, INT64, DType
+from dindex._core import dtypes
+from dindex._core.dtypes import FLOAT64, INT64, DType
 from dindex._core.errors import Rejected
 from dindex._core.programs import RowsArg, RowsMeta, SegmentsArg, SegmentsMeta
-from dindex._kernels.cpu import lanes
-from dindex._kernels.cpu.blocks import WIDE, reads_in_place
+from dindex._kernels.cpu import lanes, policy
+from dindex._kernels.cpu.halves import stored_as, widened
 from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import (
-    AHEAD,
     Pointer,
     entry,
     kind_of,
@@ -29,6 +28,7 @@ from dindex._kernels.cpu.memory import (
     view,
     within,
 )
+from dindex._kernels.cpu.policy import AHEAD, CHAIN, TILED_ROW_BYTES
 from dindex._kernels.cpu.segments import (
     Grouped,
     Ids,
@@ -37,23 +37,18 @@ from dindex._kernels.cpu.segments import (
     row_at,
     run_of,
 )
-from dindex._kernels.cpu.sums import CHAIN
 
 #: Columns are added in two tiles at a time, which overlap unless they just fill the width. LLVM
 #: keeps only powers of two in registers, and each pair is a loop.
 _TILE_BYTES = (16, 32, 64, 128, 256)
-#: The most in a pair. AVX2 and NEON have 512 bytes of registers, and the rows need some of them.
-_PAIR_BYTES = 512 if "+avx512f" in get_host_cpu_features() else 384
 #: The entries whose rows are found at a time. They stay in the first cache, and hold a CHAIN.
 _WINDOW = 1024
 #: Where the borders of a window's runs follow its rows.
 _BORDERS = _WINDOW + AHEAD
+#: Where the sums of a long segment follow those.
+_TOTALS = _BORDERS + _WINDOW + 1
 #: The offset of an entry that names no row.
 _NOWHERE = -(2**62)
-#: Wider rows are added a run at a time, as memory serves the lines of one row fastest together.
-_NARROW_BYTES = 512
-#: The end of a run is a wrong guess of the processor's, as dear as sweeping so many narrow rows.
-_SHORT_RUN = 16
 
 
 class _Bags(NamedTuple):
@@ -79,58 +74,35 @@ class CsrSum:
     index_kind: int
     #: Whether the indices need a check of their own, as the loop skips the rows of dropped ids.
     checks_indices: bool
-    #: Whether the loop is the one for single values that stand in order.
-    is_plain: bool
+    #: The words of scratch memory that the loop takes.
+    scratch: int
     loop: Callable[..., bool] = field(repr=False)
 
     def __call__(self, rows: RowsArg, segments: SegmentsArg, out: Memory, counts: Memory) -> None:
         meta, groups = self.rows, grouped_at(self.segments, segments)
-        if self.is_plain:
-            self.loop(groups, rows.values, meta.row_stride, out, counts)
-            return
         if self.checks_indices:
             check_range(Ids(rows.indices, self.index_kind, segments.rows, rows.length, 0, False))
         bags = _Bags(
             groups, rows.indices, self.index_kind, meta.drop, rows.values, rows.length,
             meta.row_stride, rows.weights, meta.heads, meta.width // meta.heads,
         )  # fmt: skip
-        window, scratch = np.empty(_BORDERS + _WINDOW + 1, INT64), np.empty((2, meta.width))
-        if not self.loop(bags, window, scratch, out, counts):
+        if not self.loop(bags, np.empty(self.scratch, INT64), out, counts):
             raise Rejected
 
 
-def use_csr_sum(rows: RowsMeta, segments: SegmentsMeta, dtype: DType) -> bool:
-    """Return whether ``plan_csr_sum`` can make a table of ``dtype``, and is the fastest way."""
-    if dtype not in (FLOAT32, FLOAT64) or not reads_in_place(rows, dtype) or not rows.width:
-        return False
-    if rows.weights is not None and rows.weights != dtype:
-        return False
-    if segments.ids is None:
-        return True
-    if _stand_in_order(segments):
-        is_narrow = rows.indices is None and rows.width < WIDE
-        return segments.size * (_SHORT_RUN if is_narrow else 1) < segments.rows
-    # A sort pays if it saves a copy of wide rows, or serves the next call too.
-    return rows.indices is not None and (rows.width >= WIDE or segments.reused)
-
-
 def plan_csr_sum(rows: RowsMeta, segments: SegmentsMeta) -> CsrSum:
-    dtype, width = rows.dtype, rows.width // rows.heads
-    assert dtype is not None
-    is_plain = rows.indices is None and rows.weights is None and _stand_in_order(segments)
-    if is_plain and width == 1:
-        return CsrSum(rows, segments, 0, False, True, _run_adder(dtype))
-    kind, sums = (
-        0 if rows.indices is None else kind_of(rows.indices),
-        FLOAT64 if width < WIDE else dtype,
-    )
+    """Plan a sum whose table has the rows' dtype, widened."""
+    assert rows.dtype is not None
+    stored, dtype = stored_as(rows.dtype), dtypes.widened(rows.dtype)
+    kind = 0 if rows.indices is None else kind_of(rows.indices)
     checks_indices = rows.indices is not None and segments.drop and not rows.drop
-    add_bags = _adder(dtype, sums, *_tiles(width, sums.itemsize, _PAIR_BYTES))
-    return CsrSum(rows, segments, kind, checks_indices, False, add_bags)
-
-
-def _stand_in_order(segments: SegmentsMeta) -> bool:
-    return segments.ids is None or (segments.sorted and not segments.signed)
+    if rows.width == 1 and policy.rows_are_grouped(segments):
+        add_values = _value_adder(stored, dtype, kind, rows.weights is not None)
+        return CsrSum(rows, segments, kind, checks_indices, 0, add_values)
+    width = rows.width // rows.heads
+    sums = policy.sum_dtype(dtype, width)
+    add_bags = _adder(stored, dtype, sums, *_tiles(width, sums.itemsize, policy.REGISTER_BYTES))
+    return CsrSum(rows, segments, kind, checks_indices, _TOTALS + 2 * rows.width, add_bags)
 
 
 def _tiles(width: int, itemsize: int, pair_bytes: int) -> tuple[int, int]:
@@ -141,29 +113,43 @@ def _tiles(width: int, itemsize: int, pair_bytes: int) -> tuple[int, int]:
 
 
 @cache
-def _run_adder(dtype: DType) -> Callable[..., Any]:
-    def add_runs(groups: Grouped, values: Memory, stride: int, out: Memory, counts: Memory) -> None:
-        """Single values that stand in order need no window and no tiles."""
-        for segment in range(groups.size):
-            low, high = run_of(groups, segment)
-            total, k = 0.0, low
-            while k < high:
-                total += view(values + k * stride, dtype)[0]
-                k = opaque(k + 1)
+def _value_adder(stored: DType, dtype: DType, kind: int, weighted: bool) -> Callable[..., bool]:
+    def add_values(bags: _Bags, scratch: Memory, out: Memory, counts: Memory) -> bool:
+        """Multiply a CSR matrix by a vector, which needs no window and no tiles."""
+        last = bags.groups.entries - 1
+        for segment in range(bags.groups.size):
+            low, high = run_of(bags.groups, segment)
+            total, dropped, after = 0.0, 0, low
+            while after < high:
+                k, after = after, opaque(after + 1)
+                row = k
+                if kind:
+                    row, ahead = entry(bags.indices, kind, k), min(k + 2 * AHEAD, last)
+                    prefetch(bags.values + entry(bags.indices, kind, ahead) * bags.stride)
+                    if unlikely(not within(row, bags.rows)):
+                        if not bags.drop:
+                            return False
+                        dropped += 1
+                        continue
+                value = widened(view(bags.values + row * bags.stride, stored)[0])
+                total += value * view(bags.weights, dtype)[k] if weighted else value
             view(out, dtype)[segment] = total
             if counts:
-                view(counts, INT64)[segment] = k - low
+                view(counts, INT64)[segment] = after - low - dropped
+        return True
 
-    return loop(add_runs)
+    return loop(add_values)
 
 
 @cache
-def _adder(dtype: DType, sums_type: DType, left: int, right: int) -> Callable[..., bool]:
-    itemsize = dtype.itemsize
+def _adder(
+    stored: DType, dtype: DType, sums_type: DType, left: int, right: int
+) -> Callable[..., bool]:
+    stored_size, itemsize = stored.itemsize, dtype.itemsize
 
-    def add_bags(bags: _Bags, window: Memory, scratch: Memory, out: Memory, counts: Memory) -> bool:
+    def add_bags(bags: _Bags, window: Memory, out: Memory, counts: Memory) -> bool:
         """Each round adds all short segments that a window holds, or one chain of a long one."""
-        columns, rows = bags.heads * bags.width, view(window, INT64)
+        columns, rows, scratch = bags.heads * bags.width, view(window, INT64), window + _TOTALS * 8
         zeros = lanes.zeros(sums_type, left), lanes.zeros(sums_type, right)
         totals, part, borders = view(scratch, FLOAT64), scratch + columns * 8, window + _BORDERS * 8
         segment, done, count, first = 0, 0, 0, -_WINDOW - 1
@@ -175,22 +161,14 @@ def _adder(dtype: DType, sums_type: DType, left: int, right: int) -> Callable[..
                 first = start
                 if not _find_rows(bags, first, rows):
                     return False
-            alone = is_long or columns * itemsize > _NARROW_BYTES
+            alone = is_long or columns * stored_size > TILED_ROW_BYTES
             runs = _find_runs(bags, segment, start - first, stop - first, first, alone, borders)
             result, counted = out + segment * columns * itemsize, counts + segment * 8
             target = part if is_long else result
             _add_runs(
-                bags,
-                rows,
-                first,
-                view(borders, INT64),
-                runs,
-                zeros,
-                dtype,
-                itemsize,
-                target,
-                is_long,
-            )
+                bags, rows, first, view(borders, INT64), runs, zeros, stored, stored_size, dtype,
+                itemsize, target, is_long,
+            )  # fmt: skip
             if counts:
                 _count_runs(bags, rows, view(borders, INT64), runs, view(counted, INT64))
                 count = view(counted, INT64)[0] = view(counted, INT64)[0] + (count if done else 0)
@@ -249,8 +227,8 @@ def _count_runs(bags: _Bags, rows: Pointer, borders: Pointer, runs: int, counts:
 
 @inlined
 def _add_runs(
-    bags: _Bags, rows: Pointer, first: int, borders: Pointer, runs: int, zeros: Any, dtype: DType,
-    itemsize: int, out: Memory, unrounded: bool,
+    bags: _Bags, rows: Pointer, first: int, borders: Pointer, runs: int, zeros: Any, stored: DType,
+    stored_size: int, dtype: DType, itemsize: int, out: Memory, unrounded: bool,
 ) -> None:  # fmt: skip
     """A pair of tiles goes down all the runs, so that a short run costs little but its rows."""
     tile, other = lanes.count(zeros[0]), lanes.count(zeros[1])
@@ -258,19 +236,19 @@ def _add_runs(
         for column in range(0, bags.width, tile + other):
             left = head * bags.width + min(column, bags.width - tile)
             right = head * bags.width + min(column + tile, bags.width - other)
-            lefts, rights = bags.values + left * itemsize, bags.values + right * itemsize
+            lefts, rights = bags.values + left * stored_size, bags.values + right * stored_size
             after, result = borders[0], out
             for run in range(runs):
                 (a, b), stop = zeros, borders[run + 1]
                 while after < stop:
                     k, after = after, opaque(after + 1)
                     row, ahead = rows[k], rows[k + AHEAD]
-                    lanes.prefetch(a, lefts + ahead, dtype)
-                    lanes.prefetch(b, rights + ahead, dtype)
-                    prefetch(rights + ahead + (other * itemsize - 1))
+                    lanes.prefetch(a, lefts + ahead, stored)
+                    lanes.prefetch(b, rights + ahead, stored)
+                    prefetch(rights + ahead + (other * stored_size - 1))
                     if unlikely(row == _NOWHERE):
                         continue
-                    x, y = lanes.load(a, lefts + row, dtype), lanes.load(b, rights + row, dtype)
+                    x, y = lanes.load(a, lefts + row, stored), lanes.load(b, rights + row, stored)
                     if bags.weights:
                         at = row_at(bags.groups, first + k) * bags.heads + head
                         weight = view(bags.weights, dtype)[at]

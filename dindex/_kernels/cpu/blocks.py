@@ -5,7 +5,8 @@ time, which spares a loop for each dtype and layout, and keeps the copy in the c
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,17 +16,23 @@ from dindex._core.address import Address, Axis
 from dindex._core.arrays import Array, concrete
 from dindex._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from dindex._core.indexing import Lookup
-from dindex._core.programs import RowsMeta, program_for
+from dindex._core.programs import RowsArg, RowsMeta, SegmentsArg, SegmentsMeta, program_for
 from dindex._core.segments import RowSource, SegmentIndex
+from dindex._kernels.cpu import policy
 from dindex._kernels.cpu.indexing import plan_gather
 from dindex._kernels.cpu.jit import Memory
-from dindex._kernels.cpu.pointers import context, pointer
-from dindex._kernels.cpu.segments import Ids, as_ids, check, groups_of, ids_between
-
-#: A few arrays of this many values fit the second cache, and take far longer than their calls.
-BLOCK_VALUES = 1 << 16
-#: A narrower row is less than a vector of float32, and its cells share a cache line.
-WIDE = 8
+from dindex._kernels.cpu.memory import kind_of
+from dindex._kernels.cpu.pointers import context, index_at, pointer, source_at
+from dindex._kernels.cpu.policy import WIDE, block_rows
+from dindex._kernels.cpu.segments import (
+    Ids,
+    as_ids,
+    check,
+    check_ids,
+    groups_of,
+    ids_between,
+    write_row_ids,
+)
 
 
 class Entries(NamedTuple):
@@ -48,14 +55,70 @@ class Block(NamedTuple):
     first: int
     entries: Entries = Entries()
 
-    @property
-    def span(self) -> slice:
-        """Its rows among those of its source."""
-        return slice(self.first, self.first + self.ids.rows)
+
+@dataclass(frozen=True, slots=True)
+class BlockReader:
+    """The part of a program that turns its arguments into blocks, for any number of passes."""
+
+    dtype: DType
+    rows: RowsMeta
+    segments: SegmentsMeta
+    small: bool
+    #: Whether the rows make a single block where they are. That takes no NumPy views.
+    in_place: bool
+    #: The kinds of the blocks' ids and of the indices, and what sweeps over them are compiled for.
+    id_kind: int
+    index_kind: int
+    specialization: tuple[int, int]
+
+    def __call__(self, rows: RowsArg, segments: SegmentsArg) -> Iterable[Block]:
+        source, meta, count, size = self.rows, self.segments, segments.rows, segments.size
+        if not self.in_place:
+            arrays = index_at(meta, segments), source_at(source, rows, count)
+            return _ConvertedBlocks(*arrays, self.dtype, self.small)
+        if meta.ids is None:
+            ids = Ids(np.empty(count, INT64), 8, count, size, 0, True)
+            write_row_ids(segments, ids.memory)
+        else:
+            ids = Ids(segments.ids, self.id_kind, count, size, size * meta.signed, meta.drop)
+            if meta.sorted and not meta.checked:
+                check_ids(ids, meta.ids, True)
+        block = ids, rows.values, source.row_stride, source.width, rows.first
+        if not self.index_kind:
+            return (Block(*block),)
+        named = Ids(rows.indices, self.index_kind, count, rows.length, 0, source.drop)
+        product = np.empty(source.width, self.dtype) if rows.weights else None
+        return (Block(*block, Entries(named, rows.weights, source.heads, product)),)
 
 
-def block_rows(width: int) -> int:
-    return max(BLOCK_VALUES // max(width, 1), 1)
+@dataclass(frozen=True, slots=True)
+class _ConvertedBlocks:
+    index: SegmentIndex
+    source: RowSource
+    dtype: DType
+    small: bool
+
+    def __iter__(self) -> Iterator[Block]:
+        return blocks(self.index, self.source, self.dtype, self.small)
+
+
+def plan_block_reader(
+    dtype: DType, rows: RowsMeta, segments: SegmentsMeta, small: bool = False
+) -> BlockReader:
+    """Plan to read rows as ``dtype``. With ``small``, each block fits the cache."""
+    is_bag = rows.indices is not None or rows.weights is not None
+    whole = segments.rows <= block_rows(rows.width) or not (small or segments.ids is None)
+    in_place = whole and policy.reads_in_place(rows, dtype)
+    in_place = in_place and (not is_bag or policy.use_indices_in_sweep(rows, segments, dtype))
+    # Ids are made anew from offsets, and to leave out what a gather has dropped.
+    rewritten = rows.indices is not None and rows.drop and not in_place
+    id_kind = 8 if segments.ids is None or rewritten else kind_of(segments.ids)
+    fixed = policy.specialization(id_kind, segments.rows, rows.width)
+    return BlockReader(
+        dtype, rows, segments, small, in_place, id_kind,
+        0 if rows.indices is None else kind_of(rows.indices),
+        (0, 0) if in_place and is_bag else fixed,
+    )  # fmt: skip
 
 
 def spans(rows: int, width: int) -> Iterator[slice]:
@@ -67,11 +130,6 @@ def is_packed(values: Array, dtype: DType) -> bool:
     """Whether a loop can read the last axis of ``values`` as it is."""
     in_a_row = values.shape[-1] == 1 or concrete(values).strides[-1] == dtype.itemsize
     return values.dtype == dtype and in_a_row
-
-
-def reads_in_place(rows: RowsMeta, dtype: DType) -> bool:
-    """Return whether a loop can read these rows as they are, as ``dtype``."""
-    return rows.dtype is not None and rows.dtype == dtype and rows.column_stride == dtype.itemsize
 
 
 def packed(values: Array, dtype: DType) -> Array:

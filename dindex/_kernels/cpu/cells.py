@@ -154,19 +154,22 @@ def below(value: Any, position: int, k: int, best: Pointer, b: Pointer, c: Point
 
 
 @inlined
-def less(value: Any, position: int, k: int, means: Pointer, b: Pointer, c: Pointer) -> Any:
-    return value - means[k]
+def subtract(value: Any, position: int, k: int, table: Pointer, b: Pointer, c: Pointer) -> Any:
+    return value - table[k]
 
 
 @inlined
-def softmax(value: Any, position: int, k: int, totals: Pointer, b: Pointer, c: Pointer) -> Any:
+def normalize(value: Any, position: int, k: int, totals: Pointer, b: Pointer, c: Pointer) -> Any:
+    """Divide a value by its total. A sweep writes the quotient over the value itself."""
     return value / totals[k]
 
 
 @inlined
-def if_best(value: Any, position: int, k: int, best: Pointer, prizes: Pointer, c: Pointer) -> Any:
-    prize = prizes[k]
-    return prize if _same(value, best[k]) else type(prize)(0)
+def if_best(
+    value: Any, position: int, k: int, best: Pointer, gradients: Pointer, c: Pointer
+) -> Any:
+    gradient = gradients[k]
+    return gradient if _same(value, best[k]) else type(gradient)(0)
 
 
 BY_OP: dict[FoldOp, Cell] = {

@@ -17,7 +17,8 @@ from dindex._core.arrays import Array, concrete, contiguous
 from dindex._core.dtypes import INT32, INT64, DType
 from dindex._kernels.cpu.blocks import spans
 from dindex._kernels.cpu.jit import Memory, inlined, loop
-from dindex._kernels.cpu.memory import AHEAD, prefetch, unlikely, view
+from dindex._kernels.cpu.memory import prefetch, unlikely, view
+from dindex._kernels.cpu.policy import AHEAD
 
 #: Drawn anew in each process, so that no labels always collide. No result depends on it.
 _SEED = secrets.randbits(63)

@@ -16,7 +16,8 @@ from dindex._core.terms import LONG_CHAIN
 from dindex._kernels.cpu.blocks import spans
 from dindex._kernels.cpu.finishing import rounded
 from dindex._kernels.cpu.jit import Memory, inlined, loop
-from dindex._kernels.cpu.memory import AHEAD, kind_of, prefetch_row, view
+from dindex._kernels.cpu.memory import kind_of, prefetch_row, view
+from dindex._kernels.cpu.policy import AHEAD
 from dindex._kernels.cpu.segments import Ids, as_ids, check_range, segment_of
 
 

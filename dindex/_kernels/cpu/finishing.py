@@ -1,17 +1,20 @@
 """From the tables of states to answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from dindex._core import dtypes
 from dindex._core.arrays import Array, concrete
-from dindex._core.dtypes import FLOAT32, Constant, DType
+from dindex._core.dtypes import FLOAT32, INT64, Constant, DType
 from dindex._core.reducers import NOWHERE, Finish, Named, Reduction
 from dindex._kernels.cpu.blocks import spans
 from dindex._kernels.cpu.digits import assemble
-from dindex._kernels.cpu.jit import inlined
+from dindex._kernels.cpu.halves import narrowed, stored_as, widened
+from dindex._kernels.cpu.jit import Memory, inlined, loop
+from dindex._kernels.cpu.memory import view
 
 
 @np.errstate(all="ignore")
@@ -30,6 +33,40 @@ def finish(
         rows[span] = rounded(answers, out.dtype)
         if fill is not None:
             np.copyto(rows[span], fill.array(), where=states["count"] == 0)
+
+
+@cache
+def row_finisher(
+    held: DType, dtype: DType, finish: Finish = Finish.VALUE, in_place: bool = False
+) -> Callable[..., None]:
+    """Return the loop that finishes one table of real numbers: it divides, fills and rounds.
+
+    The loop may be given no counts if it neither divides nor fills. ``in_place`` says that the
+    table is the result, which lets the compiler use vectors although the two overlap.
+    """
+    source, result = stored_as(held), stored_as(dtype)
+    divides, root = finish is not Finish.VALUE, finish is Finish.SQRT_N
+    number = np.float32 if held.itemsize <= 4 and not root else np.float64
+
+    def finish_rows(
+        table: Memory, counts: Memory, size: int, width: int, fill: Memory, out: Memory
+    ) -> None:
+        values, answers = view(out if in_place else table, source), view(out, result)
+        for segment in range(size):
+            count, start = view(counts, INT64)[segment] if counts else 1, segment * width
+            if count == 0 and fill:
+                value = view(fill, result)[0]
+                for j in range(width):
+                    answers[start + j] = value
+            elif divides:
+                divisor = number(np.sqrt(max(count, 1)) if root else count)
+                for j in range(width):
+                    answers[start + j] = narrowed(widened(values[start + j]) / divisor, result)
+            elif not in_place:
+                for j in range(width):
+                    answers[start + j] = narrowed(values[start + j], result)
+
+    return loop(finish_rows)
 
 
 @np.errstate(all="ignore")

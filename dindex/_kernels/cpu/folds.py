@@ -1,7 +1,6 @@
 """The tables of a reduction's states: which sweeps each kind of ``Fold`` takes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,12 +13,14 @@ from dindex._core.reducers import Fold, Reduction
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._core.terms import FoldOp, Term
 from dindex._kernels import Piece
-from dindex._kernels.cpu import bags, cells, digits, summaries
-from dindex._kernels.cpu.blocks import WIDE, Block, block_of, blocks
+from dindex._kernels.cpu import bags, cells, digits, policy, summaries
+from dindex._kernels.cpu.accumulators import add_up
+from dindex._kernels.cpu.blocks import Block, block_of, blocks
 from dindex._kernels.cpu.cells import Cell
+from dindex._kernels.cpu.exponential import exponentiator
 from dindex._kernels.cpu.pointers import pointer
+from dindex._kernels.cpu.policy import WIDE
 from dindex._kernels.cpu.segments import groups_of
-from dindex._kernels.cpu.sums import add_up
 from dindex._kernels.cpu.sweep import sweep
 
 
@@ -55,7 +56,7 @@ def _sum_by_csr(index: SegmentIndex, source: RowSource, table: Array, counts: Ar
         describe_rows(source, pointer),
         describe_segments(index, pointer),
     )
-    if not bags.use_csr_sum(rows_meta, meta, table.dtype):
+    if not policy.use_csr_sum(rows_meta, meta, table.dtype):
         return False
     if meta.reused and not meta.has_runs:
         segments = with_csr(segments, groups_of(index), pointer)
@@ -71,12 +72,12 @@ def is_sum(reduction: Reduction) -> bool:
     return reduction.fold is Fold.PLAIN and reduction.lead.op is FoldOp.ADD and not reduction.skipna
 
 
-def exponentials(block: Block, best: Array, out: Any = None) -> Block:
-    """``exp(value - best)`` for a small block."""
-    if out is None:
-        out = np.empty((block.ids.rows, block.width), best.dtype)
+def _exponentials(block: Block, best: Array) -> Block:
+    """Return ``exp(value - best)`` for a small block."""
+    out = np.empty((block.ids.rows, block.width), best.dtype)
     sweep(cells.below, block, best, out=out)
-    return block_of(block.ids, np.exp(out, out=out), block.first)
+    exponentiator(out.dtype)(out, out.size)
+    return block_of(block.ids, out, block.first)
 
 
 def _reads(reduction: Reduction) -> DType | None:
@@ -122,7 +123,7 @@ class _Rows:
         ids = self.pieces[0][0].given_ids
         if ids is None or self.counts is None or self.dtype not in (FLOAT32, FLOAT64):
             return False
-        return summaries.pays(tables, self.total, ids)
+        return summaries.use_records(tables, self.total, ids)
 
     def record(self, tables: summaries.Tables) -> None:
         assert self.dtype is not None
@@ -207,7 +208,7 @@ def _ties(rows: _Rows, best: Array, ties: Array) -> None:
 
 def _exps(rows: _Rows, best: Array, exps: Array) -> None:
     rows.sweep(cells.most, best)
-    powers = (exponentials(block, best) for block in rows.blocks(small=True))
+    powers = (_exponentials(block, best) for block in rows.blocks(small=True))
     add_up(powers, exps, rows.total, rows.skipna, None)
 
 

@@ -1,13 +1,14 @@
 """The programs behind the gradients of means and of extremes."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
 from dindex._core import dtypes
-from dindex._core.arrays import array_at
 from dindex._core.dtypes import INT32, INT64, DType
+from dindex._core.errors import Rejected
 from dindex._core.programs import (
     NULL,
     Context,
@@ -17,27 +18,26 @@ from dindex._core.programs import (
     SegmentsArg,
     SegmentsMeta,
 )
-from dindex._core.reducers import RANGES
-from dindex._core.segments import RowSource
+from dindex._core.reducers import Finish
 from dindex._core.terms import FoldOp
 from dindex._kernels.cpu import cells
-from dindex._kernels.cpu.blocks import blocks
-from dindex._kernels.cpu.finishing import rounded
-from dindex._kernels.cpu.folds import fold
-from dindex._kernels.cpu.memory import word_of
-from dindex._kernels.cpu.pointers import index_at, source_at
-from dindex._kernels.cpu.sweep import sweep
+from dindex._kernels.cpu.blocks import BlockReader, plan_block_reader
+from dindex._kernels.cpu.finishing import row_finisher
+from dindex._kernels.cpu.halves import narrowed, stored_as, widened
+from dindex._kernels.cpu.jit import Memory, loop
+from dindex._kernels.cpu.memory import filler, view, word_of
+from dindex._kernels.cpu.segments import count_rows
+from dindex._kernels.cpu.sweep import NO_SPILLS, sweeper
 
 
 @dataclass(frozen=True, slots=True)
 class DivideByCount:
-    root: bool
-    dtype: DType
-    rows: RowsMeta
     segments: SegmentsMeta
+    #: The real numbers in a row.
+    width: int
+    divide: Callable[..., None] = field(repr=False)
     uses_csr: bool = False
 
-    @np.errstate(all="ignore")
     def __call__(
         self,
         context: Context,
@@ -46,22 +46,25 @@ class DivideByCount:
         out: Pointer,
         g: Pointer = NULL,
     ) -> None:
-        counts = fold(RANGES, [(index_at(self.segments, segments), RowSource(None))])[0].clip(1)
-        values = source_at(self.rows, rows, 0).rows.astype(dtypes.doubled(self.dtype))
-        quotients = values / (counts**0.5 if self.root else counts)
-        array_at(out, values.shape, self.dtype)[...] = rounded(quotients, self.dtype)
+        counts = count_rows(self.segments, segments)
+        self.divide(rows.values, counts, segments.size, self.width, None, out)
 
 
 @dataclass(frozen=True, slots=True)
 class ExtremeGrad:
-    op: FoldOp
-    split: bool
+    """Find each cell's extreme and its ties, and then give ``g`` to the values that equal it."""
+
     dtype: DType
-    rows: RowsMeta
-    segments: SegmentsMeta
+    read: BlockReader
+    #: The bytes of the value that an extreme starts at.
+    start: bytes
+    #: The dtype in which ties are counted, and what divides ``g`` by them, if they split it.
+    ties: DType
+    split: Callable[..., None] | None = field(repr=False)
+    find: Callable[..., bool] = field(repr=False)
+    select: Callable[..., bool] = field(repr=False)
     uses_csr: bool = False
 
-    @np.errstate(all="ignore")
     def __call__(
         self,
         context: Context,
@@ -70,33 +73,53 @@ class ExtremeGrad:
         out: Pointer,
         g: Pointer = NULL,
     ) -> None:
-        index, source = index_at(self.segments, segments), source_at(self.rows, rows, segments.rows)
-        op, work, shape = self.op, dtypes.widened(source.rows.dtype), (index.size, self.rows.width)
-        best, prizes = np.full(shape, op.identity(work), work), array_at(g, shape, self.dtype)
-        ties: list[Any] = (
-            [np.zeros(shape, INT32 if index.rows < 2**31 else INT64)] if self.split else []
-        )
-        with_ties = cells.least_ties if op is FoldOp.MIN else cells.most_ties
-        for block in blocks(index, source, work):
-            sweep(with_ties if self.split else cells.BY_OP[op], block, best, *ties)
+        blocks, width = self.read(rows, segments), self.read.rows.width
+        count = segments.size * width
+        best = np.empty(count, self.read.dtype)
+        filler()(best, best.nbytes, self.start, best.itemsize)
+        ties = np.zeros(count, self.ties) if self.split else None
+        for block in blocks:
+            if not self.find(block, (best, ties, None, None, None, NO_SPILLS)):
+                raise Rejected
+        parts: Memory = g
         if self.split:
-            prizes = np.divide(prizes, ties.pop(), dtype=dtypes.widened(self.dtype))
-        word = word_of(self.dtype)
-        prizes, result = (
-            rounded(prizes, self.dtype).view(word),
-            array_at(out, source.rows.shape, word),
-        )
-        for block in blocks(index, source, work):
-            sweep(cells.if_best, block, best, prizes, out=result[block.span])
+            parts = np.empty(count, word_of(self.dtype))
+            self.split(g, ties, count, parts)
+        for block in blocks:
+            result = out + block.first * width * self.dtype.itemsize
+            self.select(block, (best, parts, None, None, result, NO_SPILLS))
 
 
 def plan_divide_by_count(
     root: bool, dtype: DType, rows: RowsMeta, segments: SegmentsMeta
 ) -> DivideByCount:
-    return DivideByCount(root, dtype, rows, segments)
+    real = dtypes.real(dtype)
+    divide = row_finisher(real, real, Finish.SQRT_N if root else Finish.MEAN)
+    return DivideByCount(segments, rows.width * dtype.itemsize // real.itemsize, divide)
 
 
 def plan_extreme_grad(
     op: FoldOp, split: bool, dtype: DType, rows: RowsMeta, segments: SegmentsMeta
 ) -> ExtremeGrad:
-    return ExtremeGrad(op, split, dtype, rows, segments)
+    assert rows.dtype is not None
+    work, word, real = dtypes.widened(rows.dtype), word_of(dtype), dtypes.real(dtype)
+    read, ties = plan_block_reader(work, rows, segments), INT32 if segments.rows < 2**31 else INT64
+    with_ties = cells.least_ties if op is FoldOp.MIN else cells.most_ties
+    cell, second = (with_ties, ties) if split else (cells.BY_OP[op], work)
+    return ExtremeGrad(
+        dtype, read, np.array(op.identity(work), work).tobytes(), ties,
+        _splitter(stored_as(real), dtype.itemsize // real.itemsize, ties) if split else None,
+        sweeper(cell, work, work, second, specialization=read.specialization),
+        sweeper(cells.if_best, work, work, word, False, word, read.specialization),
+    )  # fmt: skip
+
+
+@cache
+def _splitter(dtype: DType, parts: int, ties_dtype: DType) -> Callable[..., None]:
+    def split_among_ties(g: Memory, ties: Memory, count: int, out: Memory) -> None:
+        for k in range(count * parts):
+            value = widened(view(g, dtype)[k])
+            divisor = type(value)(view(ties, ties_dtype)[k // parts])
+            view(out, dtype)[k] = narrowed(value / divisor, dtype)
+
+    return loop(split_among_ties)

@@ -1,11 +1,17 @@
-"""Half floats as their bits, since Numba has no such type, and their stochastic rounding.
+"""Half floats as their bits, since Numba has no such type, with their conversions.
 
 optimizer_step.cu draws the same random bits, and rounds alike.
 """
 
-import numpy as np
+from typing import Any
 
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from dindex._core.dtypes import DType
 from dindex._kernels.cpu.jit import inlined
+from dindex._kernels.cpu.memory import intrinsic
 
 _INFINITY = 0x7F800000
 #: As bits of a float32: the largest finite bfloat16 and float16, and the least normal float16.
@@ -14,6 +20,64 @@ _BFLOAT16_MAX, _FLOAT16_MAX, _FLOAT16_NORMAL = 0x7F7F0000, 0x477FE000, 0x3880000
 _REBIAS = 112 << 23
 #: The noise that rounds to the nearest value.
 _HALFWAY = 0x8000
+#: The integers that stand for each half float in a loop, and tell the two apart there.
+_STORED_AS: dict[str, DType] = {"bfloat16": np.dtype(np.int16), "float16": np.dtype(np.uint16)}
+
+
+def stored_as(dtype: DType) -> DType:
+    """Return the dtype as which a loop views floats that it has ``widened`` or ``narrowed``."""
+    return _STORED_AS.get(dtype.name, dtype)
+
+
+def emit_widening(builder: Any, bits: Any, stored: Any) -> Any:
+    """Emit the float32 values of a vector of half floats. For float16, see the policy."""
+    count = bits.type.count
+    singles, words = (ir.VectorType(kind, count) for kind in (ir.FloatType(), ir.IntType(32)))
+    if stored == types.uint16:
+        return builder.fpext(builder.bitcast(bits, ir.VectorType(ir.HalfType(), count)), singles)
+    return builder.bitcast(builder.shl(builder.zext(bits, words), words([16] * count)), singles)
+
+
+@intrinsic
+def widened(typing: Any, value: Any) -> Any:
+    """Return a float that was read as ``stored_as`` says, in at least single precision."""
+    if value not in (types.int16, types.uint16):
+        return value(value), lambda context, builder, _, args: args[0]
+    bfloat16 = value == types.int16
+    return types.float32(value), lambda context, builder, signature, args: context.compile_internal(
+        builder, lambda bits: widen(np.uint16(bits), bfloat16), signature, args
+    )
+
+
+@intrinsic
+def narrowed(typing: Any, value: Any, dtype: Any) -> Any:
+    """Round a number to the nearest one of a dtype from ``stored_as``, and a tie to even."""
+    target = dtype.dtype
+    round_ = {types.int16: _to_bfloat16, types.uint16: _to_float16}.get(target)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if round_ is None:
+            return context.cast(builder, args[0], value, target)
+        single = context.cast(builder, args[0], value, types.float32)
+        return context.compile_internal(builder, round_, target(types.float32), [single])
+
+    return target(value, dtype), generate
+
+
+def _to_bfloat16(x: np.float32) -> np.int16:
+    bits = np.float32(x).view(np.uint32)
+    nearest = np.uint32(bits + 0x7FFF + (bits >> 16 & 1))
+    return np.int16((nearest if x == x else np.uint32(bits | 0x400000)) >> 16)
+
+
+def _to_float16(x: np.float32) -> np.uint16:
+    bits = np.float32(x).view(np.int32)
+    magnitude = np.int32(bits & 0x7FFFFFFF)
+    normal = np.int32(magnitude - _REBIAS + 0xFFF + (magnitude >> 13 & 1) >> 13)
+    # A sum with 0.5 is rounded to a multiple of 2**-24, which its lowest bits then count.
+    subnormal = np.int32(np.float32(abs(x) + np.float32(0.5)).view(np.int32) & 0xFFFF)
+    half = subnormal if magnitude < _FLOAT16_NORMAL else min(normal, np.int32(0x7C00))
+    return np.uint16(bits >> 16 & 0x8000 | (half if x == x else np.int32(0x7E00)))
 
 
 @inlined

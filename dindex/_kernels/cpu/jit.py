@@ -39,15 +39,16 @@ def inlined(function: Function) -> Function:
     return register_jitable(error_model="numpy", forceinline=True)(function)
 
 
-def loop(function: Function, reorder: bool = False) -> Function:
+def loop(function: Function, reorder: bool = False, name: str = "") -> Function:
     """``function`` compiled for its annotations. With ``reorder``, floats may add in any order.
 
-    Make it in a cached factory. What it closes over is constant to the compiler.
+    Make it in a cached factory. What it closes over is constant to the compiler, and names it in
+    the disk cache, unless a shorter ``name`` determines all of that.
     """
     # Numba files its cache, and names its symbols, by the function's name.
     constants = [cell.cell_contents for cell in function.__closure__ or ()]
     names = [getattr(constant, "__name__", str(constant)) for constant in constants]
-    function.__qualname__ = "_".join([function.__name__, *names, _version()])
+    function.__qualname__ = "_".join([function.__name__, *([name] if name else names), _version()])
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     if reorder:
         options["fastmath"] = {"reassoc"}

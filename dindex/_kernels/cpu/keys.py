@@ -12,7 +12,8 @@ from dindex._core.errors import Rejected
 from dindex._core.ordering import Cells, Coding, Positions, key_dtype
 from dindex._core.segments import Csr, SegmentIndex
 from dindex._kernels.cpu.jit import Memory, inlined, loop
-from dindex._kernels.cpu.memory import fixed_kind, kind_of, view
+from dindex._kernels.cpu.memory import kind_of, view
+from dindex._kernels.cpu.policy import fixed_kind
 from dindex._kernels.cpu.segments import (
     Grouped,
     Ids,

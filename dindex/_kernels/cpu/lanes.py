@@ -6,8 +6,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import models, register_model
 
+from dindex._kernels.cpu.halves import emit_widening
 from dindex._kernels.cpu.jit import ADDRESS
-from dindex._kernels.cpu.memory import LINE_BYTES, emit_prefetch, intrinsic
+from dindex._kernels.cpu.memory import emit_prefetch, intrinsic
+from dindex._kernels.cpu.policy import LINE_BYTES
 
 
 class _Lanes(types.Type):
@@ -42,13 +44,18 @@ def count(typing: Any, lanes: Any) -> Any:
 
 @intrinsic
 def load(typing: Any, like: Any, address: Any, dtype: Any) -> Any:
-    """As many floats of ``dtype`` as ``like`` has."""
+    """Load as many floats as ``like`` has. Halves, as ``stored_as`` names them, become float32."""
+    stored = _Lanes(dtype.dtype, like.count)
+    is_half = isinstance(dtype.dtype, types.Integer)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = context.get_value_type(signature.return_type).as_pointer()
-        return builder.load(builder.bitcast(args[1], pointer), align=1)
+        pointer = context.get_value_type(stored).as_pointer()
+        values = builder.load(builder.bitcast(args[1], pointer), align=1)
+        return emit_widening(builder, values, dtype.dtype) if is_half else values
 
-    return _Lanes(dtype.dtype, like.count)(like, ADDRESS, dtype), generate
+    return (_Lanes(types.float32, like.count) if is_half else stored)(
+        like, ADDRESS, dtype
+    ), generate
 
 
 @intrinsic

@@ -1,6 +1,7 @@
 """What a loop can do with an address."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,19 +11,12 @@ from numba.core import cgutils
 
 from dindex._core.dtypes import DType
 from dindex._core.errors import UNBOUNDED
-from dindex._kernels.cpu.jit import ADDRESS, Memory, inlined
+from dindex._kernels.cpu.jit import ADDRESS, Memory, inlined, loop
+from dindex._kernels.cpu.policy import LINE_BYTES, PREFETCHED_BYTES
 
 #: Numbers of one dtype, to be indexed with no checks.
 Pointer: TypeAlias = Any
 BYTE = np.dtype(np.uint8)
-
-#: How many rows ahead a loop asks for the row that an id names: about one trip to memory.
-AHEAD = 16
-#: How much of that row it asks for. The processor sees by then that the rest will follow.
-_PREFETCHED_BYTES = 512
-LINE_BYTES = 64
-#: With fewer ids, a general loop loses less time than the call itself takes.
-_MANY = 512
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
@@ -55,14 +49,6 @@ def word_of(dtype: DType) -> DType:
 def kind_of(dtype: DType) -> int:
     """What ``integer`` needs to know of a dtype: its size, negated if it has no sign."""
     return dtype.itemsize if dtype.kind == "i" else -dtype.itemsize
-
-
-def fixed_kind(kind: int, count: int) -> int:
-    """``kind`` if so many ids of it deserve a loop of their own, and else 0.
-
-    A loop over narrow rows is several times as fast if it knows their shape and the ids' dtype.
-    """
-    return kind if kind in (4, 8) and count >= _MANY else 0
 
 
 @intrinsic
@@ -144,6 +130,16 @@ def repeat(to: Memory, size: int, value: Memory, itemsize: int) -> None:
         most = done if done <= 8192 else most
 
 
+@cache
+def filler() -> Callable[..., None]:
+    """Return ``repeat`` as a loop that Python can call."""
+
+    def fill(to: Memory, size: int, value: Memory, itemsize: int) -> None:
+        repeat(to, size, value, itemsize)
+
+    return loop(fill)
+
+
 def emit_prefetch(builder: Any, address: Any) -> None:
     kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
     function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
@@ -158,7 +154,7 @@ def prefetch(typing: Any, address: Any) -> Any:
 
 @inlined
 def prefetch_row(start: Memory, size: int) -> None:
-    at, last = 0, min(size, _PREFETCHED_BYTES) - 1
+    at, last = 0, min(size, PREFETCHED_BYTES) - 1
     while at < last:
         prefetch(start + at)
         at += LINE_BYTES

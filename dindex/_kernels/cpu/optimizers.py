@@ -10,7 +10,8 @@ from dindex._core.dtypes import INT64, DType
 from dindex._core.optimizers import Coefficients, Gradient, Position, Rule, Squares
 from dindex._kernels.cpu.halves import mix, round_stochastically, widen
 from dindex._kernels.cpu.jit import Memory, loop
-from dindex._kernels.cpu.memory import AHEAD, prefetch_row, view
+from dindex._kernels.cpu.memory import prefetch_row, view
+from dindex._kernels.cpu.policy import AHEAD
 
 _HALF_BITS = np.dtype(np.uint16)
 

@@ -13,16 +13,8 @@ from dindex._core.dtypes import INT64, UINT64, DType
 from dindex._core.errors import Rejected
 from dindex._core.programs import Context, Pointer
 from dindex._kernels.cpu.jit import Memory, inlined, loop
-from dindex._kernels.cpu.memory import (
-    AHEAD,
-    fixed_kind,
-    integer,
-    kind_of,
-    prefetch_row,
-    unlikely,
-    view,
-    within,
-)
+from dindex._kernels.cpu.memory import integer, kind_of, prefetch_row, unlikely, view, within
+from dindex._kernels.cpu.policy import AHEAD, L2_BYTES, fixed_kind
 
 _MODES = ("raise", "fill", "clip", "wrap")
 _RAISE, _FILL, _CLIP, _WRAP = range(4)
@@ -51,7 +43,7 @@ class Walk(NamedTuple):
     mode: int
     signed: bool
     row: Row
-    #: How many bytes of a row are worth asking for ahead of time.
+    #: How many bytes of a row are worth prefetching: none if all rows stay in the cache.
     prefetched: int
 
 
@@ -125,11 +117,12 @@ def plan_walk(address: Address, row: Row, visit: Visit, dtype: DType, a: Memory 
     axes, lookup, coordinates = address.axes[::-1], address.lookup, address.coordinates
     # The loop does not read the lengths that it is given, whose size classes may pass int64.
     table = [coordinates[0]._replace(length=0), *coordinates[1:], *axes]
+    is_cached = address.rows * row.columns * row.size <= L2_BYTES
     walk = Walk(
         np.array(table, INT64).tobytes(), len(coordinates), len(axes),
         math.prod(axis.length for axis in axes[1:-1]), kind_of(address.index_dtype),
         _MODES.index(lookup.mode), lookup.signed, row,
-        row.size * (row.columns if row.x_step == row.size else 1),
+        0 if is_cached else row.size * (row.columns if row.x_step == row.size else 1),
     )  # fmt: skip
     compiled = _walker(visit, dtype, narrow_kind(address, row) if row.size == dtype.itemsize else 0)
     return Walker(walk, address.points // axes[-1].length, zero, a, compiled)
@@ -163,7 +156,7 @@ def _walker(visit: Visit, dtype: DType, kind: int) -> Callable[..., bool]:
                         i += 1
                     if i == inner.length:
                         break
-                elif i + AHEAD < inner.length:
+                elif walk.prefetched and i + AHEAD < inner.length:
                     at = _locate(walk, leading, points + (i + AHEAD) * inner.indices)[1]
                     prefetch_row(x + (start.x + (i + AHEAD) * inner.x + at), walk.prefetched)
                 found, at = _locate(walk, leading, points + i * inner.indices)

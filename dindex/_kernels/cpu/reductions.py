@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
+from dindex._core import dtypes
 from dindex._core.arrays import array_at
-from dindex._core.dtypes import FLOAT32, FLOAT64, INT64, Constant, DType
-from dindex._core.errors import Rejected
+from dindex._core.dtypes import INT64, Constant, DType
 from dindex._core.programs import (
     NULL,
     Context,
@@ -20,58 +19,39 @@ from dindex._core.programs import (
     SegmentsMeta,
 )
 from dindex._core.reducers import Finish, Fold, Reduction
-from dindex._core.terms import FoldOp, Term
-from dindex._kernels.cpu import bags, cells, summaries, variances
+from dindex._core.terms import Term
+from dindex._kernels.cpu import bags, policy, summaries, variances
+from dindex._kernels.cpu.accumulators import Accumulator, plan_accumulator
 from dindex._kernels.cpu.bags import CsrSum
-from dindex._kernels.cpu.blocks import WIDE, Entries, reads_in_place
-from dindex._kernels.cpu.finishing import finish
+from dindex._kernels.cpu.blocks import BlockReader, plan_block_reader
+from dindex._kernels.cpu.finishing import finish, row_finisher
 from dindex._kernels.cpu.folds import fold_into, is_sum, width_of
 from dindex._kernels.cpu.jit import Memory
-from dindex._kernels.cpu.memory import kind_of
 from dindex._kernels.cpu.pointers import index_at, source_at
-from dindex._kernels.cpu.segments import Ids
-from dindex._kernels.cpu.sums import spills
-from dindex._kernels.cpu.sweep import Spills, form_of, sweeper
-
-_NO_ENTRIES, _NO_SPILLS = Entries(), Spills()
 
 
 @dataclass(frozen=True, slots=True)
 class Sweep:
     """One state, folded by ids in any order. It writes all of its table, and adds to the counts."""
 
-    rows: RowsMeta
-    segments: SegmentsMeta
-    kind: int
-    #: The dtype of the table, and the one that the loop folds in.
-    dtype: DType
-    held: DType
-    start: Any
-    loop: Callable[..., bool] = field(repr=False)
+    read: BlockReader
+    accumulate: Accumulator
 
-    def __call__(self, rows: RowsArg, segments: SegmentsArg, out: Pointer, counts: Memory) -> None:
-        (count, size, ids, *_), width = segments, self.rows.width
-        result = array_at(out, (size, width), self.dtype)
-        table = result if self.held is self.dtype else np.empty((size, width), self.held)
-        table.fill(self.start)
-        # The loop takes any tuples for a Block and Targets, and plain ones are made much sooner.
-        own = ids, self.kind, count, size, size * self.segments.signed, self.segments.drop
-        block = own, rows.values, self.rows.row_stride, width, 0, _NO_ENTRIES
-        if not self.loop(block, (table, None, None, counts, None, _NO_SPILLS)):
-            raise Rejected
-        if table is not result:
-            with np.errstate(over="ignore"):
-                result[...] = table
+    def __call__(self, rows: RowsArg, segments: SegmentsArg, table: Memory, counts: Memory) -> None:
+        self.accumulate(self.read(rows, segments), segments.rows, segments.size, table, counts)
 
 
 @dataclass(frozen=True, slots=True)
-class OneLoop:
-    """A reduction whose only state beside the count is made by one loop, in the result itself."""
+class OneStateReduction:
+    """A reduction with one real state beside the count: one loop folds, and another finishes."""
 
-    reduction: Reduction
-    fill: Constant | None
-    counts: bool
+    width: int
     fold: CsrSum | Sweep
+    #: The dtype of the state's table, or ``None`` if the result can serve as that.
+    held: DType | None
+    counts: bool
+    fill: bytes | None
+    finish: Callable[..., None] | None = field(repr=False)
     uses_csr: bool
 
     def __call__(
@@ -82,12 +62,12 @@ class OneLoop:
         out: Pointer,
         g: Pointer = NULL,
     ) -> None:
-        if not self.counts:
-            return self.fold(rows, segments, out, None)
-        counts = np.zeros((segments.size, 1), INT64)
-        self.fold(rows, segments, out, counts)
-        table = array_at(out, (segments.size, self.fold.rows.width), self.reduction.dtype)
-        finish(self.reduction, (counts, table), self.fill, table)
+        size = segments.size
+        table = out if self.held is None else np.empty(size * self.width, self.held)
+        counts = np.zeros(size, INT64) if self.counts else None
+        self.fold(rows, segments, table, counts)
+        if self.finish:
+            self.finish(table, counts, size, self.width, self.fill, out)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,14 +110,15 @@ def plan_reduce(
     reduction: Reduction, fill: Constant | None, rows: RowsMeta, segments: SegmentsMeta
 ) -> SegmentProgram:
     has_csr = segments.reused and not segments.has_runs
+    table = reduction.lead.dtype(reduction.reads)
+    by_csr = is_sum(reduction) and policy.use_csr_sum(rows, segments, table)
     # Whether records do pay depends on the ids' values, which no planner sees.
-    by_records = reduction.counts and summaries.may_pay(segments.size, rows.width, segments.rows)
-    fold = None if by_records else _plan_one_loop(reduction, rows, segments)
-    if fold:
-        counts = fill is not None or reduction.reducer.finish is not Finish.VALUE
-        return OneLoop(reduction, fill, counts, fold, has_csr and isinstance(fold, CsrSum))
-    by_segment = variances.use_csr_variance(reduction, rows, segments)
-    by_csr = is_sum(reduction) and bags.use_csr_sum(rows, segments, reduction.dtype)
+    by_records = reduction.counts and policy.may_use_records(
+        segments.size, rows.width, segments.rows, summaries.SHORT_RECORD
+    )
+    if _has_one_real_state(reduction) and (by_csr or not by_records):
+        return _plan_one_state(reduction, fill, rows, segments, by_csr, has_csr and by_csr)
+    by_segment = policy.use_csr_variance(reduction, rows, segments)
     return AnyReduction(
         reduction, fill, rows, segments, by_segment, has_csr and (by_segment or by_csr)
     )
@@ -148,28 +129,29 @@ def _holds_lead(reduction: Reduction) -> bool:
     return reduction.lead.dtype(reduction.reads) == reduction.dtype and not reduction.reproducible
 
 
-def _plan_one_loop(
-    reduction: Reduction, rows: RowsMeta, segments: SegmentsMeta
-) -> CsrSum | Sweep | None:
-    dtype, lead, width = reduction.dtype, reduction.lead, rows.width
+def _has_one_real_state(reduction: Reduction) -> bool:
+    dtype, lead = reduction.dtype, reduction.lead
     if reduction.fold is not Fold.PLAIN or lead.term is not Term.VALUE or reduction.skipna:
-        return None
-    if not _holds_lead(reduction) or not reads_in_place(rows, dtype) or dtype.kind == "c":
-        return None
-    if is_sum(reduction) and bags.use_csr_sum(rows, segments, dtype):
-        return bags.plan_csr_sum(rows, segments)
-    if (
-        rows.indices is not None
-        or rows.weights is not None
-        or segments.ids is None
-        or segments.sorted
-    ):
-        return None
-    assert lead.op is not None
-    drifts, kind = lead.op is FoldOp.ADD and dtype == FLOAT32, kind_of(segments.ids)
-    if drifts and spills(width, segments.rows):
-        return None
-    held = FLOAT64 if drifts and width < WIDE else dtype
-    form = form_of(Ids(None, kind, segments.rows, 0, 0, False), width)
-    loop = sweeper(cells.BY_OP[lead.op], dtype, held, held, form=form)
-    return Sweep(rows, segments, kind, dtype, held, lead.op.identity(dtype), loop)
+        return False
+    return dtypes.kind(dtype) == "f" or (dtype.kind in "iu" and _holds_lead(reduction))
+
+
+def _plan_one_state(
+    reduction: Reduction, fill: Constant | None, rows: RowsMeta, segments: SegmentsMeta,
+    by_csr: bool, uses_csr: bool,
+) -> OneStateReduction:  # fmt: skip
+    dtype, op, finish = reduction.dtype, reduction.lead.op, reduction.reducer.finish
+    held = reduction.lead.dtype(reduction.reads)
+    assert op is not None
+    fold: CsrSum | Sweep
+    if by_csr:
+        fold = bags.plan_csr_sum(rows, segments)
+    else:
+        read = plan_block_reader(held, rows, segments)
+        accumulate = plan_accumulator(op, held, rows.width, segments.rows, read.specialization)
+        fold, held = Sweep(read, accumulate), accumulate.dtype
+    counts, in_place = fill is not None or finish is not Finish.VALUE, held == dtype
+    return OneStateReduction(
+        rows.width, fold, None if in_place else held, counts, None if fill is None else fill.bits,
+        row_finisher(held, dtype, finish, in_place) if counts or not in_place else None, uses_csr,
+    )  # fmt: skip

@@ -1,5 +1,6 @@
 """An index in each of its forms: checked, as ids, and as groups of rows."""
 
+import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +15,8 @@ from dindex._core.programs import NULL, Context, Pointer, SegmentsArg, SegmentsM
 from dindex._core.segments import Csr, SegmentIndex
 from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import entry, integer, kind_of, unlikely, view, within
-from dindex._kernels.cpu.pointers import index_at, order_dtype
+from dindex._kernels.cpu.pointers import order_dtype
+from dindex._kernels.cpu.policy import rows_are_grouped
 
 
 class Ids(NamedTuple):
@@ -31,6 +33,13 @@ class Ids(NamedTuple):
 
 def as_ids(ids: Array, size: int, drop: bool, signed: bool = False) -> Ids:
     return Ids(ids, kind_of(ids.dtype), ids.size, size, size if signed else 0, drop)
+
+
+def ids_at(meta: SegmentsMeta, segments: SegmentsArg) -> Ids:
+    """Return the ids of a program that was given some."""
+    assert meta.ids is not None
+    size = segments.size
+    return Ids(segments.ids, kind_of(meta.ids), segments.rows, size, size * meta.signed, meta.drop)
 
 
 @inlined
@@ -53,19 +62,35 @@ class Grouped(NamedTuple):
     entries: int
 
 
-def as_grouped(index: SegmentIndex) -> Grouped:
-    groups = groups_of(index)
-    if groups.order is None:
-        return Grouped(groups.offsets, index.size, None, 0, index.rows)
-    order = groups.order
-    return Grouped(groups.offsets, index.size, order, kind_of(order.dtype), order.size)
+def as_grouped(csr: Csr, rows: int) -> Grouped:
+    offsets, order, _ = csr
+    if order is None:
+        return Grouped(offsets, offsets.size - 1, None, 0, rows)
+    return Grouped(offsets, offsets.size - 1, order, kind_of(order.dtype), order.size)
 
 
 def grouped_at(meta: SegmentsMeta, segments: SegmentsArg) -> Grouped:
     """Return the groups that a program was given, or else make them, which checks the ids."""
-    if segments.offsets and not segments.order:
-        return Grouped(segments.offsets, segments.size, None, 0, segments.rows)
-    return as_grouped(index_at(meta, segments))
+    rows, size, _, offsets, order, period, _ = segments
+    if order:
+        kept = ctypes.c_int64.from_address(offsets + 8 * size).value
+        return Grouped(offsets, size, order, order_dtype(rows).itemsize, kept)
+    if offsets or meta.ids is None:
+        return Grouped(offsets or np.arange(size + 1) * period, size, None, 0, rows)
+    ids = ids_at(meta, segments)
+    if meta.sorted and not meta.checked:
+        check_ids(ids, meta.ids, True)
+    return as_grouped(_csr_of(ids, rows_are_grouped(meta)), rows)
+
+
+def count_rows(meta: SegmentsMeta, segments: SegmentsArg) -> Array:
+    """Return the number of rows in each segment. An id out of range counts for none."""
+    counts = np.zeros(segments.size, INT64)
+    if meta.ids is None:
+        _run_counter()(grouped_at(meta, segments), counts)
+    else:
+        _id_counter()(ids_at(meta, segments), counts)
+    return counts
 
 
 @inlined
@@ -80,16 +105,19 @@ def row_at(groups: Grouped, k: int) -> int:
 
 
 def check(index: SegmentIndex) -> None:
+    """Check an index's ids, unless they are known to keep its rules."""
     ids = index.given_ids
-    if ids is None or not index.needs_check:
-        return
-    if index.sorted:
-        if not _order_checker(ids.dtype)(ids, ids.size):
+    if ids is not None and index.needs_check:
+        check_ids(as_ids(ids, index.size, index.drop, index.signed), ids.dtype, index.sorted)
+
+
+def check_ids(ids: Ids, dtype: DType, sorted: bool) -> None:
+    """Check the order of ids that must be sorted, and the range of those that are not dropped."""
+    if sorted:
+        if not _order_checker(dtype)(ids):
             raise Rejected
-        if ids.size > 2:
-            ids = ids.reshape(-1)[:: ids.size - 1].copy()
-    if not index.drop:
-        check_range(as_ids(ids, index.size, False, index.signed))
+    elif not ids.drop:
+        check_range(ids)
 
 
 def check_range(ids: Ids) -> None:
@@ -103,6 +131,12 @@ def ids_between(offsets: Array, start: int, stop: int) -> Array:
     passed = int(concrete(offsets).searchsorted(start, "right"))
     _expander()(offsets, passed, offsets.size, start, stop, ids)
     return ids
+
+
+def write_row_ids(segments: SegmentsArg, out: Memory) -> None:
+    """Write the int64 id of each row, given offsets or a period."""
+    rows, size, _, offsets, _, period, _ = segments
+    _expander()(offsets or np.arange(size + 1) * period, 0, size + 1, 0, rows, out)
 
 
 def is_grouped(index: SegmentIndex) -> bool:
@@ -120,12 +154,7 @@ def groups_of(index: SegmentIndex) -> Csr:
         return prepared.groups
     if index.sorted:
         check(index)
-    ids = as_ids(index.ids, index.size, index.drop, index.signed)
-    if is_grouped(index):
-        groups = Csr(np.zeros(index.size + 1, INT64))
-        _border_finder(ids.kind)(ids, groups.offsets)
-    else:
-        groups = _sort(ids)
+    groups = _csr_of(as_ids(index.ids, index.size, index.drop, index.signed), is_grouped(index))
     if prepared is not None:
         prepared.groups = groups
     return groups
@@ -136,14 +165,15 @@ class IdCheck:
     meta: SegmentsMeta
 
     def __call__(self, context: Context, segments: SegmentsArg, out: Pointer = NULL) -> None:
-        check(index_at(self.meta, segments))
+        meta = self.meta
+        if meta.ids is not None and meta.needs_check:
+            check_ids(ids_at(meta, segments), meta.ids, meta.sorted)
 
 
 @dataclass(frozen=True, slots=True)
 class RowIds:
     def __call__(self, context: Context, segments: SegmentsArg, out: Pointer = NULL) -> None:
-        rows, size, _, offsets, _, period, _ = segments
-        _expander()(offsets or np.arange(size + 1) * period, 0, size + 1, 0, rows, out)
+        write_row_ids(segments, out)
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,7 +205,12 @@ def plan_offsets(dtype: DType, are_offsets: bool) -> Offsets:
     return Offsets(kind_of(dtype), are_offsets)
 
 
-def _sort(ids: Ids) -> Csr:
+def _csr_of(ids: Ids, grouped: bool) -> Csr:
+    """Return the CSR form of ids. If they are ``grouped``, they must have been checked."""
+    if grouped:
+        offsets = np.zeros(ids.size + 1, INT64)
+        _border_finder(ids.kind)(ids, offsets)
+        return Csr(offsets)
     # Each segment's cursor starts one place up, and so ends as the next segment's offset.
     cursors = np.zeros(ids.size + 2, INT64)
     order: Any = np.empty(ids.rows, order_dtype(ids.rows))
@@ -197,13 +232,36 @@ def _range_checker() -> Callable[..., bool]:
 
 @cache
 def _order_checker(dtype: np.dtype) -> Callable[..., bool]:
-    def in_order(memory: Memory, rows: int) -> bool:
-        ids, ascending = view(memory, dtype), True
-        for i in range(1, rows):
-            ascending &= ids[i - 1] <= ids[i]
-        return ascending
+    def in_order(ids: Ids) -> bool:
+        values, ascending = view(ids.memory, dtype), True
+        for i in range(1, ids.rows):
+            ascending &= values[i - 1] <= values[i]
+        if ids.drop or not ids.rows:
+            return ascending
+        return ascending and min(segment_of(ids, 0), segment_of(ids, ids.rows - 1)) >= 0
 
     return loop(in_order)
+
+
+@cache
+def _id_counter() -> Callable[..., None]:
+    def count_ids(ids: Ids, counts: Memory) -> None:
+        for i in range(ids.rows):
+            segment = segment_of(ids, i)
+            if segment >= 0:
+                view(counts, INT64)[segment] += 1
+
+    return loop(count_ids)
+
+
+@cache
+def _run_counter() -> Callable[..., None]:
+    def count_runs(groups: Grouped, counts: Memory) -> None:
+        for segment in range(groups.size):
+            low, high = run_of(groups, segment)
+            view(counts, INT64)[segment] = max(high - low, 0)
+
+    return loop(count_runs)
 
 
 @cache

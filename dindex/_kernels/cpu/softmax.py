@@ -1,12 +1,15 @@
-"""The softmax over each segment's rows, and its gradient."""
+"""The softmax over each segment's rows, and its gradient.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+Both go a block at a time, so that each step finds the last one's results in the cache.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
 from dindex._core import dtypes
-from dindex._core.arrays import array_at, concrete
 from dindex._core.dtypes import DType
 from dindex._core.programs import (
     NULL,
@@ -17,24 +20,36 @@ from dindex._core.programs import (
     SegmentsArg,
     SegmentsMeta,
 )
-from dindex._core.segments import RowSource
+from dindex._core.terms import FoldOp
 from dindex._kernels.cpu import cells
-from dindex._kernels.cpu.blocks import Block, blocks
-from dindex._kernels.cpu.finishing import rounded
-from dindex._kernels.cpu.folds import exponentials
-from dindex._kernels.cpu.pointers import index_at, source_at
-from dindex._kernels.cpu.sums import add_up
-from dindex._kernels.cpu.sweep import sweep
+from dindex._kernels.cpu.accumulators import Accumulator, plan_accumulator
+from dindex._kernels.cpu.blocks import Block, BlockReader, plan_block_reader
+from dindex._kernels.cpu.exponential import exponentiator
+from dindex._kernels.cpu.finishing import row_finisher
+from dindex._kernels.cpu.halves import narrowed, stored_as
+from dindex._kernels.cpu.jit import Memory, loop
+from dindex._kernels.cpu.memory import view
+from dindex._kernels.cpu.sweep import NO_SPILLS, sweeper
 
 
 @dataclass(frozen=True, slots=True)
 class Softmax:
+    """Find the maxima, add up ``exp(value - maximum)``, and divide by those sums.
+
+    An infinite maximum less itself is NaN, which then reaches all of its segment.
+    """
+
     dtype: DType
-    rows: RowsMeta
-    segments: SegmentsMeta
+    read: BlockReader
+    maximum: Accumulator
+    total: Accumulator
+    subtract: Callable[..., bool] = field(repr=False)
+    exponentiate: Callable[..., None] = field(repr=False)
+    divide: Callable[..., bool] = field(repr=False)
+    #: What rounds a block to half precision, if the result is too short to hold the exponentials.
+    round: Callable[..., None] | None = field(repr=False)
     uses_csr: bool = False
 
-    @np.errstate(all="ignore")
     def __call__(
         self,
         context: Context,
@@ -43,35 +58,46 @@ class Softmax:
         out: Pointer,
         g: Pointer = NULL,
     ) -> None:
-        index, source = index_at(self.segments, segments), source_at(self.rows, rows, segments.rows)
-        dtype, work, shape = self.dtype, dtypes.widened(self.dtype), (index.size, self.rows.width)
-        result = array_at(out, source.rows.shape, dtype)
-        best, totals = np.full(shape, -np.inf, work), np.zeros(shape, work)
-        for block in blocks(index, source, work):
-            sweep(cells.most, block, best)
+        blocks, count, size = self.read(rows, segments), segments.rows, segments.size
+        width = self.total.width
+        maxima = np.empty(size * width, self.maximum.dtype)
+        totals = np.empty(size * width, self.total.dtype)
+        self.maximum(blocks, count, size, maxima)
+        self.total((self._powers(block, maxima, out) for block in blocks), count, size, totals)
+        stride, targets = width * self.dtype.itemsize, (totals, None, None, None, None, NO_SPILLS)
+        for block in blocks:
+            result = out + block.first * stride
+            if self.round:
+                powers = self._powers(block, maxima, out)
+                self.divide(powers, targets)
+                self.round(powers.values, None, 1, block.ids.rows * width, None, result)
+            else:
+                self.divide(Block(block.ids, result, stride, width, 0), targets)
 
-        def powers() -> Iterator[Block]:
-            for block in blocks(index, source, work, small=True):
-                yield exponentials(block, best, result[block.span] if work == dtype else None)
-
-        add_up(powers(), totals, index.rows, False, None)
-        totals[np.isinf(best)] = np.nan
-        # The result holds the exponentials by now, unless its dtype is too short for them.
-        again = blocks(index, RowSource(result), work, small=True) if work == dtype else powers()
-        for block in again:
-            shares = np.empty((block.ids.rows, block.width), work)
-            sweep(cells.softmax, block, totals, out=shares)
-            result[block.span] = shares
+    def _powers(self, block: Block, maxima: Memory, out: Pointer) -> Block:
+        ids, _, _, width, first, _ = block
+        work = self.maximum.dtype
+        stride, count = width * work.itemsize, ids.rows * width
+        powers = np.empty(count, work) if self.round else out + first * stride
+        self.subtract(block, (maxima, None, None, None, powers, NO_SPILLS))
+        self.exponentiate(powers, count)
+        return Block(ids, powers, stride, width, first)
 
 
 @dataclass(frozen=True, slots=True)
 class SoftmaxGrad:
+    """Add up ``y * g``, subtract those sums from ``g``, and multiply by ``y``."""
+
     dtype: DType
-    rows: RowsMeta
-    segments: SegmentsMeta
+    #: It reads ``y`` in the dtype of ``g``.
+    read: BlockReader
+    total: Accumulator
+    subtract: Callable[..., bool] = field(repr=False)
+    #: They write the dtype of ``g``, and that of the result.
+    multiply: Callable[..., None] = field(repr=False)
+    multiply_and_round: Callable[..., None] = field(repr=False)
     uses_csr: bool = False
 
-    @np.errstate(all="ignore")
     def __call__(
         self,
         context: Context,
@@ -80,26 +106,66 @@ class SoftmaxGrad:
         out: Pointer,
         g: Pointer = NULL,
     ) -> None:
-        index, source = index_at(self.segments, segments), source_at(self.rows, rows, segments.rows)
-        assert source.weights is not None
-        work, result = source.weights.dtype, array_at(out, source.rows.shape, self.dtype)
-        means = np.zeros((index.size, self.rows.width), work)
-        add_up(blocks(index, source, work), means, index.rows, False, None)
-        for block in blocks(index, RowSource(source.weights), work, small=True):
-            gaps = np.empty((block.ids.rows, block.width), work)
-            sweep(cells.less, block, means, out=gaps)
-            # A dropped row has no gap, and keeps its 0 whatever its softmax.
-            own, kept = (
-                source.rows[block.span].astype(work, copy=False),
-                not index.drop or gaps != 0,
-            )
-            np.multiply(gaps, concrete(own), out=gaps, where=kept)
-            result[block.span] = rounded(gaps, self.dtype)
+        blocks, g, work = self.read(rows, segments), rows.weights, self.read.dtype
+        width = self.total.width
+        stride, means = width * work.itemsize, np.empty(segments.size * width, self.total.dtype)
+        products = (self._products(y, g + y.first * stride, stride) for y in blocks)
+        self.total(products, segments.rows, segments.size, means)
+        for y in blocks:
+            centred = np.empty(y.ids.rows * width, work)
+            own = Block(y.ids, g + y.first * stride, stride, width, 0)
+            self.subtract(own, (means, None, None, None, centred, NO_SPILLS))
+            # A dropped row has 0 there, and keeps it whatever its softmax.
+            result = out + y.first * width * self.dtype.itemsize
+            self.multiply_and_round(y, centred, self.read.segments.drop, result)
+
+    def _products(self, y: Block, g: int, stride: int) -> Block:
+        products = np.empty(y.ids.rows * y.width, self.read.dtype)
+        self.multiply(y, g, False, products)
+        return Block(y.ids, products, stride, y.width, 0)
 
 
 def plan_softmax(dtype: DType, rows: RowsMeta, segments: SegmentsMeta) -> Softmax:
-    return Softmax(dtype, rows, segments)
+    work = dtypes.widened(dtype)
+    read = plan_block_reader(work, rows, segments, small=True)
+    maximum, total = (
+        plan_accumulator(op, work, rows.width, segments.rows, read.specialization)
+        for op in (FoldOp.MAX, FoldOp.ADD)
+    )
+    return Softmax(
+        dtype, read, maximum, total,
+        sweeper(cells.subtract, work, work, work, False, work, read.specialization),
+        exponentiator(work),
+        sweeper(cells.normalize, work, total.dtype, total.dtype, False, work, read.specialization),
+        None if work == dtype else row_finisher(work, dtype),
+    )  # fmt: skip
 
 
 def plan_softmax_grad(dtype: DType, rows: RowsMeta, segments: SegmentsMeta) -> SoftmaxGrad:
-    return SoftmaxGrad(dtype, rows, segments)
+    work = dtypes.widened(dtype)
+    read = plan_block_reader(work, rows._replace(weights=None, heads=1), segments, small=True)
+    total = plan_accumulator(FoldOp.ADD, work, rows.width, segments.rows, read.specialization)
+    return SoftmaxGrad(
+        dtype, read, total,
+        sweeper(cells.subtract, work, total.dtype, total.dtype, False, work, read.specialization),
+        _multiplier(work, work), _multiplier(work, stored_as(dtype)),
+    )  # fmt: skip
+
+
+@cache
+def _multiplier(dtype: DType, result: DType) -> Callable[..., None]:
+    itemsize = dtype.itemsize
+
+    def multiply(y: Block, factors: Memory, keeps_zeros: bool, out: Memory) -> None:
+        rows, width = y.ids.rows, y.width
+        if y.stride == width * itemsize:
+            rows, width = 1, rows * width
+        for i in range(rows):
+            values = view(y.values + i * y.stride, dtype)
+            for j in range(width):
+                factor = view(factors, dtype)[i * width + j]
+                product = factor * values[j]
+                product = factor if keeps_zeros & (factor == 0) else product
+                view(out, result)[i * width + j] = narrowed(product, result)
+
+    return loop(multiply)

@@ -13,19 +13,11 @@ import numpy as np
 from dindex._core.arrays import Array, concrete, pointer
 from dindex._core.dtypes import FLOAT64, INT64, DType
 from dindex._core.errors import Rejected
-from dindex._kernels.cpu import cells
+from dindex._kernels.cpu import cells, policy
 from dindex._kernels.cpu.blocks import Block
 from dindex._kernels.cpu.jit import Memory, inlined, loop
-from dindex._kernels.cpu.memory import (
-    AHEAD,
-    BYTE,
-    LINE_BYTES,
-    Pointer,
-    entry,
-    prefetch_row,
-    unlikely,
-    view,
-)
+from dindex._kernels.cpu.memory import BYTE, Pointer, entry, prefetch_row, unlikely, view
+from dindex._kernels.cpu.policy import AHEAD, LINE_BYTES
 from dindex._kernels.cpu.segments import segment_of
 
 #: The words of a record. It ends after the total or the extremes, if no more is wanted.
@@ -33,10 +25,8 @@ _COUNT, _TOTAL, _LEAST, _MOST, _CENTRE, _DRIFT, _M2 = range(7)
 #: Deviations are taken from the first value, and after every so many from the mean so far.
 #: So a first value that lies far out costs at most a few digits of float64.
 _RECENTRE = 128
-#: Records of more bytes than this leave a core's share of the last cache.
-_CACHED_BYTES = 1 << 23
 #: The bytes of a count and a total.
-_SHORT_RECORD = 16
+SHORT_RECORD = 16
 
 
 class Tables(NamedTuple):
@@ -49,22 +39,13 @@ class Tables(NamedTuple):
 
     @property
     def record_bytes(self) -> int:
-        return _SHORT_RECORD * (4 if self.drift is not None else 2 if self.least is not None else 1)
+        return SHORT_RECORD * (4 if self.drift is not None else 2 if self.least is not None else 1)
 
 
-def may_pay(size: int, width: int, rows: int, record_bytes: int = _SHORT_RECORD) -> bool:
-    """Whether records beat a sweep for each table, if the ids jump about.
-
-    A wider row's cells share their lines in a table too. And records must be dealt out, so they
-    are to take no more memory than ``rows`` float32 values do.
-    """
-    return width == 1 and _CACHED_BYTES < size * record_bytes <= 4 * rows
-
-
-def pays(tables: Tables, rows: int, ids: Array) -> bool:
-    """``ids`` are those of the first rows."""
+def use_records(tables: Tables, rows: int, ids: Array) -> bool:
+    """Return whether records beat a sweep for each table, judging by the first rows' ids."""
     size, width = tables.total.shape
-    if not may_pay(size, width, rows, tables.record_bytes):
+    if not policy.may_use_records(size, width, rows, tables.record_bytes):
         return False
     # Ids that mostly stay near the one before, as those of sorted files do, miss no cache.
     flat, stride = concrete(ids).flat, ids.size // 64 + 1

@@ -7,25 +7,13 @@ from typing import NamedTuple
 from dindex._core.arrays import Array
 from dindex._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from dindex._core.errors import Rejected
-from dindex._kernels.cpu import cells
-from dindex._kernels.cpu.blocks import WIDE, Block
+from dindex._kernels.cpu import cells, policy
+from dindex._kernels.cpu.blocks import Block
 from dindex._kernels.cpu.cells import Cell
 from dindex._kernels.cpu.jit import Memory, inlined, loop
-from dindex._kernels.cpu.memory import (
-    AHEAD,
-    BYTE,
-    Pointer,
-    entry,
-    fixed_kind,
-    prefetch_row,
-    unlikely,
-    view,
-    within,
-)
+from dindex._kernels.cpu.memory import BYTE, Pointer, entry, prefetch_row, unlikely, view, within
+from dindex._kernels.cpu.policy import AHEAD, L2_BYTES
 from dindex._kernels.cpu.segments import Ids, segment_of
-
-#: A table of up to this many bytes stays in the second cache, and is not worth prefetching.
-_CACHED_BYTES = 1 << 18
 
 
 class Spills(NamedTuple):
@@ -37,8 +25,14 @@ class Spills(NamedTuple):
     sums: Memory = None
 
 
+NO_SPILLS = Spills()
+
+
 class Targets(NamedTuple):
-    """What a sweep writes to, all of it contiguous."""
+    """What a sweep writes to, all of it contiguous.
+
+    The loop takes any tuple of these fields, and programs pass plain ones, which are made sooner.
+    """
 
     a: Memory
     b: Memory = None
@@ -47,7 +41,7 @@ class Targets(NamedTuple):
     counts: Memory = None
     #: What the cell gives for each value, and 0 in a dropped row.
     out: Memory = None
-    spills: Spills = Spills()
+    spills: Spills = NO_SPILLS
 
 
 def sweep(
@@ -60,16 +54,11 @@ def sweep(
 ) -> None:
     a, b, c = (*tables, None, None)[:3]
     gives = None if out is None else out.dtype
-    reads, form = block.values.dtype, form_of(block.ids, block.width)
-    run = sweeper(cell, reads, tables[0].dtype, tables[-1].dtype, skipna, gives, form)
+    reads = block.values.dtype
+    fixed = policy.specialization(block.ids.kind, block.ids.rows, block.width)
+    run = sweeper(cell, reads, tables[0].dtype, tables[-1].dtype, skipna, gives, fixed)
     if not run(block, Targets(a, b, c, counts, out)):
         raise Rejected
-
-
-def form_of(ids: Ids, width: int) -> tuple[int, int]:
-    """The kind of ids and the width that a loop is compiled for; zeros if it is for any."""
-    kind = fixed_kind(ids.kind, ids.rows) if 0 < width < WIDE else 0
-    return kind, width if kind else 0
 
 
 @cache
@@ -80,14 +69,14 @@ def sweeper(
     b: DType,
     skipna: bool = False,
     gives: DType | None = None,
-    form: tuple[int, int] = (0, 0),
+    specialization: tuple[int, int] = (0, 0),
 ) -> Callable[..., bool]:
     """The loop, which says if all ids were allowed. Table ``c`` has the dtype of ``b``."""
     if cell in (cells.first, cells.last) and not skipna:
         reads = BYTE
     reads, a, b = (cells.computed_as(cell, dtype) for dtype in (reads, a, b))
     result = a if gives is None else gives
-    return _compiled(cell, reads, a, b, skipna, gives is not None, result, *form)
+    return _compiled(cell, reads, a, b, skipna, gives is not None, result, *specialization)
 
 
 @cache
@@ -98,14 +87,14 @@ def _compiled(
     a_size, b_size, result_size = a_type.itemsize, b_type.itemsize, result.itemsize
     spills = cell is cells.add and a_type == FLOAT32 and not kind
     # With single values, the processor runs far enough ahead by itself.
-    prefetches = columns != 1
+    prefetches, in_place = columns != 1, cell is cells.normalize
     takes_entries, itemsize = not kind and reads in (FLOAT32, FLOAT64), reads.itemsize
 
     def sweep(block: Block, to: Targets) -> bool:
         ids, width = block.ids, columns if kind else block.width
         ids = Ids(ids.memory, kind if kind else ids.kind, ids.rows, ids.size, ids.wrap, ids.drop)
         a, b, c = view(to.a, a_type), view(to.b, b_type), view(to.c, b_type)
-        far = ids.rows - AHEAD if ids.size * width * a_size > _CACHED_BYTES else 0
+        far = ids.rows - AHEAD if ids.size * width * a_size > L2_BYTES else 0
         named = block.entries.indices
         for i in range(ids.rows):
             values = view(block.values + i * block.stride, reads)
@@ -119,7 +108,7 @@ def _compiled(
                         return False
                     segment = -1
                 ahead = entry(named.memory, named.kind, min(i + AHEAD, ids.rows - 1))
-                if within(ahead, named.size):
+                if named.size * abs(block.stride) > L2_BYTES and within(ahead, named.size):
                     prefetch_row(block.values + ahead * block.stride, width * itemsize)
                 values = view(block.values + row * block.stride, reads)
                 if block.entries.weights and segment >= 0:
@@ -130,7 +119,7 @@ def _compiled(
                 )
             k = segment * width
             if gives:
-                out = view(to.out + i * width * result_size, result)
+                out = values if in_place else view(to.out + i * width * result_size, result)
                 if segment < 0:
                     for j in range(width):
                         out[j] = 0

@@ -11,16 +11,14 @@ from dindex._core.arrays import Array, array_at
 from dindex._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from dindex._core.programs import NULL, Context, IndexProgram, Pointer
 from dindex._core.terms import LONG_CHAIN, FoldOp
-from dindex._kernels.cpu import cells
-from dindex._kernels.cpu.blocks import WIDE
+from dindex._kernels.cpu import cells, policy
 from dindex._kernels.cpu.cells import Cell
 from dindex._kernels.cpu.indexing import plan_bounds_check
 from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import BYTE, view
 from dindex._kernels.cpu.points import Point, Row, Visit, Walker, plan_walk, row_of
+from dindex._kernels.cpu.policy import WIDE
 
-#: Up to this many rows for a point, a table with a place for every row is cheaper than hashing.
-_ROWS_PER_POINT = 4
 #: 2^64 over the golden ratio, whose multiples spread any run of keys evenly.
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
@@ -39,7 +37,7 @@ class _RowFinder:
 
     def slots_of(self, rows: Array) -> tuple[Array, int]:
         """Renumber the points' rows in place, and return them with a bound on their numbers."""
-        if self.rows <= _ROWS_PER_POINT * rows.size:
+        if not policy.use_hashed_slots(self.rows, rows.size):
             return rows, self.rows
         bits = (2 * rows.size).bit_length()
         _hasher()(rows, rows.size, np.full(1 << bits, -1, INT64), bits)

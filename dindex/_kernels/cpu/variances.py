@@ -11,19 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dindex._core.arrays import Array, concrete
-from dindex._core.dtypes import FLOAT32, FLOAT64, Constant, DType
-from dindex._core.programs import RowsMeta, SegmentsMeta
-from dindex._core.reducers import Finish, Fold, Reduction
+from dindex._core.dtypes import FLOAT64, Constant, DType
+from dindex._core.reducers import Finish, Reduction
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._kernels.cpu import cells
-from dindex._kernels.cpu.blocks import WIDE, reads_in_place
 from dindex._kernels.cpu.finishing import variance
 from dindex._kernels.cpu.jit import Memory, inlined, loop
-from dindex._kernels.cpu.memory import AHEAD, prefetch_row, view
-from dindex._kernels.cpu.segments import Grouped, as_grouped, row_at, run_of
-
-#: The tables of this many cells fill a second cache.
-_MANY_CELLS = 1 << 15
+from dindex._kernels.cpu.memory import prefetch_row, view
+from dindex._kernels.cpu.policy import AHEAD
+from dindex._kernels.cpu.segments import Grouped, as_grouped, groups_of, row_at, run_of
 
 
 class _Rows(NamedTuple):
@@ -33,19 +29,10 @@ class _Rows(NamedTuple):
     width: int
 
 
-def use_csr_variance(reduction: Reduction, rows: RowsMeta, segments: SegmentsMeta) -> bool:
-    dtype, width = reduction.reads, rows.width
-    if reduction.fold is not Fold.MOMENTS or reduction.skipna or dtype not in (FLOAT32, FLOAT64):
-        return False
-    if rows.indices is not None or rows.weights is not None:
-        return False
-    return reads_in_place(rows, dtype) and width >= WIDE and segments.size * width > _MANY_CELLS
-
-
 def reduce(
     reduction: Reduction, fill: Constant | None, index: SegmentIndex, source: RowSource, out: Array
 ) -> None:
-    groups, values = as_grouped(index), concrete(source.rows)
+    groups, values = as_grouped(groups_of(index), index.rows), concrete(source.rows)
     rows = _Rows(groups, values, values.strides[0], values.shape[1])
     root = reduction.reducer.finish is Finish.STD
     _compiled(values.dtype)(rows, reduction.ddof, root, np.empty((3, rows.width)), out)
