@@ -1,7 +1,8 @@
 """The CPU back end: Numba loops, cached on disk, that release the GIL. Dask owns the threads.
 
 Two loops do most of the work. ``points`` walks the points of a gather or a scatter, and ``sweep``
-takes rows to the cells of their segments. ``jit`` and ``memory`` say how any loop is written.
+takes rows to the cells of their segments. ``jit`` and ``memory`` say how any loop is written, and
+``policy`` chooses among them.
 """
 
 from dindex._kernels.cpu.distinct import unique

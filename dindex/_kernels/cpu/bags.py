@@ -19,7 +19,7 @@ from dindex._kernels.cpu import lanes, policy
 from dindex._kernels.cpu.halves import stored_as, widened
 from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import (
-    Pointer,
+    TypedPointer,
     entry,
     kind_of,
     opaque,
@@ -30,10 +30,10 @@ from dindex._kernels.cpu.memory import (
 )
 from dindex._kernels.cpu.policy import AHEAD, CHAIN, TILED_ROW_BYTES
 from dindex._kernels.cpu.segments import (
-    Grouped,
+    CsrView,
     Ids,
     check_range,
-    grouped_at,
+    csr_at,
     row_at,
     run_of,
 )
@@ -41,7 +41,7 @@ from dindex._kernels.cpu.segments import (
 #: Columns are added in two tiles at a time, which overlap unless they just fill the width. LLVM
 #: keeps only powers of two in registers, and each pair is a loop.
 _TILE_BYTES = (16, 32, 64, 128, 256)
-#: The entries whose rows are found at a time. They stay in the first cache, and hold a CHAIN.
+#: The entries whose rows are found at a time. They stay in the L1 cache, and hold a CHAIN.
 _WINDOW = 1024
 #: Where the borders of a window's runs follow its rows.
 _BORDERS = _WINDOW + AHEAD
@@ -51,8 +51,8 @@ _TOTALS = _BORDERS + _WINDOW + 1
 _NOWHERE = -(2**62)
 
 
-class _Bags(NamedTuple):
-    groups: Grouped
+class _CsrProduct(NamedTuple):
+    groups: CsrView
     indices: Memory
     index_kind: int
     drop: bool
@@ -67,7 +67,7 @@ class _Bags(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class CsrSum:
-    """The sum of each segment's rows. It writes all of its table and of its counts."""
+    """Sum each segment's rows in CSR order. This writes all of the table and of the counts."""
 
     rows: RowsMeta
     segments: SegmentsMeta
@@ -79,10 +79,10 @@ class CsrSum:
     loop: Callable[..., bool] = field(repr=False)
 
     def __call__(self, rows: RowsArg, segments: SegmentsArg, out: Memory, counts: Memory) -> None:
-        meta, groups = self.rows, grouped_at(self.segments, segments)
+        meta, groups = self.rows, csr_at(self.segments, segments)
         if self.checks_indices:
             check_range(Ids(rows.indices, self.index_kind, segments.rows, rows.length, 0, False))
-        bags = _Bags(
+        bags = _CsrProduct(
             groups, rows.indices, self.index_kind, meta.drop, rows.values, rows.length,
             meta.row_stride, rows.weights, meta.heads, meta.width // meta.heads,
         )  # fmt: skip
@@ -106,7 +106,7 @@ def plan_csr_sum(rows: RowsMeta, segments: SegmentsMeta) -> CsrSum:
 
 
 def _tiles(width: int, itemsize: int, pair_bytes: int) -> tuple[int, int]:
-    """The columns of a small pair of tiles that covers the width in the fewest passes."""
+    """Return the columns of a small pair of tiles that covers the width in the fewest passes."""
     share = math.ceil(width / math.ceil(width * itemsize / pair_bytes))
     tiles = [1, *(size // itemsize for size in _TILE_BYTES if size < share * itemsize)]
     return tiles[-1], next(tile for tile in tiles[-3:] if tiles[-1] + tile >= share)
@@ -114,7 +114,7 @@ def _tiles(width: int, itemsize: int, pair_bytes: int) -> tuple[int, int]:
 
 @cache
 def _value_adder(stored: DType, dtype: DType, kind: int, weighted: bool) -> Callable[..., bool]:
-    def add_values(bags: _Bags, scratch: Memory, out: Memory, counts: Memory) -> bool:
+    def add_values(bags: _CsrProduct, scratch: Memory, out: Memory, counts: Memory) -> bool:
         """Multiply a CSR matrix by a vector, which needs no window and no tiles."""
         last = bags.groups.entries - 1
         for segment in range(bags.groups.size):
@@ -147,8 +147,8 @@ def _adder(
 ) -> Callable[..., bool]:
     stored_size, itemsize = stored.itemsize, dtype.itemsize
 
-    def add_bags(bags: _Bags, window: Memory, out: Memory, counts: Memory) -> bool:
-        """Each round adds all short segments that a window holds, or one chain of a long one."""
+    def add_bags(bags: _CsrProduct, window: Memory, out: Memory, counts: Memory) -> bool:
+        """Add in rounds: all short segments that a window holds, or one chain of a long one."""
         columns, rows, scratch = bags.heads * bags.width, view(window, INT64), window + _TOTALS * 8
         zeros = lanes.zeros(sums_type, left), lanes.zeros(sums_type, right)
         totals, part, borders = view(scratch, FLOAT64), scratch + columns * 8, window + _BORDERS * 8
@@ -184,8 +184,8 @@ def _adder(
 
 
 @inlined
-def _find_rows(bags: _Bags, first: int, rows: Pointer) -> bool:
-    """The offsets in the values of a window's rows, and of the next few. Are they all allowed?
+def _find_rows(bags: _CsrProduct, first: int, rows: TypedPointer) -> bool:
+    """Write the byte offsets of a window's rows and the next few, and return if all are allowed.
 
     Each loop is short, so that many of its loads are on their way at once.
     """
@@ -203,9 +203,9 @@ def _find_rows(bags: _Bags, first: int, rows: Pointer) -> bool:
 
 @inlined
 def _find_runs(
-    bags: _Bags, segment: int, start: int, stop: int, first: int, alone: bool, memory: Memory
+    bags: _CsrProduct, segment: int, start: int, stop: int, first: int, alone: bool, memory: Memory
 ) -> int:
-    """The borders in the window of one run, and unless it is ``alone`` of short ones after it."""
+    """Write the borders of one run, and unless ``alone`` of short ones after it, and count them."""
     borders, runs = view(memory, INT64), 1
     borders[0], borders[1] = start, max(start, stop)
     for later in range(segment + 1, min(segment + (1 if alone else _WINDOW), bags.groups.size)):
@@ -218,7 +218,9 @@ def _find_runs(
 
 
 @inlined
-def _count_runs(bags: _Bags, rows: Pointer, borders: Pointer, runs: int, counts: Pointer) -> None:
+def _count_runs(
+    bags: _CsrProduct, rows: TypedPointer, borders: TypedPointer, runs: int, counts: TypedPointer
+) -> None:
     for run in range(runs):
         counts[run] = borders[run + 1] - borders[run]
         for k in range(borders[run], borders[run + 1] if bags.drop else 0):
@@ -227,10 +229,10 @@ def _count_runs(bags: _Bags, rows: Pointer, borders: Pointer, runs: int, counts:
 
 @inlined
 def _add_runs(
-    bags: _Bags, rows: Pointer, first: int, borders: Pointer, runs: int, zeros: Any, stored: DType,
-    stored_size: int, dtype: DType, itemsize: int, out: Memory, unrounded: bool,
+    bags: _CsrProduct, rows: TypedPointer, first: int, borders: TypedPointer, runs: int, zeros: Any,
+    stored: DType, stored_size: int, dtype: DType, itemsize: int, out: Memory, unrounded: bool,
 ) -> None:  # fmt: skip
-    """A pair of tiles goes down all the runs, so that a short run costs little but its rows."""
+    """Take each pair of tiles down all the runs, so that a short run costs little but its rows."""
     tile, other = lanes.count(zeros[0]), lanes.count(zeros[1])
     for head in range(bags.heads):
         for column in range(0, bags.width, tile + other):

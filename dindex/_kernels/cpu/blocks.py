@@ -35,7 +35,7 @@ from dindex._kernels.cpu.segments import (
 )
 
 
-class Entries(NamedTuple):
+class BagEntries(NamedTuple):
     """A bag's indices and weights, for a loop that reads wide rows where they are."""
 
     indices: Ids = Ids(None, 0, 0, 0, 0, False)
@@ -53,7 +53,7 @@ class Block(NamedTuple):
     width: int
     #: The position of its first row.
     first: int
-    entries: Entries = Entries()
+    entries: BagEntries = BagEntries()
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +88,7 @@ class BlockReader:
             return (Block(*block),)
         named = Ids(rows.indices, self.index_kind, count, rows.length, 0, source.drop)
         product = np.empty(source.width, self.dtype) if rows.weights else None
-        return (Block(*block, Entries(named, rows.weights, source.heads, product)),)
+        return (Block(*block, BagEntries(named, rows.weights, source.heads, product)),)
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +127,7 @@ def spans(rows: int, width: int) -> Iterator[slice]:
 
 
 def is_packed(values: Array, dtype: DType) -> bool:
-    """Whether a loop can read the last axis of ``values`` as it is."""
+    """Return whether a loop can read the last axis of ``values`` as it is."""
     in_a_row = values.shape[-1] == 1 or concrete(values).strides[-1] == dtype.itemsize
     return values.dtype == dtype and in_a_row
 
@@ -143,7 +143,7 @@ def block_of(ids: Ids, values: Array, first: int = 0) -> Block:
 def blocks(
     index: SegmentIndex, source: RowSource, dtype: DType | None, small: bool = False
 ) -> Iterator[Block]:
-    """The rows as ``dtype``; with ``None``, their ids alone. ``small`` rules out one large block.
+    """Yield the rows as ``dtype``, or their ids alone for ``None``. ``small`` ones fit the cache.
 
     A block's ids may be out of range, but their order has been checked.
     """
@@ -179,16 +179,16 @@ def blocks(
             yield block_of(ids, packed(rows, dtype), first + span.start)
 
 
-def _entries(values: Array, indices: Array, weights: Array | None, drop: bool) -> Entries:
+def _entries(values: Array, indices: Array, weights: Array | None, drop: bool) -> BagEntries:
     named = as_ids(indices, len(values), drop)
     if weights is None:
-        return Entries(named)
+        return BagEntries(named)
     heads = math.prod(weights.shape[1:])
-    return Entries(named, weights, heads, np.empty(values.shape[1], values.dtype))
+    return BagEntries(named, weights, heads, np.empty(values.shape[1], values.dtype))
 
 
 def gathered(values: Array, indices: Array, drop: bool) -> Array:
-    """Rows of 2-d ``values``. With ``drop``, an index out of range gives zeros."""
+    """Gather rows of 2-d ``values``. With ``drop``, an index out of range gives zeros."""
     (rows, width), (row_step, step) = values.shape, concrete(values).strides
     out = np.empty((indices.size, width), values.dtype)
     address = Address(
@@ -208,7 +208,7 @@ def _without(ids: Ids, dropped: Array) -> Ids:
 
 
 def _weighted(rows: Array, weights: Array) -> Array:
-    """A real weight scales each part of a complex number, so that no infinity meets a zero."""
+    """Multiply rows by weights. Real ones scale complex parts apart, so no infinity meets a 0."""
     in_parts = rows.dtype.kind == "c" and weights.dtype.kind != "c"
     dtype = np.result_type(weights.dtype, 1j) if in_parts else weights.dtype
     products, weights = rows.astype(dtype, order="C"), weights.reshape(len(rows), -1, 1)

@@ -14,14 +14,14 @@ from dindex._core.dates import NAT
 from dindex._core.dtypes import DType
 from dindex._core.terms import FoldOp
 from dindex._kernels.cpu.jit import inlined
-from dindex._kernels.cpu.memory import Pointer, intrinsic
+from dindex._kernels.cpu.memory import TypedPointer, intrinsic
 
 #: Given a value, its row's position, ``k`` and the tables. It may give a value for a result.
-Cell: TypeAlias = Callable[[Any, int, int, Pointer, Pointer, Pointer], Any]
+Cell: TypeAlias = Callable[[Any, int, int, TypedPointer, TypedPointer, TypedPointer], Any]
 
 
 def _extreme(least: bool) -> Any:
-    """The lesser or the greater of two numbers. NaN always wins, and -0 is less than +0."""
+    """Make the minimum or the maximum of two numbers. NaN always wins, and -0 is less than +0."""
     comparison = "<" if least else ">"
 
     def extreme(typing: Any, kind: Any, other: Any) -> Any:
@@ -49,7 +49,7 @@ _lesser, _greater = _extreme(True), _extreme(False)
 
 @intrinsic
 def is_present(typing: Any, kind: Any) -> Any:
-    """Whether ``skipna`` keeps a value: it is no NaN, nor the int64 that stands for NaT."""
+    """Return whether ``skipna`` keeps a value: it is no NaN, nor the int64 that stands for NaT."""
     if kind == types.int64:
         return types.boolean(kind), lambda context, builder, signature, args: builder.icmp_signed(
             "!=", args[0], args[0].type(NAT)
@@ -65,47 +65,65 @@ def _same(a: Any, b: Any) -> bool:
 
 
 @inlined
-def add(value: Any, position: int, k: int, sums: Pointer, b: Pointer, c: Pointer) -> None:
+def add(
+    value: Any, position: int, k: int, sums: TypedPointer, b: TypedPointer, c: TypedPointer
+) -> None:
     sums[k] += value
 
 
 @inlined
-def multiply(value: Any, position: int, k: int, products: Pointer, b: Pointer, c: Pointer) -> None:
+def multiply(
+    value: Any, position: int, k: int, products: TypedPointer, b: TypedPointer, c: TypedPointer
+) -> None:
     products[k] *= value
 
 
 @inlined
-def least(value: Any, position: int, k: int, best: Pointer, b: Pointer, c: Pointer) -> None:
+def least(
+    value: Any, position: int, k: int, best: TypedPointer, b: TypedPointer, c: TypedPointer
+) -> None:
     best[k] = _lesser(best[k], value)
 
 
 @inlined
-def most(value: Any, position: int, k: int, best: Pointer, b: Pointer, c: Pointer) -> None:
+def most(
+    value: Any, position: int, k: int, best: TypedPointer, b: TypedPointer, c: TypedPointer
+) -> None:
     best[k] = _greater(best[k], value)
 
 
 @inlined
-def first(value: Any, position: int, k: int, where: Pointer, b: Pointer, c: Pointer) -> None:
+def first(
+    value: Any, position: int, k: int, where: TypedPointer, b: TypedPointer, c: TypedPointer
+) -> None:
     where[k] = min(where[k], position)
 
 
 @inlined
-def last(value: Any, position: int, k: int, where: Pointer, b: Pointer, c: Pointer) -> None:
+def last(
+    value: Any, position: int, k: int, where: TypedPointer, b: TypedPointer, c: TypedPointer
+) -> None:
     where[k] = max(where[k], position)
 
 
 @inlined
-def every(value: Any, position: int, k: int, truth: Pointer, b: Pointer, c: Pointer) -> None:
+def every(
+    value: Any, position: int, k: int, truth: TypedPointer, b: TypedPointer, c: TypedPointer
+) -> None:
     truth[k] = _lesser(truth[k], value != 0)
 
 
 @inlined
-def some(value: Any, position: int, k: int, truth: Pointer, b: Pointer, c: Pointer) -> None:
+def some(
+    value: Any, position: int, k: int, truth: TypedPointer, b: TypedPointer, c: TypedPointer
+) -> None:
     truth[k] = _greater(truth[k], value != 0)
 
 
 @inlined
-def _place(value: Any, new: Any, position: int, k: int, best: Pointer, where: Pointer) -> None:
+def _place(
+    value: Any, new: Any, position: int, k: int, best: TypedPointer, where: TypedPointer
+) -> None:
     held = where[k]
     held = held if _same(best[k], new) else position
     where[k] = min(held, position) if _same(value, new) else held
@@ -113,34 +131,47 @@ def _place(value: Any, new: Any, position: int, k: int, best: Pointer, where: Po
 
 
 @inlined
-def least_at(value: Any, position: int, k: int, best: Pointer, where: Pointer, c: Pointer) -> None:
+def least_at(
+    value: Any, position: int, k: int, best: TypedPointer, where: TypedPointer, c: TypedPointer
+) -> None:
     _place(value, _lesser(best[k], value), position, k, best, where)
 
 
 @inlined
-def most_at(value: Any, position: int, k: int, best: Pointer, where: Pointer, c: Pointer) -> None:
+def most_at(
+    value: Any, position: int, k: int, best: TypedPointer, where: TypedPointer, c: TypedPointer
+) -> None:
     _place(value, _greater(best[k], value), position, k, best, where)
 
 
 @inlined
-def _tie(value: Any, new: Any, k: int, best: Pointer, ties: Pointer) -> None:
+def _tie(value: Any, new: Any, k: int, best: TypedPointer, ties: TypedPointer) -> None:
     ties[k] = ties[k] * _same(best[k], new) + _same(value, new)
     best[k] = new
 
 
 @inlined
-def least_ties(value: Any, position: int, k: int, best: Pointer, ties: Pointer, c: Pointer) -> None:
+def least_ties(
+    value: Any, position: int, k: int, best: TypedPointer, ties: TypedPointer, c: TypedPointer
+) -> None:
     _tie(value, _lesser(best[k], value), k, best, ties)
 
 
 @inlined
-def most_ties(value: Any, position: int, k: int, best: Pointer, ties: Pointer, c: Pointer) -> None:
+def most_ties(
+    value: Any, position: int, k: int, best: TypedPointer, ties: TypedPointer, c: TypedPointer
+) -> None:
     _tie(value, _greater(best[k], value), k, best, ties)
 
 
 @inlined
 def deviate(
-    value: Any, position: int, k: int, centres: Pointer, drifts: Pointer, m2s: Pointer
+    value: Any,
+    position: int,
+    k: int,
+    centres: TypedPointer,
+    drifts: TypedPointer,
+    m2s: TypedPointer,
 ) -> None:
     deviation = value - centres[k]
     drifts[k] += deviation
@@ -148,25 +179,31 @@ def deviate(
 
 
 @inlined
-def below(value: Any, position: int, k: int, best: Pointer, b: Pointer, c: Pointer) -> Any:
-    """``value - best``, and 0 where both are the same infinity."""
+def below(
+    value: Any, position: int, k: int, best: TypedPointer, b: TypedPointer, c: TypedPointer
+) -> Any:
+    """Return ``value - best``, or 0 where both are the same infinity."""
     return type(value)(0) if value == best[k] else value - best[k]
 
 
 @inlined
-def subtract(value: Any, position: int, k: int, table: Pointer, b: Pointer, c: Pointer) -> Any:
+def subtract(
+    value: Any, position: int, k: int, table: TypedPointer, b: TypedPointer, c: TypedPointer
+) -> Any:
     return value - table[k]
 
 
 @inlined
-def normalize(value: Any, position: int, k: int, totals: Pointer, b: Pointer, c: Pointer) -> Any:
+def normalize(
+    value: Any, position: int, k: int, totals: TypedPointer, b: TypedPointer, c: TypedPointer
+) -> Any:
     """Divide a value by its total. A sweep writes the quotient over the value itself."""
     return value / totals[k]
 
 
 @inlined
 def if_best(
-    value: Any, position: int, k: int, best: Pointer, gradients: Pointer, c: Pointer
+    value: Any, position: int, k: int, best: TypedPointer, gradients: TypedPointer, c: TypedPointer
 ) -> Any:
     gradient = gradients[k]
     return gradient if _same(value, best[k]) else type(gradient)(0)
@@ -181,7 +218,7 @@ BY_OP: dict[FoldOp, Cell] = {
 
 
 def computed_as(cell: Cell, dtype: DType) -> DType:
-    """Sums and products wrap alike with and without a sign, so one loop serves both."""
+    """Return the dtype to compile for. Sums and products wrap alike with and without a sign."""
     if cell in (add, multiply) and dtype.kind == "u":
         return np.dtype(f"i{dtype.itemsize}")
     return dtype

@@ -11,7 +11,7 @@ from dindex._core.arrays import Array
 from dindex._core.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from dindex._core.terms import DIGIT_BITS, NONFINITE_BIN, digits_kept
 from dindex._kernels.cpu.jit import Memory, inlined, loop
-from dindex._kernels.cpu.memory import Pointer, view
+from dindex._kernels.cpu.memory import TypedPointer, view
 
 _SINGLE, _DOUBLE = digits_kept(FLOAT32), digits_kept(FLOAT64)
 
@@ -46,28 +46,34 @@ def _digit_of(value: float, top: int, below: int) -> int:
 
 
 @inlined
-def raise_bin(value: float, position: int, k: int, bins: Pointer, b: Pointer, c: Pointer) -> None:
+def raise_bin(
+    value: float, position: int, k: int, bins: TypedPointer, b: TypedPointer, c: TypedPointer
+) -> None:
     bins[k] = max(bins[k], _bin_of(np.float64(value)))
 
 
 @inlined
-def _add_digits(value: float, k: int, bins: Pointer, digits: Pointer, kept: int) -> None:
+def _add_digits(value: float, k: int, bins: TypedPointer, digits: TypedPointer, kept: int) -> None:
     for below in range(kept):
         digits[k * kept + below] += _digit_of(np.float64(value), bins[k], below)
 
 
 @inlined
-def add_single(value: float, at: int, k: int, bins: Pointer, digits: Pointer, c: Pointer) -> None:
+def add_single(
+    value: float, at: int, k: int, bins: TypedPointer, digits: TypedPointer, c: TypedPointer
+) -> None:
     _add_digits(value, k, bins, digits, _SINGLE)
 
 
 @inlined
-def add_double(value: float, at: int, k: int, bins: Pointer, digits: Pointer, c: Pointer) -> None:
+def add_double(
+    value: float, at: int, k: int, bins: TypedPointer, digits: TypedPointer, c: TypedPointer
+) -> None:
     _add_digits(value, k, bins, digits, _DOUBLE)
 
 
 def assemble(bins: Array, digits: Array) -> Array:
-    """The float64 sums that contiguous tables stand for."""
+    """Return the float64 sums that contiguous tables of bins and digits stand for."""
     out = np.empty(bins.shape)
     _assembler()(bins, digits, bins.size, digits.size // bins.size, out)
     return out
@@ -84,7 +90,7 @@ def _assembler() -> Callable[..., None]:
 
 
 @inlined
-def _value_of(top: int, digits: Pointer, kept: int) -> float:
+def _value_of(top: int, digits: TypedPointer, kept: int) -> float:
     if top == NONFINITE_BIN:
         return (np.inf if digits[0] else 0.0) - (np.inf if digits[1] else 0.0)
     # Each half of a digit's sum is exact as a float, and what an addition loses is kept.

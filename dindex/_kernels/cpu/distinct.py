@@ -24,9 +24,9 @@ from dindex._kernels.cpu.policy import AHEAD
 _SEED = secrets.randbits(63)
 #: Hashing first pays once each label occurs about this often.
 _REPEATS = 3
-#: The labels that are hashed at a time, which then stay in the first cache.
+#: The labels that are hashed at a time, which then stay in the L1 cache.
 _BLOCK = 1024
-#: A table that the second cache holds is kept sparse, as each collision is a mispredicted branch.
+#: A table that the L2 cache holds is kept sparse, as each collision is a mispredicted branch.
 #: It takes no more memory for that than the labels' numbers do.
 _CACHED_SLOTS = 1 << 16
 #: From so many distinct labels on, a slot takes 64 bits.
@@ -45,18 +45,21 @@ def unique(labels: Array) -> tuple[Array, Array]:
             return _hashed_first(labels, most=labels.size // 2 + 1)
     distinct = np.sort(concrete(labels))
     distinct = distinct[np.concatenate([[True], distinct[1:] != distinct[:-1]])]
-    return distinct, _Table(labels.size, distinct.size, distinct).number(labels)
+    return distinct, _LabelTable(labels.size, distinct.size, distinct).number(labels)
 
 
 def _repeats_much(labels: Array) -> bool:
-    """Chao's estimate of the distinct labels is once² / (2 twice), whatever the frequent ones."""
+    """Return whether labels repeat enough to hash them first, judging by a sample.
+
+    Chao's estimate of the distinct labels is once² / (2 twice), whatever the frequent ones.
+    """
     _, counts = np.unique(labels[:: math.isqrt(labels.size) // 16 + 1], return_counts=True)
     once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
     return bool(_REPEATS * once**2 <= 2 * twice * labels.size)
 
 
 def _hashed_first(labels: Array, most: int) -> tuple[Array, Array]:
-    table = _Table(labels.size, most, labels[:0])
+    table = _LabelTable(labels.size, most, labels[:0])
     numbers = table.number(labels)
     distinct = table.labels.astype(labels.dtype)
     distinct.sort()
@@ -66,8 +69,8 @@ def _hashed_first(labels: Array, most: int) -> tuple[Array, Array]:
     return distinct, numbers
 
 
-class _Table:
-    """Numbers labels in the order in which it first sees them. Only their bits matter."""
+class _LabelTable:
+    """A hash table that numbers labels in the order in which it first sees their bits."""
 
     def __init__(self, rows: int, most: int, distinct: Array) -> None:
         self._rows, self._most = rows, most
@@ -89,7 +92,7 @@ class _Table:
         return numbers
 
     def _enter(self, words: Array, numbers: Array) -> int:
-        """Stops at the first label that there is no room for, and says how far it came."""
+        """Insert labels up to the first that there is no room for, and return how far that is."""
         slots, known = self._slots, self._labels
         done, self._count = _numberer(slots.dtype)(
             words, words.size, _SEED, slots, slots.size, known, self._count, known.size, numbers
@@ -112,7 +115,7 @@ def _words(labels: Array) -> np.ndarray:
 
 @inlined
 def _hashed(label: int, seed: int) -> int:
-    """Multiples of any number, such as timestamps, spread evenly over its low bits."""
+    """Hash a label, so that multiples of any number, such as timestamps, differ in low bits."""
     bits = np.uint64(label ^ seed)
     for _ in range(2):
         bits = (bits ^ bits >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
@@ -124,7 +127,7 @@ def _filler(dtype: DType) -> Callable[..., None]:
     slot_bytes = dtype.itemsize
 
     def fill(distinct: Memory, count: int, seed: int, slots: Memory, size: int) -> None:
-        """A slot holds 1 + the number of a distinct label, or 0."""
+        """Insert labels into the slots. A slot holds 1 + the number of a distinct label, or 0."""
         table, known, mask = view(slots, dtype), view(distinct, INT64), size - 1
         for k in range(count):
             prefetch(slots + slot_bytes * (_hashed(known[min(k + AHEAD, count - 1)], seed) & mask))

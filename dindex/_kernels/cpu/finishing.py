@@ -21,7 +21,7 @@ from dindex._kernels.cpu.memory import view
 def finish(
     reduction: Reduction, tables: Sequence[Array], fill: Constant | None, out: Array
 ) -> None:
-    """``out`` may be the memory of the lead state's table."""
+    """Write the answers of a reduction's states. ``out`` may be the lead state's table."""
     size, names = len(tables[0]), reduction.names
     rows = out.reshape(size, -1)
     for span in spans(size, rows.shape[1]):
@@ -75,7 +75,7 @@ def cast(x: Array, dtype: DType) -> Array:
 
 
 def rounded(x: Array, dtype: DType) -> Array:
-    """``x`` as ``dtype``. bfloat16 is only cast to from float32, as on a GPU."""
+    """Return ``x`` as ``dtype``. A cast to bfloat16 goes through float32, as on a GPU."""
     if dtype.kind == "V" and x.dtype != dtype:
         x = x.astype(FLOAT32, copy=False)
     return x.astype(dtype, copy=False)
@@ -104,7 +104,7 @@ def _answers(reduction: Reduction, lead: Array, states: Named) -> Array:
 
 @inlined
 def variance(count: Any, drift_squared: Any, m2: Any, degrees: Any) -> Any:
-    """Of arrays, or in a loop of numbers. The drift only corrects a rounding."""
+    """Return the variance, of arrays or of a loop's numbers. The drift corrects a rounding."""
     return np.maximum(m2 - drift_squared * (1 / count), 0.0) / degrees
 
 
@@ -115,7 +115,7 @@ def _variance(states: Named, ddof: float) -> Array:
 
 
 def _reproducible(reduction: Reduction, states: dict[str, Array]) -> Array:
-    """Devices differ in complex division, casts to halves and NaN, so none is left to them."""
+    """Finish reproducible sums, avoiding the steps in which devices differ, such as NaN's bits."""
     real, sums = dtypes.real(reduction.dtype), assemble(states["bin"], states["digits"])
     if reduction.counts and reduction.skipna and reduction.dtype.kind == "c":
         states = states | {"count": concrete(states["count"]).repeat(2, axis=1)}

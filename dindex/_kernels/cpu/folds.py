@@ -44,7 +44,7 @@ def fold_into(reduction: Reduction, pieces: Sequence[Piece], tables: Sequence[Ar
         concrete(table).fill(reduction.table(state, width).start)
     if pieces:
         assert reduction.fold is not None
-        rows = _Rows(reduction, pieces, counts)
+        rows = _PieceRows(reduction, pieces, counts)
         _FOLDS[reduction.fold](rows, *own)
         if counts is not None and rows.counts is not counts:
             counts[...] = rows.cell_counts()
@@ -81,7 +81,7 @@ def _exponentials(block: Block, best: Array) -> Block:
 
 
 def _reads(reduction: Reduction) -> DType | None:
-    """The dtype in which the loops get the values, if they need any."""
+    """Return the dtype in which the loops get the values, or ``None`` if they need none."""
     lead = reduction.lead
     if lead.term is Term.POSITION and not reduction.skipna:
         return None
@@ -90,7 +90,7 @@ def _reads(reduction: Reduction) -> DType | None:
     return dtypes.widened(reduction.reads)
 
 
-class _Rows:
+class _PieceRows:
     """The rows of some pieces, to be swept once or twice."""
 
     def __init__(self, reduction: Reduction, pieces: Sequence[Piece], counts: Array | None) -> None:
@@ -119,13 +119,13 @@ class _Rows:
         for block in self.blocks():
             sweep(cell, block, *tables, skipna=self.skipna, counts=counts)
 
-    def use_records(self, tables: summaries.Tables) -> bool:
+    def use_records(self, tables: summaries.SummaryTables) -> bool:
         ids = self.pieces[0][0].given_ids
         if ids is None or self.counts is None or self.dtype not in (FLOAT32, FLOAT64):
             return False
         return summaries.use_records(tables, self.total, ids)
 
-    def record(self, tables: summaries.Tables) -> None:
+    def record(self, tables: summaries.SummaryTables) -> None:
         assert self.dtype is not None
         summaries.summarize(self.blocks(), self.dtype, tables, self.skipna)
 
@@ -134,7 +134,7 @@ class _Rows:
         return self.counts[:, ::2] if self.in_parts and self.skipna else self.counts
 
     def _without_complex(self, block: Block) -> Block:
-        """Only a product needs complex arithmetic."""
+        """Return a complex block as real numbers, except for a product, which needs them whole."""
         values = block.values
         if self.in_parts:
             if self.skipna:
@@ -150,7 +150,7 @@ def _parts(x: Array) -> Array:
     return x.view(dtypes.real(x.dtype))
 
 
-def _plain(rows: _Rows, table: Array) -> None:
+def _plain(rows: _PieceRows, table: Array) -> None:
     op, term = rows.lead.op, rows.lead.term
     assert op is not None
     if op is FoldOp.ADD:
@@ -163,16 +163,16 @@ def _plain(rows: _Rows, table: Array) -> None:
         rows.sweep(cells.BY_OP[op], table)
 
 
-def _sum(rows: _Rows, total: Array) -> None:
-    tables = summaries.Tables(rows.counts, total)
+def _sum(rows: _PieceRows, total: Array) -> None:
+    tables = summaries.SummaryTables(rows.counts, total)
     if rows.use_records(tables):
         rows.record(tables)
     else:
         add_up(rows.blocks(), _parts(total), rows.total, rows.skipna, rows.counts)
 
 
-def _moments(rows: _Rows, total: Array, drift: Array, m2: Array) -> None:
-    tables = summaries.Tables(rows.counts, total, drift=drift, m2=m2)
+def _moments(rows: _PieceRows, total: Array, drift: Array, m2: Array) -> None:
+    tables = summaries.SummaryTables(rows.counts, total, drift=drift, m2=m2)
     # One pass can lose a few digits of float64, which float32 does not show.
     if rows.dtype == FLOAT32 and rows.use_records(tables):
         rows.record(tables)
@@ -185,9 +185,9 @@ def _moments(rows: _Rows, total: Array, drift: Array, m2: Array) -> None:
         m2[...] = m2s[:, ::2] + m2s[:, 1::2]
 
 
-def _summary(rows: _Rows, total: Array, least: Array, most: Array, *deviations: Array) -> None:
+def _summary(rows: _PieceRows, total: Array, least: Array, most: Array, *deviations: Array) -> None:
     if 0 < total.shape[1] < WIDE:
-        rows.record(summaries.Tables(rows.counts, total, least, most, *deviations))
+        rows.record(summaries.SummaryTables(rows.counts, total, least, most, *deviations))
         return
     # Wide rows fill their cache lines, and a loop for each table takes them by vectors.
     if deviations:
@@ -198,21 +198,21 @@ def _summary(rows: _Rows, total: Array, least: Array, most: Array, *deviations: 
     rows.sweep(cells.most, most, counted=False)
 
 
-def _best_at(rows: _Rows, best: Array, where: Array) -> None:
+def _best_at(rows: _PieceRows, best: Array, where: Array) -> None:
     rows.sweep(cells.least_at if rows.lead.op is FoldOp.MIN else cells.most_at, best, where)
 
 
-def _ties(rows: _Rows, best: Array, ties: Array) -> None:
+def _ties(rows: _PieceRows, best: Array, ties: Array) -> None:
     rows.sweep(cells.least_ties if rows.lead.op is FoldOp.MIN else cells.most_ties, best, ties)
 
 
-def _exps(rows: _Rows, best: Array, exps: Array) -> None:
+def _exps(rows: _PieceRows, best: Array, exps: Array) -> None:
     rows.sweep(cells.most, best)
     powers = (_exponentials(block, best) for block in rows.blocks(small=True))
     add_up(powers, exps, rows.total, rows.skipna, None)
 
 
-def _digits(rows: _Rows, bins: Array, sums: Array) -> None:
+def _digits(rows: _PieceRows, bins: Array, sums: Array) -> None:
     assert rows.dtype is not None
     rows.sweep(digits.raise_bin, bins)
     single = dtypes.real(rows.dtype) == FLOAT32

@@ -23,7 +23,7 @@ def plan_scatter(address: Address) -> Walker:
 
 
 def plan_bounds_check(address: Address) -> Walker:
-    """Given an array to ``visit``, the program also writes each point's row there, or -1."""
+    """Plan a bounds check. Given an array to ``visit``, it writes each point's row there, or -1."""
     # In an ``x`` with one byte for each row, a row's offset is its number.
     axes, coordinates = (
         tuple(axis._replace(x=axis.row) for axis in own)
@@ -34,7 +34,7 @@ def plan_bounds_check(address: Address) -> Walker:
 
 
 def _plan_move(address: Address, visit: Visit, fill: bytes | None = None) -> Walker:
-    """A processor loads words from any address, so alignment plays no part."""
+    """Plan a copy of rows. A CPU loads words from any address, so alignment plays no part."""
     row = row_of(address)
     if row.columns == 1 or row.x_step == row.other_step == row.size:
         row = Row(1, row.size * row.columns, 0, 0)
@@ -56,7 +56,7 @@ def _copy_row(to: Memory, to_step: int, source: Memory, source_step: int, row: R
 
 @inlined
 def _gather(point: Point, row: Row, dtype: DType, fill: Memory, b: Memory, c: Memory) -> None:
-    """``fill`` holds the size of a value, and then one."""
+    """Copy a point's row, or else fill it. ``fill`` holds the size of a value, and then one."""
     if point.found:
         _copy_row(point.other, row.other_step, point.x, row.x_step, row)
     else:

@@ -40,7 +40,7 @@ def inlined(function: Function) -> Function:
 
 
 def loop(function: Function, reorder: bool = False, name: str = "") -> Function:
-    """``function`` compiled for its annotations. With ``reorder``, floats may add in any order.
+    """Compile ``function`` for its annotations. With ``reorder``, floats may add in any order.
 
     Make it in a cached factory. What it closes over is constant to the compiler, and names it in
     the disk cache, unless a shorter ``name`` determines all of that.
@@ -67,7 +67,7 @@ _LOOPS: list[Any] = []
 
 @cache
 def _version() -> str:
-    """Numba notices a change to a loop's own file, but not to the steps that it calls."""
+    """Return a checksum of all sources, as Numba's cache misses changes to inlined functions."""
     sources = sorted(Path(__file__).parent.glob("*.py"))
     return f"{zlib.crc32(b''.join(path.read_bytes() for path in sources)):08x}"
 
@@ -86,7 +86,7 @@ ADDRESS = _Address("address")
 
 
 @register_model(_Address)
-class _Model(models.PrimitiveModel):
+class _AddressModel(models.PrimitiveModel):
     def __init__(self, manager: Any, address: _Address) -> None:
         super().__init__(manager, address, cgutils.voidptr_t)
 
@@ -113,7 +113,7 @@ def _truth(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @unbox(_Address)
 def _unbox(_: Any, value: Any, c: Any) -> Any:
-    """The caller's reference to the array keeps the address good until the loop returns."""
+    """Convert an argument to its address, which the caller's reference keeps valid meanwhile."""
     builder, flags = c.builder, ir.IntType(32)
     address = cgutils.alloca_once_value(builder, cgutils.voidptr_t(None))
     failed = cgutils.alloca_once_value(builder, cgutils.false_bit)

@@ -15,7 +15,7 @@ from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import kind_of, view
 from dindex._kernels.cpu.policy import fixed_kind
 from dindex._kernels.cpu.segments import (
-    Grouped,
+    CsrView,
     Ids,
     as_ids,
     groups_of,
@@ -27,7 +27,7 @@ from dindex._kernels.cpu.segments import (
 
 #: This many rows stay in the cache while one column after another is read from them.
 _TILE_ROWS = 256
-#: A counting sort writes to a cache line for each segment. If those are more than the second cache
+#: A counting sort writes to a cache line for each segment. If those are more than the L2 cache
 #: holds, it is quicker to first sort the rows into this many ranges of segments.
 _CACHED_SEGMENTS, _RANGES = 1 << 14, 256
 
@@ -41,11 +41,11 @@ class Keyed(NamedTuple):
     keys: Memory
     rows: int
     width: int
-    groups: Grouped
+    groups: CsrView
     nans: Memory
 
 
-class _Rows(NamedTuple):
+class _Column(NamedTuple):
     """Single values, ``step`` bytes apart, and where they first stood if they have moved."""
 
     ids: Ids
@@ -57,7 +57,7 @@ class _Rows(NamedTuple):
 def as_keyed(cells: Cells) -> Keyed:
     (width, rows), (offsets, order, _) = cells.keys.shape, cells.groups
     kind, entries = (0, rows) if order is None else (kind_of(order.dtype), order.size)
-    groups = Grouped(offsets, offsets.size - 1, order, kind, entries)
+    groups = CsrView(offsets, offsets.size - 1, order, kind, entries)
     return Keyed(cells.keys, rows, width, groups, cells.nans)
 
 
@@ -72,34 +72,34 @@ def cells_of(values: Array, index: SegmentIndex, coding: Coding, positions: Posi
     # Reading single values in the order of their groups would miss the cache for each.
     ids, row_step = as_ids(index.ids, index.size, index.drop), concrete(bits).strides[0]
     placed = positions is not Positions.NONE
-    offsets, order = _sort_keys(_Rows(ids, bits, row_step, None), coding, placed, keys, nans)
+    offsets, order = _sort_keys(_Column(ids, bits, row_step, None), coding, placed, keys, nans)
     return Cells(keys, Csr(offsets, order), nans)
 
 
 def _sort_keys(
-    rows: _Rows, coding: Coding, placed: bool, keys: Array, nans: Array
+    rows: _Column, coding: Coding, placed: bool, keys: Array, nans: Array
 ) -> tuple[Array, Array | None]:
-    """By a counting sort, which gives the offsets, and if ``placed`` the order."""
+    """Group keys by a counting sort, which gives the offsets, and the order if ``placed``."""
     count, size, dtype = rows.ids.rows, rows.ids.size, keys.dtype
 
-    def sort(rows: _Rows, shift: int, values: Array, ids: Array | None) -> tuple[Array, Any]:
+    def sort(rows: _Column, shift: int, values: Array, ids: Array | None) -> tuple[Array, Any]:
         cursors = np.zeros((size - 1 >> shift) + 3, INT64)
         order = np.empty(count, INT64) if placed else None
-        push = _pusher(dtype, ids is None, fixed_kind(rows.ids.kind, count))
-        if not push(rows, shift, coding, cursors, values, ids, order, nans):
+        distribute = _pusher(dtype, ids is None, fixed_kind(rows.ids.kind, count))
+        if not distribute(rows, shift, coding, cursors, values, ids, order, nans):
             raise Rejected
         return cursors[:-1], order
 
     if _CACHED_SEGMENTS < size < 2**31:
         values, ids = np.empty(count, dtype), np.empty(count, INT32)
         offsets, order = sort(rows, (size // _RANGES).bit_length(), values, ids)
-        rows = _Rows(as_ids(ids[: offsets[-1]], size, False), values, dtype.itemsize, order)
+        rows = _Column(as_ids(ids[: offsets[-1]], size, False), values, dtype.itemsize, order)
     return sort(rows, 0, keys, None)
 
 
 @inlined
 def _key(bits: Any, coding: Coding) -> tuple[Any, bool]:
-    """And whether it is NaN. A branch on the sign would be guessed wrong half the time."""
+    """Return a value's sort key and whether it is NaN, with no branch to mispredict on its sign."""
     key = type(bits)
     sign = key(1 << coding.sign_place - 1 if coding.sign_place else 0)
     if coding.infinity:
@@ -133,8 +133,8 @@ def _puller(dtype: DType) -> Callable[..., None]:
 
 @cache
 def _pusher(dtype: DType, final: bool, kind: int) -> Callable[..., bool]:
-    def push(
-        rows: _Rows, shift: int, coding: Coding, places: Memory, values: Memory, ids: Memory,
+    def distribute(
+        rows: _Column, shift: int, coding: Coding, places: Memory, values: Memory, ids: Memory,
         order: Memory, nans: Memory,
     ) -> bool:  # fmt: skip
         """Move rows by their shifted ids: as keys if it is ``final``, and else with those ids.
@@ -168,4 +168,4 @@ def _pusher(dtype: DType, final: bool, kind: int) -> Callable[..., bool]:
                 view(order, INT64)[place] = view(rows.positions, INT64)[i] if rows.positions else i
         return True
 
-    return loop(push)
+    return loop(distribute)

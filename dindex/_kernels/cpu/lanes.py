@@ -19,7 +19,7 @@ class _Lanes(types.Type):
 
 
 @register_model(_Lanes)
-class _Model(models.PrimitiveModel):
+class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: _Lanes) -> None:
         number = manager.lookup(lanes.dtype).get_value_type()
         super().__init__(manager, lanes, ir.VectorType(number, lanes.count))
@@ -27,7 +27,7 @@ class _Model(models.PrimitiveModel):
 
 @intrinsic
 def zeros(typing: Any, dtype: Any, count: Any) -> Any:
-    """``count`` must be a constant."""
+    """Return a vector of zeros. ``count`` must be a constant."""
     if not isinstance(count, types.IntegerLiteral):
         return None
 
@@ -60,7 +60,7 @@ def load(typing: Any, like: Any, address: Any, dtype: Any) -> Any:
 
 @intrinsic
 def prefetch(typing: Any, like: Any, address: Any, dtype: Any) -> Any:
-    """Ask for what ``load`` would read, if it starts a cache line."""
+    """Prefetch what ``load`` would read, if it starts a cache line."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for at in range(0, like.count * dtype.dtype.bitwidth // 8, LINE_BYTES):
@@ -82,7 +82,7 @@ def scaled(typing: Any, values: Any, weight: Any) -> Any:
 
 @intrinsic
 def add(typing: Any, sums: Any, values: Any) -> Any:
-    """The sums may have a longer dtype."""
+    """Add values to sums, which may have a longer dtype."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.fadd(args[0], builder.fpext(args[1], args[0].type))

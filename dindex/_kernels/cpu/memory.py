@@ -15,20 +15,20 @@ from dindex._kernels.cpu.jit import ADDRESS, Memory, inlined, loop
 from dindex._kernels.cpu.policy import LINE_BYTES, PREFETCHED_BYTES
 
 #: Numbers of one dtype, to be indexed with no checks.
-Pointer: TypeAlias = Any
+TypedPointer: TypeAlias = Any
 BYTE = np.dtype(np.uint8)
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:
-    """An operation written in LLVM's terms. ``function`` gives its signature and its maker."""
+    """Define an operation in LLVM's terms. ``function`` returns its signature and its emitter."""
     return extending.intrinsic(function)
 
 
 @intrinsic
 def view(typing: Any, address: Any, dtype: Any) -> Any:
-    """The ``Pointer`` to numbers of ``dtype`` at an address."""
+    """Return the ``TypedPointer`` to numbers of ``dtype`` at an address."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(signature.return_type))
@@ -42,20 +42,20 @@ def as_integer(typing: Any, address: Any) -> Any:
 
 
 def word_of(dtype: DType) -> DType:
-    """What stands for a number's dtype in a loop that only moves it."""
+    """Return the dtype that stands for a number's in a loop that only moves it."""
     return np.dtype("c16" if dtype.itemsize == 16 else f"u{dtype.itemsize}")
 
 
 def kind_of(dtype: DType) -> int:
-    """What ``integer`` needs to know of a dtype: its size, negated if it has no sign."""
+    """Return what ``integer`` needs to know of a dtype: its size, negated if it has no sign."""
     return dtype.itemsize if dtype.kind == "i" else -dtype.itemsize
 
 
 @intrinsic
 def integer(typing: Any, address: Any, kind: Any) -> Any:
-    """The integer at an address, as an int64. A larger uint64 is read as the largest int64.
+    """Load the integer at an address as an int64. A larger uint64 becomes the largest int64.
 
-    The branches are always guessed right, so one loop serves all dtypes at little cost.
+    The branches are always predicted, so one loop serves all dtypes at little cost.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -83,7 +83,7 @@ def integer(typing: Any, address: Any, kind: Any) -> Any:
 
 @inlined
 def entry(integers: Memory, kind: int, i: int) -> int:
-    """Entry ``i`` of contiguous integers."""
+    """Load entry ``i`` of contiguous integers."""
     return integer(integers + i * abs(kind), kind)
 
 
@@ -94,7 +94,7 @@ def within(at: int, size: int) -> bool:
 
 @intrinsic
 def unlikely(typing: Any, condition: Any) -> Any:
-    """``condition``, with a hint that keeps its branch out of the usual path."""
+    """Return ``condition``, with a hint that keeps its branch out of the usual path."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bit = ir.IntType(1)
@@ -108,7 +108,7 @@ def unlikely(typing: Any, condition: Any) -> Any:
 
 @intrinsic
 def copy(typing: Any, to: Any, source: Any, size: Any) -> Any:
-    """``memcpy``, which is a load and a store if the size is a small constant."""
+    """Call ``memcpy``, which becomes a load and a store if the size is a small constant."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         cgutils.raw_memcpy(builder, args[0], args[1], args[2], 1)
@@ -126,7 +126,7 @@ def repeat(to: Memory, size: int, value: Memory, itemsize: int) -> None:
         part = min(most, size - done)
         copy(to + done, to, part)
         done += part
-        # Past this, what is copied from would leave the first cache.
+        # Past this, what is copied from would leave the L1 cache.
         most = done if done <= 8192 else most
 
 
@@ -163,7 +163,7 @@ def prefetch_row(start: Memory, size: int) -> None:
 
 @intrinsic
 def opaque(typing: Any, value: Any) -> Any:
-    """``value``. A loop that counts with it is not unrolled, which would make short ones slower."""
+    """Return ``value`` unseen by the optimizer, so that a short loop over it is not unrolled."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.asm(ir.FunctionType(_INT64, [_INT64]), "", "=r,0", args, False)

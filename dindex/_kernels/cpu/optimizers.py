@@ -46,7 +46,7 @@ def _step_loop(stored: DType, dtype: DType, averages: bool, kept: int) -> Callab
         by: Coefficients, position: Position, entries: Memory, rows: Memory, count: int, width: int,
         gradients: Memory, counter: Memory, weights: Memory, moment: Memory, squares: Memory,
     ) -> None:  # fmt: skip
-        """Gradient ``entries[i]`` is for row ``rows[i]``."""
+        """Update each row ``rows[i]`` by the gradient ``entries[i]``."""
         view(counter, INT64)[0] = position.step
         step_seed = mix(np.uint64(0), position.step)
         rate, eps = number(by.rate), number(by.eps)

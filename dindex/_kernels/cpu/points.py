@@ -68,7 +68,7 @@ def row_of(address: Address) -> Row:
 
 
 def narrow_kind(address: Address, row: Row) -> int:
-    """The kind of the indices if single values deserve a loop of their own, and else 0."""
+    """Return the kind of the indices if single values deserve a loop of their own, and else 0."""
     is_narrow = len(address.coordinates) == row.columns == 1
     return fixed_kind(kind_of(address.index_dtype), address.points) if is_narrow else 0
 
@@ -130,7 +130,7 @@ def plan_walk(address: Address, row: Row, visit: Visit, dtype: DType, a: Memory 
 
 @cache
 def _walker(visit: Visit, dtype: DType, kind: int) -> Callable[..., bool]:
-    """With a ``kind`` of index, each point has one coordinate and one value of ``dtype``."""
+    """Compile the loop. With a ``kind`` of index, a point has one coordinate and one value."""
     itemsize = dtype.itemsize
 
     def walker(
@@ -184,7 +184,7 @@ def _resized(axis: Axis, length: int) -> Axis:
 
 @inlined
 def _line_start(walk: Walk, line: int) -> Axis:
-    """The step to a line's first point. The outermost axis needs no division."""
+    """Return the offsets of a line's first point. The outermost axis needs no division."""
     x = indices = other = 0
     last = walk.coordinates + walk.axes - 1
     for k in range(walk.coordinates + 1, last + 1):
@@ -198,7 +198,7 @@ def _line_start(walk: Walk, line: int) -> Axis:
 
 @inlined
 def _locate(walk: Walk, leading: Axis, point: Memory) -> tuple[bool, int]:
-    """Whether a point's indices name a row, and what they add to the offset in ``x``."""
+    """Return whether a point's indices name a row, and what they add to the offset in ``x``."""
     offset, axis, k = 0, leading, 0
     while True:
         index = integer(point + axis.indices, walk.kind)
@@ -214,7 +214,7 @@ def _locate(walk: Walk, leading: Axis, point: Memory) -> tuple[bool, int]:
 
 @inlined
 def _resolve(walk: Walk, index: int, length: int, address: Memory) -> int:
-    """What the mode makes of an index that is not a row's number as it stands."""
+    """Return what the mode makes of an index that is not a row's number as it stands."""
     if walk.mode == _CLIP:
         return 0 if index < 0 else length - 1
     if walk.mode == _WRAP and length:

@@ -47,7 +47,7 @@ def _mover() -> Callable[..., None]:
     def move(
         batch: _Batch, x: Memory, borders: Memory, sequences: int, rows: int, out: Memory
     ) -> None:
-        """``rows`` bounds those that are back to back."""
+        """Copy each sequence. ``rows`` bounds the rows that lie back to back."""
         offsets, size, padded = (
             view(borders, INT64),
             batch.row_bytes,

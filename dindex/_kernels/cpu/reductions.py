@@ -32,7 +32,7 @@ from dindex._kernels.cpu.pointers import index_at, source_at
 
 @dataclass(frozen=True, slots=True)
 class Sweep:
-    """One state, folded by ids in any order. It writes all of its table, and adds to the counts."""
+    """Fold one state by ids in any order. This writes all of the table, and adds to the counts."""
 
     read: BlockReader
     accumulate: Accumulator
@@ -72,7 +72,7 @@ class OneStateReduction:
 
 @dataclass(frozen=True, slots=True)
 class AnyReduction:
-    """Any reducer, dtype and layout, by way of the tables of its states."""
+    """A reduction by any reducer, of any dtype and layout, through the tables of its states."""
 
     reduction: Reduction
     fill: Constant | None

@@ -14,7 +14,7 @@ from dindex._core.terms import FoldOp
 from dindex._kernels.cpu import cells
 from dindex._kernels.cpu.blocks import blocks, packed, spans
 from dindex._kernels.cpu.jit import Memory, inlined, loop
-from dindex._kernels.cpu.memory import Pointer, entry, view
+from dindex._kernels.cpu.memory import TypedPointer, entry, view
 from dindex._kernels.cpu.sweep import sweep
 
 
@@ -45,10 +45,12 @@ def scan_unsorted(values: Array, index: SegmentIndex, out: Array, op: FoldOp) ->
 
 @cache
 def _running(op: FoldOp) -> cells.Cell:
-    """The cell of ``op``, but giving what it has folded so far."""
+    """Return a cell function that folds by ``op`` and gives its running result."""
     fold = cells.BY_OP[op]
 
-    def running(value: Any, position: int, k: int, table: Pointer, b: Pointer, c: Pointer) -> Any:
+    def running(
+        value: Any, position: int, k: int, table: TypedPointer, b: TypedPointer, c: TypedPointer
+    ) -> Any:
         fold(value, position, k, table, b, c)
         return table[k]
 

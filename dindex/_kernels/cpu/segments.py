@@ -44,14 +44,14 @@ def ids_at(meta: SegmentsMeta, segments: SegmentsArg) -> Ids:
 
 @inlined
 def segment_of(ids: Ids, i: int) -> int:
-    """The segment of row ``i``, or -1 if its id is out of range."""
+    """Return the segment of row ``i``, or -1 if its id is out of range."""
     segment = entry(ids.memory, ids.kind, i)
     if unlikely(not within(segment, ids.size)):
         return max(segment + ids.wrap, -1) if segment < 0 else -1
     return segment
 
 
-class Grouped(NamedTuple):
+class CsrView(NamedTuple):
     """``Csr`` as a loop reads them."""
 
     offsets: Memory
@@ -62,45 +62,45 @@ class Grouped(NamedTuple):
     entries: int
 
 
-def as_grouped(csr: Csr, rows: int) -> Grouped:
+def view_of_csr(csr: Csr, rows: int) -> CsrView:
     offsets, order, _ = csr
     if order is None:
-        return Grouped(offsets, offsets.size - 1, None, 0, rows)
-    return Grouped(offsets, offsets.size - 1, order, kind_of(order.dtype), order.size)
+        return CsrView(offsets, offsets.size - 1, None, 0, rows)
+    return CsrView(offsets, offsets.size - 1, order, kind_of(order.dtype), order.size)
 
 
-def grouped_at(meta: SegmentsMeta, segments: SegmentsArg) -> Grouped:
+def csr_at(meta: SegmentsMeta, segments: SegmentsArg) -> CsrView:
     """Return the groups that a program was given, or else make them, which checks the ids."""
     rows, size, _, offsets, order, period, _ = segments
     if order:
         kept = ctypes.c_int64.from_address(offsets + 8 * size).value
-        return Grouped(offsets, size, order, order_dtype(rows).itemsize, kept)
+        return CsrView(offsets, size, order, order_dtype(rows).itemsize, kept)
     if offsets or meta.ids is None:
-        return Grouped(offsets or np.arange(size + 1) * period, size, None, 0, rows)
+        return CsrView(offsets or np.arange(size + 1) * period, size, None, 0, rows)
     ids = ids_at(meta, segments)
     if meta.sorted and not meta.checked:
         check_ids(ids, meta.ids, True)
-    return as_grouped(_csr_of(ids, rows_are_grouped(meta)), rows)
+    return view_of_csr(_csr_of(ids, rows_are_grouped(meta)), rows)
 
 
 def count_rows(meta: SegmentsMeta, segments: SegmentsArg) -> Array:
     """Return the number of rows in each segment. An id out of range counts for none."""
     counts = np.zeros(segments.size, INT64)
     if meta.ids is None:
-        _run_counter()(grouped_at(meta, segments), counts)
+        _run_counter()(csr_at(meta, segments), counts)
     else:
         _id_counter()(ids_at(meta, segments), counts)
     return counts
 
 
 @inlined
-def run_of(groups: Grouped, segment: int) -> tuple[int, int]:
+def run_of(groups: CsrView, segment: int) -> tuple[int, int]:
     offsets = view(groups.offsets, INT64)
     return max(offsets[segment], 0), min(offsets[segment + 1], groups.entries)
 
 
 @inlined
-def row_at(groups: Grouped, k: int) -> int:
+def row_at(groups: CsrView, k: int) -> int:
     return entry(groups.order, groups.kind, k) if groups.order else k
 
 
@@ -126,7 +126,7 @@ def check_range(ids: Ids) -> None:
 
 
 def ids_between(offsets: Array, start: int, stop: int) -> Array:
-    """The ids of some rows: -1 before the first offset, and the size from the last one on."""
+    """Return some rows' ids: -1 before the first offset, and the size from the last one on."""
     ids = np.empty(stop - start, INT64)
     passed = int(concrete(offsets).searchsorted(start, "right"))
     _expander()(offsets, passed, offsets.size, start, stop, ids)
@@ -140,12 +140,12 @@ def write_row_ids(segments: SegmentsArg, out: Memory) -> None:
 
 
 def is_grouped(index: SegmentIndex) -> bool:
-    """Whether each segment's rows stand together."""
+    """Return whether each segment's rows stand together."""
     return index.given_ids is None or (index.sorted and not index.signed)
 
 
 def groups_of(index: SegmentIndex) -> Csr:
-    """The rows of each segment, by a counting sort if need be. This checks the ids."""
+    """Return the CSR form of an index, by a counting sort if need be. This checks the ids."""
     if index.given_ids is None:
         offsets = index.offsets
         return Csr(np.arange(index.size + 1) * index.period if offsets is None else offsets)
@@ -256,7 +256,7 @@ def _id_counter() -> Callable[..., None]:
 
 @cache
 def _run_counter() -> Callable[..., None]:
-    def count_runs(groups: Grouped, counts: Memory) -> None:
+    def count_runs(groups: CsrView, counts: Memory) -> None:
         for segment in range(groups.size):
             low, high = run_of(groups, segment)
             view(counts, INT64)[segment] = max(high - low, 0)

@@ -11,12 +11,12 @@ from dindex._core.dtypes import INT64, DType
 from dindex._core.ordering import Cells
 from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.keys import Keyed, as_keyed
-from dindex._kernels.cpu.memory import Pointer, view, within
+from dindex._kernels.cpu.memory import TypedPointer, view, within
 from dindex._kernels.cpu.segments import row_at, run_of
 
 #: From this many keys, a pivot is worth taking from three. It is drawn by Knuth's generator.
 _SAMPLED, _MULTIPLIER, _INCREMENT = 16, 6364136223846793005, 1442695040888963407
-#: So many keys fill a few vectors, and comparing all pairs of them beats guessing branches.
+#: So many keys fill a few vectors, and comparing all pairs of them beats mispredicted branches.
 _FEW = 16
 
 
@@ -35,8 +35,8 @@ def least(cells: Cells, ranks: Array, k: int) -> Array:
 
 
 @inlined
-def _partition(keys: Pointer, start: int, stop: int, pivot: Any, with_ties: bool) -> int:
-    """Move the keys below ``pivot`` to the front, with no branch to guess. Gives their end."""
+def _partition(keys: TypedPointer, start: int, stop: int, pivot: Any, with_ties: bool) -> int:
+    """Move the keys below ``pivot`` to the front without branching, and return where they end."""
     end = start
     for i in range(start, stop):
         key = keys[i]
@@ -47,8 +47,8 @@ def _partition(keys: Pointer, start: int, stop: int, pivot: Any, with_ties: bool
 
 
 @inlined
-def _pivot(keys: Pointer, start: int, stop: int, draw: int) -> Any:
-    """The median of three keys at places that no pattern in the data can keep hitting."""
+def _pivot(keys: TypedPointer, start: int, stop: int, draw: int) -> Any:
+    """Return the median of three keys, from places that no pattern in the data can keep hitting."""
     third = (stop - start) // 3
     if stop - start < _SAMPLED:
         return keys[start + third]
@@ -58,7 +58,7 @@ def _pivot(keys: Pointer, start: int, stop: int, draw: int) -> Any:
 
 
 @inlined
-def _quickselect(keys: Pointer, start: int, stop: int, at: int) -> None:
+def _quickselect(keys: TypedPointer, start: int, stop: int, at: int) -> None:
     """Bring to ``at`` the key that sorting would, with none larger before it or less after it."""
     draw = start
     while stop - start > 1:
@@ -76,7 +76,7 @@ def _quickselect(keys: Pointer, start: int, stop: int, at: int) -> None:
 
 
 @inlined
-def _pair_by_quickselect(keys: Pointer, start: int, stop: int, at: int) -> tuple[Any, Any]:
+def _pair_by_quickselect(keys: TypedPointer, start: int, stop: int, at: int) -> tuple[Any, Any]:
     _quickselect(keys, start, stop, at)
     following = keys[stop - 1]
     for i in range(at + 1, stop):
@@ -86,9 +86,9 @@ def _pair_by_quickselect(keys: Pointer, start: int, stop: int, at: int) -> tuple
 
 @inlined
 def _pair_by_counting(
-    keys: Pointer, start: int, stop: int, rank: int, padded: Pointer
+    keys: TypedPointer, start: int, stop: int, rank: int, padded: TypedPointer
 ) -> tuple[Any, Any]:
-    """The key of a rank is the greatest with at most so many below it."""
+    """Find the keys of two ranks: each is the greatest with at most so many keys below it."""
     key = type(keys[start])
     for j in range(_FEW):
         padded[j] = keys[min(start + j, stop - 1)] | key(-int(start + j >= stop))

@@ -11,7 +11,7 @@ from dindex._core.dtypes import INT64, DType
 from dindex._core.ordering import Cells
 from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.keys import Keyed, as_keyed
-from dindex._kernels.cpu.memory import Pointer, view
+from dindex._kernels.cpu.memory import TypedPointer, view
 from dindex._kernels.cpu.segments import run_of
 
 #: From this length, a call of NumPy's sort costs little beside its work.
@@ -39,9 +39,14 @@ def count_distinct(cells: Cells) -> Array:
 
 @inlined
 def _merge_runs(
-    keys: Pointer, places: Pointer, to_keys: Pointer, to_places: Pointer, count: int, run: int
+    keys: TypedPointer,
+    places: TypedPointer,
+    to_keys: TypedPointer,
+    to_places: TypedPointer,
+    count: int,
+    run: int,
 ) -> None:
-    """Merge each two sorted runs into one. Ties go to the left, and no branch is a guess."""
+    """Merge each two sorted runs into one, without branching on keys. Ties go to the left."""
     for start in range(0, count, 2 * run):
         middle, stop = min(start + run, count), min(start + 2 * run, count)
         left, right, i = start, middle, start
@@ -79,8 +84,8 @@ def _sorter(dtype: DType) -> Callable[..., None]:
 
 
 @inlined
-def _count_by_hashing(keys: Pointer, count: int, table: Pointer) -> int:
-    """The first key marks the free slots of a table that stays at most a quarter full."""
+def _count_by_hashing(keys: TypedPointer, count: int, table: TypedPointer) -> int:
+    """Count distinct keys in a table at most a quarter full. Free slots hold the first key."""
     slots, free, distinct = 4, keys[0], 1
     while slots < 4 * count:
         slots *= 2
@@ -102,7 +107,7 @@ def _counter(dtype: DType) -> Callable[..., None]:
     size = dtype.itemsize
 
     def count(cells: Keyed, table: Memory, counts: Memory) -> None:
-        """The long cells are sorted."""
+        """Count each cell's distinct keys. The long cells are already sorted."""
         for cell in range(cells.width * cells.groups.size):
             column, segment = divmod(cell, cells.groups.size)
             start, stop = run_of(cells.groups, segment)

@@ -1,7 +1,7 @@
 """Means, variances and summaries of narrow rows, in one pass.
 
 A cell's states lie side by side in a record, so that a value costs one cache line, and not one
-for each table. The records are dealt out to the tables at the end.
+for each table. The records are copied out to the tables at the end.
 """
 
 from collections.abc import Callable, Iterable
@@ -16,7 +16,7 @@ from dindex._core.errors import Rejected
 from dindex._kernels.cpu import cells, policy
 from dindex._kernels.cpu.blocks import Block
 from dindex._kernels.cpu.jit import Memory, inlined, loop
-from dindex._kernels.cpu.memory import BYTE, Pointer, entry, prefetch_row, unlikely, view
+from dindex._kernels.cpu.memory import BYTE, TypedPointer, entry, prefetch_row, unlikely, view
 from dindex._kernels.cpu.policy import AHEAD, LINE_BYTES
 from dindex._kernels.cpu.segments import segment_of
 
@@ -29,7 +29,7 @@ _RECENTRE = 128
 SHORT_RECORD = 16
 
 
-class Tables(NamedTuple):
+class SummaryTables(NamedTuple):
     counts: Memory
     total: Memory
     least: Memory = None
@@ -42,7 +42,7 @@ class Tables(NamedTuple):
         return SHORT_RECORD * (4 if self.drift is not None else 2 if self.least is not None else 1)
 
 
-def use_records(tables: Tables, rows: int, ids: Array) -> bool:
+def use_records(tables: SummaryTables, rows: int, ids: Array) -> bool:
     """Return whether records beat a sweep for each table, judging by the first rows' ids."""
     size, width = tables.total.shape
     if not policy.may_use_records(size, width, rows, tables.record_bytes):
@@ -53,8 +53,8 @@ def use_records(tables: Tables, rows: int, ids: Array) -> bool:
     return bool(2 * jumps.sum() > jumps.size)
 
 
-def summarize(blocks: Iterable[Block], dtype: DType, tables: Tables, skipna: bool) -> None:
-    """Into contiguous tables, of which it leaves the empty cells as they are."""
+def summarize(blocks: Iterable[Block], dtype: DType, tables: SummaryTables, skipna: bool) -> None:
+    """Fold blocks into contiguous tables, and leave the empty cells as they are."""
     (size, width), record_bytes = tables.total.shape, tables.record_bytes
     memory = np.zeros(size * width * record_bytes + LINE_BYTES, BYTE)
     records = memory[-pointer(memory) % LINE_BYTES :]
@@ -62,7 +62,7 @@ def summarize(blocks: Iterable[Block], dtype: DType, tables: Tables, skipna: boo
         if not _recorder(dtype, record_bytes, width == 1)(block, skipna, records):
             raise Rejected
     shared_by = width // tables.counts.shape[1]
-    _dealer(dtype, tables.total.dtype)(records, record_bytes, size * width, shared_by, tables)
+    _copier(dtype, tables.total.dtype)(records, record_bytes, size * width, shared_by, tables)
 
 
 @cache
@@ -109,7 +109,7 @@ def _recorder(dtype: DType, record_bytes: int, single: bool) -> Callable[..., bo
 
 
 @inlined
-def _move(words: Pointer, count: int, centre: float) -> None:
+def _move(words: TypedPointer, count: int, centre: float) -> None:
     """Take a record's deviations from another centre. An m2 that has overflowed stays so."""
     shift = words[_CENTRE] - centre
     moved = words[_DRIFT] + shift * count
@@ -119,9 +119,11 @@ def _move(words: Pointer, count: int, centre: float) -> None:
 
 
 @cache
-def _dealer(dtype: DType, total: DType) -> Callable[..., None]:
-    def deal(records: Memory, record_bytes: int, cells: int, shared_by: int, to: Tables) -> None:
-        """A count is ``shared_by`` so many cells."""
+def _copier(dtype: DType, total: DType) -> Callable[..., None]:
+    def copy_out(
+        records: Memory, record_bytes: int, cells: int, shared_by: int, to: SummaryTables
+    ) -> None:
+        """Copy the records out to the tables. A count is ``shared_by`` so many cells."""
         for k in range(cells):
             at = records + k * record_bytes
             count, words = view(at, INT64)[_COUNT], view(at, FLOAT64)
@@ -136,4 +138,4 @@ def _dealer(dtype: DType, total: DType) -> Callable[..., None]:
                     view(to.drift, FLOAT64)[k] = words[_DRIFT]
                     view(to.m2, FLOAT64)[k] = words[_M2]
 
-    return loop(deal)
+    return loop(copy_out)

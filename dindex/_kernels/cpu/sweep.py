@@ -11,7 +11,15 @@ from dindex._kernels.cpu import cells, policy
 from dindex._kernels.cpu.blocks import Block
 from dindex._kernels.cpu.cells import Cell
 from dindex._kernels.cpu.jit import Memory, inlined, loop
-from dindex._kernels.cpu.memory import BYTE, Pointer, entry, prefetch_row, unlikely, view, within
+from dindex._kernels.cpu.memory import (
+    BYTE,
+    TypedPointer,
+    entry,
+    prefetch_row,
+    unlikely,
+    view,
+    within,
+)
 from dindex._kernels.cpu.policy import AHEAD, L2_BYTES
 from dindex._kernels.cpu.segments import Ids, segment_of
 
@@ -71,7 +79,7 @@ def sweeper(
     gives: DType | None = None,
     specialization: tuple[int, int] = (0, 0),
 ) -> Callable[..., bool]:
-    """The loop, which says if all ids were allowed. Table ``c`` has the dtype of ``b``."""
+    """Return the loop, which reports if all ids were allowed. Table ``c`` has ``b``'s dtype."""
     if cell in (cells.first, cells.last) and not skipna:
         reads = BYTE
     reads, a, b = (cells.computed_as(cell, dtype) for dtype in (reads, a, b))
@@ -152,7 +160,7 @@ def _prefetch(to: Targets, segment: int, a_bytes: int, b_bytes: int) -> None:
 
 
 @inlined
-def _weighted(block: Block, i: int, values: Pointer, dtype: DType) -> Pointer:
+def _weighted(block: Block, i: int, values: TypedPointer, dtype: DType) -> TypedPointer:
     heads, product = block.entries.heads, view(block.entries.product, dtype)
     width = block.width // heads
     for head in range(heads):
@@ -163,13 +171,13 @@ def _weighted(block: Block, i: int, values: Pointer, dtype: DType) -> Pointer:
 
 
 @inlined
-def _count_numbers(values: Pointer, width: int, counts: Memory) -> None:
+def _count_numbers(values: TypedPointer, width: int, counts: Memory) -> None:
     for j in range(width):
         view(counts, INT64)[j] += cells.is_present(values[j])
 
 
 @inlined
-def _tally(spills: Spills, segment: int, size: int, table: Pointer, width: int) -> None:
+def _tally(spills: Spills, segment: int, size: int, table: TypedPointer, width: int) -> None:
     if not spills.tally:
         return
     tally, slots = view(spills.tally, BYTE), view(spills.slots, INT64)

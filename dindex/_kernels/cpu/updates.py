@@ -169,7 +169,7 @@ _VISITS: dict[FoldOp, Visit] = {
 def _add_precisely(
     point: Point, row: Row, dtype: DType, slots: Memory, sums: Memory, seen: Memory
 ) -> None:
-    """A point's slot in ``sums`` is -1 if it needs none."""
+    """Add a point's row in float64, unless its slot in ``sums`` is -1."""
     slot = view(slots, INT64)[point.number]
     if slot < 0 or not point.found:
         _fold_row(cells.add, point, row, dtype)

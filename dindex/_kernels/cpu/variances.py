@@ -19,11 +19,11 @@ from dindex._kernels.cpu.finishing import variance
 from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import prefetch_row, view
 from dindex._kernels.cpu.policy import AHEAD
-from dindex._kernels.cpu.segments import Grouped, as_grouped, groups_of, row_at, run_of
+from dindex._kernels.cpu.segments import CsrView, groups_of, row_at, run_of, view_of_csr
 
 
-class _Rows(NamedTuple):
-    groups: Grouped
+class _CsrRows(NamedTuple):
+    groups: CsrView
     values: Memory
     stride: int
     width: int
@@ -32,8 +32,8 @@ class _Rows(NamedTuple):
 def reduce(
     reduction: Reduction, fill: Constant | None, index: SegmentIndex, source: RowSource, out: Array
 ) -> None:
-    groups, values = as_grouped(groups_of(index), index.rows), concrete(source.rows)
-    rows = _Rows(groups, values, values.strides[0], values.shape[1])
+    groups, values = view_of_csr(groups_of(index), index.rows), concrete(source.rows)
+    rows = _CsrRows(groups, values, values.strides[0], values.shape[1])
     root = reduction.reducer.finish is Finish.STD
     _compiled(values.dtype)(rows, reduction.ddof, root, np.empty((3, rows.width)), out)
     if fill is not None:
@@ -44,7 +44,7 @@ def reduce(
 def _compiled(dtype: DType) -> Callable[..., None]:
     itemsize = dtype.itemsize
 
-    def variances(rows: _Rows, ddof: float, root: bool, scratch: Memory, out: Memory) -> None:
+    def variances(rows: _CsrRows, ddof: float, root: bool, scratch: Memory, out: Memory) -> None:
         groups, width, centres = rows.groups, rows.width, view(scratch, FLOAT64)
         drifts, m2s = view(scratch + width * 8, FLOAT64), view(scratch + width * 16, FLOAT64)
         for segment in range(groups.size):
@@ -73,5 +73,5 @@ def _compiled(dtype: DType) -> Callable[..., None]:
 
 
 @inlined
-def _row(rows: _Rows, k: int) -> Memory:
+def _row(rows: _CsrRows, k: int) -> Memory:
     return rows.values + row_at(rows.groups, k) * rows.stride
