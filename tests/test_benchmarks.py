@@ -25,7 +25,7 @@ SMOKE = {
     "cluster": ("tcp", None),
     "everyday": ("^(?!medium|large)", None),
     "groups": ("Segments|1,000 even|1,000 keys|365", "pandas"),
-    "jobs": ("1,000 keys|4 GiB", "pandas"),
+    "jobs": ("1,000 (keys|values)|4 GiB", "pandas"),
     "kernels": ("w16 uniform|w128|ranges|x 10$", None),
     "layers": (r"10\^4", "torch"),
     "spill": ("", None),

@@ -1,15 +1,16 @@
-"""The command `dindex run` on files in the page cache, on a cluster that has already started.
+"""The command `dindex run` on files in the page cache, as a process from its start to its exit.
 
-The statistics are the count, mean, std, min and max of three float64 columns by a sparse int64 key,
-from 16 Parquet files to one that is sorted by key, on two threads beside Dask DataFrame and DuckDB.
-The other jobs are beside reading and writing their files alone, and take 12 GB of disk.
+The mean of 1,000 values is beside a script that imports Dask and makes the same call. The
+statistics are the count, mean, std, min and max of a float64 column by a sparse int64 key, from 16
+Parquet files to one that is sorted by key, beside scripts for DuckDB and Dask DataFrame. The other
+jobs are beside reading and writing their files alone, and take 12 GB of disk. The first, checked
+call of a row fills the caches of compiled kernels.
 """
 
-import contextlib
-import io
 import multiprocessing
-import runpy
+import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -17,104 +18,100 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
-import dask
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from dask.system import CPU_COUNT
-from distributed import Client
 
-import dindex as dx
 from benchmarks.harness import Case, Row, Run
 from benchmarks.inputs.files import FileJob, ParquetMean, ZarrGather
 
 SHOW_ALL_PEERS = True
-THREADS, FILES = 2, 16
-COLUMNS, STATISTICS = ["a", "b", "c"], ["count", "mean", "std", "min", "max"]
-#: The command starts its own workers with this setting.
-HUGE_PAGES = {"distributed.nanny.pre-spawn-environ.GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+FILES = 16
+STATISTICS = ["count", "mean", "std", "min", "max"]
+
+SAME_CALL = """
+import sys, dask.array as da, numpy as np, dindex as dx
+data, ids = (da.from_array(np.load(path)) for path in sys.argv[1:3])
+np.save(sys.argv[3], dx.segment_mean(data, ids, 10).compute())
+"""
+DUCKDB = """
+import sys, duckdb
+duckdb.execute(
+    "COPY (SELECT key, count(x) x_count, avg(x) x_mean, stddev_samp(x) x_std, min(x) x_min, "
+    f"max(x) x_max FROM '{sys.argv[1]}/*.parquet' GROUP BY key ORDER BY key) TO '{sys.argv[2]}'"
+)
+"""
+DASK = f"""
+import sys, dask.dataframe as dd
+result = dd.read_parquet(sys.argv[1]).groupby("key").x.agg({STATISTICS}).compute()
+result.sort_index().add_prefix("x_").reset_index().to_parquet(sys.argv[2], use_dictionary=False)
+"""
 
 
-def dindex_run(client: Client, arguments: list[str], output: Path) -> Path:
-    """Run the command in this process, so that the time leaves out Python's start."""
-    line = ["dindex", "run", *arguments, "-o", str(output), "--overwrite"]
-    line += ["--cluster", client.scheduler.address]
-    with (
-        mock.patch.object(sys, "argv", line),
-        contextlib.redirect_stdout(said := io.StringIO()),
-        contextlib.redirect_stderr(said),
-    ):
-        try:
-            runpy.run_module("dindex", run_name="__main__")
-        except SystemExit as stop:
-            if stop.code:
-                raise RuntimeError(said.getvalue().strip().rpartition("\n")[2]) from None
-    return output
+def python(*arguments: object) -> Path:
+    """Run a new interpreter to its exit, and return its last argument, which is its output."""
+    line = [sys.executable, "-P", *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(line, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(done.stderr.strip().rpartition("\n")[2])
+    return Path(line[-1])
 
 
-def start(stack: ExitStack, config: str, **options: int) -> tuple[Client, Path]:
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    return stack.enter_context(dx.cluster(config, n_workers=1, **options)), folder
+def dindex_run(config: str, arguments: list[str], output: Path) -> Path:
+    options = ["--cluster", config, "--overwrite", "-o", output]
+    return python("-m", "dindex", "run", *arguments, *options)
 
 
-def by_dask(client: Client, log: Path, output: Path, **how: object) -> Path:
-    lazy = dd.read_parquet(log).groupby("key").agg(dict.fromkeys(COLUMNS, STATISTICS), **how)
-    result = lazy.compute(scheduler=client).sort_index()
-    result.columns = result.columns.map("_".join)
-    result.reset_index().to_parquet(output, index=False, use_dictionary=False)
-    return output
+def new_folder(stack: ExitStack) -> Path:
+    return Path(stack.enter_context(tempfile.TemporaryDirectory()))
 
 
-def by_duckdb(log: Path, output: Path) -> Path:
-    import duckdb
+def tiny_mean(run: Run, config: str) -> Case:
+    folder, rng = run.shared(("tiny", config), new_folder), np.random.default_rng(run.seed)
+    data, ids = rng.random(1000), rng.permutation(1000) % 10
+    np.save(data_file := folder / "data.npy", data)
+    np.save(ids_file := folder / "ids.npy", ids)
+    arguments = ["segment-mean", str(data_file), str(ids_file)]
+    expected = np.bincount(ids, data) / np.bincount(ids)
+    return Case(
+        partial(dindex_run, config, arguments, folder / "dindex.npy"),
+        {"a script": partial(python, "-c", SAME_CALL, data_file, ids_file, folder / "peer.npy")},
+        check=lambda output: np.testing.assert_allclose(np.load(output), expected),
+        calls=1,
+    )
 
-    names = {"mean": "avg", "std": "stddev_samp"}
-    wanted = [f"{names.get(s, s)}({c}) AS {c}_{s}" for c in COLUMNS for s in STATISTICS]
-    query = f"SELECT key, {', '.join(wanted)} FROM '{log}/*.parquet' GROUP BY key ORDER BY key"
-    with duckdb.connect(config={"threads": THREADS}) as connection:
-        connection.execute(f"COPY ({query}) TO '{output}'")
-    return output
 
-
-def statistics(run: Run, keys: int) -> Case:
-    client, folder = run.shared(keys, partial(start, config="cpu", threads_per_worker=THREADS))
+def statistics(run: Run, keys: int, config: str) -> Case:
+    folder = run.shared((keys, config), new_folder)
     rng, rows = np.random.default_rng(run.seed), run.scaled(2 * 10**7 // FILES)
     (log := folder / "log").mkdir()
     for k, key in enumerate(rng.choice(rng.integers(0, 2**62, run.scaled(keys)), (FILES, rows))):
-        table = pa.table({"key": key} | {name: rng.normal(size=rows) for name in COLUMNS})
+        table = pa.table({"key": key, "x": rng.normal(size=rows)})
         pq.write_table(table, log / f"part.{k}.parquet")
-    dask_job = partial(by_dask, client, log, folder / "peer.parquet")
-    peers = {
-        "Dask tree": partial(dask_job, split_out=1, split_every=FILES),
-        "Dask shuffle": partial(dask_job, split_out=2, shuffle_method="tasks"),
-    }
-    expected = pd.read_parquet(peers["Dask tree"]())
-    if run.wants("duckdb"):
-        peers["DuckDB"] = partial(by_duckdb, log, folder / "peer.parquet")
-    arguments = ["aggregate", str(log), "--by", "key"]
-    arguments += [f"--agg={name}:{','.join(STATISTICS)}" for name in COLUMNS]
+    scripts = {"Dask": DASK} | ({"DuckDB": DUCKDB} if run.wants("duckdb") else {})
+    expected = pd.read_parquet(log).groupby("key").x.agg(STATISTICS).add_prefix("x_").reset_index()
+    arguments = ["aggregate", str(log), "--by", "key", f"--agg=x:{','.join(STATISTICS)}"]
     return Case(
-        partial(dindex_run, client, arguments, folder / "dindex.parquet"),
-        peers,
+        partial(dindex_run, config, arguments, folder / "dindex.parquet"),
+        {n: partial(python, "-c", x, log, folder / "peer.parquet") for n, x in scripts.items()},
         check=lambda output: pd.testing.assert_frame_equal(pd.read_parquet(output), expected),
         calls=1,
     )
 
 
 def from_files(run: Run, kind: type[FileJob], config: str) -> Case:
-    def prepare(stack: ExitStack) -> tuple[Client, FileJob]:
-        stack.enter_context(dask.config.set(HUGE_PAGES))
-        client, folder = start(stack, config)
+    def prepare(stack: ExitStack) -> FileJob:
+        folder = new_folder(stack)
         pool = ProcessPoolExecutor(CPU_COUNT, multiprocessing.get_context("spawn"))
-        return client, kind(folder, stack.enter_context(pool), run.scale)
+        return kind(folder, stack.enter_context(pool), run.scale)
 
-    client, job = run.shared((kind, config), prepare)
+    job = run.shared(kind, prepare)
     return Case(
-        partial(dindex_run, client, job.arguments, job.output),
+        partial(dindex_run, config, job.arguments, job.output),
         baselines={"the files alone": job.read_and_write},
         check=lambda _: job.check(),
         calls=1,
@@ -123,13 +120,14 @@ def from_files(run: Run, kind: type[FileJob], config: str) -> Case:
 
 
 def rows(run: Run) -> Iterator[Row]:
-    for keys in () if run.gpu else (10**3, 10**5, 10**6):
-        name, targets = (
-            f"statistics of 20M rows, {keys:,} keys",
-            {"Dask tree": 1, "Dask shuffle": 1},
-        )
-        yield Row(name, partial(statistics, run, keys), targets)
-    for config in dict.fromkeys([run.device.value, "cpu"]):
-        for name, kind in ("mean of 400M rows", ParquetMean), ("gather of 4 GiB", ZarrGather):
-            make = partial(from_files, run, kind, config)
-            yield Row(f"{name}, --cluster {config}", make, {"the files alone": 1 / 1.3})
+    config = run.device.value
+    targets = {} if run.gpu else {"a script": 1 / 1.5}
+    yield Row("mean of 1,000 values", partial(tiny_mean, run, config), targets)
+    for keys in 10**3, 10**5, 10**6:
+        targets = {} if run.gpu else {"DuckDB": 1 / 3, "Dask": 1}
+        name = f"statistics of 20M rows, {keys:,} keys"
+        yield Row(name, partial(statistics, run, keys, config), targets)
+    for name, kind in ("mean of 400M rows", ParquetMean), ("gather of 4 GiB", ZarrGather):
+        for own in dict.fromkeys([config, "cpu"]):
+            make = partial(from_files, run, kind, own)
+            yield Row(f"{name}, --cluster {own}", make, {"the files alone": 1 / 1.3})
