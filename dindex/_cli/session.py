@@ -7,9 +7,10 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stderr, suppress
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import click
@@ -23,13 +24,12 @@ from dindex._cli.scheduling import TASK_THREAD
 from dindex._cluster import cluster
 from dindex._cluster.config import load_config
 from dindex._cluster.gpus import auto_finds_gpus
+from dindex._cluster.joining import demanding_a_worker, wait_while_workers_join
 from dindex._io.errors import JobError
 
 logger = logging.getLogger("dindex")
 T = TypeVar("T")
 
-#: A cluster that is starting counts as whole after this many seconds with no new worker.
-JOIN_TIMEOUT_S = 5.0
 #: Zarr's codecs take new memory for each chunk, and spend half their time faulting in small pages.
 HUGE_PAGES = {"distributed.nanny.pre-spawn-environ.GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
@@ -72,8 +72,8 @@ class Session(ExitStack):
             if not self._verbose:
                 self.enter_context(_logs_hidden())
             self.enter_context(dask.config.set(HUGE_PAGES))
-            manager = cluster(self._config, set_as_default=False, **self._options)
-            self._starting = self.enter_context(_entered_in_background(manager))
+            make = partial(cluster, self._config, set_as_default=False, **self._options)
+            self._starting = self.enter_context(_entered_in_background(make))
         return self._starting
 
     def connect(self) -> distributed.Client:
@@ -86,30 +86,24 @@ class Session(ExitStack):
             raise JobError(f"cluster {self._config!r}: {_first_cause(error)}") from error
         self.enter_context(client.as_current())
         self.enter_context(with_memory_watchdog(client))
+        if client.cluster is None:
+            self.enter_context(demanding_a_worker(client))
         if not client.nthreads():
             say("Waiting for workers to join; n_workers in the config would say for how many.")
-            _wait_while_workers_join(client)
+            wait_while_workers_join(client)
         say(f"Dashboard: {client.dashboard_link}")
         return client
 
 
 @contextmanager
-def _entered_in_background(manager: AbstractContextManager[T]) -> Iterator[Future[T]]:
+def _entered_in_background(make: Callable[[], AbstractContextManager[T]]) -> Iterator[Future[T]]:
     with ExitStack() as stack:
         thread = ThreadPoolExecutor(1)
         try:
-            yield thread.submit(stack.enter_context, manager)
+            yield thread.submit(lambda: stack.enter_context(make()))
         finally:
             # After a signal, the workers of a cluster that has half started are killed instead.
             thread.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt))
-
-
-def _wait_while_workers_join(client: distributed.Client) -> None:
-    """Wait until workers stop joining, as a job is planned for those that are there."""
-    client.wait_for_workers(1)
-    with suppress(TimeoutError):
-        while True:
-            client.wait_for_workers(len(client.nthreads()) + 1, timeout=JOIN_TIMEOUT_S)
 
 
 def _first_cause(error: BaseException) -> BaseException:

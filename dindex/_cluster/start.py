@@ -17,6 +17,7 @@ from distributed.core import Server
 from dindex._cluster.config import check_count, check_keys, check_options, load_config
 from dindex._cluster.exposure import unprotected, uses_ucx
 from dindex._cluster.gpus import auto_finds_gpus, cuda_cluster_problem, ucx_problem
+from dindex._cluster.joining import wait_for_count
 from dindex._cluster.spilling import spilling_defaults
 from dindex._dask.direct_transfers import configure_transfers
 
@@ -99,7 +100,7 @@ def cluster(
         client = ClusterClient(started, set_as_default=set_as_default, **options)
         on_failure.callback(client.close)
         if expected:
-            _wait_for_workers(client, expected, patience)
+            wait_for_count(client, expected, patience)
         if kind == "cuda" or (kind == "remote" and _any_gpu_worker(client)):
             configure_transfers(client)
         on_failure.pop_all()
@@ -154,19 +155,6 @@ def _check_remote(options: dict[str, Any]) -> None:
         if time.monotonic() > deadline:
             raise TimeoutError(f"no scheduler has written {file}")
         time.sleep(0.1)
-
-
-def _wait_for_workers(client: Client, expected: int, seconds: float) -> None:
-    """A graph is planned for the workers that are there when it is built."""
-    if len(client.nthreads()) < expected:
-        logger.warning("Waiting until %d workers have joined.", expected)
-    try:
-        client.wait_for_workers(expected, timeout=seconds)
-    except TimeoutError:
-        raise TimeoutError(
-            f"only {len(client.nthreads())} of {expected} workers joined in {seconds:g} s: "
-            "lower n_workers or raise worker_timeout"
-        ) from None
 
 
 def _start(kind: str, options: dict[str, Any]) -> LocalCluster:

@@ -78,7 +78,8 @@ def budget_for(data: Array) -> Budget:
         limit=max_task_bytes(limit),
         fan_out=max_fan_out(),
         workers=len(workers) or 1,
-        threads=sum(w["nthreads"] for w in workers.values()) or local_threads,
+        threads=sum(w["nthreads"] for w in workers.values())
+        or (sizes[0][1] if sizes else local_threads),
         memory=total,
         least_memory=least,
         gpu=gpu,

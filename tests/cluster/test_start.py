@@ -9,11 +9,11 @@ import time
 import dask.array as da
 import psutil
 import pytest
-from distributed import LocalCluster, Security, SpecCluster
+from distributed import Client, LocalCluster, Security, SpecCluster
 
 import dindex as dx
 from dindex._cli import session
-from dindex._cluster import has_gpu_workers, start
+from dindex._cluster import has_gpu_workers, joining, start
 from dindex._cluster.gpus import find_gpus
 
 without_gpu = pytest.mark.skipif("find_gpus().visible", reason="needs a machine with no GPU")
@@ -37,6 +37,25 @@ def test_yaml_cluster_stays_on_loopback_and_closes_after_an_error(tmp_path):
         raise ValueError("mine")
     assert not any(worker.is_running() for worker in workers)
     assert listening(me) == before
+
+
+def test_a_cluster_starts_at_once_and_closes_with_its_client():
+    before = listening(psutil.Process())
+    client = dx.cluster("cpu", processes=False, n_workers=1)
+    assert isinstance(client, Client) and Client.current() is client
+    dx.cluster(client.scheduler.address, set_as_default=False).close()
+    assert client.submit(abs, -2).result() == 2
+    client.close()
+    client.close()
+    assert listening(psutil.Process()) == before
+
+
+@pytest.mark.slow
+def test_a_script_that_never_closes_its_cluster_ends_quietly():
+    code = "import dindex as dx; print(dx.cluster('cpu', n_workers=1).submit(abs, -2).result())"
+    job = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    assert (job.returncode, job.stdout) == (0, "2\n")
+    assert "Traceback" not in job.stderr
 
 
 def test_threads_only_cluster_stays_on_loopback():
@@ -119,7 +138,7 @@ def test_joining_waits_for_the_workers_that_the_config_expects(filling):
 
 
 def test_a_job_waits_while_workers_keep_joining(filling, monkeypatch):
-    monkeypatch.setattr(session, "JOIN_TIMEOUT_S", 1.0)
+    monkeypatch.setattr(joining, "JOIN_TIMEOUT_S", 1.0)
     with session.Session(filling, verbose=True) as own:
         assert len(own.connect().nthreads()) == 2
 
