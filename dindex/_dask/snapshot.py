@@ -21,8 +21,8 @@ from dindex._dask.plans.base import Budget, ChunkLayout
 
 #: The limit of a task with no cluster, or on workers that have no memory limit.
 DEFAULT_TASK_BYTES = 1 << 30
-#: The limit on a cluster that has no workers yet and does not say how large they will be.
-SAFE_TASK_BYTES = 1 << 25
+#: The memory that is assumed for each thread of workers that are yet to come, if nothing says more.
+SMALL_WORKER_BYTES = 1 << 28
 
 
 class Snapshot(NamedTuple):
@@ -54,37 +54,52 @@ def budget_for(data: Array) -> Budget:
     """Return the limits of a job on the device of ``data``, for the workers that will run it."""
     gpu, client = on_gpu(meta_of(data)), _client()
     workers = dask_compat.workers_of(client) if client else {}
-    if len(workers) > 1:
-        _add_placement(client, tuple(workers))
     spill_limits: dict[str, int] = {}
     direct = float(any(address.startswith("ucx") for address in workers))
     if gpu and client:
         spill_limits, direct = _prepare_gpu_workers(client, tuple(workers), gpu_ipc_enabled())
-    memory = spill_limits or {address: w["memory_limit"] for address, w in workers.items()}
-    sizes = [(n, workers[address]["nthreads"]) for address, n in memory.items() if n]
-    limit = DEFAULT_TASK_BYTES
     if client and not workers:
-        limit, specified = SAFE_TASK_BYTES, dask_compat.specified_worker(client.cluster, gpu)
-        sizes = [specified] if specified else []
-    # Every thread may hold three times the limit, and a worker also keeps results.
-    limit = min((n // max(8, 4 * threads) for n, threads in sizes), default=limit)
-    if gpu and workers and not spill_limits:
+        return _budget_before_workers(client, gpu)
+    if len(workers) > 1:
+        _add_placement(client, tuple(workers))
+    threads = {address: worker["nthreads"] for address, worker in workers.items()}
+    stated = spill_limits or {a: w["memory_limit"] for a, w in workers.items() if w["memory_limit"]}
+    limit = min((_task_bytes(n, threads[a]) for a, n in stated.items()), default=DEFAULT_TASK_BYTES)
+    if gpu and not spill_limits:
         limit = min(limit, DEFAULT_TASK_BYTES)
-    least = min(sizes)[0] if sizes else psutil.virtual_memory().total
-    # Workers of an unknown size are planned for as small ones, but no job is refused for that.
-    total = sum(n for n, _ in sizes) or (8 * limit if client and not workers else least)
+    memory = list(stated.values()) or [psutil.virtual_memory().total]
     local_threads = 1 if gpu else dask.config.get("num_workers", None) or CPU_COUNT
     return Budget(
         limit=max_task_bytes(limit),
         fan_out=max_fan_out(),
         workers=len(workers) or 1,
-        threads=sum(w["nthreads"] for w in workers.values())
-        or (sizes[0][1] if sizes else local_threads),
-        memory=total,
-        least_memory=least,
+        threads=sum(threads.values()) or local_threads,
+        memory=sum(memory),
+        least_memory=min(memory),
         gpu=gpu,
         direct=direct,
     )
+
+
+def _budget_before_workers(client: Any, gpu: bool) -> Budget:
+    """Return the budget for one worker of the size that the cluster specifies, or a small one."""
+    specified = dask_compat.specified_worker(client.cluster, gpu)
+    memory, threads = specified or (SMALL_WORKER_BYTES, 1)
+    return Budget(
+        limit=max_task_bytes(_task_bytes(memory, threads)),
+        fan_out=max_fan_out(),
+        workers=1,
+        threads=threads,
+        memory=memory,
+        # This decides when a job is refused, which a guess must not cause.
+        least_memory=memory if specified else psutil.virtual_memory().total,
+        gpu=gpu,
+    )
+
+
+def _task_bytes(memory: int, threads: int) -> int:
+    """Return a worker's limit for a task. Each thread may hold thrice that, beside the results."""
+    return memory // max(8, 4 * threads)
 
 
 def _placed(arrays: Sequence[da.Array]) -> dict[str, ChunkLayout]:

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 import dindex as dx
 from dindex._cli import main
 from dindex._cluster import joining
-from dindex._dask.snapshot import SAFE_TASK_BYTES, budget_for
+from dindex._dask.snapshot import budget_for
 
 LOCAL = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
 
@@ -27,6 +27,7 @@ def adaptive():
         yield cluster
 
 
+@pytest.mark.slow
 def test_a_job_makes_an_adaptive_cluster_start_a_worker(adaptive, tmp_path, monkeypatch):
     monkeypatch.setattr(joining, "JOIN_TIMEOUT_S", 0.3)
     monkeypatch.chdir(tmp_path)
@@ -57,8 +58,8 @@ def test_the_budget_is_the_same_before_and_after_the_workers_join():
 def test_workers_of_an_unknown_size_get_small_tasks():
     with empty_cluster(processes=False) as cluster, Client(cluster.scheduler_address):
         budget = budget_for(np.ones(1))
-    assert budget.limit == SAFE_TASK_BYTES
-    assert budget.may_spill(2 * SAFE_TASK_BYTES)
+    assert budget.limit == 2**25
+    assert budget.may_spill(2**26)
 
 
 @pytest.mark.slow
