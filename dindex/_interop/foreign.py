@@ -28,12 +28,14 @@ _COLUMNS_AND_TABLES = {
 
 
 def adopt(x: Any, name: str) -> Array:
+    """Return ``x`` as a NumPy, CuPy or Dask array, without a copy where that is possible."""
     if is_lazy(x):
         require_plain(meta_of(x), f"each chunk of {name}")
         return x
     if isinstance(x, np.ndarray):
         require_plain(x, name)
         return np.asarray(x)
+    refuse_array_expressions(x, name)
     if hasattr(x, "__dask_graph__") and x.__dask_graph__() is not None:
         raise TypeError(
             f"{name} is a lazy {type(x).__name__}, not a Dask array: "
@@ -54,6 +56,25 @@ def adopt(x: Any, name: str) -> Array:
     if hasattr(x, "__cuda_array_interface__"):
         return borrowed(import_module("cupy").asarray(x), x)
     return np.asarray(x)
+
+
+def refuse_array_expressions(x: Any, name: str) -> None:
+    """Raise if ``x`` is, or wraps, an array expression of Dask or of the dask-array package."""
+    if not hasattr(x, "__dask_graph__") or getattr(x, "chunks", None) is None:
+        return
+    x = x.data if _is_a(x, "xarray", "DataArray", "Variable") else x
+    package = type(x).__module__.partition(".")[0]
+    if package == "dask_array":
+        raise TypeError(
+            f"{name} is an array of the dask-array package, whose expressions dindex does not "
+            "support: make it with dask.array instead, and for xarray do not register dask-array"
+        )
+    if package == "dask" and not is_lazy(x):
+        raise TypeError(
+            f"{name} is an array expression, which dindex does not support. Dask makes those "
+            "because its setting array.query-planning is on: turn that off before dask.array is "
+            "imported, for example with DASK_ARRAY__QUERY_PLANNING=False"
+        )
 
 
 def arrow_column(x: Any) -> Any:
