@@ -1,5 +1,6 @@
-"""Group-by reductions of xarray objects, which keep their names. Needs the extra ``xarray``."""
+"""Group-by reductions and indexing of xarray objects. This needs the extra ``xarray``."""
 
 from dindex.xarray._groupby import groupby_reduce
+from dindex.xarray._indexing import isel, sel
 
-__all__ = ["groupby_reduce"]
+__all__ = ["groupby_reduce", "isel", "sel"]

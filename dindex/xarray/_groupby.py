@@ -1,43 +1,53 @@
-"""``obj.groupby(by).reduce()``: its arguments, and the names that its answer keeps."""
+"""``groupby_reduce``: its arguments, and the dimensions and coordinates of its result."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, overload
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from xarray.groupers import Grouper
 
-from dindex._core.reducers import REDUCERS
-from dindex._ops.options import choice
-from dindex.xarray._groups import Grouper, combined, groupers_of, occupied, require_aligned
-from dindex.xarray._reducing import PICKING
+from dindex.xarray._arrays import XarrayObject, check_object
+from dindex.xarray._codes import Grouping
+from dindex.xarray._grouping import combined_ids, occupied_ids, parse_groupings, require_aligned
+from dindex.xarray._requests import Request, parse_requests
 from dindex.xarray._variables import GroupBy
 
-Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
-
-#: For any other reducer, xarray leaves a dataset's strings out.
-_NOT_ARITHMETIC = (*PICKING, "count", "nunique", "any", "all")
+By: TypeAlias = Hashable | xr.DataArray | xr.Variable | pd.MultiIndex | Mapping[Any, Grouper]
 
 
+@overload
+def groupby_reduce(obj: XarrayObject, *by: By, reduce: str, **options: Any) -> XarrayObject: ...
+@overload
 def groupby_reduce(
-    obj: Labelled,
-    *by: Hashable | xr.DataArray,
-    reduce: str,
+    obj: XarrayObject, *by: By, reduce: tuple[str, ...], **options: Any
+) -> tuple[XarrayObject, ...]: ...
+def groupby_reduce(
+    obj: XarrayObject,
+    *by: By,
+    reduce: str | tuple[str, ...],
     groups: Any = None,
     bins: Any = None,
     dim: Hashable | Iterable[Hashable] | None = None,
-    skipna: bool | None = True,
+    skipna: bool | None = None,
+    min_count: int | None = None,
     **options: Any,
-) -> Labelled:
-    """The answer of ``obj.groupby(by).<reduce>()``, with its names, coordinates and attributes.
+) -> XarrayObject | tuple[XarrayObject, ...]:
+    """Return what ``obj.groupby(by).<reduce>()`` gives, with its coordinates and attributes.
 
     Parameters
     ----------
     obj
         A ``DataArray`` or a ``Dataset``, of NumPy, CuPy or Dask arrays.
     by
-        The names of coordinates, such as ``"time.month"``, or ``DataArray`` labels of any rank.
+        Names of coordinates, such as ``"time.month"``; ``DataArray`` labels of any rank; or
+        mappings from names to xarray's ``Grouper`` objects, which resample, bin and find seasons.
     reduce
         A reducer of ``segment_reduce``, or ``"quantile"``.
+
+        A tuple of names gives a tuple of results, from one reading of the data. Each option then
+        applies to the reducers that take it, and ``fill_value`` and ``dtype`` may be tuples.
     groups
         The labels that are wanted, in order. A lazy ``by`` needs these or ``bins``. With several
         ``by``, a dict by name.
@@ -46,7 +56,10 @@ def groupby_reduce(
     dim
         Further dimensions to reduce along with those of ``by``, or ``...`` for all.
     skipna
-        Leave out NaN and NaT. As in xarray, ``None`` does so too.
+        Whether to leave out NaN and NaT, which is the default.
+    min_count
+        For ``"sum"`` and ``"prod"``: a group with fewer values that are not missing gives NaN.
+        As in xarray, it applies to integers only with ``skipna=True``, and never with ``False``.
     options
         For the dindex call, such as ``ddof``, ``q``, and ``weights`` as a ``DataArray``.
 
@@ -63,38 +76,59 @@ def groupby_reduce(
     >>> groupby_reduce(rain, "city", reduce="mean").to_series().to_dict()
     {'Lima': 2.0, 'Oslo': 3.5}
     """
-    if not isinstance(obj, xr.DataArray | xr.Dataset):
-        raise TypeError(f"obj must be a DataArray or a Dataset, not a {type(obj).__name__}")
-    choice(reduce, "reduce", [*REDUCERS, "quantile"])
-    if fixed := options.keys() & {"axis", "mode", "num_segments", "out", "sorted"}:
-        raise TypeError(f"groupby_reduce takes no {min(fixed)}, which follows from obj and by")
-    groupers = groupers_of(obj, by, groups, bins)
-    ids: xr.Variable = combined(groupers)
-    dims = tuple(dict.fromkeys([*ids.dims, *_further(obj, dim)]))
-    new = [grouper.name for grouper in groupers] + ["quantile"] * (reduce == "quantile")
+    check_object(obj)
+    names = reduce if isinstance(reduce, tuple) else (reduce,)
+    requests = parse_requests(names, skipna, min_count, options)
+    groupings = parse_groupings(obj, by, groups, bins)
+    ids: xr.Variable = combined_ids(groupings)
+    dims = tuple(dict.fromkeys([*ids.dims, *_further_dims(obj, dim)]))
+    new = [grouping.name for grouping in groupings] + ["quantile"] * ("quantile" in names)
     for name in new:
         if new.count(name) > 1 or (name in obj.dims and name not in dims):
             raise ValueError(f"the result would have two dimensions {name!r}: rename one")
-    weights = _weights(obj, options.pop("weights", None))
-    options["skipna"] = skipna is None or skipna
-    job = GroupBy(groupers, ids, occupied(groupers, ids), dims, reduce, weights, options)
-
+    weights = _weights(obj, options.get("weights"))
+    groupby = GroupBy(groupings, ids, occupied_ids(groupings, ids), dims, weights)
     if isinstance(obj, xr.DataArray):
-        variable = _in_order(job.apply(obj.variable), groupers, obj.dims)
-        return xr.DataArray(variable, _coordinates(obj, job, new), name=obj.name, attrs=obj.attrs)
-    results = {}
-    for name, x in obj.data_vars.items():
-        is_dropped = x.dtype.kind not in "biufcmMV" and reduce not in _NOT_ARITHMETIC
-        if name in new or (is_dropped and not job.leaves_alone(x.variable)):
-            continue
+        results = _reduce_array(obj, groupby, requests)
+    else:
+        results = _reduce_dataset(obj, groupby, requests)
+    return tuple(results) if isinstance(reduce, tuple) else results[0]
+
+
+def _reduce_array(obj: xr.DataArray, groupby: GroupBy, requests: list[Request]) -> list[Any]:
+    found = groupby.reduce(obj.variable, dict(enumerate(requests)))
+    return [
+        xr.DataArray(
+            _transposed(found[k], groupby.groupings, obj.dims),
+            _coordinates(obj, groupby, request),
+            name=obj.name,
+            attrs=obj.attrs,
+        )
+        for k, request in enumerate(requests)
+    ]
+
+
+def _reduce_dataset(obj: xr.Dataset, groupby: GroupBy, requests: list[Request]) -> list[Any]:
+    coords = [_coordinates(obj, groupby, request) for request in requests]
+    variables: list[dict[Hashable, xr.Variable]] = [{} for _ in requests]
+    for name in obj.data_vars:
+        x = obj.variables[name]
+        # A variable that is grouped by becomes the coordinate.
+        wanted = {
+            k: request
+            for k, request in enumerate(requests)
+            if name not in coords[k] and not groupby.leaves_out(x, request.name)
+        }
         try:
-            results[name] = _in_order(job.apply(x.variable), groupers)
+            found = groupby.reduce(x, wanted)
         except TypeError as error:
             raise TypeError(f"variable {name!r}: {error}") from error
-    return xr.Dataset(results, _coordinates(obj, job, new), obj.attrs)
+        for k, result in found.items():
+            variables[k][name] = _transposed(result, groupby.groupings)
+    return [xr.Dataset(*parts, obj.attrs) for parts in zip(variables, coords, strict=True)]
 
 
-def _further(obj: Any, dim: Any) -> list[Hashable]:
+def _further_dims(obj: Any, dim: Any) -> list[Hashable]:
     if dim is None or dim is ...:
         return [] if dim is None else list(obj.dims)
     dims = [dim] if isinstance(dim, str) or not isinstance(dim, Iterable) else list(dim)
@@ -112,30 +146,30 @@ def _weights(obj: Any, weights: Any) -> xr.Variable | None:
     return weights.variable
 
 
-def _in_order(
-    result: xr.Variable, groupers: Sequence[Grouper], array: tuple[Hashable, ...] | None = None
+def _transposed(
+    result: xr.Variable, groupings: Sequence[Grouping], array: tuple[Hashable, ...] | None = None
 ) -> xr.Variable:
-    """As xarray has it for a dataset's variable, or for an ``array`` with those dimensions."""
-    names, dims = [grouper.name for grouper in groupers], result.dims
+    """Order dimensions as xarray does for a dataset, or for an ``array`` with those dimensions."""
+    names, dims = [grouping.name for grouping in groupings], result.dims
     if array is not None:
         places = {dim: k for k, dim in enumerate(array) if dim not in names}
-        if groupers[0].ids.ndim == 1:
-            places[names[0]] = array.index(groupers[0].ids.dims[0])
+        if groupings[0].codes.ndim == 1:
+            places[names[0]] = array.index(groupings[0].codes.dims[0])
         dims = tuple(sorted(dims, key=lambda dim: places.get(dim, len(array))))
     if len(names) > 1:
         dims = *(dim for dim in dims if dim not in names), *names
     return result.transpose(*dims)
 
 
-def _coordinates(obj: Any, job: GroupBy, new: list[Hashable]) -> xr.Coordinates:
-    gone = [name for name, x in obj.coords.items() if name in new or {*x.dims} & {*job.dims}]
-    added: dict[Hashable, Any] = {
-        grouper.name: grouper.coordinate
-        for grouper in job.groupers
-        if grouper.coordinate is not None
-    }
-    if job.reduce == "quantile":
-        added["quantile"] = np.asarray(job.options["q"], np.float64)
+def _coordinates(obj: Any, groupby: GroupBy, request: Request) -> xr.Coordinates:
+    """Return the coordinates of the groups, and those of ``obj`` on no reduced dimension."""
+    added = [grouping.coords for grouping in groupby.groupings if grouping.coords is not None]
+    dropped = [name for name, x in obj.coords.variables.items() if {*x.dims} & {*groupby.dims}]
+    if request.name == "quantile":
+        added.append(xr.Coordinates({"quantile": np.asarray(request.options["q"], np.float64)}))
         # xarray's own quantile keeps no scalar coordinate.
-        gone += [name for name, x in obj.coords.items() if not x.dims]
-    return obj.coords.to_dataset().drop_vars(gone).assign_coords(added).coords
+        dropped += [name for name, x in obj.coords.variables.items() if not x.dims]
+    result = obj.coords.to_dataset().drop_vars(dropped)
+    for coords in added:
+        result = result.assign_coords(coords)
+    return result.coords

@@ -14,68 +14,10 @@ from xarray.groupers import BinGrouper, UniqueGrouper
 from dindex.xarray import groupby_reduce
 from tests.asserts import assert_same
 from tests.places import forbid_computing
+from tests.xarray.objects import DATASET, HEAT, assert_like, call, put, slow
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 EDGES = [-90, -45, -44, 0, 30]
-
-
-@pytest.fixture(autouse=True)
-def own_groupby():
-    with xr.set_options(use_flox=False, keep_attrs=True):
-        yield
-
-
-def slow(*cases):
-    """Each further reducer, dtype and layout compiles its own loops."""
-    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
-
-
-def climate():
-    rng, dims = np.random.default_rng(0), ("lat", "time", "lon")
-    heat = rng.normal(size=(4, 14, 3))
-    heat[rng.random(heat.shape) < 0.3] = np.nan
-    heat[0, :, 0] = np.nan
-    variables = {
-        "heat": (dims, heat, {"units": "K"}),
-        "visits": (("time", "lat"), rng.integers(0, 3, (14, 4))),
-        "height": (("lon", "lat"), rng.normal(size=(3, 4))),
-    }
-    coordinates = {
-        "time": pd.date_range("2024-01-01", periods=14, freq="9D"),
-        "lat": ("lat", [60.0, 30, 0, -50], {"units": "degrees"}),
-        "station": ("lon", ["b", "a", "b"], {"source": "a list"}),
-        "region": (("lon", "lat"), [[1, 1, 5, np.nan], [5, 5, 2, 2], [1, 2, 2, np.nan]]),
-        "run": 7,
-    }
-    return xr.Dataset(variables, coordinates, {"title": "a test"})
-
-
-DATASET = climate()
-HEAT = DATASET["heat"]
-
-
-def put(place, obj):
-    if isinstance(obj, xr.Dataset):
-        return obj.assign({name: put(place, x).variable for name, x in obj.items()})
-    return obj.copy(data=place.put(obj.values, 3))
-
-
-def fetched(place, obj):
-    if isinstance(obj, xr.Dataset):
-        return obj.assign({name: fetched(place, x).variable for name, x in obj.items()})
-    return obj.copy(data=place.get(obj.data))
-
-
-def call(place, obj, *by, **options):
-    with forbid_computing():
-        result = groupby_reduce(put(place, obj), *by, **options)
-    return fetched(place, result)
-
-
-def assert_like(actual, expected):
-    """Close in the values, and identical in all else."""
-    xr.testing.assert_allclose(actual, expected)
-    xr.testing.assert_identical(xr.zeros_like(actual, float), xr.zeros_like(expected, float))
 
 
 @pytest.mark.parametrize(
@@ -266,6 +208,13 @@ def test_a_variable_to_group_by_becomes_the_coordinate():
         (["lat"], {"dim": "z"}, ValueError, "dim names 'z'"),
         (["lat"], {"weights": np.ones(4)}, TypeError, "DataArray"),
         (["lat"], {"axis": 1}, TypeError, "no axis"),
+        (["lat"], {"reduce": "mean", "min_count": 1}, TypeError, "min_count is for sum and prod"),
+        (["lat"], {"min_count": -1}, ValueError, "0 or more"),
+        (["lat"], {"reduce": ()}, ValueError, "at least one reducer"),
+        (["lat"], {"reduce": ("sum", "max"), "q": 0.5}, TypeError, "'q'"),
+        ([UniqueGrouper()], {}, TypeError, "name of its labels"),
+        ([{"time": "MS"}], {}, TypeError, "needs a Grouper"),
+        ([{"lat": UniqueGrouper()}], {"bins": EDGES}, ValueError, "both a Grouper and bins"),
         (["lat"], {"reduce": "mode"}, ValueError, "reduce must be"),
         (["lat"], {"reduce": "quantile"}, TypeError, "'q'"),
     ],
@@ -277,7 +226,7 @@ def test_bad_calls(by, options, error, words):
 
 def test_dindex_alone_never_imports_xarray():
     code = "import sys, dindex; dindex.factorize; sys.exit('xarray' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], check=True)
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
 
 
 @pytest.mark.parametrize("reduce", ["max", "first", "sum", *slow("min", "last", "prod")])
@@ -290,3 +239,70 @@ def test_integers_that_float64_would_round_ask_for_a_fill_value(local, reduce, l
         call(local, x, by, **options)
     assert call(local, x, by, fill_value=0, **options).values.tolist() == [large, 0]
     assert_same(call(local, x * 0 + 2**60, by, **options).values, [2**60, np.nan])
+
+
+@pytest.mark.parametrize("skipna", [None, True, *slow(False)])
+@pytest.mark.parametrize("reduce", ["sum", *slow("prod")])
+def test_min_count(local, reduce, skipna):
+    options = {"min_count": 4, "skipna": skipna}
+    expected = getattr(DATASET.groupby("time.month"), reduce)(**options)
+    actual = call(local, DATASET, "time.month", reduce=reduce, **options)
+    assert_like(actual, expected)
+    assert actual.dtypes == expected.dtypes
+
+
+def test_min_count_keeps_integers_with_a_fill_value(local):
+    x = xr.DataArray([2**53 + 1, 2, 5], {"key": ("row", [0, 0, 1])}, "row")
+    options = {"reduce": "sum", "min_count": 2, "skipna": True}
+    assert call(local, x, "key", fill_value=-1, **options).values.tolist() == [2**53 + 3, -1]
+    with pytest.raises(ValueError, match="fill_value"):
+        call(local, x, "key", **options)
+
+
+@pytest.mark.parametrize(
+    "names", [("sum", "count", "max"), *slow(("std", "quantile", "any", "first", "sum", "median"))]
+)
+def test_several_reducers_each_take_their_own_options(local, names):
+    own = {"sum": {"min_count": 3}, "std": {"ddof": 1}, "quantile": {"q": [0.2, 0.5]}}
+    options = {k: v for name in names for k, v in own.get(name, {}).items()}
+    results = call(local, DATASET, "time.month", reduce=names, **options)
+    for name, actual in zip(names, results, strict=True):
+        assert_like(actual, getattr(DATASET.groupby("time.month"), name)(**own.get(name, {})))
+
+
+def test_several_reducers_read_each_chunk_once():
+    reads = []
+    x = HEAT.chunk(time=5)
+    x = x.copy(data=x.data.map_blocks(lambda b: reads.append(1) or b, meta=np.empty((0, 0, 0))))
+    results = groupby_reduce(x, "time.month", reduce=("sum", "count", "max"))
+    dask.compute(*results, scheduler="synchronous")
+    assert len(reads) == 3
+
+
+def test_weights_go_to_the_reducers_that_take_them():
+    weights = HEAT["lat"].reset_coords(drop=True)
+    total, most = groupby_reduce(HEAT, "time.month", reduce=("sum", "max"), weights=weights)
+    xr.testing.assert_allclose(total, (HEAT * weights).groupby("time.month").sum())
+    assert_like(most, HEAT.groupby("time.month").max())
+
+
+@pytest.mark.parametrize("along", ["time", "lon"])
+def test_a_categorical_variable_is_left_out_of_a_sum(along):
+    kinds = pd.Categorical(np.arange(DATASET.sizes[along]) % 2)
+    obj = DATASET[["heat"]].assign(kind=(along, kinds))
+    assert_like(groupby_reduce(obj, "time.month", reduce="sum"), obj.groupby("time.month").sum())
+
+
+def test_an_index_variable_can_be_a_by(local):
+    by = xr.IndexVariable("lon", [4, 2, 4])
+    assert_like(call(local, HEAT, by, reduce="sum"), HEAT.groupby(by).sum())
+
+
+@pytest.mark.parametrize("obj", [HEAT, DATASET[["heat"]]], ids=["array", "dataset"])
+@pytest.mark.parametrize("rows", [[0, 1, 2, 3], [3, 0, 3, 1, 0]])
+def test_a_multiindex_can_be_a_by(local, obj, rows):
+    obj = obj.reset_coords(drop=True).stack(cell=["lat", "lon"]).isel(cell=rows)
+    expected = obj.groupby("cell").sum()
+    for by in "cell", obj["cell"], obj.indexes["cell"]:
+        assert_like(call(local, obj, by, reduce="sum"), expected)
+    assert_like(call(local, obj, "lat", reduce="sum"), obj.groupby("lat").sum())
