@@ -4,6 +4,7 @@ A GPU has 10^8 float32 values in 10^6 skewed groups, with sorted int64 ids. Its 
 64-bit key that joins a row's id and value; that gives their top 10 no positions, which dindex finds
 too. On the CPU, 10^7 values have ids in any order, which pandas gets as a categorical. Two threads
 take the mean by day of year of 30 years on a 48 x 96 grid, whose chunks are made as they are read.
+They also run three xarray expressions on that grid, timed from the call to the computed values.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ TOP = 10
 FIVE = ("count", "mean", "std", "min", "max")
 #: Group i has a share of the rows that falls as this power of i: the first has a fifth of them.
 SKEW = 1.2
+RESAMPLE, FIRST_MONTH, ANOMALIES = "monthly resample", "first month of a resample", "anomalies"
 
 
 def draw(run: Run, rows: int, size: int, skew: float) -> tuple[Array, Array, int]:
@@ -116,17 +118,35 @@ def factorize(run: Run, keys: int, strings: bool) -> Case:
     return Case(partial(dx.factorize, labels), {"pandas": peer}, check=check)
 
 
-def climatology(run: Run, chunk_days: int, leap_years: bool) -> Case:
+def daily_grid(run: Run, chunk_days: int, leap_years: bool = True) -> tuple[Array, Array, Array]:
+    """Return 30 years of dates, a grid of values for each, and the same as a Dask array."""
     import dask.array as da
+
+    dates = np.arange("1991", "2021" if run.scale >= 1 else "1994", dtype="M8[D]")
+    dates = dates if leap_years else dates[day_of_year(dates) < 365]
+    values = np.random.default_rng(run.seed).random((dates.size, 48, run.scaled(96)), "f4")
+    return (
+        dates,
+        values,
+        da.from_array(values, (chunk_days, -1, -1), name=False).map_blocks(np.copy),
+    )
+
+
+def day_of_year(dates: Array) -> Array:
+    return (dates - dates.astype("M8[Y]")).astype("i8")
+
+
+def computed(build: Call, *arguments: object) -> Call:
+    return lambda: np.asarray(build(*arguments).compute(scheduler="threads", num_workers=2))
+
+
+def climatology(run: Run, chunk_days: int, leap_years: bool) -> Case:
     import pandas as pd
 
     from benchmarks.harness.memory import peak_mib
 
-    dates = np.arange("1991", "2021" if run.scale >= 1 else "1994", dtype="M8[D]")
-    days = (dates - dates.astype("M8[Y]")).astype("i8")
-    days = days if leap_years else days[days < 365]
-    values = np.random.default_rng(run.seed).random((days.size, 48, run.scaled(96)), "f4")
-    data = da.from_array(values, (chunk_days, -1, -1), name=False).map_blocks(np.copy)
+    dates, values, data = daily_grid(run, chunk_days, leap_years)
+    days = day_of_year(dates)
     size = int(days.max()) + 1
 
     def with_flox(method: str, engine: str) -> Array:
@@ -135,9 +155,6 @@ def climatology(run: Run, chunk_days: int, leap_years: bool) -> Case:
         options = {"expected_groups": pd.RangeIndex(size), "method": method, "engine": engine}
         means, *_ = flox.groupby_reduce(data.transpose(1, 2, 0), days, func="mean", **options)
         return means.transpose(2, 0, 1)
-
-    def computed(build: Call, *arguments: object) -> Call:
-        return lambda: build(*arguments).compute(scheduler="threads", num_workers=2)
 
     forms = product(("cohorts", "map-reduce"), ("numpy", "flox")) if run.wants("flox") else ()
     peers = {f"flox {', '.join(form)}": computed(with_flox, *form) for form in forms}
@@ -151,6 +168,36 @@ def climatology(run: Run, chunk_days: int, leap_years: bool) -> Case:
         return np.stack([values[days == day].mean(0, "f8") for day in range(size)])
 
     return Case(ours, peers, reference=reference, atol=1e-5, figures=figures)
+
+
+def in_xarray(run: Run, job: str, chunk_days: int) -> Case:
+    import xarray as xr
+    from xarray.groupers import TimeResampler
+
+    from dindex.xarray import groupby_reduce, sel
+
+    dates, values, data = daily_grid(run, chunk_days)
+    x = xr.DataArray(data, {"time": dates.astype("M8[s]")}, ("time", "lat", "lon"))
+    months = slice(1 if job == FIRST_MONTH else None)
+
+    def ours() -> Array:
+        if job == ANOMALIES:
+            return x - sel(groupby_reduce(x, "time.month", reduce="mean"), month=x["time.month"])
+        return groupby_reduce(x, {"time": TimeResampler("MS")}, reduce="mean")[months]
+
+    def with_flox() -> Array:
+        if job == ANOMALIES:
+            return x.groupby("time.month") - x.groupby("time.month").mean()
+        return x.resample(time="MS").mean()[months]
+
+    def reference() -> Array:
+        ids = (dates.astype("M8[M]") - dates[0].astype("M8[M]")).astype("i8")
+        ids = ids % 12 if job == ANOMALIES else ids
+        means = np.stack([values[ids == k].mean(0, "f8") for k in np.unique(ids)]).astype("f4")
+        return values - means[ids] if job == ANOMALIES else means[months]
+
+    peers = {"xarray with flox": computed(with_flox)} if run.wants("flox") else {}
+    return Case(computed(ours), peers, reference=reference, atol=1e-5)
 
 
 def rows(run: Run) -> Iterator[Row]:
@@ -172,3 +219,8 @@ def rows(run: Run) -> Iterator[Row]:
     for days, leap_years in (365, True), (30, True), (73, False):
         make = partial(climatology, run, days, leap_years)
         yield Row(f"climatology, chunks of {days} days", make, {BEST_PEER: 1.5})
+    for (job, target), days in product(
+        {RESAMPLE: 2, FIRST_MONTH: 0.95, ANOMALIES: 2}.items(), (365, 30)
+    ):
+        make = partial(in_xarray, run, job, days)
+        yield Row(f"xarray {job}, chunks of {days} days", make, {BEST_PEER: target})
