@@ -16,10 +16,11 @@ from tests.ops.calls import CALLS, function
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-def test_the_edge_cases_run():
+@pytest.mark.parametrize("page", ["edge-cases.md", "groups.md", "migrating.md"])
+def test_the_examples_of_a_page_run(page):
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     outcome = doctest.testfile(
-        str(DOCS / "edge-cases.md"), module_relative=False, optionflags=flags, encoding="utf-8"
+        str(DOCS / page), module_relative=False, optionflags=flags, encoding="utf-8"
     )
     assert outcome.attempted
     assert not outcome.failed
