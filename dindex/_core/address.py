@@ -44,12 +44,12 @@ class Address(NamedTuple):
 
     @property
     def longest(self) -> int:
-        """The most points that can name one row."""
+        """Return the greatest number of points that can name one row."""
         return math.prod(axis.length for axis in self.axes if not axis.row)
 
     @property
     def lengths(self) -> tuple[int, int]:
-        """The lengths of the outermost axis and the first coordinate, given at run time."""
+        """Return the run-time lengths of the outermost axis and the first coordinate."""
         return self.axes[0].length, self.coordinates[0].length if self.coordinates else 1
 
     def in_size_classes(self) -> "Address":
@@ -62,7 +62,7 @@ class Address(NamedTuple):
         return self._replace(axes=tuple(axes), coordinates=tuple(coordinates), rows=rows)
 
     def in_words(self, widest: int) -> tuple["Address", int]:
-        """The same bytes with the widest possible words as columns, and the size of a word."""
+        """Return the same bytes with the widest words as columns, and the size of a word."""
         axes, columns, size = self.axes, self.columns, self.dtype.itemsize
         if columns.length == 1 or columns.x == columns.other == size:
             size, columns = size * columns.length, Axis(1)
@@ -95,7 +95,7 @@ def address(
     other_strides: Shape,
     alignment: int,
 ) -> Address:
-    """Work out the address of any layout. The other array has the shape of the layout's result."""
+    """Return the address of a layout. The other array has the shape of the layout's result."""
     shape, x_strides, (index_dtype, index_shape, index_strides) = layout.shape, x.strides, indices
     own = zip(index_shape[: len(index_shape) - layout.points], index_strides, strict=False)
     steps = iter([stride for length, stride in own if length != 1])

@@ -20,7 +20,7 @@ class Array(Protocol):
 
     # fmt: off
     @property
-    def shape(self) -> tuple[Any, ...]: """A length that Dask does not know is NaN."""
+    def shape(self) -> tuple[Any, ...]: """Return the shape, with NaN for unknown lengths."""
     @property
     def dtype(self) -> np.dtype[Any]: ...
     @property
@@ -100,22 +100,22 @@ def on_gpu(x: object) -> bool:
 
 
 def namespace(x: Array | None) -> Any:
-    """The module, ``numpy`` or ``cupy``, whose functions work on ``x``."""
+    """Return the module, ``numpy`` or ``cupy``, whose functions work on ``x``."""
     return sys.modules["cupy"] if _ON_GPU[type(x)] else np
 
 
 def concrete(x: Array) -> np.ndarray[Any, Any]:
-    """``x`` with the type of a NumPy array, for what CuPy's have too but Dask's lack."""
+    """Return ``x`` typed as a NumPy array, for attributes that CuPy has too but Dask lacks."""
     return x  # type: ignore[return-value]
 
 
 def device_of(x: Any) -> int | None:
-    """The number of the GPU that holds ``x``, if one does."""
+    """Return the number of the GPU that holds ``x``, if one does."""
     return x.data.device_id if _ON_GPU[type(x)] else None
 
 
 def pointer(x: Any) -> int:
-    """Where the first element of ``x`` is."""
+    """Return the address of the first element of ``x``."""
     return int(x.data.ptr if on_gpu(x) else x.ctypes.data)
 
 
@@ -132,7 +132,7 @@ def array_at(address: int, shape: Shape, dtype: np.dtype[Any], strides: Shape | 
 
 
 def to_device_of(x: Array, data: Array) -> Array:
-    """``x`` on the device that holds ``data``."""
+    """Return ``x`` on the device that holds ``data``."""
     device = device_of(data)
     if device is None or device_of(x) == device:
         return x
@@ -170,12 +170,12 @@ def to_host(x: Array) -> Array:
 
 
 def contiguous(x: Array) -> Array:
-    """``x`` in C order. ``ascontiguousarray`` would add an axis to a scalar."""
+    """Return ``x`` in C order. ``ascontiguousarray`` would add an axis to a scalar."""
     return x if concrete(x).flags.c_contiguous else x.copy(order="C")
 
 
 def packed_strides(shape: Sequence[int], itemsize: int) -> Shape:
-    """The strides of an array in C order."""
+    """Return the strides of an array in C order."""
     strides = []
     for length in reversed(shape):
         strides.append(itemsize)
@@ -184,12 +184,12 @@ def packed_strides(shape: Sequence[int], itemsize: int) -> Shape:
 
 
 def native(x: Array) -> Array:
-    """``x`` in this machine's byte order."""
+    """Return ``x`` in this machine's byte order."""
     return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
 
 
 def join(pieces: Sequence[Array]) -> Array:
-    """The pieces end to end, with no copy if there is only one."""
+    """Concatenate the pieces, with no copy if there is only one."""
     return pieces[0] if len(pieces) == 1 else namespace(pieces[0]).concatenate(pieces)
 
 
@@ -207,7 +207,7 @@ def is_lazy(x: object) -> bool:
 
 
 def meta_of(x: Any) -> Any:
-    """An array of the type that holds ``x``, or its chunks."""
+    """Return an array of the type that holds ``x``, or its chunks."""
     return sys.modules["dask.array.utils"].meta_from_array(x) if is_lazy(x) else x
 
 

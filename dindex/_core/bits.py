@@ -1,11 +1,11 @@
-"""Steps that work on bits, as CuPy reads float32 subnormals as zero and widens bfloat16."""
+"""Operations on bit patterns, as CuPy reads float32 subnormals as zero and widens bfloat16."""
 
 from dindex._core.arrays import Array, namespace, to_device_of
 from dindex._core.dtypes import is_half, kind
 
 
 def choose(mask: Array, a: Array, b: Array) -> Array:
-    """``where(mask, a, b)`` in the dtype that both have. ``a`` may be a 0-d NumPy array."""
+    """Return ``where(mask, a, b)`` in the dtype that both have. ``a`` may be a 0-d NumPy array."""
     a, where = to_device_of(a, b), namespace(b).where
     if a.dtype == b.dtype and is_half(b.dtype):
         return where(mask, _bits(a), _bits(b)).view(b.dtype)
@@ -19,7 +19,7 @@ def nonzero(x: Array) -> Array:
 
 
 def same(a: Array, b: Array) -> Array:
-    """``a == b`` for arrays of one dtype, but true for two NaNs."""
+    """Compare two arrays of one dtype for equality, counting two NaNs as equal."""
     if kind(a.dtype) != "f":
         return a == b
     return (_bits(a) == _bits(b)) | ((a != a) & (b != b)) | ~(nonzero(a) | nonzero(b))

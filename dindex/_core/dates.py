@@ -20,7 +20,7 @@ def not_a_time(dtype: DType) -> Constant:
 
 
 def ticks(dates: Array, nat_last: bool = False) -> Array:
-    """Integers in the order of ``dates``, where NaT comes first. They are a view, if they can be.
+    """Return integers ordered as ``dates`` are, as a view if possible. NaT is first by default.
 
     For NaT to come last, one is taken off them all, which wraps it round.
     """

@@ -16,13 +16,13 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 @cache
 def kind(dtype: DType) -> str:
-    """NumPy's kind letter, with bfloat16 counted as a float."""
+    """Return NumPy's kind letter, with bfloat16 counted as a float."""
     return "f" if dtype.name == "bfloat16" else dtype.kind
 
 
 @cache
 def is_number(dtype: DType) -> bool:
-    """Whether the kernels can do arithmetic on ``dtype``; long doubles have no GPU form."""
+    """Return whether the kernels can compute in ``dtype``. A GPU has no long doubles."""
     if kind(dtype) == "f":
         return dtype.name in ("bfloat16", "float16", "float32", "float64")
     return dtype.kind in "biu" or dtype.name in ("complex64", "complex128")
@@ -37,12 +37,12 @@ def is_half(dtype: DType) -> bool:
 
 
 def summed(dtype: DType) -> DType:
-    """The dtype of ``np.sum``."""
+    """Return the dtype of ``np.sum``."""
     return {"b": INT64, "i": INT64, "u": UINT64}.get(dtype.kind, dtype)
 
 
 def averaged(dtype: DType) -> DType:
-    """The dtype of ``np.mean``."""
+    """Return the dtype of ``np.mean``."""
     return FLOAT64 if dtype.kind in "biu" else dtype
 
 
@@ -51,19 +51,19 @@ def real(dtype: DType) -> DType:
 
 
 def widened(dtype: DType) -> DType:
-    """``dtype`` with at least the 4 bytes that atomic instructions need."""
+    """Return ``dtype`` with at least the 4 bytes that atomic instructions need."""
     if dtype.itemsize >= 4:
         return dtype
     return FLOAT32 if kind(dtype) == "f" else INT32
 
 
 def doubled(dtype: DType) -> DType:
-    """The double-precision dtype that holds ``dtype``'s values."""
+    """Return the double-precision dtype that holds ``dtype``'s values."""
     return np.dtype(np.complex128) if dtype.kind == "c" else FLOAT64
 
 
 def promoted(a: DType, b: DType) -> DType:
-    """The dtype of a product. NumPy finds none for bfloat16 and some others, which widen."""
+    """Return the dtype of a product. Where NumPy finds none, as for bfloat16, both are widened."""
     try:
         return np.result_type(a, b)
     except TypeError:
@@ -79,7 +79,7 @@ def weighted(rows: DType, weights: DType) -> DType:
 
 
 def same_kind(source: DType, target: DType) -> bool:
-    """NumPy's ``same_kind`` rule, with bfloat16 counted as a float."""
+    """Apply NumPy's ``same_kind`` casting rule, with bfloat16 counted as a float."""
     source, target = (FLOAT32 if is_half(dtype) else dtype for dtype in (source, target))
     return bool(np.can_cast(source, target, "same_kind"))
 
@@ -116,7 +116,7 @@ def lost(x: Array, dtype: DType) -> Array:
 
 
 def extremes(dtype: DType) -> tuple[Any, Any]:
-    """The smallest and the largest value."""
+    """Return the smallest and the largest value of ``dtype``."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
@@ -129,7 +129,7 @@ class Constant(NamedTuple):
     dtype: DType
 
     def array(self, dtype: DType | None = None) -> np.ndarray[Any, Any]:
-        """A 0-d array. ``dtype`` may ask for another byte order."""
+        """Return the value as a 0-d array. ``dtype`` may ask for another byte order."""
         return np.ndarray((), self.dtype, self.bits).astype(self.dtype if dtype is None else dtype)
 
 
@@ -138,7 +138,7 @@ def zero(dtype: DType) -> Constant:
 
 
 def scalar(value: Any, dtype: DType, name: str) -> Constant:
-    """``value`` as ``dtype``. Floats round; any other change is refused."""
+    """Convert ``value`` to ``dtype``. Floats are rounded; any other change is refused."""
     require_concrete(value, name)
     if isinstance(value, np.ndarray):
         require_plain(value, name)

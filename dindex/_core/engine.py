@@ -16,32 +16,35 @@ class Engine(Protocol):
     # Arrays as rows
 
     def to_rows(self, x: Array, axes: Sequence[int]) -> Array:
-        """``x`` with ``axes`` merged, in that order, into a new first axis."""
+        """Return ``x`` with ``axes`` merged, in that order, into a new first axis."""
 
     def from_rows(self, rows: Array, shape: Shape, axes: Sequence[int]) -> Array:
-        """The first axis split into ``shape``, whose axes then move to ``axes``."""
+        """Split the first axis into ``shape``, and move those axes to ``axes``."""
 
     def rowwise(
         self, function: Callable[..., Array], dtype: DType, *args: Any, ndim: int = 0
     ) -> Array:
-        """``function(*args)``, which treats each row, and each column, by itself.
+        """Call ``function(*args)``, which treats each row and each column independently.
 
         The result is shaped as the argument with most axes. With ``ndim`` it has only that many
         of them, and ``function`` sees whole rows.
         """
 
     def to_device_of(self, x: Array, data: Array) -> Array:
-        """``x``, ready to meet ``data`` in ``rowwise``."""
+        """Move ``x`` to where ``rowwise`` can combine it with ``data``."""
 
     def with_rows(self, x: Array, count: int, fault: str) -> Array:
-        """``x``, once it is seen to have ``count`` rows. ``fault`` formats with the true count."""
+        """Return ``x`` after checking that it has ``count`` rows.
+
+        ``fault`` is the error message, which is formatted with the true count.
+        """
 
     # Gathering and reducing rows
 
     def take(
         self, x: Array, ids: Array, axis: int, lookup: Lookup, bounds: IdBounds | None = None
     ) -> Array:
-        """A gather along one axis."""
+        """Gather along one axis."""
 
     def reduce(
         self,
@@ -53,18 +56,18 @@ class Engine(Protocol):
     ) -> Array: ...
 
     def cumsum(self, x: Array, index: SegmentIndex | None, dtype: DType) -> Array:
-        """Running sums that start again with each segment; with no index, never."""
+        """Return running sums that restart with each segment, or never if there is no index."""
 
     # Segment indices
 
     def index_of_runs(self, given: Array, are_offsets: bool, rows: int | None) -> SegmentIndex:
-        """From lengths, or from offsets into so many ``rows``."""
+        """Build an index from lengths, or from offsets into so many ``rows``."""
 
     def by_ids(self, index: SegmentIndex, rows: Array) -> SegmentIndex:
-        """The same segments of ``rows``, given by ids."""
+        """Return the same segments of ``rows`` as an index with one id for each row."""
 
     def checked(self, index: SegmentIndex) -> SegmentIndex:
-        """The same index, once its ids are seen to keep its rules."""
+        """Return the same index after checking the range and the order of its ids."""
 
     def validate(self, index: SegmentIndex) -> None:
         """Check now, even what is lazy."""

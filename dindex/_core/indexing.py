@@ -20,7 +20,7 @@ class Lookup(NamedTuple):
 
 
 def own_row(dtype: DType) -> Lookup:
-    """How a row finds its segment's row in a table of ``dtype``: zeros, if it is dropped."""
+    """Return the lookup that gives a row its segment's row, or zeros if it is dropped."""
     return Lookup("fill", zero(dtype), signed=False)
 
 
@@ -39,7 +39,7 @@ class RowFormula(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """A way to index ``x``. A gather pulls its rows; a scatter or a gradient pushes to them."""
+    """A way to index ``x``. A gather reads its rows; a scatter or a gradient writes to them."""
 
     x_shape: Shape
     #: The axes of ``x`` that merge into rows. Its other axes pass into the result, in order.
@@ -64,7 +64,7 @@ class Layout(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether each index is a row's number as it stands."""
+        """Return whether each index is already a row number."""
         return len(self.keyed) == len(self.indexed) == 1 and not self.points
 
     @property
@@ -75,7 +75,7 @@ class Layout(NamedTuple):
 
     @property
     def bounds(self) -> IdBounds | None:
-        """Leading batch axes keep a run of indices within a run of rows."""
+        """Return the range of rows that each batch of indices can name, given batch axes."""
         leading = None
         for axis, source in zip(self.keyed, self.spanned, strict=False):
             if axis != source or axis not in self.batch:
@@ -93,7 +93,7 @@ class Layout(NamedTuple):
 
 
 def along(shape: Shape, own: Shape, axis: int, batch: int = 0) -> Layout:
-    """Indices whose ``own`` axes take the place of ``axis``, after ``batch`` shared ones."""
+    """Return the layout of indices whose ``own`` axes replace ``axis``, after ``batch`` axes."""
     if not axis:
         return Layout(shape, (0,), (0,), (), own + shape[1:], range(len(own)))
     result = shape[:axis] + own + shape[axis + 1 :]
@@ -102,7 +102,7 @@ def along(shape: Shape, own: Shape, axis: int, batch: int = 0) -> Layout:
 
 
 def batch_bounds(period: int, stride: int) -> IdBounds:
-    """For indices in batches of ``period``, each of which keeps to its own ``stride`` rows."""
+    """Return the bounds of batches of ``period`` indices, each into its own ``stride`` rows."""
     return lambda start, stop: (start // period * stride, -(-stop // period) * stride - 1)
 
 

@@ -66,7 +66,10 @@ class Parameter(NamedTuple):
 
     @property
     def call_only(self) -> bool:
-        """Whether it changes where results go or how many there are, as no job or operator may."""
+        """Return whether this option changes where results go or how many there are.
+
+        Jobs and PyTorch operators cannot take such an option.
+        """
         return self.name in ("out", "sparse")
 
 
@@ -142,7 +145,7 @@ class OpDef:
     pairing_rule: Callable[..., None] | None = None
     #: Whether users call it. The others are parts of gradients.
     public: bool = True
-    #: The op that it is a short form of, and the arguments that it fixes.
+    #: The op that it abbreviates, and the arguments that it fixes.
     short_for: tuple[str, Mapping[str, Any]] | None = field(default=None, hash=False)
 
     @cached_property
@@ -166,7 +169,7 @@ class OpDef:
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
-        """Every argument that may be left out, those of the full form included."""
+        """Return the default of each optional argument, also of the op it abbreviates."""
         own = {p.name: p.default for p in self.parameters if p.default is not REQUIRED}
         if self.short_for is None:
             return own
@@ -174,7 +177,7 @@ class OpDef:
 
     @property
     def size(self) -> str | None:
-        """The option that sets the length of an axis of the result, or of a table behind it."""
+        """Return the option that sets the length of an axis of the result, or of a table."""
         return next((p.name for p in self.options if p.kind == "size" and self.results), None)
 
     @property

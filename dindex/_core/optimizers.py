@@ -36,7 +36,7 @@ class Rule(NamedTuple):
 class Coefficients(NamedTuple):
     rate: float
     eps: float = 0.0
-    #: The share that this step's gradient has in each running average.
+    #: The weight that this step's gradient has in each running average.
     moment_weight: float = 0.0
     squares_weight: float = 0.0
 

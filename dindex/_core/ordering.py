@@ -1,6 +1,6 @@
 """The order of values, as unsigned integers that compare as they do: their *keys*.
 
-Every loop that sorts or selects works on keys alone, so two forms of it serve all dtypes.
+Every loop that sorts or selects works on keys alone, so two versions of it serve all dtypes.
 """
 
 from enum import Enum
@@ -58,7 +58,7 @@ def key_dtype(dtype: DType) -> DType:
 
 
 def has_nan(dtype: DType) -> bool:
-    """NaT counts as one."""
+    """Return whether ``dtype`` can hold NaN or NaT."""
     return kind(dtype) in "fcmM"
 
 

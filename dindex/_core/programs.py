@@ -170,7 +170,7 @@ class SegmentProgram(Protocol):
 
     @property
     def uses_csr(self) -> bool:
-        """Whether the caller must pass the CSR form of reused ids."""
+        """Return whether the caller must pass the CSR form of reused ids."""
 
     def __call__(
         self,

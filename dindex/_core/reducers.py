@@ -1,6 +1,6 @@
 """The table of reducers.
 
-A reducer is a few *states*, each with one row for each segment, and a last step. A back end fills
+A reducer is a few *states*, each with one row for each segment, and a formula. A back end fills
 all of a reducer's states in one pass over the rows. Partial results merge state by state, in
 order, each by its own operation, so chunks and workers need no code of their own.
 """
@@ -125,12 +125,12 @@ class Reducer(NamedTuple):
 
     @property
     def divides(self) -> bool:
-        """Whether it is a sum over the count, or over the root of that."""
+        """Return whether the answer is a sum divided by the count, or by its square root."""
         return self.finish in (Finish.MEAN, Finish.SQRT_N)
 
 
 def centre(total: Array, mass: Array) -> Array:
-    """What deviations are taken from. ``mass`` is a count, or a sum of weights."""
+    """Return the mean that deviations are taken from. ``mass`` is a count or a sum of weights."""
     return total / (mass + (mass == 0))
 
 
@@ -148,7 +148,10 @@ def _merged_m2(mass: str, part: Named, segment: Named) -> Array:
 
 
 def _merged_exps(part: Named, segment: Named) -> Array:
-    """Where both bests are the same infinity, the factor is 1."""
+    """Rescale a partial sum of exponentials to its segment's maximum.
+
+    Where both maxima are the same infinity, the factor is 1.
+    """
     own, top, xp = part["best"], segment["best"], namespace(part["best"])
     return part["exps"] * xp.exp(xp.where(own == top, 0, own - top))
 
@@ -162,7 +165,7 @@ def _if_best(name: str, otherwise: int) -> Callable[[Named, Named], Array]:
 
 
 def _shifted_digits(prefix: str, part: Named, segment: Named) -> Array:
-    """A partial result's digits, moved down to line up with its segment's higher bin."""
+    """Shift a partial result's digits down to line up with its segment's higher bin."""
     bins, table = part[f"{prefix}bin"], part[f"{prefix}digits"]
     xp, kept = namespace(bins), table.shape[1] // bins.shape[1]
     digits = table.reshape(*bins.shape, kept)
@@ -173,7 +176,10 @@ def _shifted_digits(prefix: str, part: Named, segment: Named) -> Array:
 
 
 def _deviations(mass: str) -> tuple[State, State]:
-    """They are taken from the rounded mean. Their sum, the drift, makes up for that rounding."""
+    """Return the states for the sum of deviations (drift) and of their squares (m2).
+
+    Deviations are taken from the rounded mean, and the drift corrects for that rounding.
+    """
     return (
         State("drift", FoldOp.ADD, dtypes.doubled, Term.DERIVED, partial(_merged_drift, mass)),
         State("m2", FoldOp.ADD, lambda _: FLOAT64, Term.DERIVED, partial(_merged_m2, mass)),
@@ -338,7 +344,7 @@ class Reduction(NamedTuple):
 
     @property
     def states(self) -> tuple[State, ...]:
-        """The count, if there is one, comes first."""
+        """Return the states to compute. The count, if there is one, comes first."""
         return _states(self.reducer.states, self.reproducible, self.counted)
 
     @property
@@ -347,7 +353,7 @@ class Reduction(NamedTuple):
 
     @property
     def lead(self) -> State:
-        """The first state beside the count."""
+        """Return the first state other than the count."""
         return self.states[self.counts]
 
     @property
@@ -360,15 +366,15 @@ class Reduction(NamedTuple):
 
     @property
     def nat_last(self) -> bool:
-        """Whether NaT must be read as the greatest date, so as to win as NaN does."""
+        """Return whether NaT must be read as the greatest date, to propagate as NaN does."""
         return self.dates is not None and not self.skipna and MOST in self.states
 
     def table(self, state: State, width: int) -> StateTable:
-        """For rows of ``width`` values."""
+        """Describe the table that holds ``state`` for rows of ``width`` values."""
         return _table(state, self.reads, self.skipna, width)
 
     def row_bytes(self, width: int) -> int:
-        """The size of one segment's states."""
+        """Return the size in bytes of one segment's states."""
         tables = (self.table(state, width) for state in self.states)
         return sum(table.dtype.itemsize * table.columns for table in tables)
 

@@ -44,13 +44,16 @@ class IndexCache:
         self.record_stream()
 
     def record_stream(self) -> None:
-        """Note that the current stream uses these arrays, if they are on a GPU."""
+        """Record that the current stream uses these arrays, if they are on a GPU."""
         if (device := device_of(self.source)) is not None:
             stream = namespace(self.source).cuda.get_current_stream(device)
             self.streams[stream.ptr] = stream
 
     def __del__(self) -> None:
-        """An allocator reuses freed memory at once on the stream that it was allocated on."""
+        """Make the allocating stream wait for the other streams that used these arrays.
+
+        An allocator reuses freed memory at once on the stream that it was allocated on.
+        """
         if len(self.streams) > 1 and (device := device_of(self.source)) is not None:
             join_streams(device, self.streams.values())
 
@@ -86,13 +89,16 @@ class SegmentIndex:
 
     @property
     def ids(self) -> Array:
-        """Those of an index that was made from ids. An engine's ``by_ids`` serves any index."""
+        """Return the ids of an index that was made from ids.
+
+        For any other, use an engine's ``by_ids``.
+        """
         assert self.given_ids is not None
         return self.given_ids
 
     @property
     def source(self) -> Array | None:
-        """The array that it was made from, which says where it lives."""
+        """Return the array that the index was made from, which tells where it lives."""
         return self.offsets if self.given_ids is None else self.given_ids
 
     @property
@@ -122,6 +128,6 @@ class RowSource(NamedTuple):
 
     @property
     def rows(self) -> Array:
-        """The values of a source that has some."""
+        """Return the values, which must not be ``None``."""
         assert self.values is not None
         return self.values

@@ -22,7 +22,7 @@ class FoldOp(IntEnum):
         return extremes(dtype)[self is FoldOp.MIN]
 
     def precise(self, dtype: DType) -> DType:
-        """The dtype in which a long chain of this operation does not drift."""
+        """Return the dtype in which a long chain of this operation keeps its accuracy."""
         return doubled(dtype) if self <= FoldOp.MUL and dtype.kind in "fc" else dtype
 
 
@@ -48,5 +48,8 @@ NONFINITE_BIN = 1000
 
 
 def digits_kept(dtype: DType) -> int:
-    """A power of two, so that a value's digits never straddle two vector loads."""
+    """Return how many digits a reproducible sum keeps.
+
+    It is a power of two, so that a value's digits never straddle two vector loads.
+    """
     return 4 if real(dtype).itemsize == 8 else 2

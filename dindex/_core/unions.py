@@ -40,19 +40,19 @@ class Union(NamedTuple):
 
     @property
     def folds(self) -> tuple[Reduction, ...]:
-        """The reductions that make all the tables between them."""
+        """Return the reductions that together compute all the state tables."""
         return tuple(_layout(self).folds)
 
     def slots(self, member: Reduction) -> tuple[int, ...]:
-        """The table of each of a member's states."""
+        """Return the position of the table for each of a member's states."""
         return _layout(self).members[member]
 
     def kept(self, fold: Reduction, made: Sequence[Array]) -> dict[int, Array]:
-        """Those of a fold's tables that the union takes from it, by their slots."""
+        """Return the tables that the union keeps from one fold, by their slots."""
         return {slot: made[k] for slot, k in _layout(self).folds[fold].items()}
 
     def row_bytes(self, width: int) -> int:
-        """The size of one segment's states while they are made."""
+        """Return the size in bytes of one segment's states while they are computed."""
         return sum(fold.row_bytes(width) for fold in self.folds)
 
 
@@ -89,7 +89,7 @@ def _layout(union: Union) -> _Layout:
 
 
 def _held(reduction: Reduction, summary: Reduction | None) -> list[Held]:
-    """The table of each state. In a ``summary``, the total also stands for a sum."""
+    """Return the table of each state. In a ``summary``, the total also serves as a sum."""
     reads, skipna = (summary or reduction).reads, reduction.skipna
     return [
         Held(
@@ -103,7 +103,7 @@ def _held(reduction: Reduction, summary: Reduction | None) -> list[Held]:
 
 
 def _summary(union: Union) -> tuple[Reduction | None, list[Reduction]]:
-    """One fold for the usual statistics, if it saves a pass, and the members that it serves."""
+    """Return one fold for the usual statistics, if it saves a pass, and the members it serves."""
     data = union.data
     if data is None or dtypes.kind(data) not in "biuf":
         return None, []

@@ -12,7 +12,10 @@ Heads = tuple[range, ...]
 
 
 def within(indices: Array, lookup: Lookup, first: int, numbers: Numbering, low: int) -> Array:
-    """Indices into the group that starts at row ``low``. Those of other groups are out of range."""
+    """Return indices relative to the group that starts at row ``low``.
+
+    Those of other groups are out of range.
+    """
     return renumbered(indices, lookup, first, numbers) - low
 
 
@@ -21,7 +24,7 @@ def of_heads(weights: Array, heads: Heads) -> Array:
 
 
 def kept_ids(ids: Array, size: int, partners: Array, partner_size: int) -> Array:
-    """``ids``, with -1 for each entry of which either side is out of range."""
+    """Return ``ids``, with -1 for each entry of which either side is out of range."""
     ids, partners = as_int64(ids), as_int64(partners)
     kept = (ids >= 0) & (ids < size) & (partners >= 0) & (partners < partner_size)
     return namespace(ids).where(kept, ids, -1)

@@ -20,14 +20,14 @@ _CHANGED = "the indices changed while they were being read"
 
 
 def flat(ids: Array) -> Array:
-    """``ids`` as the back ends take them."""
+    """Return ``ids`` flattened, as the back ends take them."""
     if ids.ndim == 1 and concrete(ids).flags.c_contiguous and ids.dtype.isnative:
         return ids
     return native(contiguous(ids.ravel()))
 
 
 def as_int64(ids: Array) -> Array:
-    """Flat ids. A uint64 that is too large for int64 stays out of range."""
+    """Return flat int64 ids. A uint64 that is too large for int64 stays out of range."""
     ids = flat(ids)
     if ids.dtype == UINT64:
         return namespace(ids).minimum(ids, np.uint64(UNBOUNDED)).view(INT64)
@@ -35,7 +35,10 @@ def as_int64(ids: Array) -> Array:
 
 
 def any_true(mask: Array) -> bool:
-    """CuPy compiles a kernel for ``any``, which takes seconds, but has one ready for ``max``."""
+    """Return whether any element is true.
+
+    CuPy takes seconds to compile a kernel for ``any``, but has one ready for ``max``.
+    """
     return bool(mask.size and mask.max())
 
 
@@ -103,7 +106,7 @@ def _raise_first_fault(index: SegmentIndex, first: int) -> None:
 
 
 def ends(blocks: list[tuple[Array, int]]) -> list[tuple[int, int, int]]:
-    """What ``check_borders`` needs to know of some blocks of sorted ids."""
+    """Return the first and last ids of sorted blocks, which ``check_borders`` compares."""
     return [(first, int(ids[0]), int(ids[-1])) for ids, first in blocks if ids.size]
 
 
@@ -115,7 +118,7 @@ def check_borders(size: int, drop: bool, *blocks: list[tuple[int, int, int]]) ->
 
 
 def resolve(ids: Array, size: int, lookup: Lookup, first: int = 0, step: int = 1) -> Array:
-    """Flat int64 rows from 0 to ``size``, where ``size`` stands for no row."""
+    """Convert ids to flat int64 rows from 0 to ``size``, where ``size`` stands for no row."""
     xp, rows = namespace(ids), as_int64(ids)
     if size and lookup.mode == "clip":
         return rows.clip(0, size - 1)
@@ -133,7 +136,7 @@ def resolve(ids: Array, size: int, lookup: Lookup, first: int = 0, step: int = 1
 
 
 def locate(points: Array, formula: RowFormula, lookup: Lookup, first: int) -> Array:
-    """The row that each point names, or ``formula.size`` if it names none."""
+    """Return the row that each point names, or ``formula.size`` if it names none."""
     xp, step = namespace(points), len(formula.indexed)
     points = points.reshape(len(points), step)
     rows, missing, errors = xp.zeros(len(points), INT64), xp.zeros(len(points), bool), []
@@ -153,7 +156,7 @@ def locate(points: Array, formula: RowFormula, lookup: Lookup, first: int) -> Ar
 
 
 def located(indices: Array, layout: Layout, lookup: Lookup, first: int = 0) -> Array:
-    """``locate`` for indices of any shape."""
+    """Apply ``locate`` to indices of any shape."""
     if layout.is_plain:
         return resolve(indices, layout.formula.size, lookup, first)
     points = to_rows(indices, range(indices.ndim - layout.points))
@@ -161,7 +164,7 @@ def located(indices: Array, layout: Layout, lookup: Lookup, first: int = 0) -> A
 
 
 def bag_rows(indices: Array, size: int, drop: bool, first: int) -> Array:
-    """``resolve`` for the indices of bags, where a negative one is out of range."""
+    """Apply ``resolve`` to the indices of bags, where a negative one is out of range."""
     if drop:
         return resolve(indices, size, Lookup("fill", signed=False), first)
     check_indices(indices, size, first)

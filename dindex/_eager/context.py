@@ -32,7 +32,7 @@ class working_on:
 
 
 def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """The body of every task."""
+    """Call a task's function with the device and the error state that its arrays need."""
     with working_on(_first_on_gpu(args)):
         result = function(*args, **kwargs)
     register_cupy_serializers()
@@ -40,7 +40,7 @@ def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 def as_declared(block: Array, dtype: DType) -> Array:
-    """A chunk of numbers in the dtype that its array declares, which Dask never checks.
+    """Cast a chunk of numbers to the dtype that its array declares, which Dask never checks.
 
     Floats are only ever widened.
     """

@@ -1,4 +1,4 @@
-"""Distinct values in ascending order: the form in which ids travel between workers."""
+"""Finding distinct values in ascending order, which is how ids are sent between workers."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -19,7 +19,7 @@ KeyedRows: TypeAlias = tuple[Array, ...]
 
 
 def factorize(labels: Array, missing: int | None = None) -> tuple[Array, Array]:
-    """The place of each flat integer or string among the distinct ones, and those.
+    """Return the code of each flat integer or string label, and the distinct labels.
 
     ``missing`` is an integer below all others. Its place is -1, as is that of ``None``.
     """
@@ -67,18 +67,21 @@ def group(pieces: Sequence[Array], missing: int | None = None) -> Grouping:
 
 
 def places(grouping: Grouping, piece: int) -> Array:
-    """Where each value of one piece stands among the distinct values."""
+    """Return the position of each value of one piece among the distinct values."""
     _, inverse, edges = grouping
     return inverse[edges[piece] : edges[piece + 1]]
 
 
 def narrow(keys: Array, size: int) -> Array:
-    """Keys up to ``size`` in 32 bits, if they fit."""
+    """Return keys up to ``size`` as 32-bit integers, if they fit."""
     return keys.astype(INT32, copy=False) if size < 2**31 else keys
 
 
 def positions(keys: Array, bounds: Sequence[Any]) -> list[int]:
-    """Where each bound would stand in the ascending ``keys``. A GPU is waited for once."""
+    """Return where each bound would be inserted in the ascending ``keys``.
+
+    This synchronizes a GPU once.
+    """
     if not keys.size or not len(bounds):
         return [0] * len(bounds)
     # A bound may be a longer string than any of the keys.
@@ -87,13 +90,13 @@ def positions(keys: Array, bounds: Sequence[Any]) -> list[int]:
 
 
 def between(keys: Array, low: Any, high: Any) -> slice:
-    """Where the ascending ``keys`` run from ``low`` up to ``high``. ``None`` is no bound."""
+    """Find the part of the ascending ``keys`` from ``low`` up to ``high``. ``None`` is no bound."""
     found = positions(keys, [bound for bound in (low, high) if bound is not None])
     return slice(0 if low is None else found[0], keys.size if high is None else found[-1])
 
 
 def cut(parcel: KeyedRows, low: Any, high: Any) -> KeyedRows:
-    """A part of a parcel, copied so that it does not keep the rest alive."""
+    """Copy a range of keys out of a parcel, so that it does not keep the rest alive."""
     part = between(parcel[0], low, high)
     return tuple(x[part].copy() for x in parcel)
 
@@ -107,12 +110,15 @@ def keys_of(keyed: Grouping | KeyedRows) -> Array:
 
 
 def sample(parcel: KeyedRows, count: int, phase: float) -> Array:
-    """About ``count`` evenly spaced keys, on the host, from ``phase`` of a step on."""
+    """Return about ``count`` evenly spaced keys on the host.
+
+    The first is ``phase`` of a stride from the start.
+    """
     step = len(parcel[0]) // count + 1
     return to_host(parcel[0][int(phase * step) :: step].copy())
 
 
 def splitters(samples: Sequence[Array], parts: int) -> Array:
-    """Keys that cut the sampled ones into ``parts`` of about equal size."""
+    """Return keys that cut the sampled ones into ``parts`` of about equal size."""
     keys = np.unique(concrete(join(samples)))
     return keys[np.arange(parts) * keys.size // parts] if keys.size else np.zeros(parts, keys.dtype)

@@ -1,4 +1,4 @@
-"""From partial results to answers."""
+"""Turning partial results into answers."""
 
 import math
 
@@ -17,7 +17,7 @@ from dindex._kernels import backend_of
 
 
 def finish(reduction: Reduction, fill: Constant | None, partial: Partial) -> Array:
-    """The answers, with ``fill`` in empty segments if it is given."""
+    """Return the answers, with ``fill`` in empty segments if it is given."""
     like, *tables = partial
     shape = len(tables[0]), *like.shape[1:]
     if reduction.dates is not None and dates.is_date(reduction.dtype):
@@ -46,7 +46,7 @@ def finish_member(union: Union, k: int, fill: Constant | None, partial: Partial)
 
 
 def starts(total: int, partial: Partial) -> Array:
-    """Where each segment starts; at ``total`` if it is absent."""
+    """Return where each segment starts, or ``total`` if it is absent."""
     return states(RANGES, partial)["position"][:, 0].clip(None, total)
 
 
@@ -55,13 +55,13 @@ def lengths(partial: Partial) -> Array:
 
 
 def segments_between(partial: Partial, low: int, start: int, stop: int) -> Partial:
-    """Some segments of a partial result that begins at segment ``low``."""
+    """Return a range of segments from a partial result that begins at segment ``low``."""
     whole = stop - start == len(partial[1])
     return partial if whole else tuple(table[start - low : stop - low].copy() for table in partial)
 
 
 def updated(reduction: Reduction, x: Array, partial: Partial) -> Array:
-    """``x`` with a partial result folded in. The rows that it does not touch keep their bits."""
+    """Return ``x`` with a partial result folded in. Rows that it does not touch keep their bits."""
     require_same_columns(x, partial[0])
     xp, x, done = namespace(partial[0]), to_device_of(x, partial[0]), states(reduction, partial)
     if reduction.name == "last":
@@ -82,7 +82,7 @@ def _dates(reduction: Reduction, fill: Constant | None, partial: Partial) -> Arr
 
 
 def _composed(reduction: Reduction, done: States, width: int) -> Array:
-    """The answers of a reducer that has no ``Fold``."""
+    """Return the answers of a reducer that has no ``Fold``."""
     if reduction.weighted:
         return weighted.finish(reduction, done)
     if reduction.name == "count":

@@ -34,13 +34,16 @@ def states(reduction: Reduction, partial: Partial) -> States:
 
 
 def states_of_member(union: Union, member: Reduction, partial: Partial) -> Partial:
-    """A member's own partial result. A sum may be held with more precision than it asks for."""
+    """Extract one member's partial result from that of a union.
+
+    A sum may be held with more precision than the member asks for.
+    """
     cast, held = backend_of(partial[0]).cast, zip(union.slots(member), member.states, strict=True)
     return partial[0], *[cast(partial[1 + k], state.dtype(member.reads)) for k, state in held]
 
 
 def fold(reducing: Reducing, pieces: Sequence[Piece]) -> Partial:
-    """The partial result of some pieces of rows, which share their segments."""
+    """Reduce pieces of rows that have the same segments to one partial result."""
     if isinstance(reducing, Reduction):
         return _fold(reducing, pieces)
     tables: dict[int, Array] = {}
@@ -67,7 +70,7 @@ def _fold(reduction: Reduction, pieces: Sequence[Piece]) -> Partial:
 
 
 def readable(reduction: Reduction, source: RowSource) -> RowSource:
-    """``source`` as the back ends take it."""
+    """Convert ``source`` to a dtype and a layout that the back ends take."""
     values, first, indices, weights, drop = source
     if values is None:
         return source
@@ -104,7 +107,10 @@ def _weight_dtype(values: DType, weights: DType, reads: DType) -> DType:
 
 
 def group_segments(pieces: Sequence[tuple[SegmentIndex, int]]) -> Grouping:
-    """The segments that some pieces of ids name. Dropped ids stay out of range, and in order."""
+    """Find the segments that some pieces of ids name.
+
+    Dropped ids stay out of range, and in order.
+    """
     for index, first in pieces:
         validate(index, first)
     size = pieces[0][0].size
@@ -117,7 +123,7 @@ def group_segments(pieces: Sequence[tuple[SegmentIndex, int]]) -> Grouping:
 def fold_sparse(
     reduction: Reducing, grouping: Grouping, sorted: bool, drop: bool, sources: Sequence[RowSource]
 ) -> KeyedRows:
-    """The segments of ``grouping``, and a partial result with rows for those alone."""
+    """Return the segments of ``grouping``, and a partial result with rows for those alone."""
     segments = grouping[0]
     pieces = [
         (SegmentIndex(places(grouping, k), segments.size, sorted, drop, checked=True), source)
@@ -127,7 +133,7 @@ def fold_sparse(
 
 
 def _composer(reduction: Reduction) -> Callable[..., tuple[Array, ...]]:
-    """What puts the states of a reducer with no ``Fold`` together, from those of others."""
+    """Return the function that builds the states of a reducer with no ``Fold`` from others."""
     if reduction.weighted:
         return _weighted
     if reduction.states == (COUNT,):
@@ -142,7 +148,10 @@ def _composer(reduction: Reduction) -> Callable[..., tuple[Array, ...]]:
 
 
 def _counts(backend: Backend, reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
-    """A count comes with any fold. That of positions reads values only to skip them."""
+    """Count each segment's rows.
+
+    Any fold gives a count, and that of positions reads values only to skip them.
+    """
     skipna = reduction.skipna
     bare = [(index, RowSource(source.values if skipna else None)) for index, source in pieces]
     ranges = RANGES._replace(reads=reduction.reads, skipna=True) if skipna else RANGES
@@ -155,7 +164,7 @@ def _weighted(backend: Backend, reduction: Reduction, pieces: Sequence[Piece]) -
 
 
 def _picks(backend: Backend, reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
-    """The states of ``first`` and ``last``: positions, and then the values that stand there."""
+    """Compute the states of ``first`` and ``last``: positions, then the values there."""
     name, skipna = f"{reduction.name}_position", reduction.skipna
     by_position = Reduction(
         name, reduction.reads if skipna else INT64, skipna, 0, False, reduction.counted
@@ -188,7 +197,7 @@ def _shift(position: Array, starts: list[int], shifts: list[int], rows: int) -> 
 
 
 def _halves(backend: Backend, reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
-    """The states of an integer mean. The halves of a uint64 fit int64 too."""
+    """Compute the states of an integer mean. The halves of a uint64 fit int64 too."""
 
     def sums(half: Callable[[Array], Array], counted: bool) -> tuple[Array, ...]:
         parts = [

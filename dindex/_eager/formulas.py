@@ -17,7 +17,7 @@ def ties_with(rows: Array, best: Array) -> Array:
 
 
 def divide(g: Array, counts: Array, root: bool, dtype: DType) -> Array:
-    """The last step of a mean or sqrt_n, with a count for each row of ``g`` or for each value."""
+    """Divide ``g`` by the counts, or their roots, given for each row or for each value."""
     reduction = Reduction("sqrt_n" if root else "mean", dtype, skipna=counts.ndim > 1)
     sums = rounded(matrix(g), dtypes.widened(dtype))
     return finish(reduction, dtypes.zero(dtype), (g[:0], matrix(counts), sums))

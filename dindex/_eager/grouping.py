@@ -17,7 +17,7 @@ _SPARSE = 4
 
 
 def stable_groups(index: SegmentIndex, rows: Array) -> Csr:
-    """The rows of each segment, ascending."""
+    """Return the CSR form of an index, with each segment's rows in ascending order."""
     index = _ready(index, rows)
     try:
         return backend_of(rows).stable_groups(index)
@@ -34,12 +34,12 @@ def cells_of(rows: Array, index: SegmentIndex, coding: Coding, positions: Positi
 
 
 def as_numbers(x: Array) -> Array:
-    """``x`` in this machine's byte order, with dates as their ticks, which CuPy can copy."""
+    """Return ``x`` in this machine's byte order, with dates as their ticks, which CuPy can copy."""
     return ticks(x) if is_date(x.dtype) else native(x)
 
 
 def covering(index: SegmentIndex) -> SegmentIndex:
-    """Segments in the order of those of some placed ids, and a last one for the dropped rows.
+    """Renumber the segments of placed ids in order, and add a last one for the dropped rows.
 
     Empty ones may be left out, so that their number follows that of the rows.
     """
@@ -54,7 +54,10 @@ def covering(index: SegmentIndex) -> SegmentIndex:
 
 
 def _ready(index: SegmentIndex, rows: Array) -> SegmentIndex:
-    """No back end groups ids for no rows or no segments."""
+    """Return the index in a form that a back end can group.
+
+    No back end groups ids for no rows or no segments.
+    """
     if len(rows) and index.size:
         return placed(index, rows)
     validate(index)

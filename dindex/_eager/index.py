@@ -1,4 +1,4 @@
-"""Bringing a ``SegmentIndex`` to the data, in the form that is asked for."""
+"""Moving a ``SegmentIndex`` to the data's device, and converting it to ids."""
 
 from dataclasses import replace
 
@@ -12,7 +12,10 @@ from dindex._kernels import backend_of
 
 
 def placed(index: SegmentIndex, data: Array) -> SegmentIndex:
-    """``index`` as the back end of ``data`` takes it. One that is used again is also checked."""
+    """Move ``index`` to the device of ``data``, as its back end takes it.
+
+    A reused index is also checked.
+    """
     source, device = index.source, device_of(data)
     if source is None:
         return index

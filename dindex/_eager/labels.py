@@ -38,7 +38,7 @@ class LabelCoding:
 
     @property
     def missing(self) -> int | None:
-        """The key of a missing label, which is below every other."""
+        """Return the key of a missing label, which is below every other."""
         if self.dictionary is not None:
             return -1
         return int(np.iinfo(self.key_dtype).min) if dtypes.kind(self.dtype) in "fmM" else None
@@ -54,7 +54,7 @@ def to_keys(labels: Array, coding: LabelCoding) -> Array:
 
 
 def cast_to_keys(labels: Array, coding: LabelCoding) -> Array:
-    """The keys of ``labels`` in the dtype of ``coding``, which need not hold them."""
+    """Return the keys of ``labels`` in the dtype of ``coding``, which may not hold them all."""
     kind, dtype = dtypes.kind(coding.dtype), coding.key_dtype
     if kind not in "fmM":
         return _cast(labels, coding.dtype).astype(dtype, copy=False)
@@ -67,7 +67,7 @@ def cast_to_keys(labels: Array, coding: LabelCoding) -> Array:
 
 
 def from_keys(keys: Array, coding: LabelCoding) -> Array:
-    """The labels of keys, none of which is missing. Only numbers stay on a GPU."""
+    """Convert keys, none of which is missing, back to labels. Only numbers stay on a GPU."""
     keys = keys if dtypes.is_number(coding.dtype) else to_host(keys)
     kind = dtypes.kind(coding.dtype)
     xp = namespace(keys)
@@ -79,7 +79,7 @@ def from_keys(keys: Array, coding: LabelCoding) -> Array:
 
 
 def unless_lost(found: Array, labels: Array, dtype: DType) -> Array:
-    """A label that was changed by its cast to ``dtype`` has found another's position."""
+    """Discard the matches of labels that the cast to ``dtype`` changed, as they are false."""
     xp = namespace(found)
     return xp.where(_lost(xp.asarray(native(labels)), dtype), -1, found)
 
@@ -105,7 +105,7 @@ def _cast(x: Array, dtype: DType) -> Array:
 
 
 def _lost(x: Array, dtype: DType) -> Array:
-    """Which values ``dtype`` does not hold."""
+    """Return a mask of the values that ``dtype`` cannot hold."""
     if not dtypes.is_number(dtype):
         return x.astype(dtype).astype(x.dtype) != x
     if dtypes.kind(x.dtype) == "f":

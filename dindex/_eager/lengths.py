@@ -90,7 +90,7 @@ def check_ends(ends: Array) -> Array:
 
 
 def check_start(offsets: Array, anywhere: bool) -> Array:
-    """For the first offset, or none."""
+    """Check the first offset, if there is one."""
     if ((offsets < 0) | _past_int64(offsets)).any():
         raise ValueError(f"offsets must be 0 or more, within int64; the first is {int(offsets[0])}")
     if not anywhere and offsets.any():
@@ -102,7 +102,7 @@ def check_start(offsets: Array, anywhere: bool) -> Array:
 
 
 def check_offsets(starts: Array, ends: Array, checked_start: object, first: int) -> Array:
-    """The ends of some runs."""
+    """Check the offsets of some runs, and return their ends."""
     at = first_true(ends < starts)
     if at is not None:
         raise ValueError(
@@ -121,7 +121,7 @@ def check_stop(offsets: Array, stop: int, rows: int) -> Array:
 
 
 def check_total(x: Array, total: int, rows: int) -> Array:
-    """``x``, once the runs are seen to be made for as many rows as the data has."""
+    """Return ``x`` after checking that the runs cover as many rows as the data has."""
     if total != rows:
         raise ValueError(f"the lengths or offsets are for {total} rows, but the data has {rows}")
     return x

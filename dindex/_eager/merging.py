@@ -20,7 +20,7 @@ _Part = tuple[SegmentIndex, States]
 
 
 def merge(reducing: Reducing, size: int, parts: Sequence[tuple[Array, Partial]]) -> Partial:
-    """One partial result from several, each with the ascending segments that its rows stand for."""
+    """Merge partial results, each given with the ascending segments that its rows stand for."""
     like, union = parts[0][1][0], as_union(reducing)
     indexed = [
         (SegmentIndex(flat(to_device_of(ids, like)), size, True, checked=True, longest=1), tables)
@@ -68,7 +68,7 @@ class _AtRows(dict[str, Array]):
 
 
 def _merged(held: Held, parts: Sequence[_Part], name: str, done: States) -> Array:
-    """The table that ``parts`` know by ``name``, given the earlier ones that are ``done``."""
+    """Merge the state that ``parts`` call ``name``, given the earlier states that are ``done``."""
     state, op, pieces = held.state, held.state.op, []
     if op is None:
         return _pick(parts, done["position"])

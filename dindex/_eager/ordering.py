@@ -14,14 +14,14 @@ from dindex._eager.rows import rounded
 
 
 def to_keys(x: Array, descending: bool = False, nan_last: bool = False) -> Array:
-    """Unsigned integers in the order of ``x``. NaN is the largest value, or else last of all."""
+    """Convert ``x`` to unsigned integers in the same order. NaN is the largest, or else last."""
     whole = SegmentIndex(None, 1, True, checked=True, shape=(x.size,), period=x.size)
     coding = coding_of(x.dtype, descending, nan_last)
     return cells_of(as_numbers(x).reshape(-1), whole, coding, Positions.NONE).keys.reshape(x.shape)
 
 
 def from_keys(keys: Array, dtype: DType) -> Array:
-    """The values of ascending keys."""
+    """Convert keys in ascending order back to values."""
     coding, keys = coding_of(dtype), keys.astype(f"u{dtype.itemsize}", copy=False)
     sign = keys.dtype.type(1 << coding.sign_place >> 1)
     bits = keys + 1 ^ sign if coding.is_date else keys ^ sign
@@ -31,17 +31,17 @@ def from_keys(keys: Array, dtype: DType) -> Array:
 
 
 def is_nan(x: Array) -> Array:
-    """NaT counts as one."""
+    """Return a mask of the values that are NaN or NaT."""
     return ticks(x) == NAT if is_date(x.dtype) else x != x
 
 
 def nan_if_missing(ids: Array) -> Array:
-    """The ids of ``factorize`` as floats, which hold them exactly."""
+    """Convert the ids of ``factorize`` to floats, which are exact, with NaN for -1."""
     return namespace(ids).where(ids < 0, np.nan, ids)
 
 
 def rank_of(counts: Array, q: float) -> Array:
-    """The rank, from 0, of the last value that is not past quantile ``q`` of so many."""
+    """Return the rank, from 0, of the last of ``counts`` values that is not past quantile ``q``."""
     return _place_of(counts, q).astype(INT64)
 
 
@@ -57,14 +57,14 @@ def interpolated(
     fill: Constant | None,
     midpoint: bool,
 ) -> Array:
-    """Quantile ``q`` of ``counts`` values of ``dtype`` beside ``nans`` NaN.
+    """Interpolate quantile ``q`` of ``counts`` values of ``dtype`` and ``nans`` NaN.
 
     ``low`` is the key at ``rank_of``, and ``high`` the one after it if there is one.
     """
     xp, place = namespace(low), _place_of(counts, q)
     rank = xp.floor(place)
-    share = place - rank
-    high = xp.where(share > 0 if midpoint else rank + 1 < counts, high, low)
+    fraction = place - rank
+    high = xp.where(fraction > 0 if midpoint else rank + 1 < counts, high, low)
     a, b = (_doubles(keys, dtype) for keys in (low, high))
     if midpoint:
         total = a + b
@@ -72,7 +72,7 @@ def interpolated(
     else:
         # As np.quantile works it out. The keys of integers are as far apart as they are.
         gap = b - a if dtypes.kind(dtype) == "f" else (high - low).astype(FLOAT64)
-        answers = xp.where(share < 0.5, a + gap * share, b - gap * (1 - share))
+        answers = xp.where(fraction < 0.5, a + gap * fraction, b - gap * (1 - fraction))
     undefined = counts == 0 if skipna else (counts == 0) | (nans > 0)
     out = rounded(xp.where(undefined, np.nan, answers), dtypes.averaged(dtype.newbyteorder("=")))
     if fill is None:

@@ -8,7 +8,7 @@ from dindex._eager.distinct import Grouping, KeyedRows, between, group
 
 
 def ask(keys: Sequence[Array], row_bytes: int, most: int | None) -> Grouping:
-    """The distinct ones of several batches' keys, if their rows take at most ``most`` bytes."""
+    """Return the distinct keys of several batches, if their rows take at most ``most`` bytes."""
     grouping = group(keys)
     if most is not None:
         check([[len(grouping[0]) * row_bytes]], most)
@@ -21,7 +21,7 @@ def part_bytes(parcel: KeyedRows, spans: Sequence[tuple[Any, Any]]) -> list[int]
 
 
 def check(sizes: Sequence[Sequence[int]], most: int) -> None:
-    """For the ``part_bytes`` of the parcels that are to be pooled."""
+    """Raise if the parcels to be pooled, whose ``part_bytes`` are given, are too large."""
     nbytes = max(map(sum, zip(*sizes, strict=True)))
     if nbytes > most:
         raise MemoryError(

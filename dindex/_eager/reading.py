@@ -53,19 +53,19 @@ def take(x: Array, ids: Array, axis: int, lookup: Lookup, bounds: IdBounds | Non
 
 
 def take_rows(x: Array, rows: Array, fill: Constant | None = None) -> Array:
-    """``take`` along the first axis, of rows that are already resolved."""
+    """Gather along the first axis, by rows that are already resolved."""
     return take(x, rows, 0, Lookup("clip") if fill is None else Lookup("fill", fill, signed=False))
 
 
 def take_window(x: Array, low: int, size: int, ids: Array, lookup: Lookup, first: int) -> Array:
-    """``take`` from a table of ``size`` rows, whose wanted rows are in ``x``, from ``low`` on."""
+    """Gather from a table of ``size`` rows, of which ``x`` holds those from ``low`` on."""
     if len(x) == size:
         return take_block(x, ids, lookup, first)
     return take_rows(x, resolve(ids, size, lookup, first) - low, lookup.fill)
 
 
 def take_block(x: Array, ids: Array, lookup: Lookup, first: int) -> Array:
-    """``take`` by a block of ids, whose errors count from ``first``."""
+    """Gather by a block of ids, whose positions in errors count from ``first``."""
     try:
         return take(x, ids, 0, lookup)
     except IndexRangeError:
@@ -73,14 +73,14 @@ def take_block(x: Array, ids: Array, lookup: Lookup, first: int) -> Array:
 
 
 def numbering(edges: NDArray[np.int64], order: NDArray[np.int64]) -> Numbering:
-    """For numbering rows as if their chunks stood in ``order``."""
+    """Return what renumbers rows as if their chunks stood in ``order``."""
     lengths, shifts = np.diff(edges)[order], np.zeros_like(edges)
     shifts[order] = lengths.cumsum() - lengths - edges[order]
     return edges, shifts
 
 
 def renumbered(ids: Array, lookup: Lookup, first: int, numbers: Numbering) -> Array:
-    """``resolve``, by a ``numbering``."""
+    """Resolve ids as ``resolve`` does, and renumber the rows by a ``numbering``."""
     (edges, shifts), size = numbers, int(numbers[0][-1])
     rows = resolve(ids, size, lookup, first)
     if shifts.any():
@@ -90,12 +90,12 @@ def renumbered(ids: Array, lookup: Lookup, first: int, numbers: Numbering) -> Ar
 
 
 def ask(pieces: Sequence[tuple[Array, int]], lookup: Lookup, numbers: Numbering) -> Grouping:
-    """The distinct rows that a batch of ids wants."""
+    """Return the distinct rows that a batch of ids requests."""
     return group([renumbered(ids, lookup, first, numbers) for ids, first in pieces])
 
 
 def serve(chunks: Sequence[Array], low: int, rows: Array) -> Array:
-    """Those of the ascending ``rows`` that are in ``chunks``, end to end from row ``low`` on."""
+    """Gather those of the ascending ``rows`` that are in ``chunks``, which start at row ``low``."""
     like, edges = chunks[0], list(accumulate(map(len, chunks), initial=low))
     cuts = positions(rows, edges)
     out = namespace(like).empty((cuts[-1] - cuts[0], *like.shape[1:]), like.dtype)
@@ -110,10 +110,10 @@ def serve(chunks: Sequence[Array], low: int, rows: Array) -> Array:
 
 
 def answered(grouping: Grouping, rows: Array) -> Grouping:
-    """``grouping`` with each distinct value replaced by its row."""
+    """Return ``grouping`` with each distinct value replaced by its row."""
     return rows, *grouping[1:]
 
 
 def unpermute(rows: Array, grouping: Grouping, piece: int) -> Array:
-    """One piece's share of ``rows``, which answer the distinct values of ``grouping``."""
+    """Return one piece's rows, given ``rows`` for the distinct values of ``grouping``."""
     return take_rows(rows, places(grouping, piece))

@@ -45,7 +45,7 @@ class Reading(NamedTuple):
 
 
 def read(chunks: Sequence[Chunk], how: Reading, integers: DType) -> Records:
-    """``integers`` holds any cell and any position."""
+    """Convert chunks of rows to records. The dtype ``integers`` holds any cell and any position."""
     return joined([_read(*chunk, how, integers) for chunk in chunks])
 
 
@@ -96,7 +96,7 @@ def only(records: Records, mask: Array) -> Records:
 
 
 def ascending(records: Records, field: int = 0) -> Records:
-    """In the order of one field, which has few runs as a rule."""
+    """Sort records by one field, which usually has few runs."""
     by = records[field]
     if not any_true(by[1:] < by[:-1]):
         return records
@@ -108,30 +108,30 @@ def in_row_order(records: Records) -> Records:
 
 
 def sample(records: Records, count: int, seed: int) -> Records:
-    """One record from each of ``count`` equal stretches, and how many records it stands for."""
+    """Sample a record from each of ``count`` equal ranges, with how many records it stands for."""
     total = len(records[0])
     edges = np.arange(min(count, total) + 1) * total // max(min(count, total), 1)
     which = to_device_of(np.random.default_rng(seed).integers(edges[:-1], edges[1:]), records[0])
     return *taken(records[:3], which), to_device_of(np.diff(edges), records[0])
 
 
-def splitters(samples: Sequence[Records], shares: Sequence[float]) -> list[Splitter]:
-    """The records that have about these shares of all records before them."""
+def splitters(samples: Sequence[Records], fractions: Sequence[float]) -> list[Splitter]:
+    """Return the records that have about these fractions of all records before them."""
     *fields, weights = joined(samples)
     if not weights.size:
-        return [(0, 0, 0)] * len(shares)
+        return [(0, 0, 0)] * len(fractions)
     xp = namespace(weights)
     order = xp.arange(weights.size)
     for field in reversed(fields):
         order = order[xp.argsort(field[order], kind="stable")]
     ends = weights[order].cumsum()
-    wanted = xp.asarray([int(share * int(ends[-1])) for share in shares])
+    wanted = xp.asarray([int(fraction * int(ends[-1])) for fraction in fractions])
     chosen = order[xp.searchsorted(ends, wanted, "right")]
     return list(zip(*(field[chosen].tolist() for field in fields), strict=True))
 
 
 def cut(records: Records, low: Splitter | None, high: Splitter | None) -> Records:
-    """The records from ``low`` up to ``high``. ``None`` is no bound."""
+    """Return the records from ``low`` up to ``high``. ``None`` is no bound."""
     return only(records, _between(records, low, high))
 
 
@@ -157,7 +157,7 @@ def _before(fields: Sequence[Array], bound: Sequence[int]) -> Array:
 
 
 def placed(parts: Sequence[KeyedRows], low: int, high: int, fills: Sequence[Constant]) -> Records:
-    """The places ``low`` up to ``high`` of some results, from rows that are keyed by place."""
+    """Assemble positions ``low`` up to ``high`` of some results, from rows keyed by position."""
     if len(parts) == 1 and len(parts[0][0]) == high - low:
         return tuple(x.view(fill.dtype) for x, fill in zip(parts[0][1:], fills, strict=True))
     results = []
@@ -176,7 +176,7 @@ def pooled(parts: Sequence[KeyedRows]) -> KeyedRows:
 
 
 def piece(results: Records, which: int, low: int, start: int, stop: int) -> Array:
-    """Some places of one of the ``placed`` results, which begin at place ``low``."""
+    """Return a range of one of the ``placed`` results, which begin at position ``low``."""
     result = results[which]
     if stop - start == len(result):
         return result

@@ -32,14 +32,14 @@ def from_rows(rows: Array, shape: Shape, axes: Sequence[int]) -> Array:
 
 
 def matrix(rows: Array) -> Array:
-    """``rows`` with two axes, in this machine's byte order."""
+    """Return ``rows`` with two axes, in this machine's byte order."""
     if rows.ndim != 2:
         rows = rows.reshape(len(rows), math.prod(rows.shape[1:]))
     return native(rows)
 
 
 def per_row(x: Array, rows: Array) -> Array:
-    """``x``, which has the leading axes of ``rows``, shaped to broadcast against them."""
+    """Reshape ``x``, which has the leading axes of ``rows``, to broadcast against them."""
     return x.reshape(*x.shape, *(1,) * (rows.ndim - x.ndim))
 
 
@@ -50,7 +50,7 @@ def rowwise(function: Callable[..., Array], dtype: DType, *args: Any, ndim: int 
 def in_slabs(
     function: Callable[..., Array], step: int, cut: list[int], shifted: list[int], *args: Any
 ) -> Array:
-    """``function(*args)`` by ``step`` rows at a time.
+    """Call ``function(*args)`` on ``step`` rows at a time.
 
     The arguments numbered in ``cut`` have those rows. Those in ``shifted`` count them.
     """
@@ -64,7 +64,10 @@ def in_slabs(
 
 
 def with_rows(x: Array, count: int, fault: str, actual: int | None = None) -> Array:
-    """``actual`` is the length of the whole array that ``x`` is a block of."""
+    """Return ``x`` after checking that its array has ``count`` rows.
+
+    ``actual`` is the length of the whole array that ``x`` is a block of.
+    """
     actual = len(x) if actual is None else actual
     if actual != count:
         raise ValueError(fault.format(actual))
@@ -72,7 +75,7 @@ def with_rows(x: Array, count: int, fault: str, actual: int | None = None) -> Ar
 
 
 def rounded(x: Array, dtype: DType) -> Array:
-    """``x`` as ``dtype``. bfloat16 is only cast to from float32."""
+    """Cast ``x`` to ``dtype``, by way of float32 for bfloat16."""
     if x.dtype == dtype:
         return x
     backend = backend_of(x)
@@ -81,7 +84,7 @@ def rounded(x: Array, dtype: DType) -> Array:
 
 
 def is_aligned(x: Array) -> bool:
-    """Whether ``x`` lies in memory as a new array would."""
+    """Return whether ``x`` is laid out and aligned in memory as a new array would be."""
     flags = concrete(x).flags
     return flags.c_contiguous and (pointer(x) % 16 == 0 if on_gpu(x) else flags.aligned)
 
@@ -109,7 +112,7 @@ def written(result: Array, out: Array | None) -> Array:
 
 
 def require_same_columns(*blocks: Array) -> None:
-    """Blocks whose sizes Dask did not know are taken to line up, until a task can see."""
+    """Raise if blocks differ in their columns, which Dask cannot check for unknown sizes."""
     shapes = {x.shape[1:] for x in blocks}
     if len(shapes) > 1:
         raise ValueError(
@@ -127,11 +130,11 @@ def compress(rows: Array, mask: Array) -> Array:
 
 
 def greatest(x: Array) -> int:
-    """The largest value, and at least 0."""
+    """Return the largest value of ``x``, or 0 if that is larger."""
     with working_on(x):
         return max(int(x.max()), 0) if x.size else 0
 
 
 def repeated(row: Array, ids: Array) -> Array:
-    """One row for each of ``ids``, as a view."""
+    """Return a view that repeats ``row`` for each of ``ids``."""
     return broadcast(row, (len(ids), *row.shape[1:]))

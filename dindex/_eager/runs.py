@@ -30,7 +30,7 @@ def scan_block(x: Array, ids: Array | None, dtype: DType, carry: Carry) -> Array
 
 
 def scanned(values: Array, index: SegmentIndex, dtype: DType, op: FoldOp) -> Array:
-    """The running folds of 2-d ``values``, in ``dtype`` widened.
+    """Return the running reduction of 2-d ``values``, in ``dtype`` widened.
 
     Sorted ids are only asked where they change. Any others must be checked, and drop no row.
     """
@@ -46,7 +46,7 @@ def scanned(values: Array, index: SegmentIndex, dtype: DType, op: FoldOp) -> Arr
 
 
 def last_run(x: Array, ids: Array | None, dtype: DType) -> Carry:
-    """The carry of a block, as if it were the first."""
+    """Return the carry of a block, computed as if the block were the first."""
     ids = _or_zeros(ids, x)
     if not ids.size:
         return None
@@ -61,7 +61,10 @@ def carried(before: Carry, own: Carry) -> Carry:
 
 
 def run_ids(offsets: Array, rows: int, start: int, low: int) -> Array:
-    """The run of each of ``rows`` rows from ``start`` on. ``offsets[0]`` starts run ``low``."""
+    """Return the run of each of ``rows`` rows from ``start`` on.
+
+    ``offsets[0]`` starts run ``low``.
+    """
     xp, inside = namespace(offsets), between(offsets, start + 1, start + rows)
     borders = offsets[inside] - start
     counts = xp.bincount(borders, minlength=rows) if borders.size else xp.zeros(rows, INT64)

@@ -15,7 +15,7 @@ def are_strings(dtype: DType) -> bool:
 
 
 def factorize(labels: Array) -> tuple[Array, Array]:
-    """For flat labels of a fixed width, or objects."""
+    """Return the codes and the distinct values of flat strings, of a fixed width or objects."""
     import pyarrow as pa
 
     if labels.dtype == OBJECT:
@@ -30,7 +30,7 @@ def factorize(labels: Array) -> tuple[Array, Array]:
 
 
 def encode(column: Any) -> tuple[Array, Array]:
-    """Each value of an Arrow column as its place among the distinct ones, and those as objects."""
+    """Return the codes of an Arrow column, and its sorted distinct values as objects."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -45,14 +45,14 @@ def encode(column: Any) -> tuple[Array, Array]:
 
 
 def renumbered(indices: Any, numbers: Array) -> Array:
-    """``numbers[indices]`` for the indices of an Arrow dictionary, and -1 for a null."""
+    """Return ``numbers[indices]`` for the indices of an Arrow dictionary, and -1 for a null."""
     if indices.null_count:
         indices = indices.cast("int64").fill_null(-1)
     return np.append(concrete(numbers), -1)[indices.to_numpy()]
 
 
 def is_opaque(arrow_type: Any) -> bool:
-    """Whether it holds strings, bytes or decimals: values with an order, but no NumPy dtype."""
+    """Return whether an Arrow type is ordered but has no NumPy dtype: strings, bytes, decimals."""
     from pyarrow import types
 
     kinds = "string large_string string_view binary large_binary binary_view fixed_size_binary"
@@ -60,7 +60,7 @@ def is_opaque(arrow_type: Any) -> bool:
 
 
 def inferred(objects: Array) -> Any:
-    """Flat Python objects as an Arrow column. ``None``, NaN, NaT and ``pd.NA`` are nulls."""
+    """Convert flat objects to an Arrow column. ``None``, NaN, NaT and ``pd.NA`` are nulls."""
     import pyarrow as pa
 
     try:
@@ -84,7 +84,7 @@ def inferred(objects: Array) -> Any:
 
 
 def find(keys: Array, table: Array) -> Array:
-    """Where each of some objects is in a table of distinct ones, or -1."""
+    """Return the position of each object in a table of distinct ones, or -1."""
     import pyarrow.compute as pc
 
     found = pc.index_in(_to_arrow(keys), _to_arrow(table))
@@ -102,7 +102,7 @@ def _to_arrow(objects: Array) -> Any:
 
 
 def _unbounded(column: Any) -> Any:
-    """``column`` in a type that Arrow can sort, and that holds more than 2 GiB."""
+    """Cast ``column`` to a type that Arrow can sort, and that holds more than 2 GiB."""
     import pyarrow as pa
 
     if pa.types.is_decimal(column.type):

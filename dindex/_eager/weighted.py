@@ -25,7 +25,7 @@ _DEVIATING = Finish.VAR, Finish.STD
 
 
 def fold(backend: Backend, reduction: Reduction, pieces: Sequence[Piece]) -> tuple[Array, ...]:
-    """The tables of all states but the count."""
+    """Compute the tables of all weighted states but the count."""
     how = reduction.reducer.finish
     dtype = dtypes.doubled(reduction.reads) if how in _DEVIATING else _precise(reduction.reads)
     if how is not Finish.VALUE:
@@ -59,7 +59,7 @@ def finish(reduction: Reduction, done: Named) -> Array:
 
 
 def _weights(source: RowSource) -> Array:
-    """With two axes: one for each row, or one for each value."""
+    """Return the weights with two axes: one weight for each row, or one for each value."""
     assert source.weights is not None
     return source.weights if source.weights.ndim == 2 else source.weights[:, None]
 
@@ -78,12 +78,12 @@ def _require_frequencies(name: str, source: RowSource) -> None:
 
 
 def _precise(dtype: DType) -> DType:
-    """The dtype in which a sum multiplies and adds."""
+    """Return the dtype in which a sum multiplies and adds."""
     return dtypes.widened(dtypes.summed(dtype))
 
 
 def _scaled(source: RowSource, dtype: DType, skipna: bool) -> RowSource:
-    """The rows with weights that multiply in ``dtype``. Both are 0 where a value is skipped."""
+    """Return the rows and weights to multiply in ``dtype``. Both are 0 where a value is skipped."""
     values, weights = source.rows, _weights(source)
     weights = rounded(weights, dtype if weights.dtype.kind == "c" else dtypes.real(dtype))
     if skipna and values.shape[1]:
@@ -107,7 +107,7 @@ def _deviations(backend: Backend, pieces: Sequence[Piece], centres: Array) -> tu
 
 
 def _slabs(pieces: Sequence[Piece]) -> Iterator[Piece]:
-    """Of pieces whose ids have been checked."""
+    """Cut pieces whose ids have been checked into slabs of rows."""
     rows, width = sum(index.rows for index, _ in pieces), pieces[0][1].rows.shape[1]
     step = max(rows // _SLABS, _SLAB_VALUES // width, 1)
     for index, source in pieces:
@@ -119,7 +119,7 @@ def _slabs(pieces: Sequence[Piece]) -> Iterator[Piece]:
 
 
 def _sum(done: Named, name: str, prefix: str, dtype: DType) -> Array:
-    """The sum that a state holds, or that its digits stand for."""
+    """Return the sum that a state holds, or that its digits stand for."""
     if name in done:
         return done[name]
     tables = [contiguous(done[prefix + part]) for part in ("bin", "digits")]
@@ -131,7 +131,10 @@ def _sum(done: Named, name: str, prefix: str, dtype: DType) -> Array:
 
 
 def _mean(total: Array, weight: Array) -> Array:
-    """Devices differ in complex division, so each part is divided by itself."""
+    """Divide a total by its weight.
+
+    Devices differ in complex division, so each part is divided by itself.
+    """
     wide, weight = contiguous(rounded(total, dtypes.doubled(total.dtype))), rounded(weight, FLOAT64)
     parts, weight = wide.reshape(*wide.shape, 1).view(FLOAT64), weight[..., None]
     means = namespace(parts).where(weight > 0, parts / weight, np.nan)

@@ -12,7 +12,7 @@ Indexes: TypeAlias = tuple[Any, ...]
 
 
 def dims_of(x: object) -> Dims:
-    """Those of an xarray ``DataArray`` or ``Variable``, and none for any other array."""
+    """Return the dimensions of a ``DataArray`` or ``Variable``, and none for any other array."""
     dims = getattr(x, "dims", ())
     return dims if type(dims) is tuple else ()
 
@@ -55,7 +55,7 @@ def _is_reordered(a: Any, b: Any) -> bool:
 
 
 def chosen(dims: Dims) -> Dims:
-    """Without the names that xarray and dindex make up, which only count an array's own axes."""
+    """Replace default names such as ``dim_0``, which only number an array's axes, with ``None``."""
     return tuple(None if re.fullmatch(rf"dim_{k}_*", str(n)) else n for k, n in enumerate(dims))
 
 

@@ -26,7 +26,10 @@ _RELAXED = 2
 
 
 def borrowed(view: Any, lender: object) -> Any:
-    """``view``, a new CuPy array of ``lender``'s memory, for work on the current stream."""
+    """Return ``view``, a new CuPy array of ``lender``'s memory, and keep that memory alive.
+
+    It is kept until the work on the current stream is done.
+    """
     device = view.data.device_id
     stream = sys.modules["cupy"].cuda.get_current_stream(device)
     with using_device(device):
@@ -87,13 +90,19 @@ class _Keeper:
         self._open[id(reference)] = _Loan(reference, (view.data, lender), stream)
 
     def stop(self) -> None:
-        """Python would otherwise kill the thread, and inside a lender's C++ that is an abort."""
+        """Stop the thread at exit.
+
+        Python would otherwise kill the thread, and inside a lender's C++ that is an abort.
+        """
         self._running = False
         self._arrivals.put(None)
         self._thread.join()
 
     def _close(self, reference: weakref.ref[Any]) -> None:
-        """The view is the base of all others, so when it dies all work on them is launched."""
+        """Hand a loan to the thread once its view is collected.
+
+        The view is the base of all others, so when it dies all work on them is launched.
+        """
         if self._running:
             loan = self._open.pop(id(reference))
             with using_device(self._device):
@@ -101,7 +110,7 @@ class _Keeper:
             self._arrivals.put(loan)
 
     def _mark_end(self, loan: _Loan) -> None:
-        """Not during a capture, where the event would become part of the graph."""
+        """Record the loan's last event, unless it would become part of a captured graph."""
         if is_capturing(loan.stream):
             return
         try:
@@ -118,7 +127,7 @@ class _Keeper:
             time.sleep(_PAUSE)
 
     def _take_arrivals(self) -> bool:
-        """Sleeps while there is nothing to hold. False means stop."""
+        """Collect new loans, sleeping while there are none. Return false to stop."""
         while not (self._by_stream and self._arrivals.empty()):
             if (loan := self._arrivals.get()) is None:
                 return False
@@ -139,7 +148,7 @@ _keeper = cache(_Keeper)
 
 
 def _ignore_other_threads_captures() -> None:
-    """To ask about an event would spoil any capture in CUDA's global mode, as PyTorch's are.
+    """Let this thread query events without spoiling a capture in CUDA's global mode.
 
     CuPy does not wrap this call of the driver.
     """

@@ -78,7 +78,7 @@ def refuse_array_expressions(x: Any, name: str) -> None:
 
 
 def arrow_column(x: Any) -> Any:
-    """``x`` in Arrow, if it is a column whose values or nulls NumPy may not hold."""
+    """Convert ``x`` to Arrow, if it is a column whose values or nulls NumPy may not hold."""
     x = _without_names(x)
     if not _is_columnar(x.__class__) or len(getattr(x, "shape", ())) > 1:
         return None
@@ -93,7 +93,7 @@ def arrow_column(x: Any) -> Any:
 
 
 def unwrapped(column: Any, name: str) -> Any:
-    """An Arrow column with no runs or extension type. If it is a dictionary, it has one chunk."""
+    """Decode an Arrow column's runs and extension type, and join a dictionary's chunks."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -115,7 +115,10 @@ def unwrapped(column: Any, name: str) -> Any:
 
 
 def may_be_altered(items: Sequence[Any], converted: Array) -> bool:
-    """NumPy writes anything in a list of strings as a string, and rounds integers beside floats."""
+    """Return whether NumPy may have changed a list's values in converting it.
+
+    It turns anything in a list of strings into a string, and rounds integers beside floats.
+    """
     if converted.dtype.kind == "f":
         return any(isinstance(item, int | np.integer) for item in _one_of_each_type(items))
     return converted.dtype.kind in "SU"
@@ -129,13 +132,13 @@ def _require_aligned_rows(rows: Sequence[Any], name: str) -> None:
 
 
 def _without_names(x: Any) -> Any:
-    """A ``DataArray`` of a pandas dtype, as its column."""
+    """Unwrap the column of a ``DataArray`` that has a pandas dtype."""
     is_column = _is_a(x, "xarray", "DataArray", "Variable") and not isinstance(x.dtype, np.dtype)
     return x.data if is_column else x
 
 
 def _one_of_each_type(items: Sequence[Any]) -> list[Any]:
-    """Of the things in nested lists, at any depth."""
+    """Return one item of each type that occurs in nested lists, at any depth."""
     found = dict(zip(map(type, items), items, strict=True)).values()
     leaves = [item for item in found if not isinstance(item, list | tuple)]
     if len(leaves) == len(found):
@@ -145,7 +148,7 @@ def _one_of_each_type(items: Sequence[Any]) -> list[Any]:
 
 
 def _from_dlpack(x: Any) -> Array:
-    """A view of ``x``. CuPy makes the current stream wait for the one that wrote it."""
+    """Return a view of ``x``. CuPy makes the current stream wait for the one that wrote it."""
     if hasattr(x, "resolve_neg"):
         # PyTorch negates and conjugates lazily, by flags that DLPack does not carry.
         x = x.resolve_conj().resolve_neg()
@@ -164,7 +167,7 @@ def _from_dlpack(x: Any) -> Array:
 
 
 def _is_a(x: object, module: str, *classes: str) -> bool:
-    """``isinstance`` with no import. Another thread may be half-way through one."""
+    """Test ``isinstance`` without an import, which another thread may be half-way through."""
     found = sys.modules.get(module)
     return found is not None and any(isinstance(x, getattr(found, c, ())) for c in classes)
 
@@ -179,7 +182,10 @@ def _is_columnar(cls: Any) -> bool:
 
 
 def _from_columnar(x: Any, name: str) -> Array:
-    """``np.asarray`` would round integers, drop time zones and misread some nulls."""
+    """Convert a column or a table to NumPy.
+
+    ``np.asarray`` would round integers, drop time zones and misread some nulls.
+    """
     if _is_a(x, "polars", "Series", "DataFrame"):
         converted = _from_columnar(x.to_arrow(), name)
         return np.asarray(x) if converted.dtype.hasobject else converted
@@ -236,7 +242,7 @@ def _refuse_null_rows(rows: Any, name: str) -> None:
 
 
 def _stack(parts: list[Array], axis: int, name: str) -> Array:
-    """Columns or rows in their common dtype, which must hold every value."""
+    """Stack columns or rows in their common dtype, which must hold every value."""
     kinds = {"f" if part.dtype.kind in "biuc" else part.dtype.kind for part in parts}
     if len(kinds) > 1 and "O" not in kinds:
         mixed = " and ".join(sorted({str(part.dtype) for part in parts}))
@@ -252,7 +258,7 @@ def _stack(parts: list[Array], axis: int, name: str) -> Array:
 
 
 def _rounded(integers: Any) -> int | None:
-    """The first of these that float64 does not hold."""
+    """Return the first of these integers that float64 cannot hold, if there is one."""
     exact = np.asarray(integers)
     floats = exact.astype(np.float64)
     # The largest integers round up to a float that their own dtype does not hold.

@@ -25,7 +25,7 @@ def along(
     names: tuple[str, str] = ("data", "ids"),
     option: str = "axis",
 ) -> None:
-    """``ids`` labels ``data`` from ``axis`` on."""
+    """Check the axis names and labels of ``ids``, which labels ``data`` from ``axis`` on."""
     if not hasattr(data, "attrs"):
         return
     if dims := dims_of(data):
@@ -37,7 +37,7 @@ def along(
 
 
 def paired(a: ArrayLike, b: Ids, names: tuple[str, str], count: int | None = None) -> None:
-    """The first ``count`` axes of ``b``, or all of them, are the first axes of ``a``."""
+    """Check that the first ``count`` axes of ``b``, or all, match the first axes of ``a``."""
     if hasattr(a, "attrs"):
         stop = None if count is None else options.integer(count, "batch_dims")
         require_dims(dims_of(a), dims_of_ids(b)[:stop], 0, None, names)
@@ -58,14 +58,14 @@ def beside(
 
 
 def read_along_axis(x: ArrayLike, indices: ArrayLike, axis: int) -> None:
-    """``indices`` has the axes of ``x``. Along ``axis`` its order is its own."""
+    """Check that ``indices`` has the axes of ``x``, in any order of labels along ``axis``."""
     if hasattr(x, "attrs"):
         require_dims(dims_of(x), dims_of(indices), 0, None, ("x", "indices"))
         beside(x, indices, axis, ("x", "indices"))
 
 
 def reduced(data: ArrayLike, ids: Ids, weights: ArrayLike | None, axis: int) -> None:
-    """``ids`` and ``weights`` both label ``data`` from ``axis`` on."""
+    """Check the axes of ``ids`` and ``weights``, which both label ``data`` from ``axis`` on."""
     along(data, ids, axis)
     if weights is not None:
         along(data, weights, axis, ("data", "weights"))
@@ -73,7 +73,10 @@ def reduced(data: ArrayLike, ids: Ids, weights: ArrayLike | None, axis: int) -> 
 
 
 def bagged(table: ArrayLike, indices: ArrayLike, ids: Ids, weights: ArrayLike | None) -> None:
-    """Each entry has an index, an id and a weight, or a weight for each head of the table."""
+    """Check that the indices, ids and weights of bags match.
+
+    Each entry has one weight, or one for each head of the table.
+    """
     paired(indices, ids, ("indices", "ids"))
     paired(weights, indices, ("weights", "indices"))
     paired(weights, ids, ("weights", "ids"))
@@ -83,19 +86,22 @@ def bagged(table: ArrayLike, indices: ArrayLike, ids: Ids, weights: ArrayLike | 
 
 
 def dotted(a: ArrayLike, i: ArrayLike, b: ArrayLike, j: ArrayLike) -> None:
-    """``i`` goes with ``j``, and the columns of ``a`` with those of ``b``."""
+    """Check that ``i`` matches ``j``, and that the columns of ``a`` match those of ``b``."""
     paired(i, j, ("i", "j"))
     beside(a, b, 0, ("a", "b"))
 
 
 def batches_of_points(x: ArrayLike, indices: ArrayLike, batch_dims: int) -> None:
-    """A negative ``batch_dims`` counts from the axis that holds the coordinates."""
+    """Check that the batch axes of points match those of ``x``.
+
+    A negative ``batch_dims`` counts from the axis that holds the coordinates.
+    """
     count = options.integer(batch_dims, "batch_dims")
     paired(x, indices, ("x", "indices"), count - (count < 0))
 
 
 def updated(x: ArrayLike, indices: ArrayLike, updates: ArrayLike, axis: int) -> None:
-    """``updates`` broadcasts to ``gather(x, indices, axis)``."""
+    """Check the axes of ``updates``, which broadcasts to ``gather(x, indices, axis)``."""
     if hasattr(updates, "dims") and (ids := dims_of(indices)):
         ndim = array(x, "x").ndim
         dims = _broadcast(updates, ndim - 1 + len(ids))
@@ -108,7 +114,7 @@ def updated(x: ArrayLike, indices: ArrayLike, updates: ArrayLike, axis: int) -> 
 
 
 def updated_at_points(x: ArrayLike, indices: ArrayLike, updates: ArrayLike) -> None:
-    """``updates`` broadcasts to ``gather_nd(x, indices)``."""
+    """Check the axes of ``updates``, which broadcasts to ``gather_nd(x, indices)``."""
     if hasattr(updates, "dims") and (ids := dims_of(indices)[:-1]):
         dims = _broadcast(updates, len(ids) + array(x, "x").ndim - indices.shape[-1])
         require_dims(dims, ids, 0, None, ("updates", "indices"))
@@ -120,7 +126,7 @@ def updated_at_points(x: ArrayLike, indices: ArrayLike, updates: ArrayLike) -> N
 
 
 def updated_along_axis(x: ArrayLike, indices: ArrayLike, updates: ArrayLike, axis: int) -> None:
-    """``updates`` broadcasts to ``take_along_axis(x, indices)``."""
+    """Check the axes of ``updates``, which broadcasts to ``take_along_axis(x, indices)``."""
     read_along_axis(x, indices, axis)
     if hasattr(updates, "dims") and (ids := dims_of(indices)):
         require_dims(_broadcast(updates, len(ids)), ids, 0, None, ("updates", "indices"))
@@ -130,7 +136,7 @@ def updated_along_axis(x: ArrayLike, indices: ArrayLike, updates: ArrayLike, axi
 
 
 def gathered(g: ArrayLike, indices: ArrayLike, axis: int, batch_dims: int) -> None:
-    """``g`` has the axes of a gather's result."""
+    """Check that ``g`` has the axes of a gather's result."""
     if hasattr(g, "dims") and len(dims := dims_of(g)) >= len(ids := dims_of(indices)) > 0:
         paired(g, indices, ("g", "indices"), batch_dims)
         ids = ids[batch_dims:]

@@ -49,7 +49,7 @@ def axis_of(axis: Any, ndim: int, name: str = "axis") -> int:
 
 
 def chunks_of(chunks: Any, length: int) -> tuple[int, ...] | None:
-    """The sizes of an axis's chunks, or one that repeats; ``None`` leaves them to dindex."""
+    """Parse an axis's chunk sizes, or one size that repeats. ``None`` leaves them to dindex."""
     if chunks is None or (isinstance(chunks, str) and chunks == "auto"):
         return None
     if isinstance(chunks, tuple | list):
@@ -107,7 +107,10 @@ def number_dtype(dtype: DTypeLike) -> DType:
 
 
 def agree(a: Sequence[float], b: Sequence[float]) -> bool:
-    """Whether two shapes can be equal. A task compares the lengths that are not known yet."""
+    """Return whether two shapes can be equal.
+
+    A task compares the lengths that are not yet known.
+    """
     if a == b:
         return True
     return len(a) == len(b) and all(n == m or math.isnan(n + m) for n, m in zip(a, b, strict=True))

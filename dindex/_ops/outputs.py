@@ -23,7 +23,7 @@ from dindex._ops.segments.prepared import Segments
 
 
 def destination(out: Any, *inputs: ArrayLike | Segments | None) -> Array:
-    """``out`` as a plain array, once it is seen to be apart from ``inputs``, which are concrete."""
+    """Return ``out`` as a plain array, after checking that it overlaps no concrete input."""
     if not (isinstance(out, np.ndarray) or on_gpu(out)):
         raise TypeError(f"out must be a NumPy or CuPy array, not a {type(out)}")
     require_plain(out, "out")
@@ -41,7 +41,7 @@ def destination(out: Any, *inputs: ArrayLike | Segments | None) -> Array:
 
 
 def destinations(outs: Sequence[Any], *inputs: ArrayLike | Segments | None) -> list[Array | None]:
-    """``destination`` for each that is not ``None``. They must be apart from each other too."""
+    """Apply ``destination`` to each given array, and check that no two of them overlap."""
     targets = [None if out is None else destination(out, *inputs) for out in outs]
     if any(starmap(_may_share, combinations([x for x in targets if x is not None], 2))):
         raise ValueError("two arrays of out may share memory, so one would overwrite the other")
@@ -49,7 +49,7 @@ def destinations(outs: Sequence[Any], *inputs: ArrayLike | Segments | None) -> l
 
 
 def is_same(out: Any, x: Array) -> bool:
-    """Whether both are one view of the same memory."""
+    """Return whether both arrays are the same view of the same memory."""
     if is_lazy(x) or not (isinstance(out, np.ndarray) or on_gpu(out)):
         return False
     return out is x or all(
@@ -71,22 +71,25 @@ def require_out(out: Array | None, shape: Shape, dtype: DType, data: Array) -> N
     if not on_gpu(out) and not concrete(out).flags.writeable:
         raise ValueError("out is read-only")
     if out.size and any(
-        n > 1 and not step for n, step in zip(shape, concrete(out).strides, strict=True)
+        n > 1 and not stride for n, stride in zip(shape, concrete(out).strides, strict=True)
     ):
         raise ValueError("out is broadcast, so some of its elements share their memory")
 
 
 def _may_share(x: Array, other: Array, extent: tuple[int, int] | None = None) -> bool:
-    """``extent`` is that of ``other``, if it is known."""
+    """Return whether two arrays may overlap. ``extent`` is that of ``other``, if it is known."""
     (low, high), (start, stop) = _extent(x), extent or _extent(other)
     return max(start, low) < min(stop, high) and device_of(x) == device_of(other)
 
 
 def _extent(x: Array) -> tuple[int, int]:
-    """The bounds that ``may_share_memory`` compares. CuPy's own takes longer than a small call."""
+    """Return the address range that ``may_share_memory`` compares.
+
+    CuPy's own function takes longer than a small call.
+    """
     low = high = pointer(x)
     if not x.size:
         return low, high
-    for length, step in zip(x.shape, concrete(x).strides, strict=True):
-        low, high = low + min(step, 0) * (length - 1), high + max(step, 0) * (length - 1)
+    for length, stride in zip(x.shape, concrete(x).strides, strict=True):
+        low, high = low + min(stride, 0) * (length - 1), high + max(stride, 0) * (length - 1)
     return low, high + x.itemsize

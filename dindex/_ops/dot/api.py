@@ -33,7 +33,7 @@ def _backward(run: Run, c: Call, g: Result) -> dict[str, Result]:
 def gather_dot(
     a: ArrayLike, i: ArrayLike, b: ArrayLike, j: ArrayLike, *, mode: SegmentMode = "raise"
 ) -> Result:
-    """``(a[i] * b[j]).sum(-1)``, without holding the gathered rows.
+    """Compute ``(a[i] * b[j]).sum(-1)`` without holding the gathered rows.
 
     Parameters
     ----------

@@ -47,7 +47,7 @@ def _describe(x: Any, indices: Array, pointer: PointerOf) -> tuple[TableMeta, Ta
 def dot_gathered(
     a: Array, i: Array, a_rows: int, b: Array, j: Array, b_rows: int, dtype: DType
 ) -> Array:
-    """For the rows that were gathered by ``i`` and ``j`` from tables of so many rows."""
+    """Return the dot products of rows gathered by ``i`` and ``j`` from tables of so many rows."""
     xp = namespace(a)
     named = (bag_rows(i, a_rows, True, 0) < a_rows) & (bag_rows(j, b_rows, True, 0) < b_rows)
     own = xp.where(to_device_of(named, a), xp.arange(len(a)), -1)

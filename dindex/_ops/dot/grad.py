@@ -13,7 +13,7 @@ def _result(g: ArrayMeta, a_shape: tuple[int, ...], b: ArrayMeta) -> list[ArrayM
 
 
 def _backward(run: Run, c: Call, g: Result) -> dict[str, Result]:
-    """It is a product of ``c.g`` and ``c.b``, so each one's gradient is a product of the other."""
+    """Differentiate a product of ``c.g`` and ``c.b``: each gradient is a product of the other."""
     return {
         "g": run("gather_dot", a=g, i=c.i, b=c.b, j=c.j, mode="drop"),
         "b": run("grad.gather_dot", g=c.g, a_shape=tuple(c.b.shape), i=c.j, b=g, j=c.i),

@@ -24,7 +24,7 @@ def _result(g: ArrayMeta, x_shape: Any) -> list[ArrayMeta]:
 
 
 def _read_again(run: Run, c: Call, g: Result) -> dict[str, Result]:
-    """The gradient of a gather's gradient is the gather."""
+    """Differentiate the gradient of a gather, which gives the gather again."""
     where = {"axis": c.axis} if c.way != "gather_nd" else {}
     where |= {"batch_dims": c.batch_dims} if c.way != "take_along_axis" else {}
     same = {"indices": c.indices, "mode": c.mode, "wrap_negative": c.wrap_negative}
@@ -43,7 +43,7 @@ def gather(
     reproducible: bool = False,
     sparse: bool = False,
 ) -> Result:
-    """The gradient of ``dindex.gather`` with respect to ``x``.
+    """Return the gradient of ``dindex.gather`` with respect to ``x``.
 
     Parameters
     ----------

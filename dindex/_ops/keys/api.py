@@ -100,7 +100,7 @@ def index_of(
     mode: Literal["raise", "fill"] = "raise",
     fill_value: int = -1,
 ) -> Result:
-    """The position of each label in a vocabulary.
+    """Return the position of each label in a vocabulary.
 
     Parameters
     ----------
@@ -151,7 +151,7 @@ def _keys_of(e: Engine) -> KeyEngine:
 
 
 def _engine(columns: list[Labels]) -> tuple[Engine, Array]:
-    """With the array whose device does the work: a GPU, if any is on one."""
+    """Return the engine, and the array whose device does the work: a GPU, if any is on one."""
     arrays = [column.values for column in columns]
     lead = max(arrays, key=lambda x: on_gpu(meta_of(x)))
     return engine(lead, *arrays), lead
@@ -163,7 +163,10 @@ def _flat(labels: Labels) -> Labels:
 
 
 def _keys(labels: Labels, lead: Array, dtype: DType | None = None) -> Array:
-    """The keys of flat labels, or of those as ``dtype``. All but strings go to ``lead``."""
+    """Return the keys of flat labels, cast to any ``dtype``.
+
+    All but strings move to the device of ``lead``.
+    """
     x, own = labels
     coding, e = own if dtype is None else LabelCoding(dtype), engine(x)
     if coding.dtype != own.dtype:
@@ -186,7 +189,7 @@ def _decoded(keys: Array, coding: LabelCoding) -> Array:
 
 
 def _positions(labels: Labels, known: Labels, lead: Array) -> Array:
-    """-1 for a label that is unknown. A dictionary is looked at in place of its many codes."""
+    """Return each label's position, or -1. For coded labels, only the dictionary is looked up."""
     e = engine(lead, labels.values, known.values)
     if (dictionary := labels.coding.dictionary) is not None:
         found = _positions(Labels(dictionary, LabelCoding(dictionary.dtype)), known, lead)
@@ -206,7 +209,7 @@ def _positions(labels: Labels, known: Labels, lead: Array) -> Array:
 
 
 def _like(labels: Labels, other: Labels) -> Labels:
-    """An empty list, or a column of nulls, has no type of its own."""
+    """Give the type of ``other`` to an empty list or a column of nulls, which have none."""
     if labels.values.size or is_lazy(labels.values) or on_gpu(labels.values):
         return labels
     return Labels(np.empty(0, other.coding.dtype), other.coding)

@@ -25,7 +25,7 @@ def factorize_together(
 
 
 def paired(major: Array, minor: Array, majors: int, minors: int) -> Array:
-    """One code for two ids, of which there are so many. It is -1 if either is."""
+    """Combine two ids, of which there are so many, into one code. It is -1 if either is."""
     if majors * minors >= 2**63:
         raise OverflowError(f"{majors:,} by {minors:,} keys are too many to combine in int64")
     if len(major) != len(minor):
@@ -40,7 +40,7 @@ def paired(major: Array, minor: Array, majors: int, minors: int) -> Array:
 
 
 def parcel(grouping: Grouping, *columns: Sequence[Array]) -> KeyedRows:
-    """The distinct keys, and of each column, given in pieces, a row that has that key."""
+    """Return the distinct keys and, from each column in pieces, a row that has each key."""
     distinct, inverse, _ = grouping
     return distinct, *_one_each(inverse, len(distinct), columns)
 
@@ -52,7 +52,7 @@ def union(parcels: Sequence[KeyedRows]) -> KeyedRows:
 
 
 def rank(distinct: Array, first: int, keys: Array) -> Array:
-    """The places of keys that are all among the ascending ``distinct``, from ``first`` on."""
+    """Return the positions of keys among the ascending ``distinct``, counted from ``first``."""
     return _search(distinct, keys) + first
 
 
@@ -63,7 +63,7 @@ def index_of(labels: Array, vocabulary: Array, missing: int | None) -> Array:
 
 
 def entries(pieces: Sequence[tuple[Array, int]], missing: int | None) -> KeyedRows:
-    """The ascending keys of some pieces of a vocabulary, and their positions in the whole."""
+    """Return the ascending keys of pieces of a vocabulary, and their positions in the whole."""
     xp = namespace(pieces[0][0])
     numbered = [(native(x), xp.arange(at, at + len(x), dtype=INT64)) for x, at in pieces]
     return merge_entries(numbered, missing)
@@ -84,7 +84,7 @@ def merge_entries(parcels: Sequence[KeyedRows], missing: int | None = None) -> K
 
 
 def find(table: KeyedRows, keys: Array) -> Array:
-    """The position of each key by a vocabulary's ``entries``, or -1."""
+    """Return the position of each key by a vocabulary's ``entries``, or -1."""
     (known, positions), xp = table, namespace(keys)
     if not len(known) or not len(keys):
         return xp.full(len(keys), -1, INT64)

@@ -39,7 +39,7 @@ def _positions(x: ArrayMeta | Array, axis: int) -> list[ArrayMeta]:
 def sequence_mask(
     lengths: ArrayLike, maxlen: Size | None = None, *, dtype: DTypeLike = bool
 ) -> Result:
-    """Rows that are true for their first ``lengths`` places.
+    """Return a mask whose rows are true in their first ``lengths`` positions.
 
     Parameters
     ----------
@@ -66,7 +66,7 @@ def sequence_mask(
     """
     lengths = integers(lengths, "lengths")
     maxlen = options.size(longest(lengths) if maxlen is None else maxlen, "maxlen")
-    return _expand(lengths, maxlen, *dtypes.one_and_zero(options.number_dtype(dtype)), "prefix")
+    return _encode(lengths, maxlen, *dtypes.one_and_zero(options.number_dtype(dtype)), "prefix")
 
 
 @op(_one_hot_rows)
@@ -81,7 +81,7 @@ def one_hot(
     dtype: DTypeLike = "float32",
     mode: Literal["raise", "fill"] = "raise",
 ) -> Result:
-    """A row for each index that is on at that index and off elsewhere.
+    """Return a row for each index that is on at that index and off elsewhere.
 
     Parameters
     ----------
@@ -92,7 +92,7 @@ def one_hot(
     on_value, off_value
         By default 1 and 0.
     smoothing
-        The share of each row's 1 that is spread evenly over the whole row. It needs a float dtype,
+        The part of each row's 1 that is spread evenly over the whole row. It needs a float dtype,
         and excludes ``on_value`` and ``off_value``.
     axis
         Where the new axis goes.
@@ -127,7 +127,7 @@ def one_hot(
         on_value = 1 - float(smoothing) + off_value
     one, zero = dtypes.one_and_zero(dtype)
     on = options.fill_for(on_value, dtype, "on_value") or one
-    rows = _expand(
+    rows = _encode(
         indices, depth, on, options.fill_for(off_value, dtype, "off_value") or zero, mode
     )
     return rows if axis == indices.ndim else np.moveaxis(concrete(rows), indices.ndim, axis)
@@ -141,7 +141,7 @@ def one_hot_to_index(
     mode: Literal["raise", "fill", "argmax"] = "raise",
     fill_value: int = -1,
 ) -> Result:
-    """The position of the one non-zero value in each row.
+    """Return the position of the one non-zero value in each row.
 
     Parameters
     ----------
@@ -187,7 +187,7 @@ def longest(lengths: Array) -> int:
     return greatest(lengths)
 
 
-def _expand(ids: Array, depth: int, on: Constant, off: Constant, mode: str) -> Array:
+def _encode(ids: Array, depth: int, on: Constant, off: Constant, mode: str) -> Array:
     if is_lazy(ids):
         from dindex._ops.masks import lazy
 

@@ -44,7 +44,7 @@ def one_hot_block(
 
 
 def find_hot(x: Array, mode: str, fill: int, first: int = 0) -> Array:
-    """The hot column of each row of 2-d ``x``."""
+    """Return the hot column of each row of 2-d ``x``."""
     out = namespace(x).empty(len(x), INT64)
     if x.size:
         with suppress(Rejected):
@@ -57,7 +57,7 @@ def find_hot(x: Array, mode: str, fill: int, first: int = 0) -> Array:
 
 
 def summarise(x: Array, mode: str) -> tuple[Array, Array, int]:
-    """For a block of columns: each row's find, its value or the count of such, and the width."""
+    """Summarise a block of columns: each row's hot column, its value or count, and the width."""
     if mode != "argmax" or not x.shape[1]:
         return find_hot(x, "fill", 0), nonzero(native(x)).sum(axis=1), x.shape[1]
     at = find_hot(x, mode, 0)
@@ -67,7 +67,7 @@ def summarise(x: Array, mode: str) -> tuple[Array, Array, int]:
 def merge_partials(
     summaries: list[tuple[Array, Array, int]], mode: str, fill: int, first: int
 ) -> Array:
-    """``find_hot`` of whole rows, from the summaries of their blocks."""
+    """Find the hot column of whole rows, from the summaries of their blocks."""
     finds, values, widths = zip(*[s for s in summaries if s[2]] or summaries[:1], strict=True)
     xp, lows = namespace(finds[0]), accumulate(widths, initial=0)
     at = xp.stack([found + low for found, low in zip(finds, lows, strict=False)], axis=1)

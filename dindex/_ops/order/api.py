@@ -53,7 +53,7 @@ def _top(data: ArrayMeta, ids: ArrayMeta, num_segments: Any, k: int, axis: int) 
 
 
 def _top_backward(run: Run, c: Call, g: Result) -> dict[str, Result]:
-    """The values are a gather by the positions, along the labelled axes made flat."""
+    """Differentiate the top values, which are a gather along the flattened labelled axes."""
     shape, axis = tuple(c.data.shape), c.axis % c.data.ndim
     before, after = shape[:axis], tuple(g.shape[axis + 2 :])
     rows = (*before, math.prod(shape[axis : len(shape) - len(after)]), *after)
@@ -76,7 +76,7 @@ def segment_quantile(
     fill_value: Scalar | None = None,
     chunks: int | tuple[int, ...] | None = None,
 ) -> Result:
-    """Exact quantiles of each segment, by the linear method of ``np.quantile``.
+    """Return exact quantiles of each segment, by the linear method of ``np.quantile``.
 
     Parameters
     ----------
@@ -138,7 +138,7 @@ def segment_topk(
     fill_value: Scalar | None = None,
     chunks: int | tuple[int, ...] | None = None,
 ) -> tuple[Result, Result]:
-    """The ``k`` largest or least values of each segment, best first, and where they are.
+    """Return the ``k`` largest or least values of each segment, best first, and their positions.
 
     Parameters
     ----------
@@ -195,7 +195,7 @@ def segment_argsort(
     sorted: bool = False,
     mode: SegmentMode = "raise",
 ) -> Result:
-    """The positions that order the rows by id, then by value, then by position.
+    """Return the positions that order the rows by id, then by value, then by position.
 
     Parameters
     ----------

@@ -91,7 +91,7 @@ def _lengths(cells: Cells) -> Array:
 
 
 def _sorted_rows(cells: Cells) -> Array:
-    """For each column, the positions of each segment's rows by key."""
+    """Return, for each column, the positions of each segment's rows in the order of their keys."""
     places, order = backend_of(cells.keys).argsort(cells), cells.groups.order
     if order is None:
         return places

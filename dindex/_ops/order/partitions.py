@@ -1,4 +1,4 @@
-"""What an owner makes of its share of the sorted records: rows that are keyed by their place.
+"""Turning one partition of the sorted records into result rows, keyed by their position.
 
 A result has the axes ``(segments, ranks, columns)``, and a place is a position in it, made flat.
 Only an owner's first and last cell can have records elsewhere. The owners' ``ends`` tell of those.
@@ -45,7 +45,7 @@ class Neighbours(NamedTuple):
     own: int
 
     def shared(self) -> dict[int, Whole]:
-        """Its cells that another owner has records of too."""
+        """Return this owner's cells of which another owner has records too."""
         found = {}
         for cell, count in zip(
             *(self.ends[name][self.own] for name in ("cell", "count")), strict=True
@@ -74,7 +74,7 @@ def ends(records: Records) -> NDArray[np.void]:
 
 
 def positions(records: Records, neighbours: Neighbours) -> KeyedRows:
-    """For an argsort, whose places are the records' ranks among all."""
+    """Return an argsort's rows, keyed by each record's rank among all records."""
     records = in_row_order(records)
     first = int(neighbours.ends["total"][: neighbours.own].sum())
     found = records[2][argsort(records[1], _indexed(records[0])[0], False)]
@@ -82,7 +82,7 @@ def positions(records: Records, neighbours: Neighbours) -> KeyedRows:
 
 
 def thinned(records: Records, k: int) -> Records:
-    """Records in row order, less some that are not among the first ``k`` of their cell."""
+    """Drop some records that are not among the first ``k`` of their cell, keeping row order."""
     (index, _), keys = _indexed(records[0]), records[1]
     if index.size * k >= len(keys):
         return records
@@ -95,7 +95,7 @@ def thinned(records: Records, k: int) -> Records:
 def leading(
     records: Records, neighbours: Neighbours, width: int, k: int, backwards: bool
 ) -> KeyedRows:
-    """The positions of each cell's first ``k`` records, and what travels with them."""
+    """Return the positions of each cell's first ``k`` records, and their payloads."""
     records = thinned(in_row_order(records), k)
     index, named = _indexed(records[0])
     by_rank, xp = argsort(records[1], index, False), namespace(named)
@@ -124,7 +124,7 @@ def at_levels(
     midpoint: bool,
     fill: Constant,
 ) -> KeyedRows:
-    """Of values of ``dtype``. Any NaN that is to be skipped has been."""
+    """Return the quantiles ``q`` of values of ``dtype``. Any NaN to be skipped is already gone."""
     (cells, keys, _), shared = records, neighbours.shared()
     xp, parts = namespace(cells), []
     for cell, whole in shared.items():
@@ -145,7 +145,10 @@ def _shared_quantiles(
     dtype: DType,
     midpoint: bool,
 ) -> list[KeyedRows]:
-    """A quantile lies between two records, and is found by the owner of the second."""
+    """Return the quantiles of a cell that spans owners.
+
+    A quantile lies between two records, and the owner of the second computes it.
+    """
     xp, count = namespace(keys), np.array([whole.size])
     wanted = {}
     for j, level in enumerate(q):
@@ -168,7 +171,7 @@ def _shared_quantiles(
 
 
 def distinct_counts(records: Records, neighbours: Neighbours, width: int) -> KeyedRows:
-    """How many keys each cell has here that no earlier owner has."""
+    """Count the keys that each cell has here and that no earlier owner has."""
     cells, keys, _ = records
     for cell, whole in neighbours.shared().items():
         if whole.before:
@@ -179,7 +182,7 @@ def distinct_counts(records: Records, neighbours: Neighbours, width: int) -> Key
 
 
 def added(parts: Sequence[KeyedRows], low: int, high: int, fills: Sequence[Constant]) -> Records:
-    """The places ``low`` up to ``high``, from the owners' ``distinct_counts``."""
+    """Sum the owners' ``distinct_counts`` for the positions ``low`` up to ``high``."""
     places, counts = joined(parts)
     index = SegmentIndex(places - low, high - low, checked=True)
     total = reduce(RowSource(counts), index, Reduction("sum", INT64))
@@ -187,7 +190,10 @@ def added(parts: Sequence[KeyedRows], low: int, high: int, fills: Sequence[Const
 
 
 def _indexed(cells: Array) -> tuple[SegmentIndex, Array]:
-    """An index with a segment for each of ``cells``, and for some between them; and their cells."""
+    """Return an index with a segment for each of ``cells``, and the cell of each segment.
+
+    Some cells between them may get a segment too.
+    """
     low, high = (int(cells.min()), int(cells.max()) + 1) if cells.size else (0, 0)
     if 2 * (high - low) <= cells.size:
         ids, named = cells - low, namespace(cells).arange(low, high)

@@ -30,17 +30,17 @@ class Digits(NamedTuple):
 
     @property
     def shifts(self) -> list[int]:
-        """Where each round's digit lies. The last may overlap the one before."""
+        """Return the bit offset of each round's digit. The last may overlap the one before."""
         return [*range(8 * key_dtype(self.dtype).itemsize - self.bits, 0, -self.bits), 0]
 
 
 def wanted(q: Sequence[float]) -> int:
-    """The two records beside each quantile, and the greatest, which tells if there is a NaN."""
+    """Return the records to select: two beside each quantile, and the greatest, to detect NaN."""
     return 2 * len(q) + 1
 
 
 def histogram(digits: Digits, records: Records, cells: int, search: Search | None) -> Array:
-    """A bin for each prefix and digit."""
+    """Count the records, with a bin for each prefix and digit."""
     (prefixes, keys, _), count, xp = records, cells, namespace(records[0])
     rounds = search[4:] if search else ()
     for shift, held in zip(digits.shifts, rounds, strict=False):
@@ -54,7 +54,7 @@ def histogram(digits: Digits, records: Records, cells: int, search: Search | Non
 
 
 def narrowed(digits: Digits, counts: Array, search: Search | None) -> Search:
-    """The search, one digit further, from all chunks' histograms."""
+    """Advance the search by one digit, given the histograms of all chunks."""
     xp, ends = namespace(counts), counts.cumsum()
     sizes, keys, prefixes, ranks, *rounds = search or _start(digits, counts)
     starts, first = ends - counts, prefixes << digits.bits
@@ -67,7 +67,7 @@ def narrowed(digits: Digits, counts: Array, search: Search | None) -> Search:
 
 
 def answers(digits: Digits, search: Search, fill: Constant, midpoint: bool) -> Array:
-    """A row for each quantile. Any NaN that is to be skipped has been."""
+    """Return a row for each quantile. Any NaN to be skipped is already gone."""
     (sizes, keys, *_), xp = search, namespace(search[0])
     nans = (~keys[-1] == 0) & (sizes > 0) & has_nan(digits.dtype)
     rule = digits.dtype, False, fill, midpoint

@@ -35,7 +35,7 @@ class RaggedEngine(Protocol):
     """What ``eager.py`` and ``lazy.py`` of this folder both offer."""
 
     def pad(self, values: Array, lengths: Array, places: int, last: bool, fill: Constant) -> Array:
-        """With ``last``, a sequence that is too long loses its first rows."""
+        """Pad sequences into a batch. With ``last``, one that is too long loses its first rows."""
 
     def pad_segments(
         self, values: Array, index: SegmentIndex, places: int, last: bool, fill: Constant
@@ -44,7 +44,7 @@ class RaggedEngine(Protocol):
     def unpad(self, padded: Array, lengths: Array) -> Array: ...
 
     def reverse(self, x: Array, lengths: Array, axes: tuple[int, int]) -> Array:
-        """``axes`` are those of the batch and of its sequences."""
+        """Reverse each sequence. ``axes`` are those of the batch and of its sequences."""
 
 
 def _padded(values: ArrayMeta, lengths: ArrayMeta, maxlen: Any) -> list[ArrayMeta]:

@@ -113,7 +113,7 @@ def segment_reduce(
     dtype
         The dtype that the data is read as, and that the result has.
     skipna
-        Leave out NaN, which otherwise spreads to its segment's answer.
+        Leave out NaN, which otherwise propagates to its segment's answer.
     ddof
         For ``"var"`` and ``"std"``: the divisor is the count less this.
     reproducible
@@ -199,7 +199,7 @@ def _reduce_by_each(
     """Reduce by the options of each reducer, from one reading of the data."""
     weights = next((own["weights"] for own in each if own["weights"] is not None), None)
     targets = destinations([own["out"] for own in each], data, ids, weights)
-    asked = [
+    parsed = [
         parse_reduction(
             own["reduce"], data.dtype, own["fill_value"], own["dtype"], skipna, ddof,
             own["reproducible"], getattr(own["weights"], "dtype", None),
@@ -209,9 +209,9 @@ def _reduce_by_each(
     e, axes = engine(data, index.source, weights), labelled_axes(index, data, axis)
     if weights is not None:
         check_weights(weights, data, ids, axes)
-    for target, (reduction, _) in zip(targets, asked, strict=True):
+    for target, (reduction, _) in zip(targets, parsed, strict=True):
         require_out(target, by_segment(data.shape, axes, index.size), reduction.dtype, data)
-    folded = [pair for pair in asked if not pair[0].reducer.by_order]
+    folded = [pair for pair in parsed if not pair[0].reducer.by_order]
     reductions, fills = [reduction for reduction, _ in folded], [fill for _, fill in folded]
     with on_device_of(data):
         rows, results = e.to_rows(data, axes), []
@@ -226,7 +226,7 @@ def _reduce_by_each(
         elif folded:
             made = eager.reduce_together(source, index, reductions, fills)
         answers = iter(made)
-        for (reduction, fill), target, own in zip(asked, targets, each, strict=True):
+        for (reduction, fill), target, own in zip(parsed, targets, each, strict=True):
             by_order = reduction.reducer.by_order
             result = (
                 reduce_by_order(e, rows, index, reduction, fill, sizes)
@@ -269,7 +269,7 @@ def _by_name(name: ReducerName, example: str) -> Callable[..., Result]:
         )  # fmt: skip
 
     named.__name__ = named.__qualname__ = f"segment_{name}"
-    named.__doc__ = f"""The {name} of the rows that share an id.
+    named.__doc__ = f"""Return the {name} of the rows that share an id.
 
     This is ``segment_reduce`` with ``reduce={name!r}``, which describes the parameters.
 

@@ -1,4 +1,4 @@
-"""From each segment back to its rows: the steps that gradients and the softmax share."""
+"""Broadcasting each segment's value to its rows, for gradients and the softmax."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ def check_g(g: Array, shape: Shape, axis: int) -> None:
 
 
 def segment_rows(e: Engine, g: Array, index: SegmentIndex, axis: int) -> Array:
-    """``g`` with its segments first. Its length is checked, or missing rows would read as 0."""
+    """Return ``g`` with its segments first.
+
+    Its length is checked, or missing rows would read as 0.
+    """
     fault = f"g has {{}} rows, but there are {index.size} segments"
     return e.with_rows(e.to_rows(g, [axis]), index.size, fault)
 
@@ -44,7 +47,10 @@ def as_dtype(e: Engine, x: Array, dtype: DType) -> Array:
 
 
 def broadcast_to_rows(e: Engine, table: Array, index: SegmentIndex) -> Array:
-    """Each row's own row of ``table``, or zeros if it is dropped. The ids are not checked here."""
+    """Give each row its segment's row of ``table``, or zeros if it is dropped.
+
+    The ids are not checked here.
+    """
     return e.take(table, index.ids, 0, own_row(table.dtype), index.bounds)
 
 
@@ -56,7 +62,7 @@ def per_row_gradient(
     reduce: str,
     skipping: Array | None = None,
 ) -> Array:
-    """What each row of a segment gets of the gradient of its sum, mean or sqrt_n."""
+    """Return the gradient that each row gets from its segment's sum, mean or sqrt_n."""
     reducer = REDUCERS[reduce]
     if not reducer.divides:
         return as_dtype(e, g, dtype)
@@ -66,7 +72,7 @@ def per_row_gradient(
 
 
 def counts_of(e: Engine, index: SegmentIndex, skipping: Array | None) -> Array:
-    """Each segment's rows, or for each column those that are not NaN in ``skipping``."""
+    """Count each segment's rows, or for each column those that are not NaN in ``skipping``."""
     if skipping is not None:
         present = e.rowwise(formulas.present, BOOL, skipping)
         return e.reduce(RowSource(present), index, reduction_of("sum", BOOL))
@@ -77,7 +83,7 @@ def counts_of(e: Engine, index: SegmentIndex, skipping: Array | None) -> Array:
 
 
 def of_own_segment(e: Engine, reducer: str, rows: Array, index: SegmentIndex) -> Array:
-    """For each row, the reduction of its whole segment."""
+    """Give each row the reduction of its whole segment."""
     reduction = Reduction(reducer, rows.dtype.newbyteorder("="))
     return broadcast_to_rows(e, e.reduce(RowSource(rows), index, reduction), index)
 

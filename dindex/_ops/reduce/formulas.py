@@ -25,15 +25,15 @@ def zero_at_nan(gradient: Array, rows: Array) -> Array:
 
 
 def positions(rows: Array, never: int, first: int) -> Array:
-    """The position of each value's row, or ``never`` for NaN."""
+    """Return the position of each value's row, or ``never`` for NaN."""
     xp = namespace(rows)
     own = per_row(xp.arange(first, first + len(rows), dtype=INT64), rows)
     return xp.where(present(rows), own, never)
 
 
-def times_unless_zero(share: Array, x: Array, dtype: DType) -> Array:
-    """A value that has no share adds nothing, even if it is not finite."""
-    return choose(share == 0, np.zeros((), dtype), times(share, x, dtype))
+def times_unless_zero(weight: Array, x: Array, dtype: DType) -> Array:
+    """Multiply, but give 0 where ``weight`` is 0, even if the value is not finite."""
+    return choose(weight == 0, np.zeros((), dtype), times(weight, x, dtype))
 
 
 def summed_to(x: Array, ndim: int, dtype: DType) -> Array:
@@ -41,13 +41,19 @@ def summed_to(x: Array, ndim: int, dtype: DType) -> Array:
 
 
 def of_variance(g: Array, counts: Array, ddof: float) -> Array:
-    """What multiplies each deviation. With too few rows that is NaN, unless ``g`` masks it."""
+    """Return the factor of each deviation in the gradient of a variance.
+
+    With too few rows it is NaN, unless ``g`` masks it.
+    """
     xp, g, free = namespace(g), widened(g), per_row(counts, g) - float(ddof)
     return 2 * g / xp.where(free > 0, free, xp.where(g == 0, 1.0, math.nan))
 
 
 def of_root(scale: Array, root: Array) -> Array:
-    """A root has no derivative at 0. To take 0 lets a model train on a segment of equal values."""
+    """Apply the derivative of a square root.
+
+    It has none at 0, where taking 0 lets a model train on a segment of equal values.
+    """
     return scale / namespace(root).where((root == 0) | (scale == 0), math.inf, 2 * root)
 
 

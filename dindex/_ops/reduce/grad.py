@@ -66,7 +66,7 @@ def _result(
 
 
 def _reduce_again(run: Run, c: Call, g: Result) -> dict[str, Result]:
-    """The gradient of a linear reducer's gradient is the reducer, and does not depend on data."""
+    """Differentiate a linear reducer's gradient, which gives the reducer and needs no data."""
     if c.reduce not in LINEAR or c.skipna or c.weights is not None:
         no_second_derivative()
     names = "ids num_segments reduce axis sorted mode"
@@ -98,7 +98,7 @@ def segment_reduce(
     weights: ArrayLike | None = None,
     wrt: Literal["data", "weights"] = "data",
 ) -> Result:
-    """The gradient of ``dindex.segment_reduce`` with respect to its data or its weights.
+    """Return the gradient of ``dindex.segment_reduce`` with respect to its data or its weights.
 
     Parameters
     ----------
@@ -238,7 +238,10 @@ def _nan_as(e: Engine, value: float, rows: Array, skipna: bool) -> Array:
 def _of_variance(
     e: Engine, g: Array, rows: Array, index: SegmentIndex, reduction: Reduction, dtype: DType
 ) -> Array:
-    """In double precision, where a deviation from the mean keeps the digits of its value."""
+    """Return the gradient of a variance.
+
+    It is computed in double precision, where a deviation from the mean keeps its digits.
+    """
     source, work, skipna = RowSource(rows), dtypes.doubled(dtype), reduction.skipna
     reads = dtypes.doubled(rows.dtype)
     means = e.reduce(source, index, reduction_of("mean", rows.dtype, reads, skipna))

@@ -14,7 +14,7 @@ from dindex._eager.rows import per_row, rounded
 
 
 def zeros_and_infinities(rows: Array) -> Array:
-    """Two counts in one sum: zeros in the low half, and real infinities in the high half."""
+    """Pack two counts into one sum: zeros in the low half, real infinities in the high half."""
     infinite = namespace(rows).isinf(rows) & (rows.dtype.kind != "c")
     return (infinite.astype(INT64) << 32) + ~nonzero(native(rows))
 
@@ -25,13 +25,19 @@ def divisible(rows: Array, dtype: DType) -> Array:
 
 
 def logarithm(factors: Array) -> Array:
-    """The imaginary part counts half turns, so that the signs of real factors add up exactly."""
+    """Return the complex logarithm of each factor.
+
+    The imaginary part counts half turns, so that the signs of real factors add up exactly.
+    """
     xp = namespace(factors)
     return xp.log(abs(factors)) + 1j * (xp.arctan2(factors.imag, factors.real) / math.pi)
 
 
 def divided_out(own: Array, product: Array, logs: Array, counts: Array) -> Array:
-    """The plain quotient is the more exact, unless the logarithms show that it is wrong."""
+    """Return the product of the other rows.
+
+    The plain quotient is more exact, and is used unless the logarithms show that it is wrong.
+    """
     xp, others = namespace(own), logs - logarithm(own)
     plain, size, half_turns = product / own, xp.exp(others.real), others.imag % 2
     # Each addition can round a sum of logarithms, which is below 745 if the product is sound.

@@ -74,7 +74,7 @@ class LinearGrad:
 def plan_gradient_by_ids(
     device: int | None, reduce: str, g: RowsMeta, segments: SegmentsMeta
 ) -> GradientByIds:
-    """``g`` is contiguous, and the ids have been checked."""
+    """Plan a ``GradientByIds`` for a contiguous ``g`` and ids that have been checked."""
     backend, reducer, divide, ids = backend_on(device), REDUCERS[reduce], None, segments.ids
     dtype = g.dtype
     assert dtype is not None
@@ -95,7 +95,7 @@ def plan_gradient_by_ids(
 def plan_linear_grad(
     device: int | None, reduce: str, g: RowsMeta, segments: SegmentsMeta
 ) -> LinearGrad:
-    """The program takes ``g`` as its rows."""
+    """Plan a ``LinearGrad``, which takes ``g`` as its rows."""
     by_ids, dtype = plan_gradient_by_ids(device, reduce, g, segments), g.dtype
     assert dtype is not None and dtypes.kind(dtype) in "fc"
     where = row_address(

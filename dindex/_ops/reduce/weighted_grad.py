@@ -72,7 +72,10 @@ def _one_unless_skipped(x: Array, skipna: bool, dtype: DType) -> Array:
 
 
 def _divisor(total: Array, variance: Array, ddof: float, root: bool) -> Array:
-    """A root has no gradient at 0, so 0 is taken, as without weights."""
+    """Return the divisor of a weighted variance's gradient.
+
+    A root has no gradient at 0, so 0 is taken, as without weights.
+    """
     xp = namespace(total)
     free = xp.maximum(total - float(ddof), 0)
     return free * xp.where(variance == 0, math.inf, 2 * xp.sqrt(variance)) if root else free

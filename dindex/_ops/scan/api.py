@@ -30,7 +30,7 @@ def _backward(run: Run, c: Call, g: Result) -> dict[str, Result]:
 
 @op(_result, gradient=Backward(_backward), pairing_rule=dimensions.along)
 def segment_cumsum(data: ArrayLike, ids: Ids, *, axis: int = 0) -> Result:
-    """Running sums that start again with each segment.
+    """Return running sums that start again with each segment.
 
     Parameters
     ----------
@@ -77,7 +77,7 @@ def segment_scan(
     skipna: bool = False,
     reverse: bool = False,
 ) -> Result:
-    """For each row, the reduction of its segment's rows up to and including itself.
+    """Give each row the reduction of its segment's rows up to and including itself.
 
     Parameters
     ----------

@@ -36,7 +36,7 @@ class Scan(NamedTuple):
 
 
 def totals(scan: Scan, records: Records) -> Records:
-    """The carry of a piece, as if it were the first."""
+    """Return the carry of a piece, computed as if the piece were the first."""
     return _last(scan, _terms(scan, _open(scan, records)))
 
 
@@ -45,7 +45,7 @@ def carried(scan: Scan, before: Records, own: Records) -> Records:
 
 
 def scanned(scan: Scan, records: Records, carry: Records | None) -> KeyedRows:
-    """The answers of a piece, by position."""
+    """Return the answers of a piece, by position."""
     records = in_row_order(records)
     own = _terms(scan, records)
     rows = _running(scan, own if carry is None else joined([carry, own]))[0]
@@ -54,7 +54,7 @@ def scanned(scan: Scan, records: Records, carry: Records | None) -> KeyedRows:
 
 
 def _terms(scan: Scan, records: Records) -> Records:
-    """Cells and rows in the order of the scan, in a form that a total can stand among."""
+    """Return cells and rows in the order of the scan, in a form that a carry can be added to."""
     records = in_row_order(records)
     cells, rows = _turned(scan, records[0]), _turned(scan, records[3])
     name, skipna = scan.reduction.name, scan.reduction.skipna
@@ -83,7 +83,7 @@ def _last(scan: Scan, terms: Records) -> Records:
 
 
 def _open(scan: Scan, records: Records) -> Records:
-    """Those of the segments that a later piece may have rows of."""
+    """Keep the records of the segments that a later piece may have rows of."""
     cells = records[0]
     if not (scan.ascends and cells.size):
         return records

@@ -36,7 +36,7 @@ def scan(rows: Array, index: SegmentIndex, reduction: Reduction, reverse: bool) 
 
 
 def blank_dropped(rows: Array, ids: Array, size: int) -> Array:
-    """``rows`` with 0, or NaT, in those whose id is out of range."""
+    """Return ``rows`` with 0, or NaT, in those whose id is out of range."""
     if is_date(rows.dtype):
         # Counted from NaT, with wrapping, NaT is 0.
         return from_ticks(zero_dropped(ticks(rows) - NAT, ids, size) + NAT, rows.dtype)

@@ -59,7 +59,7 @@ def scatter(
     out: Result | None = None,
     wrap_negative: bool = True,
 ) -> Result:
-    """A copy of ``x`` with ``updates`` written where ``gather`` would read.
+    """Return a copy of ``x`` with ``updates`` written where ``gather`` would read.
 
     Parameters
     ----------
@@ -111,7 +111,7 @@ def scatter_nd(
     out: Result | None = None,
     wrap_negative: bool = True,
 ) -> Result:
-    """A copy of ``x`` with ``updates`` written where ``gather_nd`` would read.
+    """Return a copy of ``x`` with ``updates`` written where ``gather_nd`` would read.
 
     Parameters
     ----------
@@ -153,7 +153,7 @@ def scatter_along_axis(
     out: Result | None = None,
     wrap_negative: bool = True,
 ) -> Result:
-    """A copy of ``x`` with ``updates`` written where ``take_along_axis`` would read.
+    """Return a copy of ``x`` with ``updates`` written where ``take_along_axis`` would read.
 
     Parameters
     ----------
@@ -231,7 +231,7 @@ def _reduction(reduce: str, x: Array, dtype: DType) -> Reduction:
 
 
 def _fitted(given: ArrayLike, dtype: DType) -> Array:
-    """Python numbers take the dtype of ``x`` if they fit it, as they do in NumPy."""
+    """Give Python numbers the dtype of ``x`` if they fit it, as NumPy does."""
     updates = adopt(given, "updates")
     if dtype.kind in "iu" and updates.dtype.kind in "fO":
         # NumPy reads integers past int64 as floats or as objects.

@@ -151,7 +151,7 @@ def _last_points(indices: Array, where: Address, outer: int, length: int) -> Arr
 
 
 def by_chunk(rows: Array, edges: Array) -> tuple[Array, Array, list[int]]:
-    """Resolved ``rows`` on the host, sorted by chunk and otherwise in their order.
+    """Sort resolved ``rows`` by chunk, stably, and return them on the host.
 
     Gives their numbers within their chunks, their old positions, and where each chunk's begin.
     """
@@ -163,14 +163,14 @@ def by_chunk(rows: Array, edges: Array) -> tuple[Array, Array, list[int]]:
 
 
 def scatter_block(reduction: Reduction, x: Array, rows: Array, updates: Array) -> Array:
-    """``x`` with ``updates`` for some of its ``rows``."""
+    """Return the block ``x`` with ``updates`` applied to some of its ``rows``."""
     return scatter(
         x, rows, updates, along(x.shape, rows.shape, 0), Lookup("fill", signed=False), reduction
     )
 
 
 def update_block(reduction: Reduction, x: Array, low: int, sparse: KeyedRows) -> Array:
-    """``x``, whose rows count from ``low``, with its part of a sparse partial result folded in."""
+    """Fold a sparse partial result into the block ``x``, whose rows count from ``low``."""
     keys, *tables = sparse
     require_same_columns(x, tables[0])
     own, x = between(keys, low, low + len(x)), to_device_of(x, tables[0])

@@ -52,7 +52,7 @@ def validate_segment_ids(
 def segment_ranges(
     ids: Ids, num_segments: Size | None = None, *, sorted: bool = False, mode: SegmentMode = "raise"
 ) -> tuple[Result, Result]:
-    """Where each segment starts, and how many rows it has.
+    """Return where each segment starts, and how many rows it has.
 
     Parameters
     ----------

@@ -53,7 +53,7 @@ class Segments:
         sorted: bool = False,
         mode: SegmentMode = "raise",
     ) -> Segments:
-        """From each row's segment. The arguments are those of ``segment_reduce``."""
+        """Build segments from each row's id. The arguments are those of ``segment_reduce``."""
         index = segment_index(ids, num_segments, sorted, mode)
         if index.given_ids is None:
             return cls(index)
@@ -65,12 +65,12 @@ class Segments:
 
     @classmethod
     def from_lengths(cls, lengths: ArrayLike) -> Segments:
-        """From the lengths of back-to-back runs of rows."""
+        """Build segments from the lengths of consecutive runs of rows."""
         return cls(_of_runs(vector(lengths, "lengths"), False, None))
 
     @classmethod
     def from_offsets(cls, offsets: ArrayLike, *, rows: int | None = None) -> Segments:
-        """From where back-to-back runs start, followed by where the last one ends.
+        """Build segments from where consecutive runs start, followed by where the last ends.
 
         With ``rows``, the data has that many, and the offsets may start past 0 and end before
         it, as those of a sliced Arrow list do. Rows outside them are dropped.
@@ -83,19 +83,19 @@ class Segments:
 
     @property
     def lengths(self) -> Result:
-        """The number of rows in each segment, as int64."""
+        """Return the number of rows in each segment, as int64."""
         with working_on(self._index.source):
             return parts.lengths_of(self._recorded())
 
     @property
     def offsets(self) -> Result:
-        """Where each segment starts in ``order``, followed by the length of that, as int64."""
+        """Return where each segment starts in ``order``, followed by its length, as int64."""
         with working_on(self._index.source):
             return parts.offsets_of(self._recorded())
 
     @property
     def order(self) -> Result:
-        """The flat positions of the rows by segment, stably and without dropped rows, as int64."""
+        """Return the flat int64 positions of the rows by segment, stably, without dropped rows."""
         with working_on(self._index.source):
             return parts.order_of(self._recorded())
 
@@ -103,7 +103,7 @@ class Segments:
         return segment_index(self, None, False, "raise")
 
     def persist(self, **kwargs: Any) -> Segments:
-        """The same segments, with lazy ids computed and kept as ``dask.persist`` does."""
+        """Return the same segments, with lazy ids computed and kept as ``dask.persist`` does."""
         index: SegmentIndex = self._index
         source: Any = index.source
         if not is_lazy(source):
@@ -152,7 +152,7 @@ def indexes_of_ids(ids: Ids) -> Indexes:
 
 
 def labelled_axes(index: SegmentIndex, data: Array, axis: int) -> range:
-    """The axes of ``data`` that ``index`` labels, from ``axis`` on."""
+    """Return the axes of ``data`` that ``index`` labels, from ``axis`` on."""
     axis, shape = options.axis_of(axis, data.ndim), index.labelled
     if data.shape[axis : axis + 1] == shape:
         return range(axis, axis + 1)

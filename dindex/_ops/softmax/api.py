@@ -38,7 +38,7 @@ def segment_softmax(
     sorted: bool = False,
     mode: SegmentMode = "raise",
 ) -> Result:
-    """The softmax over the rows of each segment.
+    """Return the softmax over the rows of each segment.
 
     Parameters
     ----------

@@ -26,7 +26,7 @@ def segment_softmax(
     sorted: bool = False,
     mode: SegmentMode = "raise",
 ) -> Result:
-    """The gradient of ``dindex.segment_softmax`` with respect to ``data``.
+    """Return the gradient of ``dindex.segment_softmax`` with respect to ``data``.
 
     Parameters
     ----------
