@@ -1,4 +1,4 @@
-"""What all modules over a table share."""
+"""The base class of the modules over a table."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from dindex._table import Table, TableLostError
 from dindex._table.state import is_local
 from dindex.torch._modules import ddp, dense_optimizers, state
-from dindex.torch._modules.gradient import Lookup, TableGradient
+from dindex.torch._modules.gradient import GradientSink, TableGradient
 from dindex.torch._modules.step import Update, step
 from dindex.torch._tensors import torch_dtype
 
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 class TableModule(nn.Module):
     """A module that reads a table and collects its gradient.
 
-    A subclass's ``forward`` gives the result of ``_begin_lookup`` to an autograd function, and
-    passes that function's result through ``_converted``.
+    A subclass's ``forward`` gives the result of ``_open_sink`` to an autograd function, and
+    passes that function's result through ``_in_module_dtype``.
     """
 
     #: A ``state_dict`` of version 1 has no entries for the table.
@@ -78,23 +78,23 @@ class TableModule(nn.Module):
     def extra_repr(self) -> str:
         return repr(self.table)
 
-    def _begin_lookup(self) -> tuple[Tensor | None, Lookup | None]:
-        """Return a link to the anchor and its ``Lookup``, if the table needs a gradient."""
+    def _open_sink(self) -> tuple[Tensor | None, GradientSink | None]:
+        """Return a link to the anchor and its ``GradientSink``, if the table needs a gradient."""
         gradient = self._gradient
         if not gradient.anchor.requires_grad:
             gradient.clear()
         elif torch.is_grad_enabled():
             ddp.note_forward(gradient)
-            lookup = Lookup(gradient)
-            return lookup.link(gradient.anchor), lookup
+            sink = GradientSink(gradient)
+            return sink.link(gradient.anchor), sink
         return None, None
 
-    def _converted(self, result: Tensor) -> Tensor:
+    def _in_module_dtype(self, result: Tensor) -> Tensor:
         """Return a result in the dtype that ``half()`` or ``to()`` asked for."""
         return result if self._dtype is None else result.to(self._dtype)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Serve ``to()`` and its relatives. The rows keep their device and dtype."""
+        """Implement ``to()`` and its relatives. The rows keep their device and dtype."""
         gradient, anchor, own = self._gradient, self.anchor, torch_dtype(self.table.dtype)
         probe = fn(torch.zeros(1, dtype=self._dtype or own, device=anchor.device))
         if probe.is_cpu and probe.is_shared() and is_local(self.table):
@@ -121,7 +121,9 @@ class TableModule(nn.Module):
             _ = self.table.steps
         except (ValueError, TableLostError) as error:
             # The rest of the model is still worth saving.
-            warnings.warn(f"the state_dict has no rows for {_named(prefix)}: {error}", stacklevel=3)
+            warnings.warn(
+                f"the state_dict has no rows for {_describe_table(prefix)}: {error}", stacklevel=3
+            )
             getattr(destination, "_metadata", {}).pop(prefix[:-1], None)
         else:
             state.save(self.table, destination, prefix)
@@ -147,7 +149,7 @@ class TableModule(nn.Module):
         unexpected_keys += [key for key in unexpected if key.removeprefix(prefix) not in saved]
         if not saved and local_metadata.get("version", 1) < 2:
             warnings.warn(
-                f"the state_dict has no rows for {_named(prefix)}, which stays as it is. "
+                f"the state_dict has no rows for {_describe_table(prefix)}, which stays as it is. "
                 "Restore it with Table.load",
                 stacklevel=3,
             )
@@ -155,7 +157,7 @@ class TableModule(nn.Module):
         try:
             missing, unexpected = state.load(self.table, saved)
         except ValueError as error:
-            error_msgs.append(f"While loading {_named(prefix)}: {error}.")
+            error_msgs.append(f"While loading {_describe_table(prefix)}: {error}.")
         else:
             missing_keys += [prefix + key for key in missing]
             unexpected_keys += [prefix + key for key in unexpected]
@@ -192,5 +194,5 @@ def _install_hooks() -> None:
     ddp.install_hook(table_modules)
 
 
-def _named(prefix: str) -> str:
+def _describe_table(prefix: str) -> str:
     return f'the table of "{prefix[:-1]}"' if prefix else "the table"

@@ -1,4 +1,4 @@
-"""What the ranks of a process group do together: agree on tables, and average their gradients.
+"""The collectives that make the ranks' tables equal, and that average their gradients.
 
 Every rank learns of a problem before any raises, so none is left waiting.
 """
@@ -71,7 +71,7 @@ class Ranks:
             dist.broadcast(moved, dist.get_global_rank(self.group, 0), self.group)
             piece.copy_(moved)
 
-    def users_of(self, tables: Sequence[Table]) -> list[list[int]]:
+    def ranks_sharing(self, tables: Sequence[Table]) -> list[list[int]]:
         """Return, for each table, the ranks whose table is the same one as this rank's."""
         names = self.gather_ints([_digest(identity(table).encode()) for table in tables])
         return [[k for k, name in enumerate(each) if name == each[self.rank]] for each in names]

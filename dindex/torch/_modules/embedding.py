@@ -26,7 +26,7 @@ from dindex.torch._tensors import array_of, running_on, tensor_like, tensor_of
 
 if TYPE_CHECKING:
     from dindex._table import Table
-    from dindex.torch._modules.gradient import Lookup
+    from dindex.torch._modules.gradient import GradientSink
 
 _embedding_bag = function_of("embedding_bag")
 
@@ -42,8 +42,8 @@ class Embedding(TableModule):
         self, indices: Any, *, mode: ReadMode = "raise", fill_value: Scalar | None = None
     ) -> Tensor:
         indices = tensor_like(indices, "indices")
-        rows = _Rows.apply(*self._begin_lookup(), self.table, indices, mode, fill_value)
-        return self._converted(rows)
+        rows = _LookUpRows.apply(*self._open_sink(), self.table, indices, mode, fill_value)
+        return self._in_module_dtype(rows)
 
 
 class EmbeddingBag(TableModule):
@@ -96,10 +96,10 @@ class EmbeddingBag(TableModule):
         # An empty sum is 0 already, and a fill value would make it count its entries.
         fill = None if (self.reduce, self.fill_value) == ("sum", 0) else self.fill_value
         settings = {"reduce": self.reduce, "sorted": sorted, "fill_value": fill}
-        bags = _Bags.apply(
-            *self._begin_lookup(), weights, self.table, indices, ids, num_segments, mode, settings
+        bags = _PoolDistinctRows.apply(
+            *self._open_sink(), weights, self.table, indices, ids, num_segments, mode, settings
         )
-        return self._converted(bags)
+        return self._in_module_dtype(bags)
 
 
 def _segments_from_starts(starts: Tensor, indices: Tensor) -> Segments:
@@ -114,12 +114,12 @@ def _segments_from_starts(starts: Tensor, indices: Tensor) -> Segments:
     return Segments.from_offsets(torch.cat([starts, starts.new_full((1,), len(indices))]))
 
 
-class _Rows(torch.autograd.Function):
+class _LookUpRows(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
         link: Tensor | None,
-        lookup: Lookup | None,
+        sink: GradientSink | None,
         table: Table,
         indices: Tensor,
         mode: ReadMode,
@@ -129,26 +129,26 @@ class _Rows(torch.autograd.Function):
         with running_on(indices.device):
             given = array_of(indices, "indices")
             rows = table.lookup(given, mode=mode, fill_value=fill)
-            if lookup is not None:
+            if sink is not None:
                 read = resolve(given, size, indexing.Lookup(mode, None, False))
-                ctx.lookup, ctx.read = lookup, tensor_of(read.copy(), indices.device, False)
+                ctx.sink, ctx.read = sink, tensor_of(read.copy(), indices.device, False)
                 ctx.kept = ctx.read < size if mode == "fill" else slice(None)
             return tensor_of(rows, indices.device, True)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         g = gradients[0].reshape(len(ctx.read), gradients[0].shape[-1])
-        return ctx.lookup.report(ctx.read[ctx.kept], g[ctx.kept]), *(None,) * 5
+        return ctx.sink.report(ctx.read[ctx.kept], g[ctx.kept]), *(None,) * 5
 
 
-class _Bags(torch.autograd.Function):
+class _PoolDistinctRows(torch.autograd.Function):
     """The distinct rows of the batch are looked up, and serve as its table in both directions."""
 
     @staticmethod
     def forward(
         ctx: Any,
         link: Tensor | None,
-        lookup: Lookup | None,
+        sink: GradientSink | None,
         weights: Tensor | None,
         table: Table,
         indices: Tensor,
@@ -165,7 +165,7 @@ class _Bags(torch.autograd.Function):
             read = read[read < size]
             arrays = table.lookup(read), places, read
             ctx.rows, ctx.places, ctx.read = (tensor_of(x, device, False) for x in arrays)
-        ctx.lookup, ctx.reduce, ctx.ids = lookup, settings["reduce"], ids
+        ctx.sink, ctx.reduce, ctx.ids = sink, settings["reduce"], ids
         ctx.save_for_backward(weights)
         return _embedding_bag(
             ctx.rows, ctx.places, ids, num_segments, weights=weights, mode="drop", **settings
@@ -187,9 +187,9 @@ class _Bags(torch.autograd.Function):
                 weights=None if weights is None else array_of(weights, "weights"),
                 mode="drop",
             )
-            if ctx.lookup is not None:
+            if ctx.sink is not None:
                 used, values = (tensor_of(x, g.device, False) for x in gradient(sparse=True))
-                of_link = ctx.lookup.report(ctx.read[used], values, distinct=True)
+                of_link = ctx.sink.report(ctx.read[used], values, distinct=True)
             if ctx.needs_input_grad[2]:
                 of_weights = tensor_of(gradient(wrt="weights"), g.device, False).to(weights)
         return of_link, None, of_weights, *(None,) * 6

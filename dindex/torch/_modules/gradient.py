@@ -45,7 +45,7 @@ class TableGradient:
         #: The ranks whose tables have been made equal.
         self.synced_with: ProcessGroup | None = None
         self._proxy: GradProxy | None = None
-        self._staged: list[weakref.ref[Lookup]] = []
+        self._staged: list[weakref.ref[GradientSink]] = []
         self._arrived: list[SparseGradient] = []
         self._register_hooks()
 
@@ -85,9 +85,11 @@ class TableGradient:
             self.discard()
 
     def discard(self) -> None:
-        """Do what the ``zero_grad`` of a parent or of a dense optimizer asks."""
+        """Drop the recent gradient, for the ``zero_grad`` of a parent or a dense optimizer."""
         # A step that a GradScaler skipped is no mistake in the order of the calls.
-        if self.recent and not (_is_set(self.dense_overflow) or _is_set(self.table_overflow)):
+        if self.recent and not (
+            _has_overflowed(self.dense_overflow) or _has_overflowed(self.table_overflow)
+        ):
             self.discarded = True
         self.recent.clear()
 
@@ -105,7 +107,7 @@ class TableGradient:
 
     def clear_if_skipped(self) -> None:
         """Forget a gradient whose step a ``GradScaler`` skipped, lest it spoil the next."""
-        if _is_set(self.table_overflow):
+        if _has_overflowed(self.table_overflow):
             self.clear()
 
     def show(self) -> None:
@@ -119,13 +121,13 @@ class TableGradient:
         self.anchor.grad = self._proxy = None
 
     def _collect(self) -> None:
-        """Take what the lookups of this backward have found, before autograd sets ``.grad``."""
+        """Take the gradients from the sinks of this backward, before autograd sets ``.grad``."""
         staged, self._staged = [ref() for ref in self._staged], []
-        self._arrived = [part for lookup in staged if lookup for part in lookup.take()]
+        self._arrived = [part for sink in staged if sink for part in sink.take()]
         self.refresh()
 
     def _accumulate(self) -> None:
-        """Keep what was collected. ``torch.autograd.grad`` never comes here."""
+        """Add the collected gradients to the pending one. ``torch.autograd.grad`` skips this."""
         arrived, self._arrived = self._arrived, []
         self.clear_if_skipped()
         if arrived:
@@ -135,8 +137,8 @@ class TableGradient:
         self.show()
 
 
-class Lookup:
-    """One forward's way to the gradient of its module.
+class GradientSink:
+    """Receives the sparse gradient of one forward, and passes it on to the module.
 
     An autograd function takes ``anchor`` as an input, and returns ``report(...)`` as its gradient.
     The autograd graph owns this object, so a backward that fails leaves nothing behind.
@@ -149,7 +151,7 @@ class Lookup:
             for kind in ("cpu", "cuda")
         ):
             self._history |= History.SCALED
-        self._found: list[SparseGradient] = []
+        self._reported: list[SparseGradient] = []
         self._gradient, self._empty = weakref.ref(gradient), gradient.anchor.detach()
 
     def link(self, anchor: Tensor) -> Tensor:
@@ -166,14 +168,14 @@ class Lookup:
     def report(self, rows: Tensor, values: Tensor, distinct: bool = False) -> Tensor:
         """Record a copy of the rows' gradient, and return the link's gradient."""
         values = values.detach().to(self._dtype, copy=True, memory_format=torch.contiguous_format)
-        self._found = [SparseGradient(rows, values, self._history, distinct)]
+        self._reported = [SparseGradient(rows, values, self._history, distinct)]
         return torch.empty_like(self._empty)
 
     def take(self) -> list[SparseGradient]:
-        """Hand over what the last backward reported."""
-        found, self._found = self._found, []
-        return found
+        """Return the gradients that the last backward reported, and forget them."""
+        reported, self._reported = self._reported, []
+        return reported
 
 
-def _is_set(flag: Tensor | None) -> bool:
+def _has_overflowed(flag: Tensor | None) -> bool:
     return flag is not None and bool(flag.item())

@@ -45,7 +45,7 @@ def unsupported(what: str) -> RuntimeError:
     )
 
 
-class _Subclass(Tensor):
+class _CopiesAsPlain(Tensor):
     """A tensor whose copies are plain tensors."""
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -55,7 +55,7 @@ class _Subclass(Tensor):
         return self.as_subclass(Tensor).clone()
 
 
-class GradProxy(_Subclass):
+class GradProxy(_CopiesAsPlain):
     """Stands for the summed gradients of one or more modules over a table."""
 
     _gradients: list[weakref.ref[TableGradient]]
@@ -108,7 +108,7 @@ class GradProxy(_Subclass):
                     x._write(name.removeprefix("_foreach_"), own, kwargs)
         elif isinstance(first, GradProxy):
             if name in _ALIASES:
-                result = _plain(func, args, kwargs)
+                result = _call_plain(func, args, kwargs)
                 return first if (result.shape, result.dtype) == ((0,), first.dtype) else result
             if name == "linalg_vector_norm":
                 return _Norm.of(first._current(), first.device, args[1:], kwargs)
@@ -116,7 +116,7 @@ class GradProxy(_Subclass):
                 first._write(name, args[1:], kwargs)
                 return first
             return _read(name, func, args, kwargs)
-        return _plain(func, args, kwargs)
+        return _call_plain(func, args, kwargs)
 
     def _write(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         """Apply the in-place method ``name`` to the gradients."""
@@ -134,7 +134,7 @@ class GradProxy(_Subclass):
                 gradient.recent.clear()
                 kept.append(coalesce(parts, gradient.table.shape))
             for part in gradient.parts:
-                values = part.ready().values
+                values = part.on_current_stream().values
                 given = [x.to(values.device) if isinstance(x, Tensor) else x for x in args]
                 with torch.no_grad():
                     getattr(values, _SCALINGS.get(name, name))(*given, **kwargs)
@@ -145,7 +145,7 @@ class GradProxy(_Subclass):
                     part.history |= History.CLIPPED_LOCALLY
 
 
-class _Derived(_Subclass):
+class _Derived(_CopiesAsPlain):
     """The empty result of an elementwise operation on a proxy, as in ``grad.pow(2).sum()``."""
 
     _entries: Tensor
@@ -160,7 +160,7 @@ class _Derived(_Subclass):
         return _read(_name_of(func), func, args, kwargs or {})
 
 
-class _Norm(_Subclass):
+class _Norm(_CopiesAsPlain):
     """The norm of a proxy, which remembers its table.
 
     Clipping stacks a norm for each parameter. Where modules share a table, the norm of their sum
@@ -189,7 +189,7 @@ class _Norm(_Subclass):
     ) -> Any:
         if func is torch.stack and args:
             args = (cls._merge_shared(list(args[0])), *args[1:])
-        result = _plain(func, args, kwargs or {})
+        result = _call_plain(func, args, kwargs or {})
         if func is Tensor.to and isinstance(args[0], _Norm):
             result = result.as_subclass(cls)
             vars(result).update(vars(args[0]))
@@ -234,7 +234,7 @@ def _read(name: str, func: _Function, args: Any, kwargs: dict[str, Any]) -> Any:
         if name in _REDUCTIONS or name == "linalg_vector_norm":
             return func(args[0].entries(), *args[1:], **kwargs)
         if name in _ELEMENTWISE or name in _ALIASES:
-            result = _plain(func, args, kwargs)
+            result = _call_plain(func, args, kwargs)
             if result is not args[0] and result.shape == (0,):
                 result = result.as_subclass(_Derived)
                 entries = args[0].entries()
@@ -242,11 +242,11 @@ def _read(name: str, func: _Function, args: Any, kwargs: dict[str, Any]) -> Any:
                     entries if name in _ALIASES else func(entries, *args[1:], **kwargs)
                 )
             return result
-    return _plain(func, args, kwargs)
+    return _call_plain(func, args, kwargs)
 
 
 def _unscale(proxies: list[GradProxy], unscale: _Function, found: Tensor, factor: Tensor) -> None:
-    """Serve a ``GradScaler``. A table's gradient is unscaled once, for its ``TableOptimizer``."""
+    """Unscale a table's gradient for a ``GradScaler``: once, for its ``TableOptimizer``."""
     for proxy in proxies:
         if proxy.average is None:
             for gradient in proxy.gradients:
@@ -260,13 +260,13 @@ def _unscale(proxies: list[GradProxy], unscale: _Function, found: Tensor, factor
         for gradient in proxy._current():
             gradient.table_overflow = found
             for part in gradient.parts:
-                values = part.ready().values
+                values = part.on_current_stream().values
                 found_there = found.to(values.device)
                 unscale([values], found_there, factor.to(values.device))
                 found.copy_(found_there)
 
 
-def _plain(func: _Function, args: Any, kwargs: dict[str, Any]) -> Any:
+def _call_plain(func: _Function, args: Any, kwargs: dict[str, Any]) -> Any:
     """Run ``func`` as if its arguments were plain tensors."""
     return Tensor.__torch_function__(func, (), args, kwargs)
 

@@ -15,7 +15,7 @@ from dindex.torch._tensors import array_of, running_on, tensor_of
 
 
 class History(enum.IntFlag):
-    """What has happened to a gradient, as far as it decides whether a step would be right."""
+    """Records what was done to a gradient, so that a step can refuse a wrong one."""
 
     NONE = 0
     #: It has not been averaged over any ranks.
@@ -39,7 +39,7 @@ class SparseGradient:
         self.rows, self.values, self.history, self.distinct = rows, values, history, distinct
         self._stream = torch.cuda.current_stream(values.device) if values.is_cuda else None
 
-    def ready(self) -> SparseGradient:
+    def on_current_stream(self) -> SparseGradient:
         """Make the tensors safe to use on the current stream, and return this gradient.
 
         A backward runs on the stream of its forward, and autograd orders only the tensors that it
@@ -63,9 +63,9 @@ def history_of(parts: Iterable[SparseGradient]) -> History:
 def concatenate(parts: Sequence[SparseGradient]) -> SparseGradient:
     """Return the sum of one or more parts, with repeated rows, on the device of the first."""
     if len(parts) == 1:
-        return parts[0].ready()
+        return parts[0].on_current_stream()
     device = parts[0].values.device
-    rows = torch.cat([part.ready().rows.to(device) for part in parts])
+    rows = torch.cat([part.on_current_stream().rows.to(device) for part in parts])
     values = torch.cat([part.values.to(device) for part in parts])
     return SparseGradient(rows, values, history_of(parts))
 

@@ -86,7 +86,7 @@ def load(table: Table, saved: dict[str, Tensor]) -> tuple[list[str], list[str]]:
         if not isinstance(x, Tensor):
             raise ValueError(f"{name} must be a tensor, not a {type(x).__name__}")
     if "version" in saved or (saved and not state.is_local(table)):
-        if not _is_at(table, saved):
+        if not _matches_saved(table, saved):
             raise ValueError(
                 "the table is not at the saved state, and a state_dict cannot restore rows that "
                 "are or were on workers. Call table.save when you take the state_dict, and build "
@@ -104,7 +104,7 @@ def load(table: Table, saved: dict[str, Tensor]) -> tuple[list[str], list[str]]:
     return missing, surplus
 
 
-def _is_at(table: Table, saved: dict[str, Tensor]) -> bool:
+def _matches_saved(table: Table, saved: dict[str, Tensor]) -> bool:
     if "version" in saved:
         return bytes(saved["version"].tolist()) == state.version(table).encode()
     weight, steps = saved.get("weight"), saved.get("steps")

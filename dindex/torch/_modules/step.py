@@ -104,12 +104,12 @@ def _apply(update: Update, same_bits: bool) -> None:
 
 def _apply_together(updates: list[Update], ranks: Ranks) -> None:
     """Let the first rank that has a table update it. The others wait, lest they read old rows."""
-    for update, users in zip(
-        updates, ranks.users_of([update.gradients[0].table for update in updates]), strict=True
+    for update, sharers in zip(
+        updates, ranks.ranks_sharing([update.gradients[0].table for update in updates]), strict=True
     ):
         failed = True
         try:
-            if users[0] == ranks.rank:
+            if sharers[0] == ranks.rank:
                 _apply(update, same_bits=True)
             failed = False
         finally:
