@@ -3,7 +3,7 @@
 from dindex.torch import _autograd
 from dindex.torch._functions import function_of as _function_of
 from dindex.torch._keys import factorize
-from dindex.torch._modules import Embedding, EmbeddingBag, TableOptimizer
+from dindex.torch._modules import Embedding, EmbeddingBag, EmbeddingBagCollection, TableOptimizer
 from dindex.torch._prepared import Bags, Segments
 
 _autograd.register()
@@ -39,11 +39,11 @@ unpad = _function_of("unpad")
 reverse_sequence = _function_of("reverse_sequence")
 
 __all__ = [
-    "Bags", "Embedding", "EmbeddingBag", "Segments", "TableOptimizer", "embedding_bag", "factorize",
-    "gather", "gather_dot", "gather_nd", "index_of", "one_hot", "one_hot_to_index", "pad",
-    "reverse_sequence", "scatter", "scatter_along_axis", "scatter_nd", "segment_argsort",
-    "segment_cumsum", "segment_max", "segment_mean", "segment_min", "segment_prod",
-    "segment_quantile", "segment_ranges", "segment_reduce", "segment_scan", "segment_softmax",
-    "segment_sum", "segment_topk", "sequence_mask", "take_along_axis", "unpad",
+    "Bags", "Embedding", "EmbeddingBag", "EmbeddingBagCollection", "Segments", "TableOptimizer",
+    "embedding_bag", "factorize", "gather", "gather_dot", "gather_nd", "index_of", "one_hot",
+    "one_hot_to_index", "pad", "reverse_sequence", "scatter", "scatter_along_axis", "scatter_nd",
+    "segment_argsort", "segment_cumsum", "segment_max", "segment_mean", "segment_min",
+    "segment_prod", "segment_quantile", "segment_ranges", "segment_reduce", "segment_scan",
+    "segment_softmax", "segment_sum", "segment_topk", "sequence_mask", "take_along_axis", "unpad",
     "validate_segment_ids",
 ]  # fmt: skip

@@ -1,6 +1,7 @@
 """The modules over a table, against PyTorch's own sparse embeddings."""
 
 import copy
+from functools import partial
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.asserts import raises_at
 
 torch = pytest.importorskip("torch")
 dt = pytest.importorskip("dindex.torch")
+pooling = pytest.importorskip("dindex.torch._modules.pooling")
 
 ROWS, WIDTH = 9, 3
 
@@ -65,6 +67,73 @@ def test_bags_train_the_rows_that_count_and_their_weights(reduce, device):
         module.step()
         optimizer.step()
         optimizer.zero_grad()
+    assert_rows(table, weight)
+
+
+#: Calls that all make the bags [[4, 0], [], [4, 2, 7]], given a function that makes tensors.
+SAME_BAGS = {
+    "ids": lambda t: (t([4, 4, 0, 2, 7]), t([2, 0, 0, 2, 2])),
+    "ids of two axes": lambda t: (
+        t([[4, 4, 0], [2, 7, 1]]),
+        dt.Segments.from_ids(t([[2, 0, 0], [2, 2, -1]]), 3, mode="drop"),
+    ),
+    "sliced offsets": lambda t: (
+        t([1, 4, 0, 4, 2, 7, 3]),
+        dt.Segments.from_offsets(t([1, 3, 3, 6]), rows=7),
+    ),
+    "Bags": lambda t: (dt.Bags(t([4, 4, 0, 2, 7]), t([2, 0, 0, 2, 2]), num_rows=ROWS),),
+    "sorted Bags": lambda t: (dt.Bags(t([4, 0, 4, 2, 7]), t([0, 0, 2, 2, 2]), num_rows=ROWS),),
+    "padded Bags": lambda t: (
+        dt.Bags(t([[4, -1, 0], [-1, -1, ROWS], [4, 2, 7]]), num_rows=ROWS, mode="drop"),
+    ),
+}
+
+
+@pytest.mark.parametrize("limit", [-1, 1 << 20], ids=["by row", "by entry"])
+@pytest.mark.parametrize("reduce", ["mean", "max"])
+@pytest.mark.parametrize("form", SAME_BAGS)
+def test_every_form_of_bags_trains_alike(form, reduce, limit, device, monkeypatch):
+    monkeypatch.setitem(pooling.UNCOALESCED_BYTES, device, limit)
+    table, weight, optimizer = start()
+    module, given = (
+        dt.EmbeddingBag(table, reduce),
+        SAME_BAGS[form](partial(torch.tensor, device=device)),
+    )
+    # Adam would go on moving these rows if a dropped entry made them count.
+    module([[1], [3]]).sum().backward()
+    torch.nn.functional.embedding(torch.tensor([1, 3]), weight, sparse=True).sum().backward()
+    for _ in range(3):
+        module.step()
+        optimizer.step()
+        optimizer.zero_grad()
+        assert_rows(table, weight)
+        rows = torch.nn.functional.embedding(torch.tensor([4, 0, 4, 2, 7]), weight, sparse=True)
+        first, last = (x.mean(0) if reduce == "mean" else x.amax(0) for x in (rows[:2], rows[2:]))
+        bags, expected = module(*given), torch.stack([first, torch.zeros_like(first), last])
+        assert bags.untyped_storage().resizable()
+        torch.testing.assert_close(bags.cpu(), expected)
+        (bags.sin().sum().cpu() + expected.sin().sum()).backward()
+
+
+def test_bags_that_do_not_fit_are_refused():
+    table, bags = start()[0], dt.Bags([[0]], num_rows=ROWS)
+    with pytest.raises(ValueError, match="num_rows=2"):
+        dt.EmbeddingBag(table)(dt.Bags([[0]], num_rows=2))
+    with pytest.raises(TypeError, match="their own ids"):
+        dt.EmbeddingBag(table)(bags, offsets=[0])
+    with pytest.raises(TypeError, match="EmbeddingBag"):
+        dt.Embedding(table)(bags)
+
+
+@pytest.mark.parametrize("kind", [dt.Embedding, dt.EmbeddingBag])
+def test_indices_may_change_before_the_backward(kind, device):
+    table, weight, _ = start()
+    module, indices = kind(table), torch.tensor([[2]], device=device)
+    loss = module(indices).sum()
+    indices.zero_()
+    loss.backward()
+    module.step()
+    weight.data[2] -= 0.1
     assert_rows(table, weight)
 
 

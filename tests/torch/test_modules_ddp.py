@@ -174,6 +174,18 @@ def a_rank_has_an_empty_batch(rank):
 
 
 @case
+def a_collection_takes_the_mean_of_the_ranks(rank):
+    for options in {}, {"gradient_as_bucket_view": True}:
+        module = dt.EmbeddingBagCollection(new_table(seed=rank), {"user": 4, "item": 5}, "mean")
+        values, lengths = ([1, 0, 4], [[1], [2]]) if rank else ([1, 9], [[2], [0]])
+        DDP(module, **options)(values, lengths, mode="drop").sum().backward()
+        dt.TableOptimizer(module).step()
+        expected = weights()
+        expected[[1, 4, 8]] -= torch.tensor([[0.1], [0.025], [0.025]])
+        torch.testing.assert_close(rows_of(module.table), expected)
+
+
+@case
 def a_compiled_or_copied_wrapper(rank):
     model, twin = ours(), theirs()
     (twin(batch(0)) + twin(batch(1))).div(2).backward()

@@ -54,6 +54,7 @@ class TableModule(nn.Module):
 
     @table.setter
     def table(self, table: Table) -> None:
+        self._check_table(table)
         self._gradient.clear()
         self._gradient.table, self._gradient.synced_with = table, None
 
@@ -77,6 +78,16 @@ class TableModule(nn.Module):
 
     def extra_repr(self) -> str:
         return repr(self.table)
+
+    def _check_table(self, table: Table) -> None:
+        """Raise if a table does not fit the module. By default, any does."""
+
+    def _layout(self) -> dict[str, Any]:
+        """Return plain values that say what the rows mean, for a ``state_dict``'s metadata."""
+        return {}
+
+    def _check_layout(self, metadata: dict[str, Any]) -> None:
+        """Raise ``ValueError`` if rows that were saved with this metadata mean something else."""
 
     def _open_sink(self) -> tuple[Tensor | None, GradientSink | None]:
         """Return a link to the anchor and its ``GradientSink``, if the table needs a gradient."""
@@ -127,6 +138,7 @@ class TableModule(nn.Module):
             getattr(destination, "_metadata", {}).pop(prefix[:-1], None)
         else:
             state.save(self.table, destination, prefix)
+            getattr(destination, "_metadata", {}).get(prefix[:-1], {}).update(self._layout())
 
     def _load_from_state_dict(
         self,
@@ -155,6 +167,7 @@ class TableModule(nn.Module):
             )
             return
         try:
+            self._check_layout(local_metadata)
             missing, unexpected = state.load(self.table, saved)
         except ValueError as error:
             error_msgs.append(f"While loading {_describe_table(prefix)}: {error}.")

@@ -145,7 +145,8 @@ class GradientSink:
     """
 
     def __init__(self, gradient: TableGradient) -> None:
-        self._dtype, self._history = gradient.dtype, History.LOCAL
+        #: The dtype in which the table takes gradients.
+        self.dtype, self._history = gradient.dtype, History.LOCAL
         if any(
             torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.float16
             for kind in ("cpu", "cuda")
@@ -166,8 +167,8 @@ class GradientSink:
         return link
 
     def report(self, rows: Tensor, values: Tensor, distinct: bool = False) -> Tensor:
-        """Record a copy of the rows' gradient, and return the link's gradient."""
-        values = values.detach().to(self._dtype, copy=True, memory_format=torch.contiguous_format)
+        """Take over the rows' gradient, which may be changed in place, and return the link's."""
+        values = values.to(self.dtype)
         self._reported = [SparseGradient(rows, values, self._history, distinct)]
         return torch.empty_like(self._empty)
 

@@ -31,7 +31,11 @@ class History(enum.IntFlag):
 
 
 class SparseGradient:
-    """Flat int64 rows, which may repeat unless they are ``distinct``, and values for each."""
+    """Holds flat int64 rows, and the gradient of each.
+
+    Unless they are ``distinct``, rows may repeat, and the table's length stands for no row. Such an
+    entry has zeros, and is left in because removing it would wait for a GPU.
+    """
 
     def __init__(
         self, rows: Tensor, values: Tensor, history: History, distinct: bool = False
@@ -81,6 +85,8 @@ def coalesce(parts: Sequence[SparseGradient], shape: tuple[int, int]) -> SparseG
     device = whole.values.device
     with running_on(device):
         values, rows = array_of(whole.values, "g"), array_of(whole.rows, "rows")
-        summed = grad.gather(values, rows, shape, sparse=True, reproducible=device.type != "cpu")
+        summed = grad.gather(
+            values, rows, shape, mode="fill", sparse=True, reproducible=device.type != "cpu"
+        )
         distinct, sums = (tensor_of(x, device, False) for x in summed)
     return SparseGradient(distinct, sums, whole.history, distinct=True)
