@@ -3,12 +3,17 @@
 In one process, a table of 2^20 rows runs beside PyTorch's sparse embedding and optimizer, whose
 gradient comes from autograd or is built by hand. On two workers, tables of 2^17 and 2^22 rows run
 beside the round trip of an empty task.
+
+The rows of features time a forward, a backward and an Adagrad step of an EmbeddingBagCollection: 26
+features of 2^16 rows each, for 8,192 samples. Beside it runs one sparse nn.EmbeddingBag over the
+joined table, which is given its rows and offsets ready made, and leaves its bags in feature order.
 """
 
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from importlib.util import find_spec
 
 import dask.array as da
 import numpy as np
@@ -21,6 +26,7 @@ from benchmarks.work.forms import torch
 BATCH, WIDTH, LR = 8192, 64, 0.01
 #: Steps go through this many batches, so that their rows are not all in the cache.
 BATCHES = 32
+FEATURES = 26
 
 Step = Callable[[int], object]
 
@@ -104,6 +110,61 @@ def in_process(run: Run, optimizer: str, skewed: bool) -> Case:
     return Case(dindex_steps(table, ids, g), peers, check=check, calls=BATCHES)
 
 
+def draw_features(run: Run, size: int, longest: int, skewed: bool) -> Iterator[tuple[Array, ...]]:
+    """Yield the values, lengths, table rows and bag offsets of some batches, on the host."""
+    rng = np.random.default_rng(run.seed)
+    for _ in range(BATCHES // 4):
+        lengths = rng.integers(1, longest + 1, (FEATURES, run.scaled(BATCH)))
+        count = lengths.sum()
+        values = (rng.zipf(1.1, count) - 1) % size if skewed else rng.integers(0, size, count)
+        rows = values + np.repeat(np.arange(FEATURES) * size, lengths.sum(1))
+        yield values, lengths, rows, lengths.cumsum() - lengths.ravel()
+
+
+def many_features(run: Run, longest: int, skewed: bool) -> Case:
+    import dindex.torch as dt
+
+    size, rng = run.scaled(2**16), np.random.default_rng(run.seed + 1)
+    weights = rng.random((FEATURES * size, WIDTH), np.float32)
+    g = rng.standard_normal((FEATURES * run.scaled(BATCH), WIDTH), np.float32)
+    batches = list(draw_features(run, size, longest, skewed))
+    _, lengths, rows, _ = batches[0]
+    checked = np.isin(rows, rows[::101])
+    bag_of, read = np.repeat(np.arange(len(g)), lengths.ravel())[checked], rows[checked]
+    check = first_step_check("Adagrad", weights[read], read, g[bag_of])
+
+    torch.set_num_threads(1)
+    on_device = partial(torch.tensor, device="cuda" if run.gpu else "cpu")
+    batches, g = [[*map(on_device, batch)] for batch in batches], on_device(g)
+    by_sample = g.view(FEATURES, -1, WIDTH).transpose(0, 1).contiguous()
+    make = partial(dx.Table, run.device.xp.asarray(weights), dx.optim.Adagrad(LR))
+    table = run.shared((longest, skewed), lambda stack: stack.enter_context(make()))
+    collection = dt.EmbeddingBagCollection(table, {f"f{k}": size for k in range(FEATURES)})
+    optimizer = dt.TableOptimizer(collection.to(g.device))
+
+    def step(k: int) -> None:
+        optimizer.zero_grad()
+        collection(*batches[k % len(batches)][:2]).backward(by_sample)
+        optimizer.step()
+
+    peers = {}
+    if run.wants("torch"):
+        torch.sparse.check_sparse_tensor_invariants.disable()
+        joined = torch.nn.EmbeddingBag.from_pretrained(
+            on_device(weights), freeze=False, mode="sum", sparse=True
+        )
+        adagrad = torch.optim.Adagrad(joined.parameters(), LR)
+
+        def joined_step(k: int) -> None:
+            adagrad.zero_grad()
+            joined(*batches[k % len(batches)][2:]).backward(g)
+            adagrad.step()
+
+        peers["PyTorch, one table"] = stepping(joined_step, lambda: joined.weight.data[read].cpu())
+    ours = stepping(step, lambda: table.lookup(read))
+    return Case(ours, peers, check=check, calls=BATCHES if run.gpu else 1)
+
+
 def on_workers(run: Run, optimizer: str, power: int) -> Case:
     def start(stack: ExitStack) -> tuple:
         if run.gpu:
@@ -131,6 +192,12 @@ def rows(run: Run) -> Iterator[Row]:
             yield Row(
                 f"one process, {optimizer}, {pattern}", make, {BEST_PEER: 2 if run.gpu else 0.95}
             )
+    lengths = (1, 5) if find_spec("torch") else ()
+    for longest, pattern in itertools.product(lengths, ("uniform", "Zipf")):
+        make = partial(many_features, run, longest, pattern == "Zipf")
+        yield Row(
+            f"{FEATURES} features, bags of up to {longest}, {pattern}", make, {BEST_PEER: 0.95}
+        )
     for optimizer, power in itertools.product(("SGD", "Adagrad"), (17, 22)):
         make = partial(on_workers, run, optimizer, power)
         yield Row(f"two workers, {optimizer}, 2^{power} rows", make, {"an empty task": 1 / 4})
