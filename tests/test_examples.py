@@ -3,6 +3,8 @@
 import doctest
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import dask
@@ -38,12 +40,13 @@ def test_the_attention_network_learns_as_plain_pytorch_does(capsys):
 
 
 @pytest.mark.slow
-def test_the_recommender_resumes_and_learns_as_plain_pytorch_does(capsys):
+def test_the_recommender_resumes_and_learns_as_plain_pytorch_does():
     pytest.importorskip("torch")
-    run("train_recommender")
-    printed = capsys.readouterr().out
-    first, last = map(float, re.findall(r"loss (\S+)", printed))
-    assert last < first / 3
+    script = [sys.executable, EXAMPLES / "train_recommender.py"]
+    printed = subprocess.run(script, stdout=subprocess.PIPE, text=True, check=True).stdout
+    (_, first), (workers, last) = re.findall(r"on (\d) workers: loss (\S+)", printed)
+    assert workers == "3"
+    assert float(last) < min(float(first), 0.1)
     assert "the same rows: True" in printed
 
 
