@@ -36,6 +36,7 @@ from dindex._dask.chunks import (
     width_of,
 )
 from dindex._dask.groups import ChunkGroups, joined_table
+from dindex._dask.local_gather import gather_locally
 from dindex._dask.plans.base import ID_BYTES, SMALL, Bundles
 from dindex._dask.plans.gather import (
     REQUEST_BYTES,
@@ -69,8 +70,11 @@ def take(
     rows, flat = to_rows(x, [axis]), to_rows(ids, range(ids.ndim))
     cluster = snapshot(x, ids)
     table = as_table(rows, cluster.budget.limit)
-    sizes = _result_chunks(table, flat, math.prod(ids.shape[1:]), cluster.budget.limit)
-    result = gather_rows(table, flat, sizes, lookup, bounds, cluster)
+    inner = math.prod(ids.shape[1:])
+    sizes = _result_chunks(table, flat, inner, cluster.budget.limit)
+    result = gather_locally(table, flat, sizes, inner, lookup, cluster)
+    if result is None:
+        result = gather_rows(table, flat, sizes, lookup, bounds, cluster)
     return from_rows(result, ids.shape, range(axis, axis + ids.ndim))
 
 
@@ -88,9 +92,8 @@ def gather_rows(
     table, ids = on_one_device(table, chunked(narrowed(given), sizes))
     row_bytes, columns = width_of(table) * table.itemsize, len(columns_of(table))
     job = GatherJob(cluster.rows(table), cluster.rows(ids, given), row_bytes, columns)
-    plan = plan_gather(
-        job, cluster.budget, partial(chunks_named, given, ids, bounds, table, lookup)
-    )
+    named = partial(chunks_named, given, ids, bounds, table, lookup)
+    plan = plan_gather(job, cluster.budget, named, _are_few(given))
     graph = Graph("gather", table, ids, lookup, plan=plan)
     if isinstance(plan, JoinedGather):
         return graph.array("", chunks, table, table.dtype, _joined(graph, plan, table, ids, lookup))
@@ -156,6 +159,10 @@ def _result_chunks(table: da.Array, ids: Array, inner: int, limit: int) -> tuple
     return at_most(ids, rows - rows % inner if 0 < inner <= rows else rows)
 
 
+def _are_few(ids: Array) -> bool:
+    return not isinstance(ids, da.Array) and ids.size <= FEW_IDS
+
+
 def _joined(
     graph: Graph, plan: JoinedGather, table: da.Array, ids: da.Array, lookup: Lookup
 ) -> Callable[..., Ref[Array]]:
@@ -179,8 +186,7 @@ def _requests(
     numbering: Ref[Numbering],
 ) -> Iterator[Ref[Grouping]]:
     firsts = ChunkOffsets(graph, ids)
-    known_now = not isinstance(given, da.Array) and given.size <= FEW_IDS
-    known_now = known_now and is_known(numbering) and is_known(firsts.all)
+    known_now = _are_few(given) and is_known(numbering) and is_known(firsts.all)
     for batch in batches:
         request: Ref[Grouping] | None = None
         # A bad id is left for its task to find, as errors wait for compute.

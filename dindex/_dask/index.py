@@ -12,10 +12,11 @@ from dindex._core.arrays import Array, is_lazy, namespace, require_known
 from dindex._core.dtypes import INT64
 from dindex._core.errors import UNBOUNDED
 from dindex._core.indexing import BlockInfo
-from dindex._core.segments import SegmentIndex
+from dindex._core.segments import RowSource, SegmentIndex
 from dindex._dask.chunks import chunked, on_one_device
 from dindex._dask.maps import greatest, rowwise
 from dindex._dask.runs import run_ids, running_sums
+from dindex._dask.sorted_runs import known_offsets
 from dindex._eager import lengths, runs
 from dindex._eager import rows as block_rows
 from dindex._eager.distinct import between
@@ -74,6 +75,15 @@ def by_ids(index: SegmentIndex, rows: Array) -> SegmentIndex:
         ids = covering(ids, rows, index.rows)
         bounds = None if is_lazy(offsets) else partial(_runs_between, offsets)
     return SegmentIndex(ids, index.size, True, index.drop, bounds=bounds)
+
+
+def by_ids_or_runs(index: SegmentIndex, source: RowSource) -> SegmentIndex:
+    """Return the index by offsets on the host if they are known and worth it, and else by ids."""
+    if source.indices is not None:
+        return by_ids(index, source.indices)
+    if (offsets := known_offsets(index, source.rows, source.weights)) is None:
+        return by_ids(index, source.rows)
+    return SegmentIndex(None, index.size, True, True, True, (index.rows,), offsets)
 
 
 def row_count(x: Array) -> int | Array:

@@ -3,16 +3,18 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import starmap
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
 
 from dindex._core import dask_compat
-from dindex._core.arrays import Array, Shape
-from dindex._core.dtypes import INT64, Constant
+from dindex._core.arrays import Array, Shape, concrete
+from dindex._core.dtypes import INT64, Constant, DType
 from dindex._core.reducers import RANGES, Reduction
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._core.unions import Reducing, Union, as_union
+from dindex._dask import sorted_runs
 from dindex._dask.align import aligned
 from dindex._dask.bags import reduce_bags
 from dindex._dask.bounds import SEGMENTS, chunks_named
@@ -22,7 +24,7 @@ from dindex._dask.checks import id_rules
 from dindex._dask.chunks import ChunkOffsets, as_table, narrowed, unknown, width_of
 from dindex._dask.plans.base import Budget, ChunkLayout
 from dindex._dask.plans.scatter_reduce import ReduceJob, most_rows, owner_rows, plan_reduce
-from dindex._dask.plans.streams import plan_stream
+from dindex._dask.plans.streams import plan_runs, plan_stream
 from dindex._dask.scatter_reduce import ReduceInput, ScatterReducer
 from dindex._dask.sizes import require_few, split
 from dindex._dask.snapshot import Snapshot, snapshot
@@ -31,21 +33,37 @@ from dindex._eager.folding import Partial
 from dindex._eager.weighted import WEIGHTED_BYTES
 
 
+class Folded(NamedTuple):
+    """A reduction up to its last step."""
+
+    graph: Graph
+    #: The rows or the table as they were chunked, or else the ids.
+    data: da.Array
+    sizes: Shape
+    #: Makes the partial result for a block of the result.
+    partial: Callable[..., Ref[Partial]]
+
+    def finished(self, step: str, dtype: DType, finish: Callable[[Partial], Array]) -> da.Array:
+        chunks = self.sizes, *self.data.chunks[1:]
+        return self.graph.array(
+            step, chunks, self.data, dtype, lambda *at: call(finish, self.partial(*at))
+        )
+
+
 def ranges(index: SegmentIndex) -> tuple[da.Array, da.Array]:
     """Return each segment's start and length. Those of the batches merge by min and by sum."""
     cluster = snapshot(index.ids)
     sizes = _result_chunks(RANGES, index.size, 1, None, cluster.budget)
-    graph, ids, merged = _reduce_rows(
-        "ranges", RowSource(None), index, RANGES, None, sizes, cluster
+    done = _reduce_rows("ranges", RowSource(None), index, RANGES, None, sizes, cluster)
+    rows = ChunkOffsets(done.graph, done.data).at(-1)
+    starts = done.graph.array(
+        "starts",
+        (sizes,),
+        done.data,
+        INT64,
+        lambda k: call(finishing.starts, rows, done.partial(k)),
     )
-
-    rows = ChunkOffsets(graph, ids).at(-1)
-    return (
-        graph.array(
-            "starts", (sizes,), ids, INT64, lambda k: call(finishing.starts, rows, merged(k))
-        ),
-        graph.array("lengths", (sizes,), ids, INT64, lambda k: call(finishing.lengths, merged(k))),
-    )
+    return starts, done.finished("lengths", INT64, finishing.lengths)
 
 
 def reduce(
@@ -55,16 +73,14 @@ def reduce(
     fill: Constant | None,
     chunks: Shape | None,
 ) -> da.Array:
-    source, sizes, cluster = _lay_out(source, index, reduction, chunks)
+    """Reduce by an index of ids, or by one from ``by_ids_or_runs``."""
     if source.indices is None:
-        name = reduction.name
-        graph, data, merged = _reduce_rows(name, source, index, reduction, fill, sizes, cluster)
+        done = _fold(reduction.name, source, index, reduction, fill, chunks)
     else:
-        graph, data, merged = reduce_bags(source, index, reduction, fill, sizes, cluster)
-    return graph.array(
-        "", (sizes, *data.chunks[1:]), data, reduction.dtype,
-        lambda *at: call(finishing.finish, reduction, fill, merged(*at)),
-    )  # fmt: skip
+        source, sizes, cluster = _lay_out(source, index, reduction, chunks)
+        graph, table, merged = reduce_bags(source, index, reduction, fill, sizes, cluster)
+        done = Folded(graph, table, sizes, merged)
+    return done.finished("", reduction.dtype, partial(finishing.finish, reduction, fill))
 
 
 def reduce_union(
@@ -75,23 +91,47 @@ def reduce_union(
     chunks: Shape | None,
 ) -> tuple[da.Array, ...]:
     """Reduce by several reducers at once. The results share all tasks but their last."""
-    source, sizes, cluster = _lay_out(source, index, union, chunks)
-    graph, data, merged = _reduce_rows("together", source, index, union, fills, sizes, cluster)
+    done = _fold("together", source, index, union, fills, chunks)
 
     def result(k: int, member: Reduction) -> da.Array:
-        return graph.array(
-            f"{member.name}-{k}", (sizes, *data.chunks[1:]), data, member.dtype,
-            lambda *at: call(finishing.finish_member, union, k, fills[k], merged(*at)),
-        )  # fmt: skip
+        finish = partial(finishing.finish_member, union, k, fills[k])
+        return done.finished(f"{member.name}-{k}", member.dtype, finish)
 
     return tuple(starmap(result, enumerate(union.members)))
+
+
+def _fold(
+    name: str,
+    source: RowSource,
+    index: SegmentIndex,
+    reduction: Reducing,
+    fill: object,
+    chunks: Shape | None,
+) -> Folded:
+    source, sizes, cluster = _lay_out(source, index, reduction, chunks)
+    if index.offsets is None:
+        return _reduce_rows(name, source, index, reduction, fill, sizes, cluster)
+    budget, offsets = cluster.budget, concrete(index.offsets)
+    given = [x for x in (source.rows, source.weights) if x is not None]
+    row_bytes, state_bytes = _row_bytes(given, source), reduction.row_bytes(width_of(source.rows))
+    rows, *weights = aligned(*given, most_rows=max(budget.limit // max(row_bytes, 1), 1))
+    if not chunks:
+        sizes = sorted_runs.cohort_chunks(offsets, rows.chunks[0], sizes)
+    job = ReduceJob(
+        cluster.rows(rows, source.rows), row_bytes, ChunkLayout.unplaced(sizes), state_bytes
+    )
+    plan = plan_runs(job, budget)
+    graph = Graph(f"segment-{name}", reduction, rows, weights, offsets, fill, sizes, plan=plan)
+    factors = weights[0] if weights else None
+    merged = sorted_runs.partials(graph, plan, reduction, rows, factors, offsets, sizes)
+    return Folded(graph, rows, sizes, merged)
 
 
 def _lay_out(
     source: RowSource, index: SegmentIndex, reduction: Reducing, chunks: Shape | None
 ) -> tuple[RowSource, Shape, Snapshot]:
     """Return the source with rows that fit a task, the chunks of the result, and the cluster."""
-    rows, cluster = source.rows, snapshot(source.rows, source.indices, index.ids)
+    rows, cluster = source.rows, snapshot(source.rows, source.indices, index.source)
     if source.indices is not None or isinstance(rows, da.Array):
         rows = as_table(rows, cluster.budget.limit)
     sizes = _result_chunks(reduction, index.size, width_of(rows), chunks, cluster.budget)
@@ -108,14 +148,11 @@ def _reduce_rows(
     fill: object,
     sizes: Shape,
     cluster: Snapshot,
-) -> tuple[Graph, da.Array, Callable[..., Ref[Partial]]]:
-    """Return the graph, the chunked rows or else the ids, and what makes each partial result."""
+) -> Folded:
     budget, rows, weights = cluster.budget, source.values, source.weights
     given = [x for x in (rows, weights, narrowed(index.ids)) if x is not None]
     state_bytes = reduction.row_bytes(width_of(given[0]))
-    row_bytes = sum(width_of(x) * x.itemsize for x in given)
-    if weights is not None:
-        row_bytes += WEIGHTED_BYTES * width_of(given[0])
+    row_bytes = _row_bytes(given, source)
     arrays = aligned(*given, most_rows=most_rows(row_bytes, state_bytes, index.size, budget))
     data, ids, columns = arrays[0], arrays[-1], columns_of(arrays[0])
     chunks = cluster.rows(data, given[0])
@@ -141,7 +178,13 @@ def _reduce_rows(
         for k in range(ids.npartitions)
     ]
     reducer = ScatterReducer(graph, reduction, index, ChunkOffsets(graph, sizes), sources, columns)
-    return graph, data, reducer.partials(plan)
+    return Folded(graph, data, sizes, reducer.partials(plan))
+
+
+def _row_bytes(given: Sequence[Array], source: RowSource) -> int:
+    """Return what a task holds for one row of the arrays ``given``, of which it folds the first."""
+    weighted = 0 if source.weights is None else WEIGHTED_BYTES * width_of(given[0])
+    return weighted + sum(width_of(x) * x.itemsize for x in given)
 
 
 def _is_held(x: Array) -> bool:

@@ -89,9 +89,9 @@ class ScatterReducer(NamedTuple):
         combine = partial(merging.merge_sparse, reduction)
         for column in self.columns:
             payloads = [fold(*pair, column) for pair in zip(plan.batches, groupings, strict=True)]
-            payloads = self._in_rounds(merging.merge_sparse, payloads, plan.local)
+            payloads = _in_rounds(graph, merging.merge_sparse, reduction, payloads, plan.local)
             received[column] = [
-                self._thinned(merging.merge_sparse, parts, plan.fan_in)
+                merge_tree(graph, merging.merge_sparse, reduction, parts, plan.fan_in)
                 for parts in shuffle.deliver(plan.route, payloads, combine)
             ]
         return received
@@ -105,7 +105,7 @@ class ScatterReducer(NamedTuple):
             members = (self.sources[k] for k in batch)
             pieces = many(tupled(self._index(s), s.rows_of(column)) for s in members)
             tables.append(graph.add("fold", call(folding.fold, self.reduction, pieces)))
-        tables = self._in_rounds(merge, tables, plan.local)
+        tables = _in_rounds(graph, merge, self.reduction, tables, plan.local)
 
         def partition(owner: int, table: Ref[Partial]) -> Ref[Partial]:
             if len(plan.owners) == 1:
@@ -115,7 +115,8 @@ class ScatterReducer(NamedTuple):
         partitions = (
             [partition(owner, table) for table in tables] for owner in range(len(plan.owners))
         )
-        return [self._merged(merge, self._thinned(merge, own, plan.fan_in)) for own in partitions]
+        few = (merge_tree(graph, merge, self.reduction, own, plan.fan_in) for own in partitions)
+        return [_merged(graph, merge, self.reduction, own) for own in few]
 
     def _check_borders(self, plan: DenseReduce | SparseReduce) -> Ref[object] | None:
         blocks = [[self.sources[k][:2] for k in batch] for batch in plan.batches]
@@ -124,20 +125,29 @@ class ScatterReducer(NamedTuple):
     def _index(self, source: ReduceInput) -> Ref[SegmentIndex]:
         return call(SegmentIndex, source.ids, self.edges.at(-1), self.rules.sorted, self.rules.drop)
 
-    def _in_rounds(
-        self, merge: Merge, nodes: list[Ref[Partial]], rounds: Sequence[Bundles]
-    ) -> list[Ref[Partial]]:
-        for merges in rounds:
-            nodes = [self._merged(merge, [nodes[k] for k in group]) for group in merges]
-        return nodes
 
-    def _thinned(self, merge: Merge, nodes: list[Ref[Partial]], fan_in: int) -> list[Ref[Partial]]:
-        """Merge partial results until one task can take them all."""
-        while len(nodes) > fan_in:
-            nodes = self._in_rounds(merge, nodes, [merge_round(len(nodes), fan_in)])
-        return nodes
+def merge_tree(
+    graph: Graph, merge: Merge, reduction: Reducing, parts: list[Ref[Partial]], fan_in: int
+) -> list[Ref[Partial]]:
+    """Merge partial results until no more than ``fan_in`` are left."""
+    while len(parts) > fan_in:
+        parts = _in_rounds(graph, merge, reduction, parts, [merge_round(len(parts), fan_in)])
+    return parts
 
-    def _merged(self, merge: Merge, nodes: list[Ref[Partial]]) -> Ref[Partial]:
-        if len(nodes) == 1:
-            return nodes[0]
-        return self.graph.add("merge", call(merge, self.reduction, many(nodes)))
+
+def _in_rounds(
+    graph: Graph,
+    merge: Merge,
+    reduction: Reducing,
+    parts: list[Ref[Partial]],
+    rounds: Sequence[Bundles],
+) -> list[Ref[Partial]]:
+    for merges in rounds:
+        parts = [_merged(graph, merge, reduction, [parts[k] for k in own]) for own in merges]
+    return parts
+
+
+def _merged(
+    graph: Graph, merge: Merge, reduction: Reducing, parts: list[Ref[Partial]]
+) -> Ref[Partial]:
+    return parts[0] if len(parts) == 1 else graph.add("merge", call(merge, reduction, many(parts)))

@@ -8,7 +8,7 @@ from dindex._core.reducers import Reduction
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._dask import reductions
 from dindex._dask.checks import checked_ids
-from dindex._dask.index import by_ids
+from dindex._dask.index import by_ids, by_ids_or_runs
 from dindex._dask.maps import greatest, rowwise
 from dindex._dask.runs import running_sums
 from dindex._eager import lengths
@@ -21,8 +21,7 @@ def reduce(
     fill: Constant | None = None,
     chunks: Shape | None = None,
 ) -> Array:
-    index = by_ids(index, source.rows if source.indices is None else source.indices)
-    return reductions.reduce(source, index, reduction, fill, chunks)
+    return reductions.reduce(source, by_ids_or_runs(index, source), reduction, fill, chunks)
 
 
 def ranges(index: SegmentIndex) -> tuple[Array, Array]:

@@ -26,6 +26,8 @@ from dindex._dask.plans.route import Load, Route, plan_route, routing_cost, stag
 
 #: What a batch keeps for each id once it has found the distinct ones.
 REQUEST_BYTES = 8
+#: A local gather joins at most this many of the table's rows for each id.
+JOINED_ROWS = 4
 
 
 class GatherJob(NamedTuple):
@@ -64,19 +66,45 @@ class RoutedGather(GraphPlan):
 
 
 def plan_gather(
-    job: GatherJob, budget: Budget, named: Callable[[], Reach]
+    job: GatherJob, budget: Budget, named: Callable[[], Reach], few: bool = False
 ) -> JoinedGather | RoutedGather:
-    """Choose a plan. ``named`` finds the chunks that each chunk of ids may name, at some cost."""
-    routing = budget.seconds(routed_cost(job, budget))
+    """Choose a plan. ``named`` finds the chunks that each chunk of ids may name.
+
+    That takes time, so unless the ids are ``few`` it is not asked for a table that is best joined.
+    """
+    routing, count = budget.seconds(routed_cost(job, budget)), len(job.table.sizes)
 
     def joined(windows: Sequence[range]) -> JoinedGather | None:
         plan = plan_joined(job, budget, windows)
         return plan if plan and budget.seconds(plan.cost) <= routing else None
 
-    if plan := joined([range(len(job.table.sizes))] * len(job.ids.sizes)):
+    if not few and (plan := joined([range(count)] * len(job.ids.sizes))):
         return plan
     reach = named()
-    return joined([range(own[0], own[-1] + 1) for own in reach]) or plan_routed(job, budget, reach)
+    windows, wanted = [range(own[0], own[-1] + 1) for own in reach], union(reach)
+    if len(wanted) == count and (plan := joined([range(count)] * len(job.ids.sizes))):
+        return plan
+    reads_others = len(union(windows)) > len(wanted)
+    return (None if reads_others else joined(windows)) or plan_routed(job, budget, reach)
+
+
+def plan_local(
+    table: ChunkLayout, reach: Reach, ids: int, row_bytes: int, budget: Budget
+) -> GraphPlan | None:
+    """Plan for chunks of ids that each join the chunks they read, unless those are too many."""
+    joins = [sum(table.sizes[k] for k in own) for own in reach if len(own) > 1]
+    if joins and (max(joins) * row_bytes > budget.limit or sum(joins) > JOINED_ROWS * ids):
+        return None
+    if any(len(own) > max(len(table.sizes) // 2, 2) for own in reach):
+        return None
+    copied = sum(joins) * row_bytes
+    return GraphPlan(
+        pinned=budget.workers > 1 and table.is_placed,
+        cost=Cost(copied * budget.remote, copied, len(reach)),
+        budget=budget,
+        summary=f"reading {len(reach)} runs of indices where their rows are, as each names few "
+        "chunks",
+    )
 
 
 def plan_joined(job: GatherJob, budget: Budget, windows: Sequence[range]) -> JoinedGather | None:

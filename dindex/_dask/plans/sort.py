@@ -162,6 +162,16 @@ def plan_carries(
     )
 
 
+def plan_runs_in_order(sources: ChunkLayout, results: int, budget: Budget) -> GraphPlan:
+    """Plan for segments that are known runs of rows, each of which fits in a task."""
+    return GraphPlan(
+        pinned=budget.workers > 1 and sources.is_placed,
+        cost=Cost(tasks=len(sources.sizes) + results),
+        budget=budget,
+        summary=f"ordering runs of rows in {results} chunks, as their offsets are known",
+    )
+
+
 def _batches(job: SortJob, budget: Budget) -> Bundles:
     sizes = [n * job.row_bytes for n in job.sources.sizes]
     return bundle(sizes, budget.limit, budget.threads, job.sources.locations)

@@ -5,14 +5,14 @@ small beside it, and memory follows the result, not the data.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 from dask.utils import format_bytes
 from numpy.typing import NDArray
 
-from dindex._dask.plans.base import SMALL, Budget, Bundles, Reach, bundle
+from dindex._dask.plans.base import SMALL, Budget, Bundles, Cost, GraphPlan, Reach, bundle
 from dindex._dask.plans.scatter_reduce import (
     KEY_BYTES,
     DenseReduce,
@@ -34,6 +34,30 @@ FAN_IN = 4
 WIDE_BYTES = 1024
 
 _Ids = NDArray[np.integer]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunsPlan(GraphPlan):
+    """Each chunk of the result folds its own runs of rows, from the chunks that hold them."""
+
+    #: The most rows of the chunks that one task folds from.
+    batch_rows: int
+    fan_in: int
+
+
+def plan_runs(job: ReduceJob, budget: Budget) -> RunsPlan:
+    """Plan for segments that are runs of rows, with offsets that are known."""
+    # On a cluster, chunks that are folded together would first have to meet.
+    room = min(BATCH_BYTES, budget.limit // 2) if budget.workers == 1 else 0
+    return RunsPlan(
+        batch_rows=room // max(job.row_bytes, 1),
+        fan_in=min(max(budget.limit // 4 // max(job.state_bytes, 1), 2), budget.fan_out),
+        pinned=budget.workers > 1 and job.sources.is_placed,
+        cost=Cost(tasks=len(job.sources.sizes) + len(job.result.sizes)),
+        budget=budget,
+        summary=f"folding runs of rows into {len(job.result.sizes)} chunks, as their offsets are "
+        "known",
+    )
 
 
 def plan_stream(

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -34,9 +35,10 @@ from dindex._dask.sort import Place, RecordReader, SampleSorter
 from dindex._eager import records
 from dindex._eager.distinct import KeyedRows
 from dindex._eager.records import Reading, Records
-from dindex._ops.order import partitions, radix_select
+from dindex._ops.order import eager, partitions, radix_select
 from dindex._ops.order.eager import NO_POSITION
 from dindex._ops.order.lazy_radix_select import selected
+from dindex._ops.order.lazy_runs import by_runs
 
 
 class Ranking(NamedTuple):
@@ -78,6 +80,10 @@ def quantiles(
 ) -> Array:
     dtype = rows.dtype.newbyteorder("=")
     fill = fill or dtypes.scalar(math.nan, dtypes.averaged(dtype), "fill_value")
+    of_runs = partial(eager.quantiles, q=q, skipna=skipna, fill=fill, midpoint=midpoint)
+    whole = by_runs("segment-quantile", of_runs, rows, index, chunks, (len(q),), fill.dtype)
+    if whole is not None:
+        return whole
     how, options = Reading(skipna=skipna), (q, dtype, midpoint, fill)
     ranking = Ranking("segment-quantile", how, len(q), partitions.at_levels, options, (fill,))
     given = _prepared(ranking, rows, by_ids(index, rows), chunks)
@@ -95,6 +101,10 @@ def count_distinct(
     fill: Constant | None,
     chunks: Shape | None = None,
 ) -> Array:
+    of_runs = partial(eager.count_distinct, skipna=skipna, fill=fill)
+    whole = by_runs("segment-nunique", of_runs, rows, index, chunks, (), INT64)
+    if whole is not None:
+        return whole
     how, fills = Reading(skipna=skipna), (fill or dtypes.zero(INT64),)
     ranking = Ranking(
         "segment-nunique", how, 1, partitions.distinct_counts, (), fills, partitions.added

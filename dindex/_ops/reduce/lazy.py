@@ -9,7 +9,7 @@ from dindex._core.reducers import Reduction
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._core.unions import Union
 from dindex._dask.chunks import chunked, on_one_device
-from dindex._dask.index import by_ids
+from dindex._dask.index import by_ids_or_runs
 from dindex._dask.maps import compress, rowwise
 from dindex._dask.reductions import reduce_union
 from dindex._dask.segments import reduce
@@ -24,7 +24,7 @@ def reduce_together(
     chunks: Shape | None,
 ) -> tuple[Array, ...]:
     union = Union(tuple(reductions), source.rows.dtype.newbyteorder("="))
-    return reduce_union(source, by_ids(index, source.rows), union, fills, chunks)
+    return reduce_union(source, by_ids_or_runs(index, source), union, fills, chunks)
 
 
 def reduce_present(

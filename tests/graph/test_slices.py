@@ -1,0 +1,125 @@
+"""A slice of a result reads only the chunks that it needs, where concrete ids say which."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+
+import dindex as dx
+from tests import oracle
+from tests.asserts import assert_close, assert_same, raises_at
+
+ROWS, CHUNK = 200, 10
+RNG = np.random.default_rng(0)
+DATA = RNG.integers(-9, 10, (ROWS, 3)).astype("float32")
+ALL = np.arange(ROWS)
+
+
+def chunks_read(function, part, data=DATA):
+    """Return a part of ``function(data)``, and the chunks of the data that computing it reads."""
+
+    def read(block, block_id):
+        seen.add(block_id[0])
+        return block
+
+    seen = set()
+    x = da.from_array(data, (CHUNK, *data.shape[1:])).map_blocks(read, meta=data[:0])
+    return function(x)[part].compute(scheduler="sync"), seen
+
+
+GATHERS = {
+    "all": ALL,
+    "shifted": ALL[7:],
+    "reversed": ALL[::-1],
+    "from the end": ALL - ROWS,
+    "strided": ALL[::3],
+    "repeated": ALL.repeat(3),
+    "rolled": np.roll(ALL, 33),
+    "twice": np.tile(ALL, 2),
+    "sorted": np.sort(RNG.integers(0, ROWS, 150)),
+    "blocks in any order": RNG.permutation(ALL.reshape(-1, CHUNK)).ravel(),
+}
+NEARLY_LOCAL = {
+    "windows": ALL[:-4, None] + np.arange(5),
+    "interleaved": ALL.reshape(2, -1).T.ravel(),
+    "jittered": (ALL + RNG.integers(-4, 5, ROWS)).clip(0, ROWS - 1),
+}
+
+
+@pytest.mark.parametrize("name", GATHERS | NEARLY_LOCAL)
+def test_a_slice_of_a_gather_reads_its_own_chunks(lazy, name):
+    ids = (GATHERS | NEARLY_LOCAL)[name]
+    assert_same(lazy.call(dx.gather, lazy.put(DATA, (CHUNK, 2)), lazy.xp.asarray(ids)), DATA[ids])
+    for part in slice(3), slice(41, 52), slice(-2, None):
+        result, seen = chunks_read(lambda x: dx.gather(x, ids), part)
+        assert_same(result, DATA[ids][part])
+        needed = set((ALL[ids[part]] // CHUNK).flat)
+        assert seen == needed if name in GATHERS else len(seen) <= len(needed) + 3
+
+
+def test_a_few_ids_read_their_own_chunks_of_a_small_table():
+    result, seen = chunks_read(lambda x: dx.gather(x, [5, -5, 77, 6]), ...)
+    assert_same(result, DATA[[5, -5, 77, 6]])
+    assert seen == {0, 7, 19}
+
+
+@pytest.mark.parametrize("mode", ["fill", "clip", "wrap"])
+@pytest.mark.parametrize("name", ["all", "interleaved"])
+def test_runs_of_ids_with_some_out_of_range(lazy, mode, name):
+    ids = np.insert((GATHERS | NEARLY_LOCAL)[name], [0, 0, 55, 200], [999, -999, 200, 201])
+    table = lazy.put(DATA, ((0, 13, 0, *[17] * 11, 0), 3))
+    options = {"mode": mode} | ({"fill_value": 77} if mode == "fill" else {})
+    assert_same(lazy.call(dx.gather, table, ids, **options), oracle.gather(DATA, ids, **options))
+
+
+LENGTHS = np.array([0, 3, 4, 0, 3, 31, 1, 0, 0, 28, 30, 2, 2, 2, 2, 2, 90, 0])
+IDS, OFFSETS = np.arange(len(LENGTHS)).repeat(LENGTHS), np.append(0, LENGTHS.cumsum())
+FORMS = {
+    "ids": lambda xp: xp.asarray(IDS),
+    "prepared ids": lambda xp: dx.Segments.from_ids(xp.asarray(IDS), len(LENGTHS)),
+    "lengths": lambda xp: dx.Segments.from_lengths(xp.asarray(LENGTHS)),
+    "offsets": lambda xp: dx.Segments.from_offsets(xp.asarray(OFFSETS)),
+}
+
+
+@pytest.mark.parametrize(
+    ("form", "reduce"), [*((form, "sum") for form in FORMS), ("ids", "median")]
+)
+def test_each_segment_reads_its_own_chunks(form, reduce):
+    def function(x):
+        return dx.segment_reduce(x, FORMS[form](np), len(LENGTHS), reduce=reduce)
+
+    for segment in 1, 5, 6, 10, 13, 16:
+        result, seen = chunks_read(function, segment)
+        assert_close(result, getattr(np, reduce)(DATA[segment == IDS], axis=0))
+        assert seen == set(ALL[segment == IDS] // CHUNK)
+
+
+@pytest.mark.parametrize("limit", ["1 GiB", 200])
+@pytest.mark.parametrize("chunks", [None, 5])
+def test_runs_give_the_plain_answers(lazy, limit, chunks):
+    x, size = lazy.put(DATA, ((0, 7, 0, *[16] * 12, 1, 0), 2)), len(LENGTHS)
+    reducers = "sum", "argmax", "last"
+    with dask.config.set({"dindex.max-task-bytes": limit}):
+        segments = FORMS["offsets"](lazy.xp)
+        results = lazy.call(dx.segment_reduce, x, segments, reduce=reducers, chunks=chunks)
+    for reduce, result in zip(reducers, results, strict=True):
+        assert_same(result, oracle.segment_reduce(DATA, IDS, size, reduce=reduce))
+
+
+def test_runs_with_weights_and_dropped_rows(lazy):
+    ids, weights = IDS - 3, RNG.integers(1, 4, ROWS).astype("float32")
+    x = lazy.put(DATA, (CHUNK, 3))
+    result = lazy.call(
+        dx.segment_reduce, x, ids, 9, reduce="sum", mode="drop", weights=lazy.put(weights, 33)
+    )
+    assert_same(result, oracle.segment_reduce(DATA * weights[:, None], ids, 9, reduce="sum"))
+
+
+def test_bad_ids_outside_a_slice_are_still_found():
+    with raises_at(dx.IndexRangeError, ROWS, ROWS - 1):
+        chunks_read(lambda x: dx.gather(x, ALL + 1), slice(3))
+    with raises_at(dx.IndexRangeError, 16, 110):
+        chunks_read(lambda x: dx.segment_sum(x, IDS, 16), 1)
+    with raises_at(dx.UnsortedIdsError, 0, ROWS - 1):
+        chunks_read(lambda x: dx.segment_sum(x, np.append(IDS[1:], 0), sorted=True), 1)
