@@ -71,6 +71,36 @@ def bag(run: Run, chunks: int) -> Case:
     return THREADS.case(builds["dindex"], peers, figures=figures)
 
 
+def pagerank(run: Run, lazy_edges: bool) -> Case:
+    from scipy.sparse import csr_array
+
+    nodes, edges = run.scaled(400_000), run.scaled(4_000_000)
+    rng = np.random.default_rng(run.seed)
+    ranks, ends = rng.random(nodes), rng.integers(nodes, size=(2, edges))
+    matrix = csr_array((np.ones(edges), tuple(ends[::-1].astype("int32"))), (nodes, nodes))
+    given = (da.from_array(x, -(-edges // 20)) if lazy_edges else x for x in ends)
+    bags = dx.Bags(*given, nodes, num_rows=nodes).persist(scheduler="threads", num_workers=2)
+    # As in every round but the first, the ranks have the chunks of the round before.
+    chunks = dx.embedding_bag(da.from_array(ranks), bags).chunks
+    build = partial(dx.embedding_bag, da.from_array(ranks, chunks).persist(), bags)
+    return THREADS.case(build, {"SciPy CSR product": lambda: matrix @ ranks}, rtol=1e-9)
+
+
+def first_rows(run: Run, job: str) -> Case:
+    rows = run.scaled(10_000_000, least=2000)
+    x = da.arange(rows, dtype="float64", chunks=rows // 100)
+    ids, reads = np.arange(rows), {}
+
+    def build() -> Array:
+        whole = dx.gather(x, ids) if job == "gather" else dx.segment_sum(x, ids // 2)
+        needed = whole[:10].dask.cull(set(whole[:10].__dask_keys__()))
+        reads["chunks read of 100"] = sum(key[0] == x.name for key in needed)
+        return whole[:10]
+
+    expected = np.arange(10.0) if job == "gather" else np.arange(1.0, 40, 4)
+    return THREADS.case(build, reference=lambda: expected, figures=lambda: reads)
+
+
 def assignment(run: Run) -> Case:
     rows = run.scaled(2_000_000)
     x, lazy_x = whole_and_chunked(Table(CPU, 32), rows, 100)
@@ -123,6 +153,11 @@ def rows(run: Run) -> Iterator[Row]:
         case = partial(total, run, chunks)
         yield Row(f"sum 20M into 1M, {chunks} chunks", case, {"Dask": 0.95, "flox": over_flox})
         yield Row(f"bag of 4M edges, {chunks} chunks", partial(bag, run, chunks), {"SciPy": 0.5})
+    for kind in "persisted", "concrete":
+        case = partial(pagerank, run, kind == "persisted")
+        yield Row(f"a round of PageRank, {kind} Bags", case, {"SciPy CSR product": 1 / 1.2})
+    for job in "gather", "sorted sum":
+        yield Row(f"ten rows of a {job} by NumPy ids", partial(first_rows, run, job))
     yield Row("100 rows into 100 chunks", partial(assignment, run), {"Dask": 0.95})
     for reduce in "first", "last":
         yield Row(f"{reduce}, 1,000 chunks", partial(pick, run, reduce), {"a sum": 1 / 3})

@@ -89,12 +89,13 @@ def newly_ready(scheduler: Scheduler, key: Key, state: str) -> list[TaskState]:
     return [task for task in tasks if not task.waiting_on]
 
 
-def input_bytes(task: TaskState) -> tuple[int, Counter[str]]:
-    """Return the bytes of a task's inputs, and how many of them each worker holds."""
+def input_bytes(task: TaskState, named: str = "") -> tuple[int, Counter[str]]:
+    """Return the bytes of a task's inputs with ``named`` in their keys, and each worker's part."""
     held: Counter[str] = Counter()
-    for source in task.dependencies:
+    sources = [source for source in task.dependencies if named in str(source.key)]
+    for source in sources:
         held.update({worker.address: source.get_nbytes() for worker in source.who_has or ()})
-    return sum(source.get_nbytes() for source in task.dependencies), held
+    return sum(source.get_nbytes() for source in sources), held
 
 
 def prefer_workers(task: TaskState, addresses: set[str]) -> None:

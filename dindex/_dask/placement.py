@@ -5,11 +5,13 @@ only with compiling, it sends the chunk to a batch of a thousandth its size. Ann
 prevent that, but Dask drops them when it optimizes an array's graph.
 """
 
-from typing import Any
+from typing import Any, cast
 
 from distributed import Scheduler, SchedulerPlugin
+from distributed.scheduler import TaskState
 
 from dindex._core import dask_compat
+from dindex._dask.plans.base import ANCHOR, DEALT_STEP
 
 #: A worker that holds this share of a task's inputs is worth waiting for.
 NEARLY_ALL = 7 / 8
@@ -29,6 +31,17 @@ class StayBesideInputs(SchedulerPlugin):
         for task in dask_compat.newly_ready(self._scheduler, key, finish):
             # A task that Dask has fused with others has their names too.
             if dask_compat.NO_STEAL_PREFIX in task.prefix.name:
+                self._hint(task)
+
+    def _hint(self, task: TaskState) -> None:
+        if isinstance(key := task.key, tuple) and key[1:2] == (DEALT_STEP,):
+            addresses = sorted(self._scheduler.workers)
+            turn = cast(int, key[2]) % max(len(addresses), 1)
+            workers = set(addresses[turn : turn + 1])
+        else:
+            total, held = dask_compat.input_bytes(task, ANCHOR)
+            if not total:
                 total, held = dask_compat.input_bytes(task)
-                if workers := {address for address, n in held.items() if n >= NEARLY_ALL * total}:
-                    dask_compat.prefer_workers(task, workers)
+            workers = {address for address, n in held.items() if n >= NEARLY_ALL * total}
+        if workers:
+            dask_compat.prefer_workers(task, workers)

@@ -1,15 +1,17 @@
 """Plan bags, which gather rows and reduce them. The plans differ in where the two steps meet."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from itertools import accumulate
 from typing import NamedTuple
 
 from dask.utils import format_bytes
 
 from dindex._dask.plans.base import (
     ID_BYTES,
+    SMALL,
     Budget,
     Bundles,
     ChunkLayout,
@@ -150,3 +152,62 @@ def _at_table_cost(job: BagJob, budget: Budget) -> Cost:
     # Each chunk of entries is a step of its own in every group's fold.
     steps = groups * len(entries.sources.sizes) / 8
     return Cost(moved, table + groups * scanned + 2 * folds * dense, groups + 2 * folds + steps)
+
+
+# A pattern that is cut into CSR blocks once, for many rounds
+
+#: What an entry or a bag counts for in a block, whose task sorts it.
+BLOCK_ENTRY_BYTES = 64
+#: Fewer entries take less time than the task of one more block.
+FEWEST_ENTRIES = 1 << 17
+
+
+class BlockSizes(NamedTuple):
+    #: The most entries in a block, and the most bags.
+    most: int
+    threads: int
+
+    def entries(self, total: int) -> int:
+        """Return the entries to aim for. A block that ends between bags may get twice as many."""
+        turns = math.ceil(total / (self.most // 2 * self.threads))
+        return min(max(math.ceil(total / (turns * self.threads)), FEWEST_ENTRIES), self.most // 2)
+
+
+def block_sizes(budget: Budget) -> BlockSizes:
+    return BlockSizes(max(budget.limit // BLOCK_ENTRY_BYTES, 2), budget.threads)
+
+
+def plan_blocks(blocks: int, budget: Budget) -> GraphPlan:
+    return _of_blocks(blocks, budget, f"keeping the sorted entries in {blocks} blocks")
+
+
+def plan_round(blocks: int, reads_table: bool, budget: Budget) -> GraphPlan:
+    how = "from the table's chunks" if reads_table else "by a gather of its distinct ones"
+    return _of_blocks(blocks, budget, f"giving each of {blocks} prepared blocks its rows {how}")
+
+
+def round_width(entries: int, column_bytes: int, budget: Budget) -> int:
+    """Return how many columns a block can take at once, or 0 if the limit has fallen too far."""
+    fits = entries * BLOCK_ENTRY_BYTES <= 2 * budget.limit
+    return budget.limit // max(column_bytes, 1) if fits else 0
+
+
+def reads_chunks(
+    sizes: Sequence[int], windows: Sequence[range], wanted: int, row_bytes: int, budget: Budget
+) -> bool:
+    """Return whether each block should take its window of chunks whole, given the rows wanted."""
+    ends = [0, *accumulate(sizes)]
+    rows = [ends[window.stop] - ends[window.start] for window in windows]
+    if max(rows) * row_bytes > budget.limit:
+        return False
+    if sum(map(len, windows)) > budget.fan_out * (len(sizes) + len(windows)):
+        return False
+    # A worker fetches a chunk once, however many of its blocks read it.
+    moved = min(sum(rows), budget.workers * ends[-1]) * budget.remote
+    return moved <= 2 * wanted or moved * row_bytes <= SMALL
+
+
+def _of_blocks(blocks: int, budget: Budget, summary: str) -> GraphPlan:
+    return GraphPlan(
+        pinned=budget.workers > 1, cost=Cost(tasks=blocks), budget=budget, summary=summary
+    )

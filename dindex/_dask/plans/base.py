@@ -21,6 +21,11 @@ HOST_RATE, GPU_RATE, TCP_RATE, DIRECT_RATE = 4e9, 5e11, 1e8, 2e10
 #: deals them out with no regard for where their inputs are.
 FEW_INPUTS = 5
 
+#: A pinned task stays beside the arrays that have this in their name, however small they are.
+ANCHOR = "csr_blocks"
+#: The tasks of this step of a pinned plan are dealt out to the workers in turn.
+DEALT_STEP = "deal"
+
 #: The numbers of some items, in bundles.
 Bundles: TypeAlias = tuple[tuple[int, ...], ...]
 #: For each of some items, the ascending numbers of the chunks or owners that it may have keys for.

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from dindex._core import dtypes
 from dindex._core.arrays import Array, Scalar, Shape
-from dindex._core.dtypes import DType
+from dindex._core.dtypes import Constant, DType
 from dindex._core.opdef import (
     ArrayLike,
     ArrayMeta,
@@ -130,6 +130,13 @@ def embedding_bag(
                 )
                 result = _reduce(source, index, reduce, fill_value, reproducible, chunks, target)
             return result if out is None else out
+        if out is None and (csr := indices._in_blocks(False)):
+            from dindex._ops.bag.lazy import reduce_blocks
+
+            factors, size = flat_entries(weights, indices._shape), indices.num_segments
+            how = _parse_reduction(table, factors, size, reduce, fill_value, reproducible, chunks)
+            if (lazy := reduce_blocks(csr, table, factors, *how)) is not None:
+                return lazy
     given = bag_operands(table, indices, weights, ids, num_segments, sorted, mode)
     table, indices, weights, index, drop = given
     target = None if out is None else destination(out, table, indices, weights, ids)
@@ -198,16 +205,22 @@ def flat_entries(x: Any, entries: Shape) -> Any:
     return x if x is None or len(entries) == 1 else engine(x).to_rows(x, range(len(entries)))
 
 
+def _parse_reduction(
+    table: Array, weights: Array | None, size: int, reduce: str, fill_value: Scalar | None,
+    reproducible: bool, chunks: Any,
+) -> tuple[Reduction, Constant | None, Shape | None]:  # fmt: skip
+    factors, counted = None if weights is None else weights.dtype, fill_value is not None
+    reduction = bag_reduction(reduce, table.dtype, factors, bool(reproducible), counted)
+    return reduction, options.fill_for(fill_value, reduction.dtype), options.chunks_of(chunks, size)
+
+
 def _reduce(
     source: RowSource, index: SegmentIndex, reduce: str, fill_value: Scalar | None,
     reproducible: bool, chunks: Any, out: Array | None,
 ) -> Array:  # fmt: skip
     table, weights = source.rows, source.weights
-    factors, counted = None if weights is None else weights.dtype, fill_value is not None
-    reduction = bag_reduction(reduce, table.dtype, factors, bool(reproducible), counted)
-    fill, sizes = (
-        options.fill_for(fill_value, reduction.dtype),
-        options.chunks_of(chunks, index.size),
+    reduction, fill, sizes = _parse_reduction(
+        table, weights, index.size, reduce, fill_value, reproducible, chunks
     )
     inputs = table, source.indices, index.source, weights
     if is_lazy_call(*inputs):

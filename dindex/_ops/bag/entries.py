@@ -11,6 +11,9 @@ from dindex._ops import options
 from dindex._ops.inputs import integers, numbers
 from dindex._ops.segments.prepared import SEGMENT_MODES, segment_index
 
+#: Beyond both, the offsets would take far more memory than the entries.
+_SEGMENTS_PER_ENTRY, _FEW_SEGMENTS = 8, 1 << 20
+
 
 class Entries(NamedTuple):
     """A sparse pattern in COO form: each entry's row of the table, and its bag."""
@@ -46,6 +49,11 @@ def weights_of(given: ArrayLike | None, entries: Shape, table: Array) -> Array |
     why = "one for each head of an entry" if heads else "indices"
     options.require_shape(weights.shape, entries + heads, "weights", why)
     return weights
+
+
+def is_worth_csr(entries: int, segments: int) -> bool:
+    """Return whether a pattern in chunks should be kept with an offset for each segment."""
+    return bool(entries) and 0 < segments <= max(_SEGMENTS_PER_ENTRY * entries, _FEW_SEGMENTS)
 
 
 def _by_rows(indices: Array, num_segments: int | None, mode: str) -> SegmentIndex:

@@ -21,7 +21,7 @@ from dindex._ops.bag import eager
 from dindex._ops.bag.api import BagReducer, bag_operands, bag_reduction, flat_entries, row_dtype
 from dindex._ops.bag.prepared import Bags
 from dindex._ops.dot.api import dot_rows
-from dindex._ops.inputs import engine, is_lazy_call, numbers, on_device_of
+from dindex._ops.inputs import engine, numbers, on_device_of
 from dindex._ops.reduce import formulas
 from dindex._ops.reduce.api import reduce_present
 from dindex._ops.reduce.broadcast import (
@@ -92,13 +92,8 @@ def embedding_bag(
     _check_wanted(wrt, sparse, weights)
     if isinstance(indices, Bags) and wrt == "table" and not sparse and reduce in LINEAR:
         table, weights = indices._check_call(table, ids, num_segments, weights, mode)
-        if not is_lazy_call(table, indices._like, weights, g):
-            dtype, work = _dtypes(g, table, weights, indices.num_segments, reduce)
-            with on_device_of(table):
-                g, weights = _eager.to_device_of(g, table), flat_entries(weights, indices._shape)
-                factors = None if weights is None else as_dtype(_eager, weights, work)
-                sums = eager.transposed_grad(indices, g, factors, reduce, reduction_of("sum", work))
-                return as_dtype(_eager, sums, dtype)
+        if (found := _by_transpose(g, table, indices, weights, reduce)) is not None:
+            return found
     table, indices, weights, index, drop = bag_operands(
         table, indices, weights, ids, num_segments, sorted, mode
     )
@@ -134,6 +129,24 @@ class _EntryGradients(NamedTuple):
     parts: Array
     #: For a minimum or maximum, each entry's row of the table.
     picked: Array | None = None
+
+
+def _by_transpose(
+    g: Array, table: Array, pattern: Bags, weights: Array | None, reduce: str
+) -> Array | None:
+    """Return the gradient of the table of linear ``Bags``, if their transpose is prepared."""
+    e = engine(table, pattern._like, weights, g)
+    dtype, work = _dtypes(g, table, weights, pattern.num_segments, reduce)
+    with on_device_of(table):
+        g, weights = e.to_device_of(g, table), flat_entries(weights, pattern._shape)
+        factors = None if weights is None else as_dtype(e, weights, work)
+        if e is _eager:
+            sums = eager.transposed_grad(pattern, g, factors, reduce, reduction_of("sum", work))
+            return as_dtype(e, sums, dtype)
+        from dindex._ops.bag import lazy
+
+        found = lazy.transposed_grad(pattern, g, table, factors, reduce, reduction_of("sum", work))
+        return None if found is None else as_dtype(e, found, dtype)
 
 
 def _dtypes(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dindex._core.arrays import Array, device_of, is_lazy, namespace, require_known, to_device_of
 from dindex._core.opdef import ArrayLike, Ids
@@ -18,10 +18,14 @@ from dindex._eager.index import by_ids, reusable, wait_to_keep
 from dindex._eager.lengths import index_of_runs
 from dindex._eager.reading import take_rows
 from dindex._ops import dimensions, options
-from dindex._ops.bag.entries import Entries, entries_of, weights_of
+from dindex._ops.bag.entries import Entries, entries_of, is_worth_csr, weights_of
 from dindex._ops.inputs import is_lazy_call, numbers
 from dindex._ops.segments.parts import concrete_csr
 from dindex._ops.segments.prepared import SEGMENT_MODES, SegmentMode, Segments, labels_only
+
+if TYPE_CHECKING:
+    from dindex._dask.plans.bags import BlockSizes
+    from dindex._ops.bag.lazy_blocks import CsrBlocks
 
 
 class CsrPattern(NamedTuple):
@@ -88,11 +92,15 @@ class Bags:
         self._coo: Entries | None = None
         #: The CSR form on each device, and that of the transpose.
         self._patterns: dict[tuple[int | None, bool], CsrPattern] = {}
+        #: The pattern and its transpose in blocks, for lazy calls.
+        self._blocks: dict[bool, CsrBlocks | None] = {}
+        #: The sizes that the blocks of a concrete pattern were cut for.
+        self._block_sizes: BlockSizes | None = None
         like = given.indices if device_of(given.segments.source) is None else given.segments.source
         assert like is not None
         if is_lazy_call(like, given.indices, given.segments.source):
             self._coo = _copied(given)
-            self._like: Any = self._coo.indices if is_lazy(given.indices) else given.segments.source
+            self._like: Any = _lead(self._coo)
             return
         with working_on(like):
             rows = bag_rows(to_device_of(given.indices, like), self._num_rows, given.drop, 0)
@@ -115,17 +123,22 @@ class Bags:
         return self._num_rows
 
     def persist(self, **kwargs: Any) -> Bags:
-        """Return the same bags, with lazy inputs computed and kept as ``dask.persist`` does."""
-        if not is_lazy(self._like):
+        """Return the same bags, with lazy entries checked, sorted and kept on the workers.
+
+        A call on the result, or its gradient, then moves only rows and weights. This waits until
+        the work is done, so a bad index raises here. ``kwargs`` are those of ``dask.persist``.
+        """
+        if not is_lazy(self._like) or self._blocks:
             return self
+        from dindex._ops.bag.lazy_blocks import route
+
         indices: Any
         (indices, index, drop), kept = self._entries(), copy.copy(self)
         indices = indices.persist(**kwargs) if is_lazy(indices) else indices
         index = Segments(index).persist(**kwargs)._index
-        kept._coo, kept._like = (
-            Entries(indices, index, drop),
-            indices if is_lazy(indices) else index.source,
-        )
+        kept._coo = Entries(indices, index, drop)
+        kept._like = _lead(kept._coo)
+        kept._blocks = route(kept._coo, self._num_rows, kwargs)
         return kept
 
     def __repr__(self) -> str:
@@ -181,6 +194,25 @@ class Bags:
             )
         return self._patterns[key]
 
+    def _in_blocks(self, transposed: bool) -> CsrBlocks | None:
+        """Return the pattern or its transpose in blocks, if it is concrete or was persisted."""
+        if is_lazy(self._like):
+            return self._blocks.get(transposed)
+        from dindex._ops.bag.lazy_blocks import route_sorted, sizes_for
+
+        size = self._num_rows if transposed else self._size
+        if not is_worth_csr(self._like.size, size):
+            return None
+        if (sizes := sizes_for(self._like)) != self._block_sizes:
+            self._blocks, self._block_sizes = {}, sizes
+        blocks = self._blocks
+        if transposed not in blocks:
+            with working_on(self._like):
+                index, rows, order = (self._by_row if transposed else self._by_bag)(self._like)
+                ids, given = by_ids(replace(index, prepared=None), rows).ids, math.prod(self._shape)
+                blocks[transposed] = route_sorted(ids, rows, order, size, given, transposed)
+        return blocks[transposed]
+
     def _entries(self) -> Entries:
         """Return the entries in the order that they were given in, with -1 for a dropped one."""
         if self._coo is None:
@@ -223,6 +255,11 @@ def _unsorted(pattern: CsrPattern, shape: tuple[int, ...]) -> Entries:
     wait_to_keep(ids)
     prepared.companions += rows, ids
     return Entries(rows.reshape(shape), SegmentIndex(ids, index.size, drop=True, shape=shape), True)
+
+
+def _lead(entries: Entries) -> Array | None:
+    """Return a lazy part of some entries."""
+    return entries.indices if is_lazy(entries.indices) else entries.segments.source
 
 
 def _copied(given: Entries) -> Entries:
