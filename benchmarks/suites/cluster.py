@@ -71,6 +71,23 @@ class Jobs:
         build = partial(dx.embedding_bag if bag else dx.segment_sum, self.table, *inputs, size)
         return self.case(build, lambda result: assert_close(result.compute(), expected))
 
+    def round(self) -> Case:
+        """Pass messages along four edges for each row, among a sixteenth as many nodes."""
+        nodes, edges = -(-self.rows // 16), 4 * self.rows
+        ends = Uniform(nodes, self.run.seed), Uniform(nodes, self.run.seed + 1)
+        lazy = (formulas.chunked(self.device, x, edges, CHUNKS, "input") for x in ends)
+        bags = dx.Bags(*lazy, nodes, num_rows=nodes).persist()
+        # As in every round but the first, the features lie where the round before left them.
+        first = self.scheduler.persist(dx.embedding_bag(self.given(self.values, nodes), bags))
+        features = self.scheduler.persist(first * 0 + 1)
+        targets = formulas.whole(self.device, ends[1], edges)
+        degrees = self.device.xp.bincount(targets, minlength=nodes).astype("float32")
+        expected = degrees[:, None].repeat(WIDTH, 1)
+        return self.case(
+            partial(dx.embedding_bag, features, bags),
+            lambda result: assert_close(result.compute(), expected),
+        )
+
     def scatter(self, count: int, lazy: bool) -> Case:
         ids = self.given(self.indices, count, lazy)
         updates = self.given(Table(self.device if lazy else Device.CPU, WIDTH), count, lazy)
@@ -141,6 +158,7 @@ def rows(run: Run) -> Iterator[Row]:
         ("gather", 4, Jobs.gather, table_rows, True),
         ("sum into 1/4", 4, Jobs.total, 4, False),
         ("bag into 1/32", 4, Jobs.total, 32, True),
+        ("a round over Bags", 2, Jobs.round),
         ("lookup, NumPy batch", 1.5, Jobs.gather, batch, False),
         ("scatter, NumPy batch", 2.5, Jobs.scatter, batch, False),
         ("lookup, lazy batch", 1.5, Jobs.gather, batch, True),

@@ -59,7 +59,7 @@ def known_offsets(index: SegmentIndex, rows: Array, weights: Array | None = None
         return None
     if not (_ascends(to_host(ids[:: ids.size // SAMPLE + 1])) and _ascends(ids := to_host(ids))):
         return None
-    offsets = np.searchsorted(as_int64(ids), np.arange(index.size + 1))
+    offsets = np.searchsorted(concrete(as_int64(ids)), np.arange(index.size + 1))
     # A bad id is left to the general plans, whose tasks name it.
     return offsets if index.drop or offsets[-1] - offsets[0] == ids.size else None
 

@@ -58,8 +58,8 @@ def test_blocks_that_pass_a_lowered_limit_are_not_used(lazy, caplog):
 
 
 def test_a_huge_table_has_no_offset_for_each_row():
-    table = da.broadcast_to(np.float32(2), 2**36, 2**28)
-    bags = dx.Bags(da.from_array([5, 2**35, 5]), [0, 0, 1], num_rows=2**36).persist()
+    table = da.full(2**33, 2, dtype="float32", chunks=2**24)
+    bags = dx.Bags(da.from_array([5, 2**32, 5]), [0, 0, 1], num_rows=2**33).persist()
     assert_same(dx.embedding_bag(table, bags).compute(scheduler="sync"), np.float32([4, 2]))
 
 

@@ -61,7 +61,7 @@ def reduce_blocks(
     width = _width(csr, whole, weights, reduction, budget)
     if not width:
         return None
-    table, factors = narrow_rows(whole, width), None
+    table, factors = chunked(narrow_rows(whole, width)), None
     if weights is not None:
         by_block = csr.rows.places.chunks[0] if csr.weights is None else None
         factors = chunked(
@@ -72,7 +72,7 @@ def reduce_blocks(
     if chunks:
         sizes = chunks if len(chunks) > 1 else split(len(result), chunks[0])
     elif table.chunks[1:] != whole.chunks[1:]:
-        sizes = at_most(result, budget.limit * len(result) // (4 * result.nbytes))
+        sizes = at_most(result, budget.limit * len(result) // int(4 * result.nbytes))
     else:
         return result
     return chunked(result, sizes, *whole.chunks[1:])
