@@ -50,6 +50,20 @@ def demo(paths: tuple[Path, ...], cluster: str, verbose: bool) -> None:
 
 
 @main.command()
+@_cluster_option
+@_verbose_option
+def check(cluster: str, verbose: bool) -> None:
+    """Test each family of operations on a cluster, and measure the links between its GPUs."""
+    from dindex._cli.check import run_checks
+    from dindex._cli.session import Session
+
+    with stoppable(), one_line_errors(verbose), Session(cluster, verbose) as session:
+        passed = run_checks(session.connect())
+    if not passed:
+        raise click.exceptions.Exit(1)
+
+
+@main.command()
 def info() -> None:
     """Show versions, GPUs and the back ends that work here."""
     from dindex._cli.info import describe

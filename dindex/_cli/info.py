@@ -14,7 +14,7 @@ from dask.utils import format_bytes
 
 import dindex
 from dindex._cluster.config import shipped_configs
-from dindex._cluster.gpus import cuda_cluster_problem, find_gpus, ucx_problem
+from dindex._cluster.gpus import cuda_cluster_problem, find_gpus
 
 _PACKAGES = ["numpy", "numba", "dask", "distributed", "zarr", "pyarrow"]
 _GPU_PACKAGES = ["cupy", "dask-cuda", "rmm", "distributed-ucxx"]
@@ -34,7 +34,7 @@ def describe() -> Iterator[tuple[str, str]]:
     problem = cuda_cluster_problem()
     yield "GPU cluster", f"unavailable: {problem}" if problem else "available"
     if find_gpus().visible > 1:
-        yield "between GPUs", _link_advice()
+        yield "between GPUs", "direct within a machine, by CUDA IPC; dindex check measures it"
     yield "configs", ", ".join(configs := shipped_configs())
     yield "configs in", str(configs["cpu"].parent)
 
@@ -54,14 +54,6 @@ def _describe_gpus() -> Iterator[tuple[str, str]]:
         memory = format_bytes(gpu["totalGlobalMem"])
         yield f"GPU {index}", f"{gpu['name'].decode()}, {memory}, sm_{gpu['major']}{gpu['minor']}"
     yield "GPU back end", _try_kernel(cupy)
-
-
-def _link_advice() -> str:
-    advice = (
-        "auto and multi-gpu send chunks through the host, over TCP. The config nvlink sends them "
-        "straight from GPU to GPU, but listens on every interface with no TLS."
-    )
-    return f"{advice} {problem}" if (problem := ucx_problem()) else advice
 
 
 def _try_kernel(xp: ModuleType) -> str:

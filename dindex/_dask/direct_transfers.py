@@ -15,7 +15,7 @@ import logging
 import pickle
 import sys
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -65,9 +65,12 @@ def configure_transfers(client: Client) -> None:
             client.unregister_worker_plugin(DirectTransfers.name)
 
 
-def links_within_machines(client: Client) -> dict[tuple[str, str], Link]:
-    """Prove and return the link from each worker to each other worker of its machine."""
-    machines = client.run(ipc.machine_id, on_error="ignore")
+def links_within_machines(
+    client: Client, workers: Collection[str] | None = None
+) -> dict[tuple[str, str], Link]:
+    """Prove and return the link from each of ``workers``, or of all, to those on its machine."""
+    found = client.run(ipc.machine_id, on_error="ignore")
+    machines = {address: at for address, at in found.items() if not workers or address in workers}
     answers = client.run(_links_from, machines, on_error="ignore")
     return {(sender, to): link for sender, links in answers.items() for to, link in links.items()}
 
@@ -76,8 +79,7 @@ def share_of_direct_links(client: Client, workers: Sequence[str]) -> float:
     """Return the share of ordered pairs of ``workers`` whose chunks do not go through the host."""
     if len(workers) < 2 or workers[0].startswith("ucx"):
         return 1.0
-    links = links_within_machines(client)
-    direct = sum(link.is_direct for pair, link in links.items() if {*pair} <= {*workers})
+    direct = sum(link.is_direct for link in links_within_machines(client, set(workers)).values())
     return direct / (len(workers) * (len(workers) - 1))
 
 
@@ -86,7 +88,7 @@ def _has_plugin(dask_worker: Worker) -> bool:
 
 
 async def _links_from(machines: dict[str, str], dask_worker: Worker) -> dict[str, Link]:
-    here = ipc.machine_id()
+    here = machines.get(dask_worker.address)
     peers = [peer for peer, at in machines.items() if at == here and peer != dask_worker.address]
     if dask_worker.address.startswith("ucx"):
         return dict.fromkeys(peers, Link("UCX"))

@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import sys
 from pathlib import Path
 
 import click
@@ -149,11 +148,10 @@ def test_info(dindex):
 
 
 @pytest.mark.parametrize("gpus", [1, 2])
-def test_info_names_nvlink_to_those_with_several_gpus(monkeypatch, gpus):
+def test_info_names_the_check_to_those_with_several_gpus(monkeypatch, gpus):
     monkeypatch.setattr(info, "find_gpus", lambda: Gpus(gpus, "not real"))
-    monkeypatch.setitem(sys.modules, "distributed_ucxx", None)
     advice = dict(info.describe()).get("between GPUs", "")
-    assert ("nvlink" in advice and ".[ucx13]" in advice) == (gpus > 1)
+    assert ("dindex check" in advice) == (gpus > 1)
 
 
 @pytest.mark.gpu

@@ -1,6 +1,7 @@
 """Direct transfers on real CUDA, between two workers that share the first GPU."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from distributed import futures_of
 from numpy.testing import assert_array_equal
 
 import dindex as dx
+from dindex._cli.check import run_checks
 from dindex._dask import staging
 from dindex._dask.direct_transfers import configure_transfers, links_within_machines
 from dindex._dask.snapshot import budget_for
@@ -164,3 +166,10 @@ def test_a_killed_worker_changes_no_answer_and_its_memory_is_released(client, vi
     assert_direct(client)
     # The replacement has a staging buffer of its own by now, in place of the lost one.
     eventually(lambda: cupy.cuda.runtime.memGetInfo()[0] > free - staging.MAX_BUFFER_BYTES // 2)
+
+
+def test_check_passes_and_measures_both_links(client, capsys):
+    passed = run_checks(client)
+    print(report := capsys.readouterr().out)
+    assert passed, report
+    assert len(re.findall(r"link +ok .*CUDA IPC, [\d.]+ .iB/s", report)) == 2, report
