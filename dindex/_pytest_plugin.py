@@ -32,7 +32,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """The name is a common one, so a marker that has another meaning is left alone."""
+    """Skip tests that need GPUs, unless the project gives the marker ``gpu`` another meaning."""
     meanings = [line for line in config.getini("markers") if re.match(r"gpu\s*([(:]|$)", line)]
     # Zarr's plugin registers it too, in our sense.
     if not all("cupy" in meaning.lower() for meaning in meanings):
@@ -46,7 +46,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    """Counted from the reports: under xdist, other processes did the skipping."""
+    """Say how many tests were skipped. Reports are counted, as xdist skips in other processes."""
     count = sum(_SIGNATURE in str(r.longrepr) for r in terminalreporter.stats.get("skipped", []))
     if count:
         terminalreporter.write_line(
@@ -76,7 +76,7 @@ def _dindex_session_client(pytestconfig: pytest.Config) -> Iterator[Client]:
 
 @pytest.fixture
 def dindex_client(_dindex_session_client: Client) -> Iterator[Client]:
-    """A ``distributed.Client`` on the cluster that ``--dindex-cluster`` names.
+    """Provide a ``distributed.Client`` on the cluster that ``--dindex-cluster`` names.
 
     One cluster serves the whole run. ``compute`` goes to it only in tests that ask for it.
     """

@@ -16,20 +16,16 @@ from typing import Any
 import yaml
 from dask.utils import parse_bytes
 
+from dindex._cluster.spilling import GPU_SIZES
+
 _COUNTS = {"n_workers", "threads_per_worker"}
-_SIZES = {
-    "memory_limit",
-    "device_memory_limit",
-    "rmm_pool_size",
-    "rmm_maximum_pool_size",
-    "rmm_release_threshold",
-}
+_SIZES = {"memory_limit", *GPU_SIZES}
 _LEVELS = list(logging.getLevelNamesMapping())
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
 
 
 def shipped_configs() -> dict[str, Path]:
-    """The configs that come with dindex, by name."""
+    """Return the paths of the configs that come with dindex, by name."""
     here = Path(__file__).parent
     in_wheel, in_checkout = here / "shipped", here.parents[1] / "cluster_configs"
     folder = in_wheel if in_wheel.is_dir() else in_checkout
@@ -37,7 +33,7 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def load_config(spec: str | os.PathLike[str]) -> dict[str, Any]:
-    """The options that a name, a YAML path or a scheduler's address stands for."""
+    """Return the options that a name, a YAML path or a scheduler's address stands for."""
     text, shipped = os.fspath(spec), shipped_configs()
     path = shipped.get(text.replace("_", "-")) or Path(text).expanduser()
     if path.is_file():
@@ -46,7 +42,7 @@ def load_config(spec: str | os.PathLike[str]) -> dict[str, Any]:
         return {"type": "remote", "address": text}
     raise ValueError(
         f"not a YAML file, a scheduler's address or one of {', '.join(shipped)}"
-        + _nearest(text, shipped)
+        + _did_you_mean(text, shipped)
     )
 
 
@@ -89,10 +85,10 @@ def check_count(key: str, value: object) -> None:
 def check_keys(options: Mapping[str, Any], known: Collection[str]) -> None:
     for key in options:
         if key not in known:
-            raise ValueError(f"unknown option {key!r}{_nearest(key, [*known, 'type'])}")
+            raise ValueError(f"unknown option {key!r}{_did_you_mean(key, [*known, 'type'])}")
 
 
-def _nearest(word: str, known: Collection[str]) -> str:
+def _did_you_mean(word: str, known: Collection[str]) -> str:
     by_lower = {name.lower(): name for name in known}
     matches = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.5)
     return f"; did you mean {by_lower[matches[0]]!r}?" if matches else ""
@@ -136,8 +132,8 @@ def _read(path: Path) -> dict[str, Any]:
     return {key: _interpret(key, value) for key, value in options.items()}
 
 
-def _fill_in(text: str) -> str:
-    """``${NAME}`` and ``${NAME:-default}``, as in a shell."""
+def _expand_variables(text: str) -> str:
+    """Expand ``${NAME}`` and ``${NAME:-default}``, as in a shell."""
 
     def choose(found: re.Match[str]) -> str:
         name, default = found.groups()
@@ -147,7 +143,7 @@ def _fill_in(text: str) -> str:
 
 
 def _interpret(key: str, value: Any) -> Any:
-    """``value`` with its variables filled in, and a quoted number or switch read as one."""
+    """Return ``value`` with its variables expanded, and a quoted number or switch converted."""
     if key == "env":
         return value
     if isinstance(value, dict):
@@ -157,7 +153,7 @@ def _interpret(key: str, value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        text = os.path.expanduser(_fill_in(value.strip()))
+        text = os.path.expanduser(_expand_variables(value.strip()))
     except KeyError as error:
         raise ValueError(f"{key} needs the environment variable {error.args[0]}") from None
     if key == "CUDA_VISIBLE_DEVICES":

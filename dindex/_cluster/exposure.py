@@ -1,4 +1,4 @@
-"""Which of a local cluster's servers other machines could reach without TLS."""
+"""Finding the servers of a local cluster that other machines could reach without TLS."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def uses_ucx(options: Mapping[str, Any]) -> bool:
 
 
 def unprotected(options: Mapping[str, Any]) -> list[str]:
-    """The ``LocalCluster`` options, as text, that open a port to the network with no TLS."""
+    """Return the ``LocalCluster`` options, as text, that open a port to the network with no TLS."""
     keys = []
     if not (options.get("security") or dask.config.get("distributed.comm.require-encryption")):
         keys += ["host", "ip", "interface", "listen_address"]

@@ -1,4 +1,4 @@
-"""Whether this process can use GPUs, and what to install if it cannot."""
+"""Finding out whether this process can use GPUs, and what to install if it cannot."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def find_gpus() -> Gpus:
 
 
 def cuda_cluster_problem() -> str | None:
-    """Why a ``LocalCUDACluster`` cannot work here, or None if it can."""
+    """Return why a ``LocalCUDACluster`` cannot work here, or None if it can."""
     if problem := find_gpus().problem or _import_problem("dask_cuda", "dask-cuda"):
         return problem
     if not any(map(importlib.util.find_spec, ["rmm", "numba_cuda"])):

@@ -8,23 +8,31 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from dindex._cluster.exposure import uses_ucx
 
-#: The share of a GPU's room that chunks fill before they spill. A running task takes up to 3/8 as
-#: much again, and the rest is for chunks on their way in and out.
+#: The share of a GPU's free memory that chunks fill before they spill. A running task takes up to
+#: 3/8 as much again, and the rest is for chunks on their way in and out.
 RESIDENT = 0.6
 #: The shares at which a pool of RMM's own starts, and past which it does not grow.
 FIRST_POOL, LARGEST_POOL = 0.5, 0.9
-#: What CUDA itself is yet to take, for the worker and for the client.
-CONTEXTS = 1 << 30
+#: The memory that the CUDA contexts of the worker and of the client are yet to take.
+CONTEXT_BYTES = 1 << 30
+#: The options that may be fractions of a GPU's memory.
+GPU_SIZES = (
+    "device_memory_limit",
+    "rmm_pool_size",
+    "rmm_maximum_pool_size",
+    "rmm_release_threshold",
+)
 
 
 def spilling_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
-    """What a ``LocalCUDACluster`` should get for the keys that ``options`` leave out."""
-    room = _least_room(options)
-    defaults: dict[str, Any] = {"device_memory_limit": int(RESIDENT * room)} if room else {}
+    """Return the memory options of a ``LocalCUDACluster`` that ``options`` may leave out."""
+    free = _least_free_bytes(options)
+    defaults: dict[str, Any] = {"device_memory_limit": int(RESIDENT * free)} if free else {}
     if not importlib.util.find_spec("rmm"):
         return defaults
     defaults["rmm_allocator_external_lib_list"] = ["cupy"]
@@ -33,9 +41,9 @@ def spilling_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
     # CUDA's asynchronous pool can join freed blocks wherever they lie, but UCX cannot share it.
     if "rmm_async" not in options and not uses_ucx(options) and _has_async_pool():
         return defaults | {"rmm_async": True}
-    if room:
-        defaults["rmm_pool_size"] = int(FIRST_POOL * room)
-        defaults["rmm_maximum_pool_size"] = int(LARGEST_POOL * room)
+    if free:
+        defaults["rmm_pool_size"] = int(FIRST_POOL * free)
+        defaults["rmm_maximum_pool_size"] = int(LARGEST_POOL * free)
     return defaults
 
 
@@ -45,18 +53,79 @@ def _has_async_pool() -> bool:
     return bool(cupy.cuda.Device(0).attributes.get("MemoryPoolsSupported"))
 
 
-def _least_room(options: Mapping[str, Any]) -> int | None:
-    """The bytes that a worker can get on the fullest GPU, which others may be using too."""
+def _least_free_bytes(options: Mapping[str, Any]) -> int | None:
+    """Return the bytes that a worker can get on the fullest GPU, which others may be using too."""
+    from dask_cuda.utils import parse_device_bytes
+
+    if not (gpus := _memory_of_gpus(options)):
+        return None
+    free = min(gpu.free for gpu in gpus)
+    usable = max(free - CONTEXT_BYTES, free // 4)
+    largest = _in_bytes(options.get("rmm_maximum_pool_size"), min(gpu.total for gpu in gpus))
+    return min(usable, parse_device_bytes(largest) or usable)
+
+
+def fractions_of_slices(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the GPU sizes in ``options`` in bytes if workers get MIG slices, and else nothing.
+
+    dask-cuda would take a fraction of the whole card.
+    """
+    keys = [key for key in GPU_SIZES if options.get(key)]
+    gpus = _memory_of_gpus(options) if keys else []
+    if not any(gpu.is_slice for gpu in gpus):
+        return {}
+    return {key: _in_bytes(options[key], min(gpu.total for gpu in gpus)) for key in keys}
+
+
+def _in_bytes(size: Any, total: int) -> Any:
+    share = {"auto": 1.0, "default": 0.8}.get(size, size)
+    return int(share * total) if isinstance(share, float) and share <= 1 else size
+
+
+class GpuMemory(NamedTuple):
+    free: int
+    total: int
+    is_slice: bool
+
+
+def _memory_of_gpus(options: Mapping[str, Any]) -> list[GpuMemory]:
+    """Return the memory of each GPU or MIG slice that will get a worker, if NVML knows it."""
     import pynvml
     from dask_cuda import utils
 
     given = options.get("CUDA_VISIBLE_DEVICES")
     names = utils.cuda_visible_devices(0, given.split(",") if isinstance(given, str) else given)
-    gpus = [*map(utils.parse_cuda_visible_device, names.split(","))][: options.get("n_workers")]
+    # dask-cuda starts its workers in ascending order, whatever order the GPUs are listed in.
+    gpus = sorted(map(utils.parse_cuda_visible_device, names.split(",")))
     try:
-        free = min(pynvml.nvmlDeviceGetMemoryInfo(utils.get_gpu_handle(gpu)).free for gpu in gpus)
+        pynvml.nvmlInit()
+        return [_memory_of(gpu) for gpu in gpus[: options.get("n_workers")]]
     except pynvml.NVMLError:  # Such as a GPU that shares the host's memory.
-        return None
-    room = max(free - CONTEXTS, free // 4)
-    largest = utils.parse_device_bytes(options.get("rmm_maximum_pool_size"), gpus[0])
-    return min(room, largest or room)
+        return []
+
+
+def _memory_of(gpu: int | str) -> GpuMemory:
+    import pynvml
+
+    if isinstance(gpu, int):
+        handle = pynvml.nvmlDeviceGetHandleByIndex(gpu)
+    else:
+        handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.encode())
+    # Given a card that is cut into slices, CUDA uses one of them.
+    slices = [handle] if str(gpu).startswith("MIG-") else _slices_of(handle)
+    found = [pynvml.nvmlDeviceGetMemoryInfo(each) for each in slices or [handle]]
+    return GpuMemory(min(m.free for m in found), min(m.total for m in found), bool(slices))
+
+
+def _slices_of(card: Any) -> list[Any]:
+    """Return the NVML handles of a card's MIG slices. NVML raises for one that does not exist."""
+    import pynvml
+
+    slices, count = [], 0
+    with suppress(pynvml.NVMLError):
+        if pynvml.nvmlDeviceGetMigMode(card)[0]:
+            count = pynvml.nvmlDeviceGetMaxMigDeviceCount(card)
+    for index in range(count):
+        with suppress(pynvml.NVMLError):
+            slices.append(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index))
+    return slices

@@ -18,7 +18,7 @@ from dindex._cluster.config import check_count, check_keys, check_options, load_
 from dindex._cluster.exposure import unprotected, uses_ucx
 from dindex._cluster.gpus import auto_finds_gpus, cuda_cluster_problem, ucx_problem
 from dindex._cluster.joining import wait_for_count
-from dindex._cluster.spilling import spilling_defaults
+from dindex._cluster.spilling import fractions_of_slices, spilling_defaults
 from dindex._dask.direct_transfers import configure_transfers
 
 logger = logging.getLogger("dindex")
@@ -108,7 +108,7 @@ def cluster(
 
 
 def has_gpu_workers(client: Client) -> bool:
-    """Whether dask-cuda started every worker, on this machine or another."""
+    """Return whether dask-cuda started every worker, on this machine or another."""
     answers = client.run(is_gpu_worker)
     return bool(answers) and all(answers.values())
 
@@ -123,7 +123,7 @@ def _any_gpu_worker(client: Client) -> bool:
 
 
 def _choose_type(options: dict[str, Any]) -> str:
-    """Take ``type`` out of ``options``, and settle ``auto``."""
+    """Remove ``type`` from ``options`` and return it, with ``auto`` resolved."""
     joins = "address" in options or "scheduler_file" in options
     kind = str(options.pop("type", "remote" if joins else "auto")).lower()
     if kind not in ("auto", "cpu", "cuda", "remote"):
@@ -186,7 +186,7 @@ def _start(kind: str, options: dict[str, Any]) -> LocalCluster:
             cls = _with_environment(cls, env)
             if "CUDA_VISIBLE_DEVICES" in env:
                 options.setdefault("CUDA_VISIBLE_DEVICES", str(env["CUDA_VISIBLE_DEVICES"]))
-        options = spilling_defaults(options) | options
+        options = spilling_defaults(options) | options | fractions_of_slices(options)
     logger.info("starting a %s", cls.__name__)
     return cls(**options)
 
@@ -202,7 +202,7 @@ def _cuda_cluster_class(options: dict[str, Any]) -> type[LocalCluster]:
 
 
 def _with_environment(cls: Any, env: dict[str, Any]) -> type[LocalCluster]:
-    """dask-cuda replaces each worker's ``env`` with one that holds only the worker's GPU."""
+    """Return a subclass that keeps ``env``, which dask-cuda replaces with the worker's GPU."""
 
     class LocalCUDACluster(cls):
         def new_worker_spec(self) -> dict[Any, Any]:

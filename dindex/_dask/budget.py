@@ -1,4 +1,4 @@
-"""The settings in ``dask.config``."""
+"""Reading and checking dindex's settings in ``dask.config``."""
 
 import dask
 from dask.utils import parse_bytes

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 import dindex as dx
 from dindex._cli import copies
+from dindex._eager import pinned
 from dindex._io import inputs, outputs, overlap
 from tests.cli.files import DATA, IDS, SUMS, save
 
@@ -87,7 +88,7 @@ def test_work_between_copies_keeps_the_workers_thread(worker, monkeypatch):
 @pytest.mark.parametrize("shape", [(), (0, 3), (5, 7)])
 @pytest.mark.parametrize("dtype", ["bool", "float16", "complex128"])
 def test_copies_in_several_pieces(monkeypatch, shape, dtype):
-    monkeypatch.setattr(copies, "STAGING_BYTES", 24)
+    monkeypatch.setattr(pinned, "STAGING_BYTES", 24)
     x = np.random.default_rng(0).integers(0, 5, shape).astype(dtype)
     on_gpu = copies.to_gpu(da.from_array(x).T)
     assert_array_equal(on_gpu.compute(scheduler="sync").get(), x.T, strict=True)

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import dask.array as da
 import numpy as np
@@ -23,9 +24,9 @@ POOL = SHARED | {"rmm_pool_size": 500, "rmm_maximum_pool_size": 900}
 
 @pytest.fixture
 def defaults(monkeypatch):
-    def call(options, room=1000, has_async_pool=True, has_rmm=True):
+    def call(options, free=1000, has_async_pool=True, has_rmm=True):
         with monkeypatch.context() as patch:
-            patch.setattr(spilling, "_least_room", lambda _: room)
+            patch.setattr(spilling, "_least_free_bytes", lambda _: free)
             patch.setattr(spilling, "_has_async_pool", lambda: has_async_pool)
             patch.setattr(importlib.util, "find_spec", lambda _: has_rmm)
             return spilling.spilling_defaults(options)
@@ -51,7 +52,59 @@ def test_without_the_asynchronous_pool(defaults):
 
 def test_what_cannot_work_is_left_out(defaults):
     assert defaults({}, has_rmm=False) == {"device_memory_limit": 600}
-    assert defaults({}, room=None).keys() == {"rmm_allocator_external_lib_list", "rmm_async"}
+    assert defaults({}, free=None).keys() == {"rmm_allocator_external_lib_list", "rmm_async"}
+
+
+GIB = 2**30
+#: The memory of four cards, the third of which is cut into two slices. All of it is free.
+MEMORY = {0: 9, 1: 11, 2: 81, 3: 41, "MIG-a": 21, "MIG-b": 6}
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def slice_at(card, index):
+        if index not in (1, 4):
+            raise LookupError
+        return "MIG-a" if index == 1 else "MIG-b"
+
+    nvml = SimpleNamespace(
+        NVMLError=LookupError,
+        nvmlInit=lambda: None,
+        nvmlDeviceGetHandleByIndex=int,
+        nvmlDeviceGetHandleByUUID=bytes.decode,
+        nvmlDeviceGetMigMode=lambda card: [card == 2] * 2,
+        nvmlDeviceGetMaxMigDeviceCount=lambda card: 7,
+        nvmlDeviceGetMigDeviceHandleByIndex=slice_at,
+        nvmlDeviceGetMemoryInfo=lambda h: SimpleNamespace(
+            free=MEMORY[h] * GIB, total=MEMORY[h] * GIB
+        ),
+    )
+    utils = SimpleNamespace(
+        cuda_visible_devices=lambda first, names: ",".join(names),
+        parse_cuda_visible_device=lambda name: int(name) if name.isdigit() else name,
+        parse_device_bytes=lambda size: size,
+    )
+    monkeypatch.setitem(sys.modules, "pynvml", nvml)
+    monkeypatch.setitem(sys.modules, "dask_cuda", SimpleNamespace(utils=utils))
+    monkeypatch.setitem(sys.modules, "dask_cuda.utils", utils)
+
+
+@pytest.mark.parametrize(
+    ("visible", "workers", "gib"),
+    [("3,1", 1, 10), ("3,1", None, 10), ("3", 1, 40), ("MIG-a", 1, 20), ("2", 1, 5)],
+)
+def test_the_limit_is_from_the_gpus_or_slices_that_get_workers(machine, visible, workers, gib):
+    options = {"CUDA_VISIBLE_DEVICES": visible, "n_workers": workers}
+    assert spilling._least_free_bytes(options) == gib * GIB
+
+
+def test_a_fraction_is_of_the_slice_and_not_of_its_card(machine):
+    sizes = {"device_memory_limit": 0.5, "rmm_pool_size": "1GiB"}
+    assert spilling.fractions_of_slices(sizes | {"CUDA_VISIBLE_DEVICES": "3"}) == {}
+    assert spilling.fractions_of_slices(sizes | {"CUDA_VISIBLE_DEVICES": "MIG-b"}) == {
+        "device_memory_limit": 3 * GIB,
+        "rmm_pool_size": "1GiB",
+    }
 
 
 def worker_flags(path=None):
@@ -98,10 +151,10 @@ def test_a_worker_with_the_slurm_scripts_flags_spills():
 
 
 @pytest.mark.gpu
-def test_room_is_what_is_free_within_the_largest_pool():
+def test_a_worker_gets_what_is_free_within_the_largest_pool():
     import cupy
 
     taken = cupy.empty(2**30, "uint8")
     total = cupy.cuda.runtime.memGetInfo()[1]
-    assert 0 < spilling._least_room({"n_workers": 1}) <= total - taken.nbytes
-    assert spilling._least_room({"n_workers": 1, "rmm_maximum_pool_size": "64MiB"}) == 2**26
+    assert 0 < spilling._least_free_bytes({"n_workers": 1}) <= total - taken.nbytes
+    assert spilling._least_free_bytes({"n_workers": 1, "rmm_maximum_pool_size": "64MiB"}) == 2**26

@@ -19,7 +19,7 @@ from distributed.protocol.serialize import ToPickle
 from numpy.testing import assert_array_equal
 
 import dindex as dx
-from dindex._eager import transport
+from dindex._eager import pinned, transport
 
 MESSAGE = {"recipient": "a worker"}
 
@@ -33,7 +33,7 @@ def restored(monkeypatch):
 @pytest.fixture
 def cupy(monkeypatch):
     module = pytest.importorskip("cupy")
-    monkeypatch.setattr(transport, "LEAST_PINNED", 1)
+    monkeypatch.setattr(pinned, "MIN_PINNED_BYTES", 1)
     transport.register_cupy_serializers()
     return module
 
@@ -159,8 +159,8 @@ def test_empty_and_bfloat16_arrays_arrive(cupy):
 
 
 @pytest.mark.gpu
-def test_pinned_buffers_come_back_and_stay_within_their_room(cupy):
-    buffers = transport.PinnedBuffers(2048)
+def test_pinned_buffers_come_back_and_stay_within_their_capacity(cupy):
+    buffers = pinned.PinnedBuffers(2048)
     first, view = buffers.take(1024), buffers.take(1024).data[5:]
     assert not is_pinned(cupy, buffers.take(1024))
     del view
