@@ -1,4 +1,4 @@
-# As multi-gpu, but chunks move between GPUs over NVLink instead of through the host.
+# As multi-gpu, but UCX carries every message, and moves chunks between GPUs over NVLink.
 # Needs the extra ucx12 or ucx13.
 # UCX accepts connections on every interface and has no TLS: use it on a trusted network only.
 type: cuda

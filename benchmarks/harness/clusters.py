@@ -31,7 +31,9 @@ def start(stack: ExitStack, device: Device, **options: Any) -> Client:
     return stack.enter_context(Client(cluster))
 
 
-def start_pair(stack: ExitStack, device: Device, protocol: str) -> Client:
+def start_pair(
+    stack: ExitStack, device: Device, protocol: str, device_memory_limit: str = "0.6"
+) -> Client:
     """Start two workers on one device. A LocalCUDACluster refuses that, so one joins by itself."""
     options: dict[str, Any] = {"protocol": protocol}
     flags = ["--name", "second", "--host", _HOST, "--protocol", protocol, "--nthreads", "1"]
@@ -42,6 +44,11 @@ def start_pair(stack: ExitStack, device: Device, protocol: str) -> Client:
         # Without a pool, UCX maps each new buffer into the other process.
         options |= POOL
         flags += ["--rmm-pool-size", _RMM_POOL, "--set-rmm-allocator-for-libs", "cupy"]
+    elif device is Device.GPU:  # This is the allocator of dindex's own configs.
+        options |= {"rmm_async": True, "rmm_allocator_external_lib_list": ["cupy"]}
+        flags += ["--rmm-async", "--set-rmm-allocator-for-libs", "cupy"]
+        options["device_memory_limit"] = device_memory_limit
+        flags += ["--device-memory-limit", device_memory_limit]
     address = _local_cluster(stack, device, options).scheduler_address
     command = ["cuda", "worker"] if device is Device.GPU else ["worker"]
     environment = os.environ | {

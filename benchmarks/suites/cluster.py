@@ -1,8 +1,9 @@
 """Jobs on a persisted table of 4 GiB in 16 chunks, beside x + 1 on the same cluster.
 
-The clusters are one worker, and two that share the device and talk by TCP or UCX. A time runs from
-building the graph to a persisted result. The rows named "link" send four chunks of 128 MiB from one
-worker to the other, beside a raw loopback socket.
+The clusters are one worker, and two that share the device. Those two talk as by default, which on a
+GPU is CUDA IPC, or through the host, or by UCX. A time runs from building the graph to a persisted
+result. The rows named "link" send four chunks of 128 MiB from one worker to the other, beside a raw
+loopback socket. The default link should take at most 1.5 times as long as UCX's.
 """
 
 import importlib.util
@@ -13,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
+import dask
 import numpy as np
 from distributed import wait
 
@@ -29,10 +31,11 @@ LINK_CHUNKS = 4
 class Jobs:
     """A cluster that holds the table. Each kind of row is a method that returns its case."""
 
-    def __init__(self, run: Run, protocol: str | None, stack: ExitStack) -> None:
+    def __init__(self, run: Run, route: str | None, stack: ExitStack) -> None:
         self.run, self.device, self.rows = run, run.device, run.scaled(2**24)
-        if protocol:
-            self.client = clusters.start_pair(stack, run.device, protocol)
+        if route:
+            stack.enter_context(dask.config.set({"dindex.gpu-ipc": route != "host"}))
+            self.client = clusters.start_pair(stack, run.device, "ucx" if route == "ucx" else "tcp")
         else:
             self.client = clusters.start(stack, run.device, **(clusters.POOL if run.gpu else {}))
         self.scheduler = clusters.Scheduler(run.device, self.client)
@@ -148,8 +151,8 @@ def through_a_socket(source: np.ndarray, target: np.ndarray) -> None:
 
 
 def rows(run: Run) -> Iterator[Row]:
-    def case(protocol: str | None, kind: Callable[..., Case], *arguments: object) -> Case:
-        return kind(run.shared(protocol, partial(Jobs, run, protocol)), *arguments)
+    def case(route: str | None, kind: Callable[..., Case], *arguments: object) -> Case:
+        return kind(run.shared(route, partial(Jobs, run, route)), *arguments)
 
     table_rows = run.scaled(2**24)
     batch = min(8192, table_rows // 2)
@@ -166,10 +169,10 @@ def rows(run: Run) -> Iterator[Row]:
     ]
     # UCX goes last, as it can hang while it closes.
     has_ucx = run.gpu and importlib.util.find_spec("distributed_ucxx") is not None
-    for protocol in [None, "tcp"] + ["ucx"] * has_ucx:
-        where = f"two workers, {protocol}" if protocol else "one worker"
-        for name, units, *job in jobs:
+    for route in [None, "default"] + ["host"] * run.gpu + ["ucx"] * has_ucx:
+        where = f"two workers, {route}" if route else "one worker"
+        for name, units, *job in [] if route == "host" else jobs:
             targets = {UNIT: 1 / units} if run.gpu else {}
-            yield Row(f"{where}: {name}", partial(case, protocol, *job), targets)
-        if protocol:
-            yield Row(f"{where}: link", partial(case, protocol, Jobs.link), {"a raw socket": 0.5})
+            yield Row(f"{where}: {name}", partial(case, route, *job), targets)
+        if route:
+            yield Row(f"{where}: link", partial(case, route, Jobs.link), {"a raw socket": 0.5})

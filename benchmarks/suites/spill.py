@@ -2,7 +2,8 @@
 
 A lazily made table is gathered by a permutation, and summed into a quarter of its size. The CPU has
 two workers of 1 GiB that spill to disk. On a GPU, this process takes all but 4 GiB of the card, and
-the config "gpu" runs as it ships. Each job runs once, compilation included.
+the config "gpu" runs as it ships; then two workers share twice that, with the same limit each. Each
+job runs once, compilation included.
 """
 
 import os
@@ -44,11 +45,14 @@ def read_back(client: Client) -> Counter[str]:
     return sum(map(Counter, counts.values()), Counter())
 
 
-def start(run: Run, stack: ExitStack) -> clusters.Scheduler:
+def start(run: Run, gpu_workers: int, stack: ExitStack) -> clusters.Scheduler:
     if run.gpu:
         cuda = run.device.xp.cuda.runtime
-        stack.callback(cuda.free, cuda.malloc(cuda.memGetInfo()[0] - 4 * 2**30))
-        client = stack.enter_context(dx.cluster("gpu", silence_logs="error"))
+        stack.callback(cuda.free, cuda.malloc(cuda.memGetInfo()[0] - gpu_workers * 4 * 2**30))
+        if gpu_workers == 1:
+            client = stack.enter_context(dx.cluster("gpu", silence_logs="error"))
+        else:
+            client = clusters.start_pair(stack, run.device, "tcp", device_memory_limit="1.8GiB")
     else:
         client = clusters.start(stack, run.device, n_workers=2, memory_limit="1 GiB")
     client.register_plugin(ReadBack())
@@ -59,8 +63,8 @@ def summed(row: Formula, segments: Array) -> Array:
     return sum(row(segments * ROWS_PER_SEGMENT + k) for k in range(ROWS_PER_SEGMENT))
 
 
-def case(run: Run, chunks: int, chunk_rows: int, lookup: bool) -> Case:
-    scheduler = run.shared("cluster", partial(start, run))
+def case(run: Run, gpu_workers: int, chunks: int, chunk_rows: int, lookup: bool) -> Case:
+    scheduler = run.shared(gpu_workers, partial(start, run, gpu_workers))
     client, device, chunk_rows = scheduler.client, run.device, 4 * run.scaled(chunk_rows // 4)
     rows, values, during = chunks * chunk_rows, Table(device, WIDTH), {}
     order, shuffle = (Permutation.near(rows, share) for share in (5**0.5 / 2 - 0.5, 2**0.5 - 1))
@@ -100,8 +104,11 @@ def case(run: Run, chunks: int, chunk_rows: int, lookup: bool) -> Case:
 
 
 def rows(run: Run) -> Iterator[Row]:
-    # A smoke run on the CPU also tries the lookup.
-    if run.gpu or run.scale < 1:
-        yield Row("lookup in 6 GiB", partial(case, run, 48, 2**19, lookup=True))
     gib, chunks, chunk_rows = (3, 24, 2**19) if run.gpu else (4, 128, 2**17)
-    yield Row(f"permute and sum {gib} GiB", partial(case, run, chunks, chunk_rows, lookup=False))
+    for gpu_workers, suffix in [(1, "")] + [(2, ", two workers")] * run.gpu:
+        job = partial(case, run, gpu_workers)
+        # A smoke run on the CPU also tries the lookup.
+        if run.gpu or run.scale < 1:
+            yield Row(f"lookup in 6 GiB{suffix}", partial(job, 48, 2**19, lookup=True))
+        name = f"permute and sum {gib} GiB{suffix}"
+        yield Row(name, partial(job, chunks, chunk_rows, lookup=False))

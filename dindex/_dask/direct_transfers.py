@@ -151,7 +151,7 @@ class DirectTransfers(WorkerPlugin):
         return await asyncio.shield(self._links[peer])
 
     def _stage(self, arrays: Sequence[Array], receiver: str) -> StagedMessage:
-        self._buffer = self._buffer or StagingBuffer()
+        self._buffer = self._buffer or StagingBuffer(dask_compat.device_memory_limit(self._worker))
         return self._buffer.stage(arrays, receiver)
 
     def _count_failure(self, peer: str) -> None:

@@ -21,8 +21,9 @@ import numpy as np
 from dindex._core import ipc
 from dindex._core.arrays import Array, concrete, contiguous, pointer
 
-#: A worker's reusable buffer takes this share of the GPU's free memory, up to a limit.
-BUFFER_SHARE, MAX_BUFFER_BYTES = 1 / 16, 1 << 30
+#: The reusable buffer takes the least of these: a share of the GPU's free memory, a share of what
+#: the worker keeps there before it spills, and a fixed size.
+FREE_SHARE, SPILL_LIMIT_SHARE, MAX_BUFFER_BYTES = 1 / 16, 1 / 8, 1 << 30
 #: A message that does not fit there gets a buffer of its own, if this share of free memory does.
 TEMPORARY_SHARE = 1 / 8
 ALIGNMENT, STAMP_BYTES = 256, 16
@@ -33,8 +34,9 @@ IDLE_SECONDS = 2.0
 class StagingBuffer:
     """Exportable GPU memory, parts of which are lent to messages. One thread uses it."""
 
-    def __init__(self) -> None:
-        self._memory = ipc.allocate(min(int(BUFFER_SHARE * _free_bytes()), MAX_BUFFER_BYTES))
+    def __init__(self, spill_limit: int = 0) -> None:
+        shares = FREE_SHARE * _free_bytes(), SPILL_LIMIT_SHARE * spill_limit or MAX_BUFFER_BYTES
+        self._memory = ipc.allocate(int(min(*shares, MAX_BUFFER_BYTES)))
         self._exported = ipc.export_array(self._memory)
         #: The start and the end of each part that is lent.
         self._lent: dict[int, int] = {}

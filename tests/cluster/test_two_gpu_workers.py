@@ -18,6 +18,7 @@ from numpy.testing import assert_array_equal
 
 import dindex as dx
 from dindex._cli.check import run_checks
+from dindex._core import ipc
 from dindex._dask import staging
 from dindex._dask.direct_transfers import configure_transfers, links_within_machines
 from dindex._dask.snapshot import budget_for
@@ -101,9 +102,7 @@ def test_a_chunk_larger_than_the_staging_buffer_goes_directly(client):
     import cupy
 
     sender, receiver = client.nthreads()
-    size, before = staging.MAX_BUFFER_BYTES // 8 + 1000, socket_bytes(client)
-    if cupy.cuda.runtime.memGetInfo()[0] < 16 * staging.MAX_BUFFER_BYTES:
-        pytest.skip("needs more free GPU memory")
+    size, before = 2**24 + 1000, socket_bytes(client)  # The buffer has an eighth of LIMIT.
     chunk = client.submit(lambda: cupy.arange(size), workers=[sender])
     total = client.submit(lambda x: int(x.sum()), chunk, workers=[receiver])
     assert total.result(timeout=60) == size * (size - 1) // 2
@@ -164,8 +163,9 @@ def test_a_killed_worker_changes_no_answer_and_its_memory_is_released(client, vi
     assert_same(seen.result(timeout=90), {"on the GPU": VALUES})
     eventually(lambda: len({*client.nthreads()} - {sender, receiver}) == 1)
     assert_direct(client)
-    # The replacement has a staging buffer of its own by now, in place of the lost one.
-    eventually(lambda: cupy.cuda.runtime.memGetInfo()[0] > free - staging.MAX_BUFFER_BYTES // 2)
+    eventually(lambda: not any(client.run(lambda: len(ipc._mapped)).values()))
+    # The replacement has taken about as much as the lost worker had.
+    eventually(lambda: cupy.cuda.runtime.memGetInfo()[0] > free - 2**28)
 
 
 def test_check_passes_and_measures_both_links(client, capsys):
