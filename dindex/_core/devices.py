@@ -35,9 +35,11 @@ class using_device:
 
 def on_device(number: int | None) -> AbstractContextManager[None]:
     """Return ``using_device``, or a quicker block if the GPU is current or there is none."""
-    if number is None or number == sys.modules["cupy"].cuda.runtime.getDevice():
-        return _ALREADY_THERE
-    return using_device(number)
+    return _ALREADY_THERE if number is None or is_current(number) else using_device(number)
+
+
+def is_current(number: int) -> bool:
+    return number == sys.modules["cupy"].cuda.runtime.getDevice()
 
 
 def join_streams(number: int, streams: Iterable[Any]) -> None:

@@ -58,8 +58,8 @@ def address_of(
             size_class(count), other_strides, misalignment,
         )  # fmt: skip
         return where, count, shape[0]
-    given = (Strided(a.dtype, a.shape, a.strides) for a in (x, indices))
-    return _any_address(layout, lookup, *given, other.strides, misalignment)
+    given = (x.dtype, x.shape, x.strides), (indices.dtype, indices.shape, indices.strides)
+    return _any_address(layout, lookup, given, other.strides, misalignment)
 
 
 @lru_cache(256)
@@ -83,8 +83,9 @@ def row_address(
 
 @lru_cache(256)
 def _any_address(
-    layout: Layout, lookup: Lookup, x: Strided, indices: Strided, other: Shape, misalignment: int
+    layout: Layout, lookup: Lookup, given: tuple[Any, Any], other: Shape, misalignment: int
 ) -> tuple[Address, int, int]:
+    x, indices = (Strided(*own) for own in given)
     exact = address(layout, lookup, x, indices, other, _alignment(misalignment))
     return exact.in_size_classes(), *exact.lengths
 

@@ -22,13 +22,13 @@ from dindex._core.opdef import (
 from dindex._core.reducers import LINEAR, Reduction, reducers_with
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._eager import reducing
-from dindex._ops import dimensions, options
+from dindex._ops import dimensions, direct, options
 from dindex._ops.bag.entries import entries_of, weights_of
 from dindex._ops.bag.prepared import Bags
 from dindex._ops.inputs import engine, is_lazy_call, numbers, on_device_of
 from dindex._ops.outputs import destination, require_out
 from dindex._ops.reduce.reductions import reduction_of
-from dindex._ops.segments.prepared import SegmentMode, segment_axis
+from dindex._ops.segments.prepared import SegmentMode, direct_ids, segment_axis
 
 BAG_REDUCERS = reducers_with(lambda reducer: reducer.in_bags)
 BagReducer: TypeAlias = Annotated[str, BAG_REDUCERS]
@@ -120,6 +120,13 @@ def embedding_bag(
     array([[2., 3.],
            [0., 4.]])
     """
+    if chunks is out is None and reproducible is False and indices is not None:
+        own = direct_ids(ids, num_segments, sorted, mode)
+        result = direct.reduce_rows(
+            table, own, num_segments, reduce, sorted, mode, fill_value, indices, weights
+        )
+        if result is not None:
+            return result
     if isinstance(indices, Bags):
         table, weights = indices._check_call(table, ids, num_segments, weights, mode)
         if not is_lazy_call(table, indices._like, weights):

@@ -8,7 +8,7 @@ from dindex._core.arrays import Array, Scalar
 from dindex._core.indexing import Lookup
 from dindex._core.opdef import ArrayLike, ArrayMeta, Backward, Call, Result, Run, named, op
 from dindex._eager import reading
-from dindex._ops import dimensions, layout, options
+from dindex._ops import dimensions, direct, layout, options
 from dindex._ops.inputs import array, engine, integers, is_lazy_call, on_device_of, require_stacked
 from dindex._ops.outputs import destination, require_out
 
@@ -101,6 +101,11 @@ def gather(
     >>> dx.gather([10, 20, 30], [1, 7], mode="fill", fill_value=0)
     array([20,  0])
     """
+    plain = type(axis) is type(batch_dims) is int and not (axis or batch_dims) and out is None
+    if plain and type(mode) is str and mode == "raise":
+        result = direct.gather_rows(x, indices, wrap_negative)
+        if result is not None:
+            return result
     _pair_batches(x, indices, batch_dims)
     return _read(x, indices, out, layout.by_axis, axis, batch_dims, mode, fill_value, wrap_negative)
 

@@ -14,7 +14,7 @@ from dindex._core.reducers import REDUCERS, Grad, Reduction, reducers_with
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._eager import reducing
 from dindex._eager.rows import from_rows, to_rows, written
-from dindex._ops import dimensions, options
+from dindex._ops import dimensions, direct, options
 from dindex._ops.inputs import engine, is_lazy_call, numbers, numbers_or_dates, on_device_of
 from dindex._ops.order.reducers import reduce_by_order
 from dindex._ops.outputs import destination, destinations, require_out
@@ -24,6 +24,7 @@ from dindex._ops.segments.prepared import (
     SegmentMode,
     Segments,
     by_segment,
+    direct_ids,
     labelled_axes,
     labelled_by,
     segment_axis,
@@ -143,6 +144,12 @@ def segment_reduce(
     >>> dx.segment_reduce([3.0, 5.0, 8.0], [0, 0, 1], reduce=("count", "mean"), weights=[3, 1, 2])
     (array([2, 1]), array([3.5, 8. ]))
     """
+    plain = dtype is chunks is out is weights is None and skipna is reproducible is False
+    if plain and type(axis) is type(ddof) is int and not (axis or ddof):
+        own = direct_ids(ids, num_segments, sorted, mode)
+        result = direct.reduce_rows(data, own, num_segments, reduce, sorted, mode, fill_value)
+        if result is not None:
+            return result
     dimensions.reduced(data, ids, weights, axis)
     data, index = numbers_or_dates(data, "data"), segment_index(ids, num_segments, sorted, mode)
     sizes = options.chunks_of(chunks, index.size)

@@ -138,6 +138,11 @@ def segment_index(
     return SegmentIndex(flat, size, bool(sorted), mode == "drop", shape=ids.shape)
 
 
+def direct_ids(ids: Ids, num_segments: int | None, sorted: bool, mode: str) -> Any:
+    """Return what the direct path takes: the index of a ``Segments``, or other ids as they are."""
+    return segment_index(ids, num_segments, sorted, mode) if type(ids) is Segments else ids
+
+
 def labels_only(ids: Ids) -> Segments:
     """Return a stand-in that has the names and the labels of the axes of ``ids``, and no values."""
     return Segments(SegmentIndex(None, 0), dims_of_ids(ids), indexes_of_ids(ids))

@@ -1,0 +1,179 @@
+"""The direct path of NumPy and CuPy calls, which looks its program up before anything else.
+
+A small call takes less time on the GPU than its arguments take to check. So the most common calls,
+those on contiguous arrays along the first axis, are checked by their planner, once for each key.
+These functions return ``None`` for any other call and for a bad index, and the op then runs the
+call or names its fault. ``dindex.torch`` has the same path for tensors.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from dindex._core.arrays import Array, device_of, namespace, on_gpu
+from dindex._core.devices import is_current
+from dindex._core.dtypes import FLOAT32, FLOAT64, Constant, DType, is_number
+from dindex._core.errors import UNBOUNDED, Rejected
+from dindex._core.indexing import Lookup
+from dindex._core.operands import describe_segments, with_csr
+from dindex._core.programs import (
+    NULL,
+    IndexProgram,
+    RowsArg,
+    RowsMeta,
+    SegmentProgram,
+    SegmentsArg,
+    SegmentsMeta,
+    program_for,
+    size_class,
+)
+from dindex._core.reducers import REDUCERS
+from dindex._core.segments import SegmentIndex
+from dindex._eager.programs import row_address
+from dindex._kernels import backend_on
+from dindex._ops.options import fill_for
+from dindex._ops.reduce.reductions import reduction_of
+
+_FILLS = frozenset([int, float])
+
+
+def reduce_rows(
+    values: Any, ids: Any, size: Any, reduce: Any, sorted: Any, mode: Any, fill_value: Any,
+    indices: Any = None, weights: Any = None,
+) -> Array | None:  # fmt: skip
+    """Reduce ``values``, or the bags of its rows, by flat ids or by a prepared ``SegmentIndex``."""
+    is_prepared = type(ids) is SegmentIndex
+    if not _are_direct(values, ids.source if is_prepared else ids, indices, weights):
+        return None
+    if not (type(reduce) is type(mode) is str and type(sorted) is bool and (shape := values.shape)):
+        return None
+    dtype, device, fill = values.dtype, device_of(values), None
+    if fill_value is not None:
+        if type(fill_value) not in _FILLS or dtype.kind != "f" or reduce not in _KEEPING_DTYPE:
+            return None
+        fill = fill_for(fill_value, dtype)
+    backend, count = backend_on(device), shape[0] if indices is None else indices.size
+    pointer = backend.pointer
+    if is_prepared:
+        if not ids.checked or ids.labelled != (count,):
+            return None
+        meta, segments = describe_segments(ids, pointer)
+    elif ids.size == count and type(size) is int and size <= UNBOUNDED:
+        segments = SegmentsArg(count, size, start := pointer(ids))
+        meta = SegmentsMeta(
+            ids.dtype, size_class(count), size_class(size), sorted, mode == "drop", False, False,
+            start & 15,
+        )  # fmt: skip
+    else:
+        return None
+    if segments.size < 1 or not (count and values.size):
+        return None
+    if weights is not None and weights.size != count:
+        return None
+    rows = RowsArg(
+        pointer(values), shape[0], dtype.itemsize, NULL if indices is None else pointer(indices),
+        NULL if weights is None else pointer(weights),
+    )  # fmt: skip
+    planned = program_for(
+        device, _plan_reduce, device, dtype, size_class(shape[0]), values.size // shape[0],
+        rows.values & 15, None if indices is None else indices.dtype,
+        None if weights is None else weights.dtype, meta, reduce, mode, fill,
+    )  # fmt: skip
+    if not planned:
+        return None
+    program, result_dtype = planned
+    if program.uses_csr:
+        segments = with_csr(segments, _csr := backend.groups_of(ids), pointer)
+    result = namespace(values).ndarray((segments.size, *shape[1:]), result_dtype)
+    try:
+        program(backend.context(), rows, segments, pointer(result))
+    except Rejected:
+        return None
+    return result
+
+
+def gather_rows(x: Any, indices: Any, wrap_negative: Any) -> Array | None:
+    """Gather rows of ``x`` by flat indices, all of which must be in range."""
+    if not (_are_direct(x, indices) and type(wrap_negative) is bool and (shape := x.shape)):
+        return None
+    if x.dtype.hasobject or not (x.nbytes and (count := indices.size)):
+        return None
+    backend = backend_on(device := device_of(x))
+    length, source = shape[0], backend.pointer(x)
+    program = program_for(
+        device, _plan_gather, device, x.dtype, size_class(length), x.size // length, source & 15,
+        indices.dtype, size_class(count), wrap_negative,
+    )  # fmt: skip
+    if not program:
+        return None
+    result = namespace(x).ndarray((count, *shape[1:]), x.dtype)
+    try:
+        points, out = backend.pointer(indices), backend.pointer(result)
+        program(backend.context(), source, points, out, count, length)
+    except Rejected:
+        return None
+    return result
+
+
+#: The reducers whose result, and so whose fill value, has the dtype of float data.
+_KEEPING_DTYPE = frozenset(
+    name for name, reducer in REDUCERS.items() if reducer.gives(reducer.reads(FLOAT32)) == FLOAT32
+)
+
+
+def _are_direct(x: Any, ids: Any, *others: Any) -> bool:
+    """Return whether all are contiguous, of one plain type, and on the host or the current GPU.
+
+    All but ``x`` must have one axis, and the ``others`` may be ``None``.
+    """
+    kind = type(x)
+    if not ((kind is np.ndarray or on_gpu(x)) and x.flags.c_contiguous) or ids is None:
+        return False
+    device = device_of(x)
+    for y in ids, *others:
+        if y is not None and not (
+            type(y) is kind and y.strides == (y.itemsize,) and device_of(y) == device
+        ):
+            return False
+    return is_current(device) if device is not None else x.flags.aligned
+
+
+def _is_index(dtype: DType | None) -> bool:
+    return dtype is None or (dtype.kind in "iu" and dtype.isnative)
+
+
+def _plan_reduce(
+    device: int | None, dtype: DType, length: int, width: int, misalignment: int,
+    indices: DType | None, weights: DType | None, segments: SegmentsMeta, reduce: str, mode: str,
+    fill: Constant | None,
+) -> tuple[SegmentProgram, DType] | None:  # fmt: skip
+    reducer, is_bag = REDUCERS.get(reduce), indices is not None
+    if not (reducer and reducer.fold is not None and mode in ("raise", "drop")):
+        return None
+    if not (is_number(dtype) and dtype.kind != "c" and dtype.isnative and _is_index(segments.ids)):
+        return None
+    if is_bag and not (reducer.in_bags and _is_index(indices)):
+        return None
+    if weights is not None and not (weights == dtype and dtype in (FLOAT32, FLOAT64)):
+        return None
+    reduction = reduction_of(reduce, dtype, counted=fill is not None)
+    if reduction.reads != dtype:
+        return None
+    rows = RowsMeta(
+        dtype, length, width, width * dtype.itemsize, dtype.itemsize, misalignment,
+        indices, weights, 1, is_bag and mode == "drop",
+    )  # fmt: skip
+    return backend_on(device).plan_reduce(reduction, fill, rows, segments), reduction.dtype
+
+
+def _plan_gather(
+    device: int | None, dtype: DType, length: int, width: int, misalignment: int, indices: DType,
+    count: int, signed: bool,
+) -> IndexProgram | None:  # fmt: skip
+    if not _is_index(indices):
+        return None
+    where = row_address(
+        Lookup("raise", None, signed), dtype, (width,), None, length, indices, indices.itemsize,
+        count, None, misalignment,
+    )  # fmt: skip
+    return backend_on(device).plan_gather(where)
