@@ -472,6 +472,15 @@ def test_each_mode_with_the_extremes_of_each_index_dtype(dtype, shape):
         run_indexed(cpu.plan_bounds_check, layout, Lookup(), x, indices, np.empty(layout.shape))
 
 
+def test_single_values_of_an_axis_that_outgrows_the_cache():
+    x = np.arange(policy.L3_BYTES // 4 + 1, dtype="f4")
+    indices = np.random.default_rng(0).integers(-len(x), len(x), 1000)
+    equal(gather(x, indices), x[indices])
+    indices[-3] = 2**62
+    with pytest.raises(Rejected):
+        gather(x, indices)
+
+
 def test_points_of_several_coordinates_in_batches():
     x, points = numbers((3, 4, 5, 6)), numbers((3, 50, 2), "i4", range(-4, 4))
     layout, out = (

@@ -13,8 +13,16 @@ from dindex._core.dtypes import INT64, UINT64, DType
 from dindex._core.errors import Rejected
 from dindex._core.programs import Context, Pointer
 from dindex._kernels.cpu.jit import Memory, inlined, loop
-from dindex._kernels.cpu.memory import integer, kind_of, prefetch_row, unlikely, view, within
-from dindex._kernels.cpu.policy import AHEAD, L2_BYTES, fixed_kind
+from dindex._kernels.cpu.memory import (
+    integer,
+    kind_of,
+    prefetch,
+    prefetch_row,
+    unlikely,
+    view,
+    within,
+)
+from dindex._kernels.cpu.policy import AHEAD, L2_BYTES, L3_BYTES, fixed_kind
 
 _MODES = ("raise", "fill", "clip", "wrap")
 _RAISE, _FILL, _CLIP, _WRAP = range(4)
@@ -124,13 +132,18 @@ def plan_walk(address: Address, row: Row, visit: Visit, dtype: DType, a: Memory 
         _MODES.index(lookup.mode), lookup.signed, row,
         0 if is_cached else row.size * (row.columns if row.x_step == row.size else 1),
     )  # fmt: skip
-    compiled = _walker(visit, dtype, narrow_kind(address, row) if row.size == dtype.itemsize else 0)
+    kind = narrow_kind(address, row) if row.size == dtype.itemsize else 0
+    is_far = bool(kind) and coordinates[0].length * abs(coordinates[0].x) > L3_BYTES
+    compiled = _walker(visit, dtype, kind, is_far)
     return Walker(walk, address.points // axes[-1].length, zero, a, compiled)
 
 
 @cache
-def _walker(visit: Visit, dtype: DType, kind: int) -> Callable[..., bool]:
-    """Compile the loop. With a ``kind`` of index, a point has one coordinate and one value."""
+def _walker(visit: Visit, dtype: DType, kind: int, is_far: bool) -> Callable[..., bool]:
+    """Compile the loop. With a ``kind`` of index, a point has one coordinate and one value.
+
+    Such values are prefetched only if the indexed axis ``is_far``: larger than the L3 cache.
+    """
     itemsize = dtype.itemsize
 
     def walker(
@@ -151,6 +164,9 @@ def _walker(visit: Visit, dtype: DType, kind: int) -> Callable[..., bool]:
                         if unlikely(not within(index, leading.length)):
                             break
                         at = start.x + i * inner.x + index * leading.x
+                        if is_far:
+                            later = points + min(i + 2 * AHEAD, inner.length - 1) * inner.indices
+                            prefetch(x + (at + (integer(later, kind) - index) * leading.x))
                         point = Point(x + at, values + i * inner.other, True, at, before + i)
                         visit(point, row, dtype, a, b, c)
                         i += 1
