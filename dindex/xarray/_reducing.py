@@ -30,7 +30,7 @@ def reduce_each(requests: Sequence[Request], data: Any, ids: Any, size: int) -> 
     least = [
         r.min_count if r.counts_integers or data.dtype.kind not in "biu" else None for r in requests
     ]
-    calls = [(r.name, r.options) for r in requests]
+    calls, ids = [(r.name, r.options) for r in requests], _keep_ascending(ids, size)
     if any(count is not None for count in least):
         calls.append(("count", {"skipna": True}))
     results: dict[int, Any] = {}
@@ -51,6 +51,16 @@ def reduce_each(requests: Sequence[Request], data: Any, ids: Any, size: int) -> 
             is_short = results[len(requests)] < count
             results[k] = fill_where(is_short, results[k], calls[k][1].get("fill_value"))
     return [results[k] for k in range(len(requests))]
+
+
+def _keep_ascending(ids: Any, size: int) -> Any:
+    """Drop the last elements by the id ``size`` in place of -1, as after an incomplete season.
+
+    Ids that ascend let a slice of a lazy result read only the chunks that it needs.
+    """
+    if not isinstance(ids, np.ndarray) or ids.ndim != 1 or not ids.size or ids[-1] >= 0:
+        return ids
+    return np.where(np.logical_and.accumulate(ids[::-1] < 0)[::-1], size, ids)
 
 
 def _together(calls: list[tuple[str, dict[str, Any]]], data: Any, ids: Any, size: int) -> Any:

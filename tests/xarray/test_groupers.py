@@ -117,3 +117,13 @@ def test_strings_in_an_array_have_no_mean():
     obj, _ = with_cftime_variable(None)
     with pytest.raises(TypeError, match="not a str"):
         groupby_reduce(obj["note"], "key", reduce="mean")
+
+
+@pytest.mark.parametrize("grouper", [TimeResampler("MS"), SeasonResampler(["JFM", "AMJ", "JAS"])])
+def test_the_first_period_reads_only_its_own_chunk(grouper):
+    reads = []
+    x = xr.DataArray(np.arange(220.0), {"time": pd.date_range("2024", periods=220)})
+    data = x.chunk(time=100).data.map_blocks(lambda b: reads.append(b[0]) or b, meta=np.empty(0))
+    first = groupby_reduce(x.copy(data=data), {"time": grouper}, reduce="sum")[0]
+    assert first.compute(scheduler="synchronous") == x.groupby(time=grouper).sum()[0]
+    assert reads == [0]
