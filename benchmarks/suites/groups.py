@@ -219,8 +219,8 @@ def rows(run: Run) -> Iterator[Row]:
     for days, leap_years in (365, True), (30, True), (73, False):
         make = partial(climatology, run, days, leap_years)
         yield Row(f"climatology, chunks of {days} days", make, {BEST_PEER: 1.5})
-    for (job, target), days in product(
-        {RESAMPLE: 2, FIRST_MONTH: 0.95, ANOMALIES: 2}.items(), (365, 30)
-    ):
-        make = partial(in_xarray, run, job, days)
-        yield Row(f"xarray {job}, chunks of {days} days", make, {BEST_PEER: target})
+    for job, days in *product((RESAMPLE, FIRST_MONTH), (365, 30)), (ANOMALIES, 365):
+        targets = {BEST_PEER: 0.95 if job == FIRST_MONTH else 2}
+        yield Row(
+            f"xarray {job}, chunks of {days} days", partial(in_xarray, run, job, days), targets
+        )

@@ -23,7 +23,7 @@ def gather_variable(x: xr.Variable, indexers: Mapping[Hashable, xr.Variable]) ->
     sizes = _result_sizes(x, own)
     data, gpu = x.data, is_on_gpu(x.data)
     own = {dim: xr.Variable(y.dims, moved(y.data, gpu)) for dim, y in own.items()}
-    if not isinstance(x.dtype, np.dtype) or x.dtype.hasobject:
+    if not isinstance(data.dtype, np.dtype) or data.dtype.hasobject:
         return _gather_objects(x, own)
     # An indexer may bring back a dimension that is indexed, so those go by other names.
     result = xr.Variable([("indexed", dim) if dim in own else dim for dim in x.dims], data)

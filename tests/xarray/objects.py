@@ -62,3 +62,9 @@ def assert_like(actual, expected):
     """Close in the values, and identical in all else."""
     xr.testing.assert_allclose(actual, expected)
     xr.testing.assert_identical(xr.zeros_like(actual, float), xr.zeros_like(expected, float))
+
+
+def with_kept_coords(expected, obj, *reduced):
+    """Add the coordinates on other dimensions, which older releases of xarray sometimes lose."""
+    kept = {name: x.variable for name, x in obj.coords.items() if not {*x.dims} & {*reduced}}
+    return expected.assign_coords({k: x for k, x in kept.items() if k not in expected.coords})

@@ -14,7 +14,7 @@ from xarray.groupers import BinGrouper, UniqueGrouper
 from dindex.xarray import groupby_reduce
 from tests.asserts import assert_same
 from tests.places import forbid_computing
-from tests.xarray.objects import DATASET, HEAT, assert_like, call, put, slow
+from tests.xarray.objects import DATASET, HEAT, assert_like, call, put, slow, with_kept_coords
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 EDGES = [-90, -45, -44, 0, 30]
@@ -295,14 +295,19 @@ def test_a_categorical_variable_is_left_out_of_a_sum(along):
 
 def test_an_index_variable_can_be_a_by(local):
     by = xr.IndexVariable("lon", [4, 2, 4])
-    assert_like(call(local, HEAT, by, reduce="sum"), HEAT.groupby(by).sum())
+    assert_like(
+        call(local, HEAT, by, reduce="sum"), with_kept_coords(HEAT.groupby(by).sum(), HEAT, "lon")
+    )
 
 
 @pytest.mark.parametrize("obj", [HEAT, DATASET[["heat"]]], ids=["array", "dataset"])
 @pytest.mark.parametrize("rows", [[0, 1, 2, 3], [3, 0, 3, 1, 0]])
 def test_a_multiindex_can_be_a_by(local, obj, rows):
     obj = obj.reset_coords(drop=True).stack(cell=["lat", "lon"]).isel(cell=rows)
-    expected = obj.groupby("cell").sum()
+    expected = with_kept_coords(obj.groupby("cell").sum(), obj, "cell")
     for by in "cell", obj["cell"], obj.indexes["cell"]:
         assert_like(call(local, obj, by, reduce="sum"), expected)
-    assert_like(call(local, obj, "lat", reduce="sum"), obj.groupby("lat").sum())
+    assert_like(
+        call(local, obj, "lat", reduce="sum"),
+        with_kept_coords(obj.groupby("lat").sum(), obj, "cell"),
+    )

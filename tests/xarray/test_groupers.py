@@ -9,7 +9,7 @@ from xarray.groupers import BinGrouper, SeasonGrouper, SeasonResampler, TimeResa
 
 from dindex.xarray import groupby_reduce
 from tests.places import forbid_computing
-from tests.xarray.objects import DATASET, HEAT, assert_like, call, put, slow
+from tests.xarray.objects import DATASET, HEAT, assert_like, call, put, slow, with_kept_coords
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -44,7 +44,9 @@ def in_calendar(obj, calendar):
 @pytest.mark.parametrize("case", BY_TIME)
 def test_resampling_and_seasons(local, case, obj, calendar):
     obj, by = in_calendar(obj, calendar), BY_TIME[case]
-    assert_like(call(local, obj, by, reduce="sum"), obj.groupby(by).sum())
+    reduced = (obj[name].dims[0] for name in by)
+    expected = with_kept_coords(obj.groupby(by).sum(), obj, *reduced)
+    assert_like(call(local, obj, by, reduce="sum"), expected)
 
 
 def test_a_resample_in_a_cftime_calendar_is_that_of_xarray(local):
