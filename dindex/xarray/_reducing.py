@@ -20,6 +20,7 @@ from dindex._ops.order.api import segment_quantile
 from dindex._ops.reduce.api import segment_reduce
 from dindex.xarray import _objects
 from dindex.xarray._missing import fill_where
+from dindex.xarray._periods import keep_ascending, periods_per_chunk
 from dindex.xarray._requests import COUNTING, INTERPOLATING, PICKING, Request
 
 _PER_REDUCER = ("fill_value", "dtype")
@@ -30,9 +31,13 @@ def reduce_each(requests: Sequence[Request], data: Any, ids: Any, size: int) -> 
     least = [
         r.min_count if r.counts_integers or data.dtype.kind not in "biu" else None for r in requests
     ]
-    calls, ids = [(r.name, r.options) for r in requests], _keep_ascending(ids, size)
+    calls, ids = [(r.name, r.options) for r in requests], keep_ascending(ids, size)
     if any(count is not None for count in least):
         calls.append(("count", {"skipna": True}))
+    if chunks := periods_per_chunk(data, ids, size):
+        calls = [
+            (name, own if name == "quantile" else {"chunks": chunks} | own) for name, own in calls
+        ]
     results: dict[int, Any] = {}
     if isinstance(data.dtype, np.dtype) and dtypes.is_number(data.dtype):
         for skipna in True, False:
@@ -51,16 +56,6 @@ def reduce_each(requests: Sequence[Request], data: Any, ids: Any, size: int) -> 
             is_short = results[len(requests)] < count
             results[k] = fill_where(is_short, results[k], calls[k][1].get("fill_value"))
     return [results[k] for k in range(len(requests))]
-
-
-def _keep_ascending(ids: Any, size: int) -> Any:
-    """Drop the last elements by the id ``size`` in place of -1, as after an incomplete season.
-
-    Ids that ascend let a slice of a lazy result read only the chunks that it needs.
-    """
-    if not isinstance(ids, np.ndarray) or ids.ndim != 1 or not ids.size or ids[-1] >= 0:
-        return ids
-    return np.where(np.logical_and.accumulate(ids[::-1] < 0)[::-1], size, ids)
 
 
 def _together(calls: list[tuple[str, dict[str, Any]]], data: Any, ids: Any, size: int) -> Any:

@@ -129,3 +129,10 @@ def test_the_first_period_reads_only_its_own_chunk(grouper):
     first = groupby_reduce(x.copy(data=data), {"time": grouper}, reduce="sum")[0]
     assert first.compute(scheduler="synchronous") == x.groupby(time=grouper).sum()[0]
     assert reads == [0]
+
+
+def test_a_resample_of_many_small_chunks_has_several_periods_in_each():
+    x = xr.DataArray(np.arange(700.0), {"time": pd.date_range("2024", periods=700)})
+    actual = groupby_reduce(x.chunk(time=10), {"time": TimeResampler("7D")}, reduce="sum")
+    assert actual.chunks == ((4,) * 25,)
+    assert_like(actual.compute(scheduler="synchronous"), x.resample(time="7D").sum())
