@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from dindex._cluster import has_gpu_workers
+from tests.buckets import bucket, bucket_on_cluster, s3_server  # noqa: F401
 from tests.places import Place
 from tests.trials import EXAMPLES
 

@@ -1,10 +1,9 @@
-"""``dindex run aggregate``: statistics of Parquet columns for each key, as one Parquet file."""
+"""``dindex run aggregate``: statistics of Parquet columns for each key, as Parquet."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import dask.array as da
@@ -16,7 +15,7 @@ from distributed import Client
 import dindex
 from dindex._cli import statistics
 from dindex._cli.failures import WrongCall
-from dindex._cli.job import Job, can_use_gpus, on_workers
+from dindex._cli.job import Job, can_use_gpus, on_workers, refuse_output_within
 from dindex._cli.memory import require_memory
 from dindex._cli.numbering import labels_at, number
 from dindex._cli.statistics import Grouping
@@ -26,9 +25,10 @@ from dindex._dask.budget import chunk_size
 from dindex._dask.plans.distinct import OBJECT_BYTES
 from dindex._io import columns
 from dindex._io.errors import naming
-from dindex._io.folders import is_read_with, parquet_files
-from dindex._io.inputs import Input
-from dindex._io.job_output import Destination
+from dindex._io.folders import parquet_files
+from dindex._io.inputs import Input, locate_input
+from dindex._io.job_output import JobOutput
+from dindex._io.locations import Location
 from dindex._io.parquet import Column, find_columns, shared_batches
 
 #: These give one of the column's values.
@@ -71,19 +71,22 @@ class AggregateJob(Job):
     def __str__(self) -> str:
         return f"aggregate({', '.join(self._inputs)})"
 
-    def check_call(self, output: Path | None) -> None:
-        if output and output.suffix.lower() not in (".parquet", ".pq"):
-            raise WrongCall(f"{output}: the output must end in .parquet")
+    def check_call(self, output: JobOutput | None) -> None:
+        assert output
+        if not output.is_parquet:
+            raise WrongCall(f"{output}: the output must end in .parquet or .parquet/")
+        self._paths = {}
         for spec in self._inputs:
-            if output and _would_hold(Path(spec).expanduser(), output):
-                raise WrongCall(f"{output}: later jobs would read it as a part of the input {spec}")
+            with naming(spec):
+                self._paths[spec] = locate_input(spec)
+            refuse_output_within(spec, self._paths[spec], output)
         names = [*self._by, *map("_".join, self._wanted)]
         if twice := [name for name in names if names.count(name) > 1]:
             raise WrongCall(f"the output would have two columns {twice[0]!r}")
 
-    def open_inputs(self) -> Mapping[str, list[Path]]:
+    def open_inputs(self) -> Mapping[str, list[Location]]:
         values = list(dict.fromkeys(name for name, _ in self._wanted))
-        paths = {spec: Path(spec).expanduser().absolute() for spec in self._inputs}
+        paths = self._paths
         found = find_columns([(spec, paths[spec]) for spec in self._inputs], {*self._by, *values})
         self._batches = shared_batches(list(found.values()))
         self._keys = [found[name] for name in self._by]
@@ -95,13 +98,13 @@ class AggregateJob(Job):
         self._notes = [f"{name}: {column.note}" for name, column in found.items() if column.note]
         return {spec: [x.resolve() for x in parquet_files(path)] for spec, path in paths.items()}
 
-    def dry_run(self, destination: Destination) -> None:
+    def dry_run(self, destination: JobOutput) -> None:
         for column, reducers, source in self._readings:
             data = da.zeros(1, dtype=source.plan.dtype if source else np.int64)
             with naming(f"column {column.name}"):
                 dindex.segment_reduce(data, [0], 1, reduce=cast(Any, reducers), ddof=self._ddof)
 
-    def compute(self, client: Client | None, destination: Destination | None) -> str:
+    def compute(self, client: Client | None, destination: JobOutput | None) -> str:
         assert destination
         require_memory(client, sum(map(_working_bytes, self._keys)))
         gpu, keys = can_use_gpus(client), number(client, self._keys, self._batches)
@@ -122,14 +125,14 @@ class AggregateJob(Job):
         fields |= {"_".join(pair): found[pair] for pair in self._wanted}
 
         nbytes = sum(int(field.values.nbytes) for field in fields.values())
-        destination.check_room(nbytes, "the result")
+        destination.check_space(nbytes, "the result")
         write_table(client, fields, destination)
-        written = destination.draft.stat().st_size
+        written = destination.written_bytes()
         destination.publish()
         if keys.nulls:
             self._notes.append(f"Left out {_counted(keys.nulls, 'row')} with a null key.")
         return (
-            f"Wrote {destination.label}: {_counted(groups, 'group')} of "
+            f"Wrote {destination}: {_counted(groups, 'group')} of "
             f"{_counted(keys.ids.size - keys.nulls, 'row')}, {width} columns, "
             f"{format_bytes(written)}, {on_workers(client, gpu)}"
         )
@@ -232,11 +235,6 @@ def _parse(agg: str) -> list[tuple[str, str]]:
     if unknown := [reducer for _, reducer in pairs if reducer not in REDUCERS]:
         raise WrongCall(f"--agg {agg}: {unknown[0]!r} is none of {', '.join(REDUCERS)}")
     return pairs
-
-
-def _would_hold(folder: Path, file: Path) -> bool:
-    with naming(folder):
-        return folder.is_dir() and is_read_with(folder, file)
 
 
 def _counted(count: int, noun: str) -> str:

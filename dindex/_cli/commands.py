@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +13,12 @@ from dindex._cli.failures import one_line_errors
 from dindex._cli.imports import unused_packages_hidden
 from dindex._cli.operations import Operation, operation_names
 from dindex._cli.stopping import stoppable
+
+if TYPE_CHECKING:
+    from dindex._cli.job import Job
+
+#: The options that are for the job, and not for its operation.
+_JOB_OPTIONS = ("cluster", "verbose", "overwrite", "storage_options", "report", "output", "resume")
 
 _cluster_option = click.option(
     "--cluster",
@@ -26,9 +34,48 @@ _overwrite_option = click.option(
 )
 _report_option = click.option(
     "--report",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=click.Path(dir_okay=False),
     help="Save Dask's performance report, an HTML file.",
 )
+
+
+def _parse_storage_options(_: click.Context, __: object, pairs: tuple[str, ...]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for key, equals, value in (pair.partition("=") for pair in pairs):
+        if not key or not equals:
+            raise click.BadParameter("write KEY=VALUE")  # What was typed may be a secret.
+        options[key] = value
+        with suppress(ValueError):
+            options[key] = json.loads(value)
+    return options
+
+
+_storage_option = click.option(
+    "--storage-option",
+    "storage_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_parse_storage_options,
+    help="An option of fsspec for s3:// and gs:// URLs. The value is JSON or text. Repeatable.",
+)
+
+
+def _run_job(
+    job: Job,
+    cluster: str,
+    verbose: bool,
+    overwrite: bool,
+    storage_options: dict[str, Any],
+    report: str | None,
+    output: str | None = None,
+    resume: bool = False,
+) -> None:
+    from dindex._io.job_output import JobOutput
+    from dindex._io.locations import using_storage_options
+
+    with using_storage_options(storage_options):
+        result = None if output is None else JobOutput(output, overwrite, resume)
+        job.run(result, JobOutput(report, overwrite) if report else None, cluster, verbose)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -87,8 +134,8 @@ class _Operations(click.Group):
 def run() -> None:
     """Stream files through an operation, on a cluster.
 
-    An input is a.npy, a.zarr or a.parquet:column. The output is .zarr or .npy.
-    Only aggregate takes whole Parquet files, and writes one.
+    An input is a.npy, a.zarr or a.parquet:column. The output is .zarr, .npy or .parquet.
+    Each may be an s3:// or gs:// URL. Only aggregate takes whole Parquet files.
     `dindex run OP --help` lists an operation's inputs and options.
     """
 
@@ -116,11 +163,12 @@ def run() -> None:
 @click.option(
     "-o",
     "--output",
-    type=click.Path(path_type=Path),
+    type=click.Path(),
     required=True,
-    help="Where the result goes: a .parquet file.",
+    help="Where the result goes: NAME.parquet for one file, or NAME.parquet/ for parts.",
 )
 @_overwrite_option
+@_storage_option
 @_report_option
 @_cluster_option
 @_verbose_option
@@ -129,40 +177,34 @@ def aggregate(
 ) -> None:
     """Statistics of Parquet columns for each key, as in a group-by.
 
-    An INPUT is a Parquet file or a folder of them. The output has a row for each key, ascending.
+    An INPUT is a Parquet file, a folder or a pattern. The output has a row for each key, ascending.
     Nulls and NaN are skipped, and a row with a null key is left out.
     """
     with stoppable(), one_line_errors(common["verbose"]), unused_packages_hidden(common["cluster"]):
         from dindex._cli.aggregate import AggregateJob
 
-        AggregateJob(inputs, by, agg, ddof).run(**common)
+        _run_job(AggregateJob(inputs, by, agg, ddof), **common)
 
 
 def _command(operation: Operation) -> click.Command:
     @click.command(help=operation.help, params=operation.click_parameters())
     @_overwrite_option
     @click.option("--raw", is_flag=True, help="Read Zarr as stored, without xarray's encodings.")
+    @_storage_option
     @_report_option
     @_cluster_option
     @_verbose_option
-    def command(
-        cluster: str,
-        verbose: bool,
-        overwrite: bool,
-        raw: bool,
-        report: Path | None,
-        output: Path | None = None,
-        **arguments: Any,
-    ) -> None:
+    def command(raw: bool, **arguments: Any) -> None:
+        common = {name: arguments.pop(name) for name in _JOB_OPTIONS if name in arguments}
+        verbose, cluster = common["verbose"], common["cluster"]
         with stoppable(), one_line_errors(verbose), unused_packages_hidden(cluster):
             from dindex._cli.operation_job import OperationJob
 
-            OperationJob(operation, arguments, raw).run(output, report, overwrite, cluster, verbose)
+            _run_job(OperationJob(operation, arguments, raw), **common)
 
     if operation.returns_arrays:
-        text = "Where the result goes: a .zarr folder or a .npy file."
-        path = click.Path(path_type=Path)
-        command.params.insert(
-            0, click.Option(["-o", "--output"], type=path, required=True, help=text)
-        )
+        text = "Where the result goes: NAME.zarr, NAME.npy, NAME.parquet or NAME.parquet/."
+        output = click.Option(["-o", "--output"], type=click.Path(), required=True, help=text)
+        text = "Keep the draft of a Zarr output if the job stops, and go on from such a draft."
+        command.params[:0] = [output, click.Option(["--resume"], is_flag=True, help=text)]
     return command

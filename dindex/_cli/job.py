@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 from distributed import Client, performance_report
 
+import dindex
 from dindex._cli.failures import WrongCall
 from dindex._cli.memory import TooLargeForThreads
 from dindex._cli.scheduling import on_cluster, on_threads
@@ -19,18 +21,20 @@ from dindex._cli.session import Session, is_local_cpu, say, starts_local_workers
 from dindex._cluster import has_gpu_workers
 from dindex._cluster.gpus import find_gpus
 from dindex._io.errors import naming
-from dindex._io.job_output import Destination
+from dindex._io.folders import is_read_with
+from dindex._io.job_output import JobOutput
+from dindex._io.locations import Location
 
 
 class Job(ABC):
     """The steps that every job takes. Its ``str`` stands in front of the errors of its work."""
 
     def run(
-        self, output: Path | None, report: Path | None, overwrite: bool, cluster: str, verbose: bool
+        self, output: JobOutput | None, report: JobOutput | None, cluster: str, verbose: bool
     ) -> None:
         began = time.perf_counter()
         self.check_call(output)
-        if output and report and output.resolve() == report.resolve():
+        if output and report and output.path.resolve() == report.path.resolve():
             raise WrongCall(f"{output}: the report needs a path of its own")
         # A job's tasks release the GIL, so on the CPU they share a process, and no chunk is sent.
         on_cpu = is_local_cpu(cluster)
@@ -41,47 +45,59 @@ class Job(ABC):
             starting = (
                 session.start() if not try_threads and starts_local_workers(cluster) else None
             )
-            _refuse_replacing_inputs(self.open_inputs(), output, report)
-            result = drafts.enter_context(Destination(output, overwrite)) if output else None
-            page = report and drafts.enter_context(Destination(report, overwrite))
+            _refuse_replacing_inputs(inputs := self.open_inputs(), output, report)
+            for draft in filter(None, [output, report]):
+                drafts.enter_context(draft)
+            if output and output.resume:
+                with naming(self):
+                    if why := output.resume.begin(self.command(), inputs):
+                        say(f"Starting again, and not from the kept draft: {why}.")
             if starting:
                 wait([starting])  # A dry run lifts limits in Dask's config, which workers inherit.
-            if result:
+            if output:
                 with without_plan_logs():
-                    self.dry_run(result)
-            summary = self._compute_on_threads(result) if try_threads else None
+                    self.dry_run(output)
+            summary = self._compute_on_threads(output) if try_threads else None
             if summary is None:
                 client = session.connect()
                 with ExitStack() as recording, naming(self), on_cluster():
-                    if page:
-                        recording.enter_context(performance_report(page.draft))
-                    summary = self.compute(client, result)
-            if page:
-                page.publish()
+                    if report:
+                        recording.enter_context(_reporting(report))
+                    summary = self.compute(client, output)
+            if report:
+                report.publish()
             click.echo(f"{summary} in {time.perf_counter() - began:.1f} s")
+            if output and (resume := output.resume) and resume.reused:
+                click.echo(
+                    f"Resumed: {resume.reused} of {resume.total} chunks were already written."
+                )
             for note in self.notes():
                 click.echo(note)
 
-    def _compute_on_threads(self, destination: Destination | None) -> str | None:
+    def _compute_on_threads(self, destination: JobOutput | None) -> str | None:
         """Run the job in this process. Return ``None`` if it needs a worker that can spill."""
         with naming(self), on_threads(), suppress(TooLargeForThreads):
             return self.compute(None, destination)
         return None
 
+    def command(self) -> Mapping[str, object]:
+        """Return all that decides the result, apart from the inputs' files, by its typed name."""
+        return {"the version of dindex": dindex.__version__, "the command": str(self)}
+
     @abstractmethod
-    def check_call(self, output: Path | None) -> None:
+    def check_call(self, output: JobOutput | None) -> None:
         """Refuse a wrong command line."""
 
     @abstractmethod
-    def open_inputs(self) -> Mapping[str, list[Path]]:
+    def open_inputs(self) -> Mapping[str, list[Location]]:
         """Read the inputs' metadata, and return the files of each by the name that was typed."""
 
     @abstractmethod
-    def dry_run(self, destination: Destination) -> None:
+    def dry_run(self, destination: JobOutput) -> None:
         """Refuse what can be seen to fail before any work is done."""
 
     @abstractmethod
-    def compute(self, client: Client | None, destination: Destination | None) -> str:
+    def compute(self, client: Client | None, destination: JobOutput | None) -> str:
         """Write and publish the result, and return the summary.
 
         With no client, call ``require_memory`` before holding much, and before writing anything.
@@ -108,15 +124,32 @@ def on_workers(client: Client | None, gpu: bool) -> str:
     return f"on {workers} {'GPU' if gpu else 'CPU'} worker{'s' * (workers > 1)}"
 
 
+def refuse_output_within(spec: str, path: Location, output: JobOutput) -> None:
+    """Refuse a Parquet output that a later job would take for a part of this job's input."""
+    with naming(spec):
+        if is_read_with(path, output.path):
+            raise WrongCall(f"{output}: later jobs would read it as a part of the input {spec}")
+
+
+@contextmanager
+def _reporting(report: JobOutput) -> Iterator[None]:
+    with TemporaryDirectory() as folder:
+        with performance_report(page := Path(folder, "report.html")):
+            yield
+        with report.writing():
+            report.draft.write_bytes(page.read_bytes())
+
+
 def _refuse_replacing_inputs(
-    inputs: Mapping[str, list[Path]], output: Path | None, report: Path | None
+    inputs: Mapping[str, list[Location]], output: JobOutput | None, report: JobOutput | None
 ) -> None:
     """Refuse an output that holds an input, and a report that is one."""
-    result = output and output.resolve()
-    old_report = report.resolve() if report and report.exists() else None
+    result, page = (x and x.path.resolve() for x in (output, report))
+    with naming(report):
+        old_report = (page, *page.parents) if page and page.exists() else ()
     for spec, paths in inputs.items():
         for path in paths:
             if result in path.parents:
                 raise WrongCall(f"{output}: it holds the input {spec}, so it is never replaced")
-            if old_report and old_report.is_relative_to(path):
+            if path in old_report:
                 raise WrongCall(f"{report}: the report would replace the input {spec}")

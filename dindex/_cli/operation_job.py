@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import dask
@@ -15,7 +14,7 @@ from distributed import Client
 from dindex._cli.copies import to_gpu, to_host
 from dindex._cli.dimensions import meta_of, named, result_dims
 from dindex._cli.failures import WrongCall
-from dindex._cli.job import Job, can_use_gpus, on_workers
+from dindex._cli.job import Job, can_use_gpus, on_workers, refuse_output_within
 from dindex._cli.memory import require_memory
 from dindex._cli.nulls import without_nulls
 from dindex._cli.operations import Operation
@@ -24,10 +23,11 @@ from dindex._cli.session import say, without_plan_logs
 from dindex._core.errors import UNBOUNDED
 from dindex._core.opdef import ArrayMeta, Unknown
 from dindex._io.errors import JobError, naming
-from dindex._io.inputs import MORE, Input, is_labels, paths_of
-from dindex._io.job_output import Destination
-from dindex._io.layout import Dims, working_dtype
-from dindex._io.outputs import Result, store
+from dindex._io.inputs import MORE, Input, is_labels, paths_of, split_input
+from dindex._io.job_output import JobOutput
+from dindex._io.layout import Dims, Result, working_dtype
+from dindex._io.locations import Location
+from dindex._io.outputs import write_arrays
 
 # A missing size is the maximum of this input, plus 0 or 1.
 _FOUND_FROM = {"num_segments": ("ids", 1), "maxlen": ("lengths", 0)}
@@ -43,21 +43,33 @@ class OperationJob(Job):
         self.files |= self._more
         self.inputs: dict[str, Input] = {}
         self.arguments = arguments
+        self._typed = {k: v for k, v in arguments.items() if k not in operation.inputs}
         # Bags with no ids are as many as the rows of their indices.
         self.size = None if {*operation.inputs} - {*self.files} >= {"ids"} else operation.size
 
     def __str__(self) -> str:
         return f"{self.operation.name}({', '.join(f'{k}={v}' for k, v in self.files.items())})"
 
-    def check_call(self, output: Path | None) -> None:
-        if output and output.suffix not in (".zarr", ".npy"):
-            raise WrongCall(f"{output}: the output must end in .zarr or .npy")
-        if output and output.suffix == ".npy" and len(names := self.operation.result_names) > 1:
+    def command(self) -> dict[str, object]:
+        options = {f"--{name.replace('_', '-')}": value for name, value in self._typed.items()}
+        return {**super().command(), **options, "--raw": self.raw}
+
+    def check_call(self, output: JobOutput | None) -> None:
+        if output and not (output.is_zarr or output.is_npy or output.is_parquet):
+            raise WrongCall(f"{output}: the output must end in .zarr, .npy, .parquet or .parquet/")
+        if output and output.is_npy and len(names := self.operation.result_names) > 1:
             raise WrongCall(f"{output}: {' and '.join(names)} need a .zarr output, as a group")
+        if output and output.resume and not output.is_zarr:
+            raise WrongCall(f"{output}: --resume needs a .zarr output")
+        for spec in self.files.values() if output and output.is_parquet else ():
+            with naming(spec):
+                path, column = split_input(spec)
+            if output and column:
+                refuse_output_within(spec, path, output)
         if self._lacks_size() and self.arguments.get("mode") == "drop":
             raise WrongCall("--mode drop needs --num-segments, to know which ids to drop")
 
-    def open_inputs(self) -> dict[str, list[Path]]:
+    def open_inputs(self) -> dict[str, list[Location]]:
         self.inputs = {
             name: Input(spec, self.raw, as_labels=is_labels(name))
             for name, spec in self.files.items()
@@ -66,16 +78,20 @@ class OperationJob(Job):
         self.arguments |= {name: source.array() for name, source in self.inputs.items()}
         return {spec: paths_of(spec) for spec in self.files.values()}
 
-    def dry_run(self, destination: Destination) -> None:
+    def dry_run(self, destination: JobOutput) -> None:
+        if self.size and destination.resume and self.size in destination.resume.found:
+            self.arguments[self.size] = destination.resume.found[self.size]
         self._call_on_placeholders()
         self._check_size(destination)
 
     def notes(self) -> list[str]:
         return list({f"{x.spec}: {x.plan.note}": 0 for x in self.inputs.values() if x.plan.note})
 
-    def compute(self, client: Client | None, destination: Destination | None) -> str:
+    def compute(self, client: Client | None, destination: JobOutput | None) -> str:
         if destination and self._lacks_size():
             self._find_size()
+            if self.size and destination.resume:
+                destination.resume.found[self.size] = self.arguments[self.size]
             if "g" in self.files:
                 with without_plan_logs():
                     self._call_on_placeholders()
@@ -96,11 +112,16 @@ class OperationJob(Job):
         if any(math.isnan(x.size) for x in results):
             results = [x.compute_chunk_sizes() for x in persisted(client, results)]
         nbytes = _nbytes(results)
-        destination.check_room(nbytes, "the result")
-        dask.compute(store(self._described(results, destination), destination))
+        destination.check_space(nbytes, "the result")
+        if destination.is_parquet:
+            from dindex._cli.tables import write_results
+
+            write_results(client, self._described(results, destination), destination)
+        else:
+            write_arrays(self._described(results, destination), destination)
         destination.publish()
         shapes = " and ".join(f"{x.dtype} {tuple(map(int, x.shape))}" for x in results)
-        return f"Wrote {destination.label}: {shapes}, {format_bytes(nbytes)}, {where}"
+        return f"Wrote {destination}: {shapes}, {format_bytes(nbytes)}, {where}"
 
     def _require_same_time_units(self) -> None:
         """Refuse to compare or combine encoded times whose numbers mean different things."""
@@ -116,7 +137,7 @@ class OperationJob(Job):
     def _dims(self) -> dict[str, Dims]:
         return {name: source.plan.dims for name, source in self.inputs.items()}
 
-    def _described(self, results: list[da.Array], destination: Destination) -> dict[str, Result]:
+    def _described(self, results: list[da.Array], destination: JobOutput) -> dict[str, Result]:
         """Return the results by name, with what they keep of the inputs' metadata."""
         names = self.operation.result_names if len(results) > 1 else ["result"]
         if self._more:
@@ -126,7 +147,7 @@ class OperationJob(Job):
         zones = [zone if x.dtype.kind == "M" else None for x in results]
         if self._more:
             zones = [None, *(x.plan.zone for x in self.inputs.values())]
-        if any(zones) and destination.label.suffix == ".npy":
+        if any(zones) and destination.is_npy:
             say(
                 f"Warning: .npy cannot keep the time zone {zone}, as .zarr does; the dates are UTC."
             )
@@ -188,7 +209,7 @@ class OperationJob(Job):
             metas = self._result_metas()
         return [x for x in metas if not any(isinstance(n, Unknown) for n in x.shape)]
 
-    def _check_size(self, destination: Destination) -> None:
+    def _check_size(self, destination: JobOutput) -> None:
         """Refuse a result that is too large, before a graph of that size is built."""
         if self._lacks_size():
             return
@@ -198,7 +219,12 @@ class OperationJob(Job):
         if nbytes <= UNBOUNDED:
             known = self._sized_results()
             nbytes = max(nbytes, sum(math.prod(x.shape) * x.dtype.itemsize for x in known))
-        destination.check_room(nbytes, f"{self} with {self.size} = {size}" if size else str(self))
+        destination.check_space(nbytes, f"{self} with {self.size} = {size}" if size else str(self))
+        if destination.is_parquet:
+            from dindex._io.parquet_output import require_columns
+
+            with naming(destination):
+                require_columns(self._result_metas())
 
 
 def _flat(result: Any) -> list[da.Array]:

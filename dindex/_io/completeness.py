@@ -8,9 +8,13 @@ from __future__ import annotations
 
 import itertools
 import json
+from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING
+
+from dindex._io.locations import Location, map_requests, version_of
+from dindex._io.urls import Url
 
 if TYPE_CHECKING:
     import zarr
@@ -20,19 +24,21 @@ MARK = "dindex.json"
 CHECKPOINT_FORMAT = "dindex.Table"
 
 
-def mark_complete(path: Path, array: zarr.Array) -> None:
+def mark_complete(path: Location, array: zarr.Array) -> None:
     """Record that every chunk of the array has a file. The writer must see to that."""
-    (path / MARK).write_text(json.dumps({"complete_shape": array.shape}))
+    (path / MARK).write_bytes(json.dumps({"complete_shape": array.shape}).encode())
 
 
-def require_chunks(path: Path, array: zarr.Array, at: tuple[slice, ...]) -> None:
-    """Raise an error if a chunk file within ``at`` was lost or, being a shard, emptied."""
+def require_chunks(path: Location, array: zarr.Array, at: tuple[slice, ...] | None = None) -> None:
+    """Raise an error if a chunk file, within ``at``, was lost or, being a shard, emptied."""
     if not array.size:
         return
+    sizes = partial(_sizes, path, at is None)
+    at = tuple(slice(0, n) for n in array.shape) if at is None else at
     if array.shards:
         # Zarr would take a shard of no bytes for one that was never written.
-        for key in _chunk_keys(array, at):
-            if (path / key).exists() and not (path / key).stat().st_size:
+        for key, size in sizes(_chunk_keys(array, at)):
+            if size == 0:
                 raise ValueError(f"{key} is empty")
     if _is_in_checkpoint(path):
         written, advice = at, "restore the checkpoint from a copy"
@@ -45,9 +51,23 @@ def require_chunks(path: Path, array: zarr.Array, at: tuple[slice, ...]) -> None
         )
     else:
         return
-    for key in _chunk_keys(array, written):
-        if not (path / key).is_file():
+    for key, size in sizes(_chunk_keys(array, written)):
+        if size is None:
             raise ValueError(f"the chunk file {key}, which dindex wrote, is missing: {advice}")
+
+
+def _sizes(path: Location, is_all: bool, keys: Iterable[str]) -> Iterable[tuple[str, int | None]]:
+    """Pair each chunk's key with the size of its file, or with None if it has none."""
+    if is_all and isinstance(path, Url):  # One request lists a thousand.
+        listed = path.objects()
+        return ((key, listed[key]["size"] if key in listed else None) for key in keys)
+
+    def size(key: str) -> tuple[str, int | None]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return key, version_of(path / key).size
+        return key, None
+
+    return map_requests(path, size, keys)
 
 
 def _chunk_keys(array: zarr.Array, at: tuple[slice, ...]) -> map[str]:
@@ -56,7 +76,7 @@ def _chunk_keys(array: zarr.Array, at: tuple[slice, ...]) -> map[str]:
     return map(array.metadata.encode_chunk_key, itertools.product(*spans))
 
 
-def _marked_shape(path: Path, array: zarr.Array) -> list[int] | None:
+def _marked_shape(path: Location, array: zarr.Array) -> list[int] | None:
     try:
         shape = [int(n) for n in json.loads((path / MARK).read_bytes())["complete_shape"]]
     except FileNotFoundError:
@@ -66,7 +86,7 @@ def _marked_shape(path: Path, array: zarr.Array) -> list[int] | None:
     return shape if len(shape) == array.ndim else None
 
 
-def _is_in_checkpoint(path: Path) -> bool:
+def _is_in_checkpoint(path: Location) -> bool:
     """Tell whether ``Table.save`` wrote the array, as it too writes every chunk."""
     with suppress(OSError, KeyError, TypeError, ValueError):
         group = json.loads((path.resolve().parent / "zarr.json").read_bytes())

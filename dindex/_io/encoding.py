@@ -8,13 +8,13 @@ import struct
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
 
 from dindex._io.layout import refuse_nulls
+from dindex._io.locations import Location
 
 logger = logging.getLogger("dindex")
 
@@ -54,7 +54,7 @@ class Encoding:
         return np.ma.masked_array(chunk, nulls)
 
 
-def encoding_of(array: zarr.Array, path: Path) -> Encoding | None:
+def encoding_of(array: zarr.Array, path: Location) -> Encoding | None:
     """None if the stored values are the values."""
     if array.dtype.kind not in "iufc":
         return None

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 import click
 
+from dindex._io.urls import without_password
+
 
 class JobError(Exception):
     """A failure whose message already names its file. It may be raised on a worker."""
@@ -21,7 +23,9 @@ def naming(subject: object) -> Iterator[None]:
     except (JobError, click.ClickException):
         raise
     except Exception as error:
-        raise JobError(f"{subject}: {_with_flag(cause_of(error))}") from error
+        raise JobError(
+            f"{without_password(str(subject))}: {_with_flag(cause_of(error))}"
+        ) from error
 
 
 def _with_flag(message: str) -> str:

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import uuid
-import zipfile
-from functools import partial
 from pathlib import Path
 
 import dask.array as da
 import numpy as np
-from dask.array.core import normalize_chunks, slices_from_chunks
 
 from dindex._io.errors import naming
-from dindex._io.folders import parquet_files
-from dindex._io.layout import Plan, Reader, contiguous_chunks
+from dindex._io.folders import is_pattern, matches, missing, parquet_files
+from dindex._io.layout import Plan, Reader
+from dindex._io.locations import Location, locate
+from dindex._io.npy import is_zip, plan_npy
 from dindex._io.overlap import file_task
-from dindex._io.parquet import plan_parquet
-from dindex._io.stores import plan_zarr
 
 #: How the names of a function's further arrays begin: more_0, more_1 and so on.
 MORE = "more_"
@@ -64,10 +62,39 @@ class Input:
         return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
-def paths_of(spec: str) -> list[Path]:
-    """The files or the store that an input is read from, with links followed."""
-    path, column = _split(spec)
-    return [file.resolve() for file in (parquet_files(path) if column else [path])]
+def locate_input(name: str) -> Location:
+    """Parse the path, pattern or URL of an input."""
+    if not name:
+        raise missing(Path())
+    path = locate(name)
+    return path.expanduser() if isinstance(path, Path) else path
+
+
+def split_input(spec: str) -> tuple[Location, str | None]:
+    """Split an input into its path and its column, either of which may have a colon in it."""
+    ends = [len(spec), *reversed([x.start() for x in re.finditer(":(?!//)", spec)])]
+    readings = [(locate_input(spec[:end]), spec[end + 1 :] or None) for end in ends]
+    denied = None
+    for path, column in readings:
+        try:
+            if path.exists():
+                return path, column
+        except PermissionError as error:
+            # To a caller who may not list it, a bucket denies a key that it does not have.
+            denied = error
+    if denied:
+        raise denied
+    for path, column in readings:
+        if is_pattern(path) and matches(path):
+            return path, column
+    raise missing(readings[-1][0])
+
+
+def paths_of(spec: str) -> list[Location]:
+    """Return the files or the store that an input is read from, with links followed."""
+    with naming(spec):
+        path, column = split_input(spec)
+        return [file.resolve() for file in (parquet_files(path) if column else [path])]
 
 
 def _read_chunk(spec: str, read: Reader, masked: bool, dtype: np.dtype) -> np.ndarray:
@@ -76,44 +103,23 @@ def _read_chunk(spec: str, read: Reader, masked: bool, dtype: np.dtype) -> np.nd
 
 
 def _plan(spec: str, raw: bool, as_labels: bool) -> Plan:
-    path, column = _split(spec)
+    path, column = split_input(spec)
     suffix = path.suffix.lower()
-    if suffix in (".npz", ".zip") and zipfile.is_zipfile(path):
+    if suffix in (".npz", ".zip") and is_zip(path):
         raise ValueError(
             f"a {suffix} archive cannot be read in chunks: unzip it, and pass what it holds"
         )
     if column is not None and suffix in (".npy", ".zarr"):
         raise ValueError("only Parquet takes :COLUMN; for an array in a Zarr group, write /NAME")
+    # Each format's library is imported only by a job that reads the format.
     if column is not None or suffix in (".parquet", ".pq"):
+        from dindex._io.parquet import plan_parquet
+
         return plan_parquet(path, column, as_labels)
-    return plan_zarr(path, raw) if path.is_dir() else _plan_npy(path)
+    if is_pattern(path):
+        raise ValueError("only Parquet takes a pattern, as in 'log/*.parquet:COLUMN'")
+    if path.is_dir():
+        from dindex._io.stores import plan_zarr
 
-
-def _split(spec: str) -> tuple[Path, str | None]:
-    """The path and the column, either of which may have a colon in it."""
-    parts = spec.split(":")
-    for count in range(len(parts), 0, -1):
-        path = Path(":".join(parts[:count])).expanduser()
-        if spec and path.exists():
-            return path.absolute(), ":".join(parts[count:]) or None
-    raise FileNotFoundError("no such file or folder")
-
-
-def _plan_npy(path: Path) -> Plan:
-    try:
-        array = np.lib.format.open_memmap(path, mode="r")
-    except ValueError as error:
-        if "Python objects" in str(error):
-            raise ValueError("it holds pickled objects, which are never loaded") from error
-        if "mmap length" in str(error) or "EOF" in str(error):
-            raise ValueError("the file is cut short") from error
-        if zipfile.is_zipfile(path):
-            raise ValueError("it is an .npz archive: unzip it, and pass what it holds") from error
-        raise ValueError(f"not a .npy file, and pickles are never loaded ({error})") from error
-    chunks = normalize_chunks(contiguous_chunks(array.shape, array.dtype), array.shape)
-    readers = [partial(_read_npy, path, at) for at in slices_from_chunks(chunks)]
-    return Plan(array.dtype, chunks, readers)
-
-
-def _read_npy(path: Path, at: tuple[slice, ...], masked: bool) -> np.ndarray:
-    return np.array(np.lib.format.open_memmap(path, mode="r")[at], order="C")
+        return plan_zarr(path.absolute(), raw)
+    return plan_npy(path.absolute())

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import dask.array as da
 import numpy as np
 
 from dindex._dask.budget import chunk_size
@@ -14,6 +15,7 @@ Chunks = tuple[tuple[int, ...], ...]
 #: Reads one chunk. Given true, it masks the nulls of integers and bools; else it refuses them.
 Reader = Callable[[bool], np.ndarray]
 Dims = tuple[str | None, ...]
+Slices = tuple[slice, ...]
 
 #: The attribute of a Zarr array of dates that names their time zone.
 ZONE = "timezone"
@@ -33,6 +35,23 @@ class Plan(NamedTuple):
     note: str | None = None
     #: What the numbers count, if they are times that xarray encoded.
     time_units: str | None = None
+
+
+class Result(NamedTuple):
+    """An array to write, with what it keeps of its inputs' metadata."""
+
+    array: da.Array
+    dims: tuple[str, ...] | None = None
+    zone: str | None = None
+
+
+class ChunkWrites(NamedTuple):
+    """The calls ``write(place, *chunks)`` that fill a draft, with one chunk of each array."""
+
+    arrays: Sequence[da.Array]
+    #: By the index of the chunks: where they go, as ``write`` understands it.
+    places: Mapping[tuple[int, ...], Any]
+    write: Callable[..., None]
 
 
 def refuse_nulls(which: str) -> ValueError:

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -20,11 +19,14 @@ from dindex._dask.plans.distinct import OBJECT_BYTES
 from dindex._interop import arrow
 from dindex._io import columns
 from dindex._io.errors import naming
-from dindex._io.folders import parquet_files, partition_keys, why_no_numbers
+from dindex._io.folders import parquet_files
 from dindex._io.layout import Plan, Reader, working_dtype
+from dindex._io.locations import Location, map_requests, names_below
+from dindex._io.partitions import keys_in, partition_keys, why_no_numbers
 from dindex._io.row_groups import (
     LabelReader,
     Part,
+    open_parquet,
     read_converted,
     read_labels,
     read_numbers,
@@ -39,7 +41,7 @@ _DELTA_STRINGS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
 
 #: The row groups of one chunk: the number of each one's file, and its number there.
 Batch: TypeAlias = list[tuple[int, int]]
-_Footers: TypeAlias = dict[Path, tuple[Path, pq.FileMetaData, pa.Schema]]
+_Footers: TypeAlias = dict[Location, tuple[str, pq.FileMetaData, pa.Schema]]
 
 
 @dataclass
@@ -152,35 +154,35 @@ class Column:
         }
 
 
-def plan_parquet(path: Path, column: str | None, as_labels: bool = False) -> Plan:
+def plan_parquet(path: Location, column: str | None, as_labels: bool = False) -> Plan:
     footers = _footers(path)
-    keys = partition_keys([label for label, _, _ in footers.values()], column)
+    keys = partition_keys(footers, column)
     parts = _find_column(footers, column, keys)
     if as_labels:
         return Column(str(column), parts).plan_labels()
     return Column(str(column), parts).plan()
 
 
-def find_columns(inputs: Sequence[tuple[str, Path]], names: Collection[str]) -> dict[str, Column]:
+def find_columns(
+    inputs: Sequence[tuple[str, Location]], names: Collection[str]
+) -> dict[str, Column]:
     """In the files of several inputs, each given as it was typed and as a path."""
-    refuse_table_files(path for _, path in inputs if path.is_file())
     opened = []
     for spec, path in inputs:
         with naming(spec):
-            if not spec or not path.exists():
-                raise FileNotFoundError("no such file or folder")
             opened.append((spec, path, _footers(path)))
+    refuse_table_files(path for _, path, footers in opened if path in footers)
     # As in one folder, files with no rows have no say, and a partition key has one type.
     opened = [x for x in opened if any(footer.num_rows for _, footer, _ in x[2].values())] or opened
-    labels = [label for _, _, footers in opened for label, _, _ in footers.values()]
+    files = [file for _, _, footers in opened for file in footers]
     found = {name: Column(name, []) for name in sorted(names)}
     for name, column in found.items():
-        keys = partition_keys(labels, name)
-        for spec, path, footers in opened:
+        keys = partition_keys(files, name)
+        for spec, _, footers in opened:
             with naming(spec):
-                for part in _find_column(footers, name, keys):
-                    label = str(spec / part.file.relative_to(path))
-                    column.parts.append(part._replace(label=label))
+                # Among several inputs, only a file's whole path tells which it is.
+                named = {file: (str(file), *footer[1:]) for file, footer in footers.items()}
+                column.parts += _find_column(named, name, keys)
     return found
 
 
@@ -207,16 +209,24 @@ def _batches(group_bytes: Sequence[Sequence[int]]) -> list[Batch]:
     return batches
 
 
-def _footers(path: Path) -> _Footers:
-    """For each file, its path within the folder and its metadata."""
-    labels = {file: file.relative_to(path) for file in parquet_files(path)}
-    labels = {file: label if label.name else Path(file.name) for file, label in labels.items()}
-    footers = {file: (label, *_footer(file, str(label))) for file, label in labels.items()}
+def _footers(path: Location) -> _Footers:
+    """Return the metadata of each file, with its name for messages: its path within a folder."""
+
+    def read(file: Location) -> tuple[str, pq.FileMetaData, pa.Schema]:
+        is_within = path in file.parents
+        label = "/".join(names_below(path, file)) if is_within else str(file)
+        label = file.name if file == path else label
+        return label, *_footer(file, label)
+
+    files = parquet_files(path)
+    footers = dict(zip(files, map_requests(path, read, files), strict=True))
     # Writers guess at the types of a part with no rows.
     return {file: footer for file, footer in footers.items() if footer[1].num_rows} or footers
 
 
-def _find_column(footers: _Footers, column: str | None, keys: dict[Path, pa.Scalar]) -> list[Part]:
+def _find_column(
+    footers: _Footers, column: str | None, keys: dict[Location, pa.Scalar]
+) -> list[Part]:
     parts = []
     for file, (label, footer, schema) in footers.items():
         groups = [footer.row_group(n) for n in range(footer.num_row_groups)]
@@ -237,14 +247,23 @@ def _find_column(footers: _Footers, column: str | None, keys: dict[Path, pa.Scal
             encodings = {e for x in groups for n in leaves for e in x.column(n).encodings}
             has_delta = bool(encodings & _DELTA_STRINGS)
             found = names, arrow_type, rows, sizes, has_nulls, is_int96, has_delta
-            parts.append(Part(file, str(label), *found))
-        elif label in keys:
-            key, none = keys[label], [0] * len(rows)
+            parts.append(Part(file.absolute(), label, *found))
+        elif file in keys:
+            key, none = keys[file], [0] * len(rows)
             parts.append(
-                Part(file, str(label), (), key.type, rows, none, not key.is_valid, key=key.as_py())
+                Part(
+                    file.absolute(),
+                    label,
+                    (),
+                    key.type,
+                    rows,
+                    none,
+                    not key.is_valid,
+                    key=key.as_py(),
+                )
             )
         else:
-            known = [*fields, *(n.partition("=")[0] for n in label.parent.parts if "=" in n)]
+            known = [*fields, *keys_in(file)]
             problem = f"{label} has no column {column!r}" if column else "add :COLUMN"
             raise ValueError(f"{problem}; its columns are {', '.join(known)}")
     return parts
@@ -254,9 +273,9 @@ def _is_within(leaf: str, column: str) -> bool:
     return f"{leaf}.".startswith(f"{column}.")
 
 
-def _footer(file: Path, label: str) -> tuple[pq.FileMetaData, pa.Schema]:
+def _footer(file: Location, label: str) -> tuple[pq.FileMetaData, pa.Schema]:
     try:
-        with pq.ParquetFile(file) as reader:
+        with open_parquet(file) as reader:
             return reader.metadata, reader.schema_arrow
     except (OSError, ValueError, pa.ArrowException) as error:
         if isinstance(error, OSError) and error.errno:

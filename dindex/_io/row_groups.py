@@ -6,9 +6,9 @@ import io
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,11 +17,14 @@ import pyarrow.parquet as pq
 from dindex._eager.strings import is_opaque
 from dindex._io import columns
 from dindex._io.layout import refuse_nulls
+from dindex._io.locations import Location
 
 #: The values that are decoded at a time: few enough to stay in the processor's cache.
 BATCH = 1 << 18
 #: The bytes that are read at a time. Arrow would load all of a chunk first, on threads of its own.
 BUFFER = 1 << 20
+#: The same in a bucket, where each read is a request.
+BUCKET_BUFFER = 1 << 24
 
 LabelReader: TypeAlias = Callable[[], pa.ChunkedArray]
 
@@ -29,7 +32,7 @@ LabelReader: TypeAlias = Callable[[], pa.ChunkedArray]
 class Part(NamedTuple):
     """The column in one file."""
 
-    file: Path
+    file: Location
     #: The file's path within its folder.
     label: str
     #: A column, and the fields of its structs down to the one that is read; empty for a key.
@@ -49,6 +52,14 @@ class Part(NamedTuple):
         return self.label
 
 
+@contextmanager
+def open_parquet(file: Location, **options: Any) -> Iterator[pq.ParquetFile]:
+    # Arrow reads a local file itself, without the GIL.
+    opening: Any = nullcontext(file) if isinstance(file, Path) else file.open("rb")
+    with opening as source, pq.ParquetFile(source, **options) as reader:
+        yield reader
+
+
 def scan(
     part: Part, int96_unit: str = "ns", batch_size: int = BATCH, groups: list[int] | None = None
 ) -> Iterator[pa.Array]:
@@ -57,10 +68,10 @@ def scan(
     is_coded = len(part.names) == 1 and is_opaque(part.type) and not part.has_delta_strings
     is_categorical = part.has_delta_strings and pa.types.is_dictionary(part.type)
     try:
-        with pq.ParquetFile(
+        with open_parquet(
             part.file,
             metadata=_without_arrow_schema(part.file) if is_categorical else None,
-            buffer_size=BUFFER,
+            buffer_size=BUFFER if isinstance(part.file, Path) else BUCKET_BUFFER,
             pre_buffer=False,
             read_dictionary=part.names if is_coded else None,
             coerce_int96_timestamp_unit=int96_unit,
@@ -73,10 +84,11 @@ def scan(
         raise ValueError(f"{part} cannot be read ({error})") from error
 
 
-def _without_arrow_schema(file: Path) -> pq.FileMetaData:
+def _without_arrow_schema(file: Location) -> pq.FileMetaData:
     """Read a footer in which Arrow finds no dictionary types. It has no option to ignore them."""
     footer = io.BytesIO()
-    pq.read_metadata(file).write_metadata_file(footer)
+    with open_parquet(file) as reader:
+        reader.metadata.write_metadata_file(footer)
     return pq.read_metadata(io.BytesIO(footer.getvalue().replace(b"ARROW:schema", b"ARROW:unused")))
 
 

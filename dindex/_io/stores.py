@@ -6,7 +6,7 @@ import asyncio
 import json
 import logging
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import zarr
@@ -15,14 +15,20 @@ from dask.array.core import normalize_chunks, slices_from_chunks
 from dindex._io.completeness import require_chunks
 from dindex._io.encoding import ATTRIBUTES, Encoding, encoding_of, time_units
 from dindex._io.layout import ZONE, Dims, Plan, working_dtype
+from dindex._io.locations import Location, explaining_errors, zarr_store
 from dindex._io.table_formats import refuse_table_folders
 
 logger = logging.getLogger("dindex")
 
+_RECTILINEAR = (
+    "its chunk grid is rectilinear, and dindex reads only regular ones: "
+    "copy it to an array whose chunks are all of one shape"
+)
 
-def plan_zarr(path: Path, raw: bool) -> Plan:
+
+def plan_zarr(path: Location, raw: bool) -> Plan:
     array = _open(path)
-    require_chunks(path, array, tuple(slice(0, n) for n in array.shape))
+    require_chunks(path, array)
     dims = _dimension_names(array)
     encoding = None if raw or dims is None else encoding_of(array, path)
     if not raw and dims is None and (unused := [key for key in ATTRIBUTES if key in array.attrs]):
@@ -45,10 +51,11 @@ def plan_zarr(path: Path, raw: bool) -> Plan:
     return Plan(dtype, chunks, readers, nullable, dims or (), zone, note, units)
 
 
-def _open(path: Path) -> zarr.Array:
+def _open(path: Location) -> zarr.Array:
     cannot = f"zarr {zarr.__version__} cannot read"
     try:
-        array = zarr.open(path, mode="r")
+        with zarr_store(path) as store:
+            array = zarr.open(store, mode="r")
     except FileNotFoundError:
         refuse_table_folders([path.resolve()])
         raise ValueError("not a Zarr store; for Parquet files, write FOLDER:COLUMN") from None
@@ -58,6 +65,8 @@ def _open(path: Path) -> zarr.Array:
         # Each of zarr and numcodecs has a class of this name.
         if type(error).__name__ == "UnknownCodecError":
             raise ValueError(f"it needs a codec that is not installed ({error})") from error
+        if "rectilinear" in str(error).lower():
+            raise ValueError(_RECTILINEAR) from None
         if "chunk grid" in str(error).lower():
             raise ValueError(f"{cannot} its chunk grid ({error})") from error
         if "data type" in str(error).lower():
@@ -67,6 +76,10 @@ def _open(path: Path) -> zarr.Array:
         ) from error
     if isinstance(array, zarr.Group):
         raise ValueError(f"a Zarr group; add /NAME for one of: {', '.join(sorted(array))}")
+    # Newer versions of zarr open such an array if their config allows it, but give it no chunks.
+    grid: Any = array.metadata.to_dict().get("chunk_grid", {})
+    if grid.get("name") == "rectilinear":
+        raise ValueError(_RECTILINEAR)
     return array
 
 
@@ -79,13 +92,15 @@ def _dimension_names(array: zarr.Array) -> Dims | None:
     return tuple(names) if isinstance(names, list | tuple) and len(names) == array.ndim else None
 
 
-def _read(path: Path, at: tuple[slice, ...], encoding: Encoding | None, masked: bool) -> np.ndarray:
+def _read(
+    path: Location, at: tuple[slice, ...], encoding: Encoding | None, masked: bool
+) -> np.ndarray:
     # Opened on the worker: one that cannot see the store must fail, not read fill values.
     array = _open(path)
     require_chunks(path, array, at)
     try:
         # Zarr's own loop has one thread, which would copy the chunks of every task in the process.
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as loop:
+        with explaining_errors(path), asyncio.Runner(loop_factory=asyncio.new_event_loop) as loop:
             stored = np.asarray(loop.run(array.async_array.getitem(at)))
     except (EOFError, RuntimeError, ValueError) as error:
         raise ValueError(f"a chunk is cut short or damaged ({error})") from error

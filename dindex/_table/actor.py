@@ -10,7 +10,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from inspect import iscoroutinefunction
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from dindex._core.optimizers import Gradient
 from dindex._eager.context import working_on
 from dindex._eager.rows import aligned
 from dindex._eager.transport import register_cupy_serializers
+from dindex._io.locations import Location
 from dindex._ops.bag.api import embedding_bag
 from dindex._ops.gather.api import gather
 from dindex._table import batches
@@ -167,7 +167,7 @@ class ShardActor:
                 block = await self._collect(name, rows)
                 await asyncio.to_thread(draft.write_piece, name, rows, block)
 
-    async def load(self, path: Path, manifest: Manifest) -> None:
+    async def load(self, path: Location, manifest: Manifest) -> None:
         for name in manifest.arrays:
             for rows in self._own_pieces(manifest.piece_rows):
                 block = await asyncio.to_thread(read_piece, path, name, rows)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,16 @@ import numpy as np
 from dindex._core.arrays import Array
 from dindex._core.dtypes import FLOAT32, DType
 from dindex._io.completeness import CHECKPOINT_FORMAT
-from dindex._io.destination import Destination
+from dindex._io.destinations import Destination, destination_for
+from dindex._io.locations import (
+    Location,
+    explaining_errors,
+    flush,
+    map_requests,
+    names_below,
+    read_end,
+    zarr_store,
+)
 from dindex._table.optimizers import OPTIMIZERS, Optimizer
 from dindex._table.schema import Progress, Schema
 
@@ -59,59 +68,73 @@ class Draft:
         import zarr
 
         path = self.destination.draft / name
-        with self.destination.writing():
-            array = zarr.open_array(path, mode="r+").with_config({"write_empty_chunks": True})
-            array[rows] = np.asarray(block, array.dtype)
-            _flush(_chunk_file(path, array, rows))
+        with self.destination.writing(), zarr_store(path) as store:
+            array = zarr.open_array(store, mode="r+", zarr_format=3)
+            array.with_config({"write_empty_chunks": True})[rows] = np.asarray(block, array.dtype)
+            flush(_chunk_file(path, array, rows))
 
 
 def save(
-    path: Path, overwrite: bool, schema: Schema, piece_rows: int, fill: Callable[[Draft], Progress]
+    path: Location,
+    overwrite: bool,
+    schema: Schema,
+    piece_rows: int,
+    fill: Callable[[Draft], Progress],
 ) -> int:
     """Lay out a draft, have ``fill`` write its arrays and give the steps, and put it in place."""
     import zarr
     from zarr.codecs import Crc32cCodec
 
-    with _DRAFTING, Destination(path, overwrite) as destination:
+    with _DRAFTING, destination_for(path, overwrite) as destination:
         nbytes = sum(n * _stored(dtype).itemsize for n, dtype in schema.arrays.values())
-        destination.check_room(schema.rows * nbytes, "the checkpoint")
-        group = zarr.create_group(destination.draft, zarr_format=3)
-        for name, (columns, dtype) in schema.arrays.items():
-            group.create_array(
-                name,
-                shape=(schema.rows, columns),
-                dtype=_stored(dtype),
-                chunks=(piece_rows, columns),
-                compressors=Crc32cCodec(),
-            )
+        destination.check_space(schema.rows * nbytes, "the checkpoint")
+        draft = destination.draft
+        with zarr_store(draft) as store:
+            group = zarr.create_group(store, zarr_format=3)
+            for name, (columns, dtype) in schema.arrays.items():
+                group.create_array(
+                    name,
+                    shape=(schema.rows, columns),
+                    dtype=_stored(dtype),
+                    chunks=(piece_rows, columns),
+                    compressors=Crc32cCodec(),
+                )
         steps, state = fill(Draft(destination))
         optimizer = {"name": type(schema.optimizer).__name__, **asdict(schema.optimizer)}
         attributes: dict[str, Any] = {
             "format": CHECKPOINT_FORMAT, "version": VERSION, "id": uuid.uuid4().hex,
             "steps": steps, "dtype": schema.dtype.name, "optimizer": optimizer, "state": state,
         }  # fmt: skip
-        attributes["checksum"] = _checksum(destination.draft, group, attributes, schema)
-        group.update_attributes(attributes)
-        for file in destination.draft.glob("**/zarr.json"):
-            _flush(file)
-        for folder, _, _ in os.walk(destination.draft):
-            _flush_folder(folder)
+        with explaining_errors(draft):
+            attributes["checksum"] = _checksum(draft, group, attributes, schema)
+            group.update_attributes(attributes)
+        # Or a power cut could keep the rename that drops the old checkpoint, and lose the new data.
+        if isinstance(draft, Path):
+            for entry in [*draft.glob("**/zarr.json"), *draft.glob("**/")]:
+                flush(entry)
         destination.publish()
-        _flush_folder(path.resolve().parent)
+        flush(path.resolve().parent)
     return steps
 
 
-def manifest_of(path: Path) -> Manifest:
-    """What the checkpoint says of itself, once its files are seen to be those of one save."""
+def find(path: Location) -> Location:
+    """Return where the last whole checkpoint of a path is, even if a save was cut short."""
+    if _description(path) is not None or not path.parents:
+        return path
+    with _DRAFTING:
+        found = destination_for(path, overwrite=False).find_published()
+    return path if found == path.resolve() else found
+
+
+def manifest_of(path: Location) -> Manifest:
+    """Read what a checkpoint says of itself, and check that its files are those of one save."""
     import zarr
 
     if not path.exists():
-        with _DRAFTING:
-            Destination(path, overwrite=False).recover()
-    if not path.exists():
         raise FileNotFoundError(f"there is no checkpoint at {path}")
     try:
-        group = zarr.open_group(path, mode="r", use_consolidated=False)
+        with zarr_store(path) as store:
+            group = zarr.open_group(store, mode="r", use_consolidated=False)
         attributes: dict[str, Any] = group.attrs.asdict()
     except (*_NONSENSE, FileExistsError, NotADirectoryError) as error:
         raise ValueError(f"{path} is no checkpoint of a table, or is damaged: {error}") from error
@@ -124,7 +147,8 @@ def manifest_of(path: Path) -> Manifest:
             f"version {VERSION} that this dindex reads: upgrade dindex"
         )
     try:
-        return _parse(path, group, attributes)
+        with explaining_errors(path):
+            return _parse(path, group, attributes)
     except KeyError as error:
         raise _damaged(path, f"{error} is missing or unknown") from error
     except _NONSENSE as error:
@@ -132,8 +156,8 @@ def manifest_of(path: Path) -> Manifest:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """A checkpoint that a save replaces meanwhile must not be called damaged or missing."""
+def reading(path: Location) -> Iterator[None]:
+    """Report a checkpoint that a save replaces meanwhile as that, and not as damaged."""
     before = _description(path)
     try:
         yield
@@ -143,27 +167,28 @@ def reading(path: Path) -> Iterator[None]:
         raise
 
 
-def replaced(path: Path) -> RuntimeError:
+def replaced(path: Location) -> RuntimeError:
     return RuntimeError(f"the checkpoint {path} was replaced while it was being read: try again")
 
 
-def read_piece(path: Path, name: str, rows: slice) -> Array:
-    """The rows of one chunk."""
+def read_piece(path: Location, name: str, rows: slice) -> Array:
+    """Read the rows of one chunk."""
     import zarr
 
     # Opened by each reader: one that cannot see the files must fail, and not read zeros.
     if not path.exists():
         raise FileNotFoundError(f"the checkpoint {path} is gone, or a worker cannot see it")
     try:
-        array = zarr.open_array(path / name, mode="r")
-        block = np.asarray(array[rows])
+        with zarr_store(path / name) as store:
+            array = zarr.open_array(store, mode="r", zarr_format=3)
+            block = np.asarray(array[rows])
         _require_chunk(path / name, array, rows)
     except _NONSENSE as error:
         raise _damaged(path, f"rows {rows.start} to {rows.stop - 1} of {name}: {error}") from error
     return block
 
 
-def _parse(path: Path, group: Any, attributes: dict[str, Any]) -> Manifest:
+def _parse(path: Location, group: Any, attributes: dict[str, Any]) -> Manifest:
     version, steps = attributes["version"], attributes["steps"]
     if version != VERSION or type(steps) is not int or steps < 0:
         raise ValueError(f"its version is {version!r} and its steps are {steps!r}")
@@ -187,23 +212,23 @@ def _parse(path: Path, group: Any, attributes: dict[str, Any]) -> Manifest:
     return Manifest(schema, progress, piece_rows, tuple(schema.arrays), attributes["id"])
 
 
-def _checksum(path: Path, group: Any, attributes: dict[str, Any], schema: Schema) -> str:
-    """Ties each chunk to its place and to the settings. Its CRC vouches only for its own bytes."""
+def _checksum(path: Location, group: Any, attributes: dict[str, Any], schema: Schema) -> str:
+    """Tie each chunk to its place and the settings, as its CRC covers only its own bytes."""
     piece_rows = group["weights"].chunks[0]
     settings = [attributes[name] for name in ("steps", "dtype", "optimizer")]
     text = json.dumps([*settings, schema.rows, schema.width, piece_rows], sort_keys=True)
     digest = hashlib.sha256(text.encode())
     for name in sorted(schema.arrays):
-        array = group[name]
-        for start in range(0, schema.rows, piece_rows):
-            file = _require_chunk(path / name, array, slice(start, start + piece_rows))
-            with file.open("rb") as opened:
-                opened.seek(max(opened.seek(0, os.SEEK_END) - _CRC_BYTES, 0))
-                digest.update(opened.read())
+        read_crc = partial(_read_crc, path / name, group[name])
+        digest.update(b"".join(map_requests(path, read_crc, range(0, schema.rows, piece_rows))))
     return digest.hexdigest()
 
 
-def _description(path: Path) -> bytes | None:
+def _read_crc(path: Location, array: Any, start: int) -> bytes:
+    return read_end(_require_chunk(path, array, slice(start, start + 1)), _CRC_BYTES)
+
+
+def _description(path: Location) -> bytes | None:
     try:
         return (path / "zarr.json").read_bytes()
     except OSError:
@@ -211,36 +236,20 @@ def _description(path: Path) -> bytes | None:
 
 
 def _stored(dtype: DType) -> DType:
-    """Few readers of Zarr know bfloat16."""
+    """Return the dtype to store: few readers of Zarr know bfloat16."""
     return FLOAT32 if dtype == _BFLOAT16 else dtype
 
 
-def _chunk_file(path: Path, array: Any, rows: slice) -> Path:
+def _chunk_file(path: Location, array: Any, rows: slice) -> Location:
     return path / str(array.metadata.encode_chunk_key((rows.start // array.chunks[0], 0)))
 
 
-def _require_chunk(path: Path, array: Any, rows: slice) -> Path:
-    """Zarr would read a missing chunk as zeros."""
+def _require_chunk(path: Location, array: Any, rows: slice) -> Location:
+    """Return the file of a chunk. Zarr would read a missing one as zeros."""
     if not (file := _chunk_file(path, array, rows)).is_file():
-        raise ValueError(f"the chunk {file.relative_to(path.parent)} is missing")
+        raise ValueError(f"the chunk {'/'.join(names_below(path.parent, file))} is missing")
     return file
 
 
-def _damaged(path: Path, why: object) -> ValueError:
+def _damaged(path: Location, why: object) -> ValueError:
     return ValueError(f"the checkpoint {path} is damaged: {why}")
-
-
-def _flush(file: Path) -> None:
-    """Or a power cut could keep the rename that drops the old checkpoint, and lose the new data."""
-    with file.open("r+b") as opened:
-        os.fsync(opened.fileno())
-
-
-def _flush_folder(folder: str | Path) -> None:
-    """The names in it, on the file systems that can."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 import uuid
-from pathlib import Path
 from typing import Any, cast
 
 from distributed import get_worker
@@ -14,6 +13,7 @@ from distributed.utils import sync
 from dindex._core.arrays import Array, Scalar, on_gpu
 from dindex._core.optimizers import Gradient
 from dindex._eager.context import working_on
+from dindex._io.locations import Location
 from dindex._ops.bag.api import embedding_bag
 from dindex._ops.gather.api import gather
 from dindex._ops.segments.prepared import Segments
@@ -108,13 +108,13 @@ class LocalRows:
                     draft.write_piece(name, rows, self._shard.read(name, rows))
             return self.progress()
 
-    def load(self, path: Path, manifest: Manifest) -> None:
+    def load(self, path: Location, manifest: Manifest) -> None:
         for name in manifest.arrays:
             for rows in pieces(self._schema.rows, manifest.piece_rows):
                 self._shard.write(name, rows, slice(None), read_piece(path, name, rows))
         self._shard.restore({}, manifest.progress)
 
-    def note_checkpoint(self, path: Path, steps: int) -> None:
+    def note_checkpoint(self, path: Location, steps: int) -> None:
         """These rows are never lost."""
 
     def for_other_processes(self) -> None:

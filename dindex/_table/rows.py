@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any, Protocol
 
 from dindex._core.arrays import Array, Scalar
+from dindex._io.locations import Location
 from dindex._table.batches import BagBatch, BagEntries
 from dindex._table.checkpoint import Draft, Manifest
 from dindex._table.schema import Progress
@@ -52,9 +52,9 @@ class Rows(Protocol):
     def save(self, draft: Draft) -> Progress:
         """Write every array as it is after one step, and give that step."""
 
-    def load(self, path: Path, manifest: Manifest) -> None: ...
+    def load(self, path: Location, manifest: Manifest) -> None: ...
 
-    def note_checkpoint(self, path: Path, steps: int) -> None: ...
+    def note_checkpoint(self, path: Location, steps: int) -> None: ...
 
     def for_other_processes(self) -> Rows | None:
         """What reaches the same rows once it is pickled, if anything can."""

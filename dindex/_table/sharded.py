@@ -14,7 +14,6 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -37,6 +36,7 @@ from dindex._core.segments import RowSource
 from dindex._eager.checks import resolve
 from dindex._eager.distinct import factorize
 from dindex._eager.rows import rounded
+from dindex._io.locations import Location
 from dindex._ops import options
 from dindex._ops.gather.api import gather
 from dindex._ops.reduce.api import segment_reduce
@@ -305,9 +305,9 @@ class ShardedRows:
             *self.ask(ShardActor.between_steps, [(ShardActor.save, draft, self.piece_rows)])[0]
         )
 
-    def load(self, path: Path, manifest: Manifest) -> None:
+    def load(self, path: Location, manifest: Manifest) -> None:
         self.ask_all(ShardActor.load, path, manifest)
 
-    def note_checkpoint(self, path: Path, steps: int) -> None:
+    def note_checkpoint(self, path: Location, steps: int) -> None:
         self._peers.unwrap(Message(None, Checkpoint(steps, time.time(), str(path))))
         self.progress()  # Any call tells the actors.

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
@@ -33,6 +32,7 @@ from dindex._core.reducers import LINEAR
 from dindex._eager.checks import bag_rows
 from dindex._eager.context import working_on
 from dindex._eager.rows import rounded
+from dindex._io.locations import locate
 from dindex._ops import dimensions, options
 from dindex._ops.bag.api import BagReducer, bag_operands, bag_reduction
 from dindex._ops.bag.prepared import Bags
@@ -113,7 +113,7 @@ class Table:
         Parameters
         ----------
         path
-            The checkpoint.
+            The checkpoint: a path, or an ``s3://``, ``gs://`` or ``file://`` URL.
         device
             Where the rows go.
         optimizer
@@ -130,16 +130,16 @@ class Table:
             If a save replaces it meanwhile.
         """
         options.choice(device, "device", ("cpu", "cuda"))
-        path = Path(path).absolute()
-        with checkpoint.reading(path):
-            saved, table = checkpoint.manifest_of(path), cls.__new__(cls)
+        location = locate(path).absolute()
+        with checkpoint.reading(source := checkpoint.find(location)):
+            saved, table = checkpoint.manifest_of(source), cls.__new__(cls)
             manifest = saved if optimizer is None else saved.with_optimizer(optimizer)
             with table._allocating(manifest.schema, device == "cuda"):
-                table._rows.load(path, manifest)
-                if checkpoint.manifest_of(path) != saved:
-                    raise checkpoint.replaced(path)
+                table._rows.load(source, manifest)
+                if checkpoint.manifest_of(source) != saved:
+                    raise checkpoint.replaced(location)
                 if optimizer is None:  # Otherwise a later load of it would be another table.
-                    table._rows.note_checkpoint(path, saved.progress.steps)
+                    table._rows.note_checkpoint(location, saved.progress.steps)
         return table
 
     @contextmanager
@@ -290,14 +290,15 @@ class Table:
         Parameters
         ----------
         path
-            A folder to make, which this process and every worker see under that name.
+            A folder to make, which this process and every worker see under that name, or an
+            ``s3://``, ``gs://`` or ``file://`` URL.
         overwrite
             Whether to replace a Zarr store or a file there. It stays until the new one is whole.
         """
-        rows, path = self._rows, Path(path).absolute()
+        rows, location = self._rows, locate(path).absolute()
         rows.progress()  # A lost table says so, whatever is wrong with the path.
-        steps = checkpoint.save(path, overwrite, self._schema, rows.piece_rows, rows.save)
-        rows.note_checkpoint(path, steps)
+        steps = checkpoint.save(location, overwrite, self._schema, rows.piece_rows, rows.save)
+        rows.note_checkpoint(location, steps)
 
     def close(self) -> None:
         """Free the rows, for every task that has the table too."""

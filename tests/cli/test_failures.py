@@ -10,7 +10,7 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from dindex._io.job_output import Destination
+from dindex._io.job_output import JobOutput
 from tests.cli.files import DATA, IDS, SUMS, save, save_parquet
 
 
@@ -144,7 +144,7 @@ def test_bad_output(run, files, output, cause):
         ("segment-summ data.npy ids.npy -o new.npy", "No such command"),
         ("segment-sum data.npy -o new.npy", "Missing argument 'IDS'"),
         ("segment-sum data.npy ids.npy", "Missing option '-o'"),
-        ("segment-sum data.npy ids.npy -o new.csv", "must end in .zarr or .npy"),
+        ("segment-sum data.npy ids.npy -o new.csv", "must end in .zarr, .npy, .parquet or"),
         ("segment-sum data.npy ids.npy -o new.npy --mode drop", "needs --num-segments"),
         ("segment-sum data.npy ids.npy -o new.npy --dtype real", "'real' not understood"),
         ("segment-sum data.npy ids.npy -o new.npy --fill-value x", "'x' is not a number"),
@@ -208,7 +208,7 @@ def test_old_output_comes_back_if_the_swap_is_interrupted(tmp_path, monkeypatch)
         raise KeyboardInterrupt
 
     zarr.create_array(path := tmp_path / "out.zarr", data=IDS)
-    with pytest.raises(KeyboardInterrupt), Destination(path, overwrite=True) as destination:
+    with pytest.raises(KeyboardInterrupt), JobOutput(str(path), overwrite=True) as destination:
         zarr.create_array(destination.draft, data=DATA)
         monkeypatch.setattr(Path, "replace", interrupt)
         destination.publish()

@@ -1,6 +1,6 @@
 """Every form of input and output holds the right values."""
 
-import os
+import socket
 from pathlib import Path
 
 import dask
@@ -10,11 +10,12 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from dindex._io import outputs, row_groups
+from dindex._io import npy, row_groups
 from dindex._io.errors import JobError
 from dindex._io.inputs import Input
-from dindex._io.job_output import Destination
-from dindex._io.outputs import Result, store
+from dindex._io.job_output import JobOutput
+from dindex._io.layout import Result
+from dindex._io.outputs import write_arrays
 from tests.cli.files import DATA, IDS, save_parquet
 
 CUBE = np.arange(6 * 5 * 7).reshape(6, 5, 7)
@@ -87,8 +88,8 @@ def test_null_floats_are_nan():
     ids=["uneven", "every-axis", "dates", "negative-zero", "complex-zero", "empty", "0-d"],
 )
 def test_writes_any_chunking(name, array, chunks):
-    with Destination(Path(name), overwrite=False) as destination:
-        dask.compute(store({"x": Result(da.from_array(array, chunks))}, destination))
+    with JobOutput(name, overwrite=False) as destination:
+        write_arrays({"x": Result(da.from_array(array, chunks))}, destination)
         destination.publish()
     written = np.load(name) if name == "out.npy" else zarr.open_array(name)[...]
     assert_array_equal(written, array, strict=True)
@@ -98,16 +99,16 @@ def test_writes_any_chunking(name, array, chunks):
 @pytest.mark.parametrize("dtype", ["int8", "U3", "float64"])
 @pytest.mark.parametrize("chunks", [((1, 0, 3, 2), 5, 7), (4, 2, 3)])
 def test_no_two_writers_share_a_block_of_a_npy_file(monkeypatch, dtype, chunks):
-    def recorded(path, start, at, chunk, write=outputs._write_npy):
-        blocks.extend({byte // 16 for byte in range(start + at[0].start, start + at[0].stop)})
-        starts.append(at[0].start)
+    def recorded(path, start, at, chunk, write=npy._write_range):
+        blocks.extend({byte // 16 for byte in range(start + at, start + at + len(chunk))})
+        starts.append(at)
         write(path, start, at, chunk)
 
     blocks, starts, array = [], [], CUBE.astype(dtype)
-    monkeypatch.setattr(outputs, "BLOCK", 16)
-    monkeypatch.setattr(outputs, "_write_npy", recorded)
-    with Destination(Path("out.npy"), overwrite=False) as destination:
-        dask.compute(store({"x": Result(da.from_array(array, chunks))}, destination))
+    monkeypatch.setattr(npy, "BLOCK", 16)
+    monkeypatch.setattr(npy, "_write_range", recorded)
+    with JobOutput("out.npy", overwrite=False) as destination:
+        write_arrays({"x": Result(da.from_array(array, chunks))}, destination)
         destination.publish()
     assert_array_equal(np.load("out.npy"), array, strict=True)
     assert len(starts) > 1
@@ -140,26 +141,25 @@ def test_packed_values_with_no_dimension_names_get_a_warning(caplog):
 
 
 def test_a_write_that_outlasts_its_job_leaves_nothing():
-    with Destination(Path("out.zarr"), overwrite=False) as destination:
+    with JobOutput("out.zarr", overwrite=False) as destination:
         pass
-    with pytest.raises(FileNotFoundError), destination.writing():
+    with pytest.raises(JobError, match="is gone"), destination.writing():
         (destination.draft / "c" / "0").mkdir(parents=True)
     assert not list(Path().iterdir())
 
 
 def test_a_new_output_keeps_the_mode_of_the_old():
     (path := Path("out.npy")).touch(0o600)
-    with Destination(path, overwrite=True) as destination:
+    with JobOutput(str(path), overwrite=True) as destination:
         destination.draft.touch(0o644)
         destination.publish()
     assert path.stat().st_mode & 0o777 == 0o600
 
 
-def test_the_draft_of_a_process_that_is_gone_is_removed(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "getpid", lambda: 2**30)
-        Destination(Path("out.npy"), overwrite=False).__enter__().draft.touch()
-    with Destination(Path("out.npy"), overwrite=False):
+def test_the_draft_of_a_process_that_is_gone_is_removed():
+    (folder := Path(f".out.npy.partial.{socket.gethostname()}.{2**30}")).mkdir()
+    (folder / "new-1").touch()
+    with JobOutput("out.npy", overwrite=False):
         pass
     assert not list(Path().iterdir())
 

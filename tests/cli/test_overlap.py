@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 import dindex as dx
 from dindex._cli import copies
 from dindex._eager import pinned
-from dindex._io import inputs, outputs, overlap
+from dindex._io import inputs, npy, overlap, zarr_output
 from tests.cli.files import DATA, IDS, SUMS, save
 
 
@@ -57,7 +57,7 @@ def watch(monkeypatch, function, expected):
     return crowd
 
 
-@pytest.mark.parametrize(("module", "name"), [(inputs, "_read_npy"), (outputs, "_write_zarr")])
+@pytest.mark.parametrize(("module", "name"), [(npy, "_read_file"), (zarr_output, "_write_chunk")])
 def test_as_many_files_at_once_as_fit_in_memory(dindex, worker, monkeypatch, module, name):
     seen = watch(monkeypatch, getattr(module, name), 6)
     monkeypatch.setattr(module, name, in_the_crowd)

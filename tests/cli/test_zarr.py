@@ -109,11 +109,27 @@ def test_a_scale_that_is_no_number(read):
         read("a.zarr/v")
 
 
+RECTILINEAR = {"name": "rectilinear", "configuration": {"kind": "inline", "chunk_shapes": [[1, 9]]}}
+
+
+@pytest.mark.skipif("rectilinear_chunks" not in zarr.config.get("array"), reason="zarr is too old")
+@pytest.mark.parametrize("allowed", [False, True])
+def test_rectilinear_chunks_are_refused_whatever_zarr_allows(read, allowed):
+    with zarr.config.set({"array.rectilinear_chunks": True}):
+        zarr.create_array("a.zarr", shape=(6,), dtype="int8", chunks=[[1, 2, 3]])
+        zarr.create_array("b.zarr", shape=(6,), dtype="int8", chunks=(1,), shards=[[2, 4]])
+    with zarr.config.set({"array.rectilinear_chunks": allowed}):
+        for name in "a.zarr", "b.zarr":
+            with pytest.raises(JobError, match=r"is rectilinear.*all of one shape$"):
+                read(name)
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         ({"codecs": [{"name": "wavpack"}]}, "codec that is not installed.*wavpack"),
         ({"chunk_grid": {"name": "spiral", "configuration": {}}}, "its chunk grid.*spiral"),
+        ({"chunk_grid": RECTILINEAR}, "is rectilinear.*copy it to an array"),
         ({"data_type": "posit8"}, "its data type.*posit8"),
         ({"zarr_format": "https://purl.org/zarr/spec/protocol/core/3.0"}, "draft"),
         ({"node_type": None, "metadata_key_suffix": ".json"}, "draft"),
