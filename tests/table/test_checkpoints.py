@@ -117,7 +117,7 @@ def test_a_save_that_fails_leaves_the_earlier_one(saved, three_workers, monkeypa
         if file.parent.name == "1":
             raise OSError("the disk is full")
 
-    monkeypatch.setattr(checkpoint, "_flush", flush)
+    monkeypatch.setattr(checkpoint, "flush", flush)
     with dx.Table.load(saved) as table:
         train(table, [2])
         with pytest.raises(OSError, match="disk is full"):
