@@ -1,4 +1,4 @@
-"""The fill values and the packing that xarray writes to Zarr, after the CF conventions."""
+"""Decode the fill values and the packing that xarray writes, after the CF conventions."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Encoding:
 
 
 def encoding_of(array: zarr.Array, path: Location) -> Encoding | None:
-    """None if the stored values are the values."""
+    """Return how an array is encoded, or None if the stored values are the values."""
     if array.dtype.kind not in "iufc":
         return None
     attrs, dtype = array.attrs.asdict(), array.dtype.newbyteorder("=")
@@ -103,7 +103,7 @@ def time_units(array: zarr.Array) -> str | None:
 
 
 def _numbers(key: str, value: Any, dtype: np.dtype) -> list[Any]:
-    """An attribute's numbers. ``missing_value`` may have several."""
+    """Parse an attribute's numbers. ``missing_value`` may have several."""
     items = value if isinstance(value, list) else [] if value is None else [value]
     try:
         numbers = [_number(item) for item in items]
@@ -123,7 +123,7 @@ def _number(item: Any) -> float:
 
 
 def _as_stored(fill: Any, *dtypes: np.dtype) -> Any:
-    """``fill`` as it is among the values of the last dtype, or None if it cannot be there."""
+    """Convert a fill value to the last dtype, or return None if that cannot hold it."""
     for dtype in dtypes:
         if dtype.kind in "fc":
             with np.errstate(over="ignore"):

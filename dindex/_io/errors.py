@@ -29,7 +29,7 @@ def naming(subject: object) -> Iterator[None]:
 
 
 def _with_flag(message: str) -> str:
-    """An op's closing advice to pass an axis, as the command spells it."""
+    """Spell an op's closing advice to pass an axis as the command's option."""
     return re.sub(r"(?<=pass )(\w+)=(?=\d+$)", lambda m: f"--{m[1].replace('_', '-')} ", message)
 
 

@@ -21,7 +21,7 @@ MORE = "more_"
 
 
 def is_labels(name: str) -> bool:
-    """Whether the input of this name may hold strings, and must keep its values apart."""
+    """Tell whether the input of this name may hold strings, and must keep its values apart."""
     return name in ("labels", "vocabulary") or name.startswith(MORE)
 
 
@@ -38,11 +38,11 @@ class Input:
                 raise TypeError("it holds strings or other objects; only fixed-size types work")
 
     def array(self) -> da.Array:
-        """The values. A null among integers or bools is an error when it is read."""
+        """Return the values. A null among integers or bools is an error when it is read."""
         return self._chunks(masked=False)
 
     def array_and_nulls(self) -> tuple[da.Array, da.Array]:
-        """The values, and where they are null, from one reading."""
+        """Return the values, and where they are null, from one reading."""
         x = self._chunks(masked=True)
         return (
             x.map_blocks(np.ma.getdata, meta=np.empty((0,) * x.ndim, x.dtype)),

@@ -1,4 +1,4 @@
-"""What a file holds, and how it is cut into chunks."""
+"""Describe what a file holds, and how it is cut into chunks."""
 
 from __future__ import annotations
 
@@ -62,17 +62,17 @@ def refuse_nulls(which: str) -> ValueError:
 
 
 def working_dtype(dtype: np.dtype, nullable: bool) -> np.dtype:
-    """The dtype to size chunks by: to leave out nulls takes an int64 id for each value."""
+    """Return the dtype to size chunks by: to leave out nulls takes an int64 id for each value."""
     if dtype.hasobject:
         return np.dtype(f"V{OBJECT_BYTES}")
     return np.dtype(np.int64) if nullable else dtype
 
 
 def contiguous_chunks(shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
-    """The largest chunk shape within ``array.chunk-size`` that is one run of bytes in the file."""
-    room = chunk_size() // max(dtype.itemsize, 1)
+    """Return the largest chunk shape within ``array.chunk-size`` that is one range of bytes."""
+    budget = chunk_size() // max(dtype.itemsize, 1)
     sizes = []
     for length in reversed(shape):
-        sizes.append(max(min(length, room), 1))
-        room //= max(length, 1)
+        sizes.append(max(min(length, budget), 1))
+        budget //= max(length, 1)
     return tuple(reversed(sizes))

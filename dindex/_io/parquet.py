@@ -73,7 +73,7 @@ class Column:
 
     @cached_property
     def label_type(self) -> pa.DataType:
-        """The type that holds the column's values as they are."""
+        """Return the type that holds the column's values as they are."""
         common = columns.common_type(self._types(columns.decoded))
         return pa.timestamp(common.unit, self.zone) if pa.types.is_timestamp(common) else common
 
@@ -88,7 +88,7 @@ class Column:
         return sum(self.parts[k].group_rows[n] for k, n in batch)
 
     def plan(self, batches: list[Batch] | None = None, if_null: pa.DataType | None = None) -> Plan:
-        """For numbers or dates. ``if_null`` is the type of a column with nothing but nulls."""
+        """Plan to read numbers or dates. ``if_null`` is the type of a column of only nulls."""
         if why := why_no_numbers({x.key: x.label for x in self.parts if isinstance(x.key, str)}):
             raise TypeError(f"the partition key holds strings, not numbers: {why}")
         return self._plan(columns.common_type(self._types(columns.value_type)), batches, if_null)
@@ -100,7 +100,7 @@ class Column:
             columns.require_apart(part.type, as_type, hint)
 
     def plan_labels(self) -> Plan:
-        """Labels that differ stay so. Strings are read as Python objects."""
+        """Plan to read labels so that none become equal. Strings are read as Python objects."""
         if not any(columns.is_text(part.type) for part in self.parts):
             common = columns.common_type(self._types(partial(columns.value_type, exact=True)))
             self.require_apart(common)
@@ -166,7 +166,7 @@ def plan_parquet(path: Location, column: str | None, as_labels: bool = False) ->
 def find_columns(
     inputs: Sequence[tuple[str, Location]], names: Collection[str]
 ) -> dict[str, Column]:
-    """In the files of several inputs, each given as it was typed and as a path."""
+    """Find columns in the files of several inputs, each given as typed and as a location."""
     opened = []
     for spec, path in inputs:
         with naming(spec):
@@ -187,7 +187,7 @@ def find_columns(
 
 
 def shared_batches(found: Sequence[Column]) -> list[Batch]:
-    """Chunks that are of an ordinary size with all of these columns together."""
+    """Choose chunks that are of an ordinary size with all of these columns together."""
     sizes = [
         [np.maximum(np.multiply(x.group_rows, 8), x.group_bytes) for x in column.parts]
         for column in found
@@ -196,7 +196,7 @@ def shared_batches(found: Sequence[Column]) -> list[Batch]:
 
 
 def _batches(group_bytes: Sequence[Sequence[int]]) -> list[Batch]:
-    """Neighbouring row groups share a chunk until it is full."""
+    """Put neighbouring row groups into one chunk until it is full."""
     batches: list[Batch] = [[]]
     held, most = 0, chunk_size()
     for file, sizes in enumerate(group_bytes):
@@ -286,7 +286,7 @@ def _footer(file: Location, label: str) -> tuple[pq.FileMetaData, pa.Schema]:
 
 
 def _fits_nanoseconds(part: Part) -> bool:
-    """INT96 has no statistics, and in nanoseconds a date beyond 1677 to 2262 wraps around."""
+    """Scan an INT96 column, which has no statistics, for dates beyond 1677 to 2262."""
     if not pa.types.is_timestamp(columns.value_type(part.type)):
         return True
     for values in scan(part, int96_unit="ms"):
@@ -297,7 +297,7 @@ def _fits_nanoseconds(part: Part) -> bool:
 
 
 def _row_shape(parts: Sequence[Part]) -> tuple[int, ...]:
-    """From the types or, for lists that do not state their length, from the first of them."""
+    """Find a row's shape from the types or, for lists of no stated length, from the first rows."""
     typed = [part for part in parts if not pa.types.is_null(part.type)] or parts
     first, shape = typed[0], arrow.row_shape(typed[0].type)
     for part in typed:

@@ -84,7 +84,7 @@ def _open(path: Location) -> zarr.Array:
 
 
 def _dimension_names(array: zarr.Array) -> Dims | None:
-    """The names, from where xarray keeps them in each format."""
+    """Read the dimension names from where xarray keeps them in each format."""
     if array.metadata.zarr_format == 3:
         names = array.metadata.dimension_names or ()
     else:
