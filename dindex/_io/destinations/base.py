@@ -90,6 +90,8 @@ class Destination(ABC, Generic[L]):
                     self._alive.unlink()
                     return
             self._clear(self._folder)
+            # If the folder holds an unfinished replacement, any other job may now finish that.
+            self._alive.unlink(missing_ok=True)
             if self._is_published and not self._is_in_use(kept := self._folder_of(KEPT)):
                 self._clear(kept)
 
