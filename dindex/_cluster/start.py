@@ -19,7 +19,6 @@ from dindex._cluster.exposure import unprotected, uses_ucx
 from dindex._cluster.gpus import auto_finds_gpus, cuda_cluster_problem, ucx_problem
 from dindex._cluster.joining import wait_for_count
 from dindex._cluster.spilling import fractions_of_slices, spilling_defaults
-from dindex._dask.direct_transfers import configure_transfers
 
 logger = logging.getLogger("dindex")
 
@@ -102,6 +101,9 @@ def cluster(
         if expected:
             wait_for_count(client, expected, patience)
         if kind == "cuda" or (kind == "remote" and _any_gpu_worker(client)):
+            # This imports dask.array, which a cluster of CPUs need not wait for.
+            from dindex._dask.direct_transfers import configure_transfers
+
             configure_transfers(client)
         on_failure.pop_all()
         return client

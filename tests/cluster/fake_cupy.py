@@ -62,6 +62,12 @@ class ndarray:
     def __getitem__(self, key):
         return wrap(self.values[key], self)
 
+    def __len__(self):
+        return len(self.values)
+
+    def __eq__(self, other):
+        return self.values == other.values
+
     def copy(self, order="C"):
         return wrap(self.values.copy(order))
 
@@ -114,6 +120,7 @@ def succeed(*args):
 def module():
     cupy = ModuleType("cupy")
     cupy.ndarray, cupy.asarray, cupy.asnumpy = ndarray, asarray, lambda x: x.values.copy("K")
+    cupy.arange = lambda count, dtype: wrap(np.arange(count, dtype=dtype))
     cupy.empty = lambda *args: wrap(np.empty(*args))
     cupy.cuda = SimpleNamespace(
         Memory=Memory,

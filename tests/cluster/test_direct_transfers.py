@@ -1,6 +1,7 @@
 """Chunks between two worker processes by CUDA IPC: on a GPU, and on the CPU with a stand-in."""
 
 import os
+import re
 import signal
 import time
 from collections import namedtuple
@@ -267,6 +268,27 @@ def test_transfers_that_keep_failing_end_on_the_host_though_proofs_pass(client):
     assert bytes_through_host(client) == VALUES.nbytes
     causes = [link.cause for link in links_within_machines(client).values()]
     assert f"{direct_transfers.MAX_FAILURES} direct transfers in a row failed" in causes
+
+
+@pytest.mark.slow
+def test_check_prints_each_link_with_its_rate_and_finds_wrong_values(client, monkeypatch, capsys):
+    from dindex._cli import check  # Workers import this module, which should be quick.
+
+    def spoil_chunks(copied):
+        if copied.size == 2**16:
+            copied[5] ^= 1
+
+    monkeypatch.setattr(check, "is_gpu_worker", lambda dask_worker: True)
+    monkeypatch.setattr(check, "LINK_BYTES", 2**16)
+    first, second = client.nthreads()
+    client.run(set_state, on_open=refuse, workers=[first])
+    assert check._check_links(client) == [True, True]
+    lines = capsys.readouterr().out
+    assert re.search(r"ok  worker \d -> \d: CUDA IPC, [\d.]+ \w+/s\n", lines)
+    assert re.search(r"ok  worker \d -> \d: host, [\d.]+ \w+/s \(.*PeerAccessUnsupported", lines)
+    client.run(set_state, on_copy=spoil_chunks, workers=[second])
+    assert sorted(check._check_links(client)) == [False, True]
+    assert "CUDA IPC: a chunk arrived with wrong values" in capsys.readouterr().out
 
 
 def test_an_idle_mapping_is_closed(client):
