@@ -198,9 +198,11 @@ def _command(operation: Operation) -> click.Command:
         common = {name: arguments.pop(name) for name in _JOB_OPTIONS if name in arguments}
         verbose, cluster = common["verbose"], common["cluster"]
         with stoppable(), one_line_errors(verbose), unused_packages_hidden(cluster):
+            from dindex._cli.bag_job import BagJob
             from dindex._cli.operation_job import OperationJob
 
-            _run_job(OperationJob(operation, arguments, raw), **common)
+            job = BagJob if operation.name.endswith("embedding_bag") else OperationJob
+            _run_job(job(operation, arguments, raw), **common)
 
     if operation.returns_arrays:
         text = "Where the result goes: NAME.zarr, NAME.npy, NAME.parquet or NAME.parquet/."

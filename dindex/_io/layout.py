@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 
 from dindex._dask.budget import chunk_size
 from dindex._dask.plans.distinct import OBJECT_BYTES
+
+if TYPE_CHECKING:
+    from dindex._io.parquet import Column
 
 Chunks = tuple[tuple[int, ...], ...]
 #: Reads one chunk. Given true, it masks the nulls of integers and bools; else it refuses them.
@@ -35,6 +38,8 @@ class Plan(NamedTuple):
     note: str | None = None
     #: What the numbers count, if they are times that xarray encoded.
     time_units: str | None = None
+    #: The Parquet column, if it is one of numbers or dates.
+    column: Column | None = None
 
 
 class Result(NamedTuple):

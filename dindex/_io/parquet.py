@@ -77,6 +77,11 @@ class Column:
         common = columns.common_type(self._types(columns.decoded))
         return pa.timestamp(common.unit, self.zone) if pa.types.is_timestamp(common) else common
 
+    @cached_property
+    def value_type(self) -> pa.DataType:
+        """The type that the column's numbers or dates are read as."""
+        return columns.common_type(self._types(columns.value_type))
+
     @property
     def has_own_order(self) -> bool:
         return any(pa.types.is_dictionary(x.type) and x.type.ordered for x in self.parts)
@@ -91,7 +96,7 @@ class Column:
         """Plan to read numbers or dates. ``if_null`` is the type of a column of only nulls."""
         if why := why_no_numbers({x.key: x.label for x in self.parts if isinstance(x.key, str)}):
             raise TypeError(f"the partition key holds strings, not numbers: {why}")
-        return self._plan(columns.common_type(self._types(columns.value_type)), batches, if_null)
+        return self._plan(self.value_type, batches, if_null)
 
     def require_apart(self, as_type: pa.DataType) -> None:
         is_mixed = any(pa.types.is_floating(columns.decoded(x.type)) for x in self.parts)
@@ -105,7 +110,7 @@ class Column:
             common = columns.common_type(self._types(partial(columns.value_type, exact=True)))
             self.require_apart(common)
             return self._plan(common)
-        batches = _batches([[n * OBJECT_BYTES for n in x.group_rows] for x in self.parts])
+        batches = batches_by_size([[n * OBJECT_BYTES for n in x.group_rows] for x in self.parts])
         readers: list[Reader] = [partial(read_strings, self.label_reader(x)) for x in batches]
         return Plan(np.dtype(object), (tuple(map(self.rows, batches)),), readers)
 
@@ -121,13 +126,15 @@ class Column:
         nullable = dtype.kind in "biu" and any(part.has_nulls for part in self.parts)
         # A narrow column is cut as one of int64 ids is, so that neither has to be rechunked.
         row_bytes = max(working_dtype(dtype, nullable).itemsize * math.prod(row_shape), 8)
-        batches = batches or _batches([[n * row_bytes for n in x.group_rows] for x in self.parts])
+        batches = batches or batches_by_size(
+            [[n * row_bytes for n in x.group_rows] for x in self.parts]
+        )
         readers: list[Reader] = [
-            partial(read_numbers, self._groups(batch), self.int96_unit, value_type, row_shape)
+            partial(read_numbers, self.groups(batch), self.int96_unit, value_type, row_shape)
             for batch in batches
         ]
         chunks = (tuple(map(self.rows, batches)), *((size,) for size in row_shape))
-        return Plan(dtype, chunks, readers, nullable, zone=self.zone, note=self.note)
+        return Plan(dtype, chunks, readers, nullable, zone=self.zone, note=self.note, column=self)
 
     def plan_converted(
         self, batches: list[Batch], convert: Callable[[pa.Array], np.ndarray]
@@ -135,16 +142,16 @@ class Column:
         """Plan to read the rows that ``convert`` makes of Arrow's values, masked or not."""
         empty = convert(pa.nulls(1, self.label_type))[:0]
         readers: list[Reader] = [
-            partial(read_converted, self._groups(batch), self.int96_unit, convert, empty)
+            partial(read_converted, self.groups(batch), self.int96_unit, convert, empty)
             for batch in batches
         ]
         chunks = (tuple(map(self.rows, batches)), *((size,) for size in empty.shape[1:]))
         return Plan(empty.dtype, chunks, readers, np.ma.isMaskedArray(empty))
 
     def label_reader(self, batch: Batch) -> LabelReader:
-        return partial(read_labels, self._groups(batch), self.int96_unit, self.label_type)
+        return partial(read_labels, self.groups(batch), self.int96_unit, self.label_type)
 
-    def _groups(self, batch: Batch) -> list[tuple[Part, int]]:
+    def groups(self, batch: Batch) -> list[tuple[Part, int]]:
         return [(self.parts[k], n) for k, n in batch]
 
     def _types(self, read_as: Callable[[pa.DataType], pa.DataType]) -> dict[str, pa.DataType]:
@@ -192,10 +199,12 @@ def shared_batches(found: Sequence[Column]) -> list[Batch]:
         [np.maximum(np.multiply(x.group_rows, 8), x.group_bytes) for x in column.parts]
         for column in found
     ]
-    return _batches([np.sum(of_file, axis=0).tolist() for of_file in zip(*sizes, strict=True)])
+    return batches_by_size(
+        [np.sum(of_file, axis=0).tolist() for of_file in zip(*sizes, strict=True)]
+    )
 
 
-def _batches(group_bytes: Sequence[Sequence[int]]) -> list[Batch]:
+def batches_by_size(group_bytes: Sequence[Sequence[int]]) -> list[Batch]:
     """Put neighbouring row groups into one chunk until it is full."""
     batches: list[Batch] = [[]]
     held, most = 0, chunk_size()
@@ -246,7 +255,8 @@ def _find_column(
             sizes = [sum(x.column(n).total_uncompressed_size for n in leaves) for x in groups]
             encodings = {e for x in groups for n in leaves for e in x.column(n).encodings}
             has_delta = bool(encodings & _DELTA_STRINGS)
-            found = names, arrow_type, rows, sizes, has_nulls, is_int96, has_delta
+            values = [sum(x.column(n).num_values for n in leaves) for x in groups]
+            found = names, arrow_type, rows, sizes, values, has_nulls, is_int96, has_delta
             parts.append(Part(file.absolute(), label, *found))
         elif file in keys:
             key, none = keys[file], [0] * len(rows)
@@ -258,6 +268,7 @@ def _find_column(
                     key.type,
                     rows,
                     none,
+                    rows,
                     not key.is_valid,
                     key=key.as_py(),
                 )

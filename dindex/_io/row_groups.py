@@ -41,6 +41,8 @@ class Part(NamedTuple):
     group_rows: list[int]
     #: Of each row group, before compression.
     group_bytes: list[int]
+    #: The values of each row group. A list counts as its items, or as one if it has none.
+    group_values: list[int]
     has_nulls: bool
     is_int96: bool = False
     #: Whether any page is in one of the two DELTA encodings of strings.
@@ -104,8 +106,8 @@ def read_numbers(
     rest = chunk = np.ma.masked_array(chunk, False) if masked else chunk
     batch_size = max(BATCH // max(math.prod(row_shape), 1), 1)
     for part, of_part in itertools.groupby(groups, key=lambda group: group[0]):
-        for values in _read_groups(part, [n for _, n in of_part], int96_unit, batch_size):
-            with _in_file(part):
+        for values in read_groups(part, [n for _, n in of_part], int96_unit, batch_size):
+            with in_file(part):
                 piece = columns.to_numpy(values, value_type, row_shape)
             if not masked and np.ma.is_masked(piece):
                 raise refuse_nulls(f"in {part}")
@@ -123,8 +125,8 @@ def read_converted(
 ) -> np.ndarray:
     pieces = [empty]
     for part, of_part in itertools.groupby(groups, key=lambda group: group[0]):
-        for values in _read_groups(part, [n for _, n in of_part], int96_unit, BATCH):
-            with _in_file(part):
+        for values in read_groups(part, [n for _, n in of_part], int96_unit, BATCH):
+            with in_file(part):
                 pieces.append(convert(values))
     return np.ma.concatenate(pieces) if masked else np.concatenate(pieces)
 
@@ -135,8 +137,8 @@ def read_labels(
     pieces = [columns.to_labels(pa.nulls(0, label_type), label_type)]
     for part, n in groups:
         # Each batch of a row group would have a copy of its dictionary.
-        for values in _read_groups(part, [n], int96_unit, max(part.group_rows[n], 1)):
-            with _in_file(part):
+        for values in read_groups(part, [n], int96_unit, max(part.group_rows[n], 1)):
+            with in_file(part):
                 pieces.append(columns.to_labels(values, label_type))
     return pa.chunked_array(pieces)
 
@@ -147,14 +149,14 @@ def read_strings(read: LabelReader, masked: bool) -> np.ndarray:
 
 
 @contextmanager
-def _in_file(part: Part) -> Iterator[None]:
+def in_file(part: Part) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
         raise ValueError(f"in {part}, {error}") from error
 
 
-def _read_groups(
+def read_groups(
     part: Part, groups: list[int], int96_unit: str, batch_size: int
 ) -> Iterator[pa.Array]:
     missing = sum(part.group_rows[n] for n in groups)
