@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import dask.array as da
     from dask.typing import Key
     from distributed import Client, Scheduler, SchedulerPlugin, Worker
-    from distributed.scheduler import TaskState
+    from distributed.scheduler import TaskState, WorkerState
 
 # Graphs and tokens
 
@@ -80,6 +80,24 @@ async def who_has(server: Client | Worker, keys: Sequence[Key]) -> dict[Key, lis
     return await scheduler.who_has(keys=keys)
 
 
+def running_clients() -> list[tuple[Client, str | None]]:
+    """Return the clients of this process that are connected, each with its scheduler's id."""
+    from distributed import Client
+
+    clients = [client for client in list(Client._instances) if client.status == "running"]
+    return [(client, client._scheduler_identity.get("id")) for client in clients]
+
+
+def actor_keys(worker: WorkerState) -> list[Key]:
+    """Return the keys of the actors that the scheduler has given to a worker."""
+    return [task.key for task in worker.actors]
+
+
+def reset_idle_time(scheduler: Scheduler) -> None:
+    """Start the scheduler's ``idle_timeout`` anew, as a task would."""
+    scheduler.idle_since = None
+
+
 def newly_ready(scheduler: Scheduler, key: Key, state: str) -> list[TaskState]:
     """Return the tasks that became ready when ``key`` entered ``state``, and have no worker yet."""
     if state not in ("waiting", "memory"):
@@ -125,6 +143,14 @@ def current_task_run() -> tuple[Key, float] | None:
     return key, thread_state.start_time
 
 
+def running_workers() -> list[Worker]:
+    """Return the workers of this process, from any thread. ``get_worker`` needs a task's."""
+    from distributed import Worker
+    from distributed.worker import WORKER_ANY_RUNNING
+
+    return [worker for worker in list(Worker._instances) if worker.status in WORKER_ANY_RUNNING]
+
+
 def local_actor(worker: Worker, key: Key) -> Any:
     """Return the actor that this worker holds under ``key``, or ``None``."""
     return worker.state.actors.get(key)
@@ -157,7 +183,18 @@ def spillable_bytes(worker: Worker) -> int:
 
 def device_memory_limit(dask_worker: Worker) -> int:
     """Return the bytes that a dask-cuda worker keeps on its GPU before it spills, or else 0."""
-    return int(getattr(getattr(dask_worker.data, "device_buffer", None), "n", None) or 0)
+    buffer: Any = getattr(dask_worker.data, "device_buffer", None)
+    if not getattr(buffer, "n", None):
+        return 0
+    return int(max(buffer.n - buffer.offset, buffer.n // 8))  # Tables may have taken all of it.
+
+
+def reserve_device_memory(worker: Worker, nbytes: int) -> None:
+    """Count more bytes, or fewer, towards a dask-cuda worker's limit, and spill down to that."""
+    buffer: Any = getattr(worker.data, "device_buffer", None)
+    if hasattr(buffer, "offset"):  # It is a plain dict if there is no limit.
+        buffer.offset += nbytes
+        buffer.evict_until_below_target()
 
 
 def specified_worker(cluster: Any, gpu: bool) -> tuple[int, int] | None:

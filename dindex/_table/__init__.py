@@ -1,7 +1,8 @@
 """A table that trains. It keeps out of Dask's graphs, which would hold every batch for ever.
 
-``table`` checks a call and hands it to ``local``, or to ``sharded``, which reaches a ``actor`` on
-each worker through ``peers``. Either way the rows are in a ``shard``.
+``table`` checks a call and hands it to ``local`` or to ``sharded``. A sharded table has an
+``actor`` on each worker. A caller reaches their rows directly (``mapped``) or by ``messages``.
+Every path changes rows through ``changes``.
 """
 
 from dindex._core.errors import TableLostError

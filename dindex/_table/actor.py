@@ -1,54 +1,67 @@
 """The actor that holds one worker's rows.
 
-An update is first *staged* on every actor, which changes nothing. Then the first actor *commits*
-it: it gives the update its turn, and has all apply it. So all actors make the same steps in the
-same order, and a caller that dies leaves no half of one.
+A change that comes by messages is a two-phase commit. It is *staged* on every actor, which changes
+nothing. Then the first actor *commits* it: it gives the change its turn, and has all apply it. So
+all make the same steps in the same order, and a caller that dies leaves no half of one. Any request
+may arrive twice, after a connection has dropped, and then acts once.
+
+Callers that have mapped the rows take the same turns and locks, as ``journal`` describes.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
 from inspect import iscoroutinefunction
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from distributed import get_worker
 
 from dindex._core import dask_compat
-from dindex._core.arrays import Array, contiguous, to_host
+from dindex._core.arrays import Array, contiguous, on_gpu, to_host
 from dindex._core.errors import TableLostError
 from dindex._core.optimizers import Gradient
+from dindex._core.programs import size_class
 from dindex._eager.context import working_on
 from dindex._eager.rows import aligned
 from dindex._eager.transport import register_cupy_serializers
 from dindex._io.locations import Location
 from dindex._ops.bag.api import embedding_bag
-from dindex._ops.gather.api import gather
-from dindex._table import batches
+from dindex._table import batches, journal, memory, reruns
 from dindex._table.batches import BagEntries
+from dindex._table.changes import Assignment, Change, Step
 from dindex._table.checkpoint import Draft, Manifest, read_piece
-from dindex._table.peers import Message, Peers
-from dindex._table.reruns import Claim, is_new
+from dindex._table.journal import ExportedShard, Journal, Unavailable, journal_columns
+from dindex._table.peers import Message, Peers, Request, request, retrying
+from dindex._table.plugins import ReleaseShards
+from dindex._table.reruns import Claim
 from dindex._table.schema import Progress, Schema, pieces
-from dindex._table.shard import CLOSED, Shard
+from dindex._table.shard import ASSIGNMENTS, CLOSED, STEPS, Shard, allocating
+from dindex._table.shared_memory import ExportedBlock, SharedBlock, block_bytes, locked
+
+Result = TypeVar("Result")
 
 
-def shard_slices(rows: slice, actors: int) -> list[tuple[slice, slice]]:
-    """For each actor: which of these rows it has, and where it keeps them."""
+def shard_slices(rows: slice, count: int) -> list[tuple[slice, slice]]:
+    """Return for each of ``count`` shards which of these rows it has, and where it keeps them."""
     return [
         (
-            slice((k - rows.start) % actors, None, actors),
-            slice(len(range(k, rows.start, actors)), len(range(k, rows.stop, actors))),
+            slice((k - rows.start) % count, None, count),
+            slice(len(range(k, rows.start, count)), len(range(k, rows.stop, count))),
         )
-        for k in range(actors)
+        for k in range(count)
     ]
 
 
-def writes(name: str, rows: slice, columns: slice, block: Array, actors: int) -> list[Any]:
-    """The arguments of each actor's ``write``, for some consecutive rows of the table."""
-    slices = shard_slices(rows, actors)
-    return [(name, own, columns, contiguous(block[part])) for part, own in slices]
+def writes(name: str, rows: slice, columns: slice, block: Array, count: int) -> list[Request[None]]:
+    """Return each actor's request to write its part of some consecutive rows of the table."""
+    return [
+        request(ShardActor.write, name, own, columns, contiguous(block[part]))
+        for part, own in shard_slices(rows, count)
+    ]
 
 
 class ShardActor:
@@ -59,87 +72,288 @@ class ShardActor:
     def __init__(self, schema: Schema, peers: Peers, number: int) -> None:
         self._schema, self._number, self._worker = schema, number, get_worker()
         self._peers = Peers(peers.shards)
-        self._staged: dict[str, Gradient] = {}
-        self._closed = False
-        # Only the first actor uses these. Every call reaches it, so it can refuse for all.
-        self._order = asyncio.Lock()
-        self._broken: str | None = None
+        self._block: SharedBlock | None = None
+        self._staged: dict[str, Change] = {}
+        self._running: dict[str, asyncio.Future[Any]] = {}
+        self._closed, self._device_bytes = False, 0
+        self._lost: str | None = None
+        # Only the first actor uses these.
+        self._order, self._order_queue = SharedBlock.create(0), asyncio.Lock()
+        self._journal: Journal | None = None
+        self._committing: str | None = None
 
-    async def answer(self, message: Message) -> Message:
-        """Run a method. One that is no coroutine takes a thread, so the worker stays awake."""
-        method, *args = self._peers.unwrap(message)
-        if method is not ShardActor.close:
-            self._require_usable()
-        if iscoroutinefunction(method):
-            return self._peers.wrap(await method(self, *args))
-        return self._peers.wrap(await asyncio.to_thread(method, self, *args))
+    async def answer(self, message: Message[Request[Result]]) -> Message[Result]:
+        """Run a request, or wait for it if it is running already."""
+        call = self._peers.unwrap(message)
+        if self._block:
+            self._block.header[journal.CHECKPOINT] = self._peers.checkpoint_stamp
+        if not (running := self._running.get(call.id)):
+            running = self._running[call.id] = asyncio.ensure_future(self._run(call))
+            running.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return self._peers.wrap(await asyncio.shield(running))
 
-    def _require_usable(self) -> None:
+    async def _run(self, call: Request[Any]) -> Any:
+        """Call a method. One that is no coroutine takes a thread, so the worker stays awake."""
+        try:
+            while True:
+                if call.method is not ShardActor.close:
+                    self._require_usable()
+                if iscoroutinefunction(call.method):
+                    return await call.method(self, *call.args, **call.kwargs)
+                try:
+                    return await asyncio.to_thread(call.method, self, *call.args, **call.kwargs)
+                except Unavailable:
+                    await self._peers.ask(self._worker, [request(ShardActor.recover)])
+        finally:
+            del self._running[call.id]
+
+    def _require_usable(self) -> SharedBlock | None:
         if self._closed:
             raise ValueError(CLOSED)
-        if self._broken:
-            raise self._peers.lost(self._broken)
+        if self._lost:
+            raise self._peers.lost(self._lost)
+        return self._block
 
-    def allocate(self, gpu: bool) -> None:
-        where = f"the worker {self._worker.address}"
-        self._shard = Shard(self._schema, gpu, where, self._number, len(self._peers))
+    def _locked(self, work: Callable[[], Result], dirty: bool = False) -> Result:
+        """Call ``work`` while no other process uses the rows, which are whole unless ``dirty``."""
+        block = self._require_usable()
+        assert block is not None
 
-    def close(self) -> None:
+        def checked() -> Result:
+            if block.header[journal.DIRTY] and not dirty:
+                raise Unavailable
+            try:
+                return work()
+            finally:
+                self._shard.synchronize()
+
+        return locked([block], checked)
+
+    # Memory
+
+    async def allocate(self, gpu: bool) -> None:
+        if self._block:
+            return
+        schema, number, count = self._schema, self._number, len(self._peers)
+        nbytes = block_bytes(schema.arrays, schema.shard_rows(count))
+
+        def allocate() -> SharedBlock:
+            with allocating(nbytes, gpu, f"the worker {self._worker.address}"):
+                block = SharedBlock.create(nbytes, gpu)
+            whole = block.arrays(schema.arrays, schema.shard_rows(count))
+            arrays = schema.shard_arrays(whole, number, count)
+            self._shard = Shard(schema, arrays, block.header, number, count)
+            self._shard.synchronize()
+            return block
+
+        await ReleaseShards.watch(self._worker, self._peers.shards[number].key, self)
+        self._count_on_device(nbytes if gpu else 0)
+        self._block = await asyncio.to_thread(allocate)
+
+    def _count_on_device(self, nbytes: int) -> None:
+        """Count so many more bytes towards the worker's ``device_memory_limit``."""
+        if nbytes:
+            register_cupy_serializers()
+            self._device_bytes += nbytes
+            dask_compat.reserve_device_memory(self._worker, nbytes)
+
+    async def export(self) -> ExportedShard | None:
+        """Describe the rows for a caller that would map them, if they can be shared."""
+        if not (self._block and self._block.exported and self._order.exported):
+            return None
+        order = None if self._number else self._order.exported
+        return ExportedShard(self._block.exported, order, self._shard.origin)
+
+    def mark_lost(self, why: str) -> None:
+        """Refuse all later calls, also those of callers that have mapped the rows."""
+        self._lost = self._lost or why
+        for block in self._block, self._journal and self._journal.block:
+            if block:
+                block.close()
+
+    async def close(self) -> None:
         self._closed = True
-        self._staged.clear()
-        if hasattr(self, "_shard"):
-            self._shard.close()
+        self.mark_lost(CLOSED)
+        await self.free()
 
-    def progress(self) -> Progress:
-        return self._shard.progress()
+    async def free(self) -> None:
+        """Give the memory back, once no caller is using it."""
+        if block := self._block:
+            await asyncio.to_thread(locked, [block], self._shard.close)
+        self._block = self._journal = None
+        self._staged.clear()
+        self._count_on_device(-self._device_bytes)
 
     # A batch
 
+    def progress(self) -> Progress:
+        return self._locked(self._shard.progress)
+
     def lookup(self, rows: Array) -> Array:
-        return self._shard.access(lambda arrays: to_host(gather(arrays["weights"], rows)))
+        return self._read(lambda weights: batches.lookup(weights, rows, "raise", None))
 
     def bag(self, entries: BagEntries, bags: int, reduce: Any) -> Array:
-        rows, ids, weights = entries
-        return self._shard.access(
-            lambda arrays: to_host(
-                embedding_bag(arrays["weights"], rows, ids, bags, reduce=reduce, weights=weights)
-            )
+        rows, ids, factors = entries
+        return self._read(
+            lambda weights: embedding_bag(weights, rows, ids, bags, reduce=reduce, weights=factors)
         )
 
-    def stage(self, update: str, rows: Array, sums: Array) -> None:
-        # In a message, an array may start at any byte.
-        self._staged[update] = Gradient(*(self._shard.to_device(aligned(x)) for x in (rows, sums)))
+    def _read(self, work: Callable[[Array], Array]) -> Array:
+        access = self._shard.access
+        return self._locked(lambda: access(lambda arrays: to_host(work(arrays["weights"]))))
 
-    def stage_bags(self, update: str, entries: BagEntries, bag_grads: Array) -> None:
-        to_device = self._shard.to_device
-        rows, bags, weights = entries
-        entries = BagEntries(
-            to_device(rows), to_device(bags), None if weights is None else to_device(weights)
-        )
+    def _received(self, x: Array) -> Array:
+        """Return an array of a message, where it may start at any byte, beside the rows."""
+        return self._shard.to_device(aligned(x))
+
+    def stage(self, name: str, rows: Array, sums: Array, lr: float) -> None:
+        self._staged[name] = Step(Gradient(self._received(rows), self._received(sums)), lr)
+
+    def stage_bags(self, name: str, entries: BagEntries, bag_grads: Array, lr: float) -> None:
+        entries, bag_grads = entries.map(self._received), self._received(bag_grads)
         with working_on(self._shard.device):
-            self._staged[update] = batches.bag_gradient(
-                entries, to_device(bag_grads), self._schema.rows
-            )
+            gradient = batches.bag_gradient(entries, bag_grads, self._schema.rows)
+        self._staged[name] = Step(gradient, lr)
 
-    async def discard(self, update: str) -> None:
-        self._staged.pop(update, None)
+    def stage_assignment(self, name: str, rows: Array, values: Array) -> None:
+        self._staged[name] = Assignment(self._received(rows), {"weights": self._received(values)})
 
-    async def commit(self, update: str, lr: float, claim: Claim | None) -> None:
-        async with self._order:
-            self._require_usable()
-            # Claimed here, as a caller might die between its claim and the commit.
-            if claim and not await is_new(self._worker, claim):
-                await self._peers.ask_all(self._worker, ShardActor.discard, update)
+    async def discard(self, name: str) -> None:
+        self._staged.pop(name, None)
+
+    def apply(self, name: str) -> None:
+        def apply() -> None:
+            if change := self._staged.pop(name, None):
+                self._shard.apply(change)
+
+        self._locked(apply)
+
+    def undo(self, old: Assignment, steps: int, assignments: int) -> None:
+        """Put back the rows and counts from before a direct change that was cut short."""
+
+        def undo() -> None:
+            values = {name: self._received(x) for name, x in old.values.items()}
+            self._shard.access(Assignment(self._received(old.rows), values).apply)
+            assert self._block is not None
+            self._block.header[STEPS], self._block.header[ASSIGNMENTS] = steps, assignments
+
+        self._locked(undo, dirty=True)
+
+    async def mark_whole(self) -> None:
+        """Clear this shard's flag. The first shard's, which stands for all, is cleared last."""
+        if self._block and self._number:
+            self._block.header[journal.DIRTY] = 0
+
+    # The order of changes, which the first actor keeps
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """Hold all other changes off, once any that was cut short has been finished or undone."""
+        async with self._order_queue:
+            with self._order.lock_file() as file:
+                try:
+                    await asyncio.to_thread(self._order.lock, file)
+                    await self._roll_back()
+                    await self._finish_commit()
+                    yield
+                finally:
+                    self._order.unlock(file)
+
+    async def recover(self) -> None:
+        async with self._turn():
+            pass
+
+    async def commit(self, name: str, claim: Claim | None) -> None:
+        async with self._turn():
+            if name not in self._staged:  # It is committed, and the answer was lost.
                 return
-            try:
-                await self._peers.ask_all(self._worker, ShardActor.apply, update, lr)
-            except Exception as error:
-                cause = error.args[0] if isinstance(error, TableLostError) else repr(error)
-                self._broken = f"an update may have reached only some of its rows, as {cause}"
-                self._require_usable()
+            # Claimed here, as a caller might die between its claim and the commit.
+            if claim and not await reruns.is_new(self._worker, claim):
+                await self._peers.ask_all(self._worker, request(ShardActor.discard, name))
+                return
+            self._committing, self._order.header[journal.COMMITTING] = name, 1
+            await self._finish_commit()
 
-    def apply(self, update: str, lr: float) -> None:
-        self._shard.step(self._staged.pop(update), lr)
+    async def _finish_commit(self) -> None:
+        """Have every actor apply the committed change. If that fails, the next turn will."""
+        if self._committing is None:
+            return
+        try:
+            await self._peers.ask_all(self._worker, request(ShardActor.apply, self._committing))
+        except TableLostError:
+            raise
+        except Exception as error:
+            self.mark_lost(f"an update may have reached only some of its rows, as {error!r}")
+            self._require_usable()
+        self._committing, self._order.header[journal.COMMITTING] = None, 0
+
+    async def _roll_back(self) -> None:
+        """Undo the change of a direct writer that was killed or interrupted before its commit."""
+        block, order, worker = self._require_usable(), self._order.header, self._worker
+        assert block is not None
+        ticket = order[journal.TICKET]
+        if not (ticket or block.header[journal.DIRTY]):
+            return
+        if ticket and block.header[journal.DIRTY]:
+            counts = order[STEPS], order[ASSIGNMENTS]
+            parts = await asyncio.to_thread(self._journaled)
+            await self._peers.ask(worker, [request(ShardActor.undo, old, *counts) for old in parts])
+        if ticket not in (0, journal.UNCLAIMED):
+            await reruns.revoke(worker, ticket)
+        await self._peers.ask_all(worker, request(ShardActor.mark_whole))
+        block.header[journal.DIRTY] = order[journal.TICKET] = 0
+
+    def _journaled(self) -> list[Assignment]:
+        """Return each shard's rows in the journal, on the host."""
+        log, order, count = self._journal, self._order.header, len(self._peers)
+        assert log is not None
+        entries, names = order[journal.ENTRIES], [*log.values][: order[journal.ARRAYS]]
+        rows = to_host(log.rows[:entries])
+        values = {name: to_host(log.values[name][:entries]) for name in names}
+        owned = (np.flatnonzero(rows % count == k) for k in range(count))
+        return [
+            Assignment(rows[own] // count, {name: x[own] for name, x in values.items()})
+            for own in owned
+        ]
+
+    async def reserve_journal(self, entries: int) -> tuple[ExportedBlock, int] | None:
+        """Return a journal for at least so many entries and its capacity, if there is room."""
+        async with self._turn():
+            if self._journal is None or len(self._journal.rows) < entries:
+                await self._grow_journal(size_class(max(entries, 1024)))
+            log = self._journal
+            if log is None or log.block.exported is None or len(log.rows) < entries:
+                return None
+            return log.block.exported, len(log.rows)
+
+    async def _grow_journal(self, capacity: int) -> None:
+        columns, gpu = journal_columns(self._schema), on_gpu(self._shard.device)
+        nbytes = block_bytes(columns, capacity)
+        if nbytes > journal.MAX_JOURNAL_BYTES or not (gpu or memory.may_allocate(nbytes)):
+            return
+
+        def allocate() -> Journal:
+            with working_on(self._shard.device):
+                log = Journal.of(SharedBlock.create(nbytes, gpu), self._schema, capacity)
+            for x in () if gpu else (log.rows, *log.values.values()):
+                x[...] = 0  # The pages then count as this worker's.
+            return log
+
+        self._count_on_device(nbytes if gpu else 0)
+        try:
+            old, self._journal = self._journal, await asyncio.to_thread(allocate)
+        except MemoryError:
+            self._count_on_device(-nbytes if gpu else 0)
+            return
+        if old:
+            old.block.close()
+            self._count_on_device(-block_bytes(columns, len(old.rows)) if gpu else 0)
+
+    async def between_steps(self, each: Request[None]) -> Progress:
+        """Have all actors run a request while changes wait, and return the progress."""
+        async with self._turn():
+            await self._peers.ask_all(self._worker, each)
+            return await asyncio.to_thread(self.progress)
 
     # The whole table, of which each actor takes every n-th piece
 
@@ -147,19 +361,12 @@ class ShardActor:
         return self._shard.read(name, rows)
 
     def write(self, name: str, rows: slice, columns: slice, block: Array) -> None:
-        self._shard.write(name, rows, columns, block)
-
-    async def between_steps(self, method: Any, *args: Any) -> Progress:
-        """Have all actors run ``method`` while updates wait, and give the progress."""
-        async with self._order:
-            self._require_usable()
-            await self._peers.ask_all(self._worker, method, *args)
-            return await asyncio.to_thread(self.progress)
+        self._locked(lambda: self._shard.write(name, rows, columns, block))
 
     def copy_to(self, copies: Peers) -> None:
         """Fill this worker's actor of a new table, whose rows are dealt out alike."""
-        actor = dask_compat.local_actor(self._worker, copies.shards[self._number].key)
-        actor._shard.copy_from(self._shard)
+        actor: ShardActor = dask_compat.local_actor(self._worker, copies.shards[self._number].key)
+        actor._locked(lambda: actor._shard.copy_from(self._shard))
 
     async def save(self, draft: Draft, piece_rows: int) -> None:
         for name in self._schema.arrays:
@@ -172,7 +379,7 @@ class ShardActor:
             for rows in self._own_pieces(manifest.piece_rows):
                 block = await asyncio.to_thread(read_piece, path, name, rows)
                 parts = writes(name, rows, slice(None), block, len(self._peers))
-                await self._peers.ask(self._worker, ShardActor.write, parts)
+                await self._peers.ask(self._worker, parts)
         await asyncio.to_thread(self._shard.restore, {}, manifest.progress)
 
     async def snapshot(self, name: str, piece_rows: int, gpu: bool, client: str) -> None:
@@ -181,18 +388,17 @@ class ShardActor:
             key, block = (name, rows.start // piece_rows, 0), await self._collect("weights", rows)
             if gpu:
                 block = await asyncio.to_thread(self._shard.to_device, block)
-                register_cupy_serializers()
-            await dask_compat.store_for_client(self._worker, key, block, client)
+            await retrying(partial(dask_compat.store_for_client, self._worker, key, block, client))
 
     def _own_pieces(self, piece_rows: int) -> Sequence[slice]:
         return pieces(self._schema.rows, piece_rows)[self._number :: len(self._peers)]
 
     async def _collect(self, name: str, rows: slice) -> Array:
         slices, (columns, dtype) = shard_slices(rows, len(self._peers)), self._schema.arrays[name]
-        parts = await self._peers.ask(
-            self._worker, ShardActor.read, [(name, own) for _, own in slices]
-        )
+        reads = [request(ShardActor.read, name, own) for _, own in slices]
         block = np.empty((rows.stop - rows.start, columns), dtype)
-        for (where, _), part in zip(slices, parts, strict=True):
+        for (where, _), part in zip(
+            slices, await self._peers.ask(self._worker, reads), strict=True
+        ):
             block[where] = part
         return block

@@ -1,6 +1,7 @@
 """Turn the arguments of a call into entries, and into the gradient of each distinct row."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 from dindex import _eager
 from dindex._core.arrays import Array, Scalar
@@ -10,9 +11,12 @@ from dindex._eager.bags import kept_ids
 from dindex._eager.checks import bag_rows
 from dindex._eager.formulas import divide
 from dindex._eager.rows import rounded
+from dindex._ops.bag.api import embedding_bag
+from dindex._ops.gather.api import gather
 from dindex._ops.reduce.eager import reduce_present
 from dindex._ops.reduce.reductions import reduction_of
 from dindex._ops.scatter.eager import last_of_equal
+from dindex._ops.segments.prepared import Segments
 
 
 class BagBatch(NamedTuple):
@@ -33,9 +37,24 @@ class BagEntries(NamedTuple):
     bags: Array
     weights: Array | None
 
+    def map(self, function: Callable[[Array], Array]) -> "BagEntries":
+        weights = None if self.weights is None else function(self.weights)
+        return BagEntries(function(self.rows), function(self.bags), weights)
+
     def at(self, positions: Array) -> "BagEntries":
-        weights = None if self.weights is None else self.weights[positions]
-        return BagEntries(self.rows[positions], self.bags[positions], weights)
+        return self.map(lambda x: x[positions])
+
+
+def lookup(weights: Array, indices: Array, mode: Any, fill_value: Scalar | None) -> Array:
+    """Read the rows of a lookup, in which a negative index is out of range."""
+    return gather(weights, indices, mode=mode, fill_value=fill_value, wrap_negative=False)
+
+
+def bag(table: Array, bags: BagBatch) -> Array:
+    """Reduce the rows of some bags."""
+    indices, index, weights, reduce, mode, fill_value = cast(Any, bags)
+    options = {"reduce": reduce, "weights": weights, "mode": mode, "fill_value": fill_value}
+    return embedding_bag(table, indices, Segments(index), **options)
 
 
 def entries_of(bags: BagBatch, size: int) -> BagEntries:

@@ -10,6 +10,7 @@ from typing import Any
 
 from distributed import Client, Worker, get_worker
 
+from dindex._core import dask_compat
 from dindex._dask.snapshot import running_client
 from dindex._table.peers import Server
 
@@ -64,7 +65,8 @@ def _on_dask_event_loop(server: Any) -> bool:
 
 
 def _note_fork() -> None:
-    _INHERITED.update(filter(None, [*_USED, running_client(), current_worker()]))
+    clients = [client for client, _ in dask_compat.running_clients()]
+    _INHERITED.update(filter(None, [*_USED, *clients, running_client(), current_worker()]))
 
 
 if hasattr(os, "register_at_fork"):

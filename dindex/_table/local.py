@@ -5,23 +5,17 @@ from __future__ import annotations
 import os
 import threading
 import uuid
-from typing import Any, cast
-
-from distributed import get_worker
-from distributed.utils import sync
+from typing import Any
 
 from dindex._core.arrays import Array, Scalar, on_gpu
-from dindex._core.optimizers import Gradient
 from dindex._eager.context import working_on
 from dindex._io.locations import Location
-from dindex._ops.bag.api import embedding_bag
-from dindex._ops.gather.api import gather
-from dindex._ops.segments.prepared import Segments
 from dindex._table import batches, memory, reruns
 from dindex._table.batches import BagBatch, BagEntries
+from dindex._table.changes import Arrays, Assignment, Change, Step
 from dindex._table.checkpoint import Draft, Manifest, read_piece
 from dindex._table.schema import Progress, Schema, pieces
-from dindex._table.shard import TABLE, Arrays, Shard
+from dindex._table.shard import TABLE, Shard, allocating
 
 _HERE = "this process"
 
@@ -33,7 +27,12 @@ class LocalRows:
     def __init__(self, schema: Schema, gpu: bool) -> None:
         if not gpu:
             memory.require(schema.rows * schema.row_bytes, memory.free_in_process(), TABLE, _HERE)
-        self._schema, self._shard = schema, Shard(schema, gpu, _HERE)
+        with allocating(schema.rows * schema.row_bytes, gpu, _HERE) as xp:
+            arrays = {
+                name: xp.empty((schema.rows, columns), dtype)
+                for name, (columns, dtype) in schema.arrays.items()
+            }
+        self._schema, self._shard = schema, Shard(schema, arrays, [0, 0])
         self.piece_rows, self.pid = schema.piece_rows(), os.getpid()
         #: Held for a step, and for as long as steps must wait. Lookups do not take it.
         self._order = threading.RLock()
@@ -46,30 +45,26 @@ class LocalRows:
 
     def lookup(self, indices: Array, mode: Any, fill_value: Scalar | None) -> Array:
         return self._shard.access(
-            lambda arrays: gather(
-                arrays["weights"], indices, mode=mode, fill_value=fill_value, wrap_negative=False
-            )
+            lambda arrays: batches.lookup(arrays["weights"], indices, mode, fill_value)
         )
 
     def bag(self, bags: BagBatch) -> Array:
-        indices, index, weights, reduce, mode, fill_value = cast(Any, bags)
-        options = {"reduce": reduce, "weights": weights, "mode": mode, "fill_value": fill_value}
-        return self._shard.access(
-            lambda arrays: embedding_bag(arrays["weights"], indices, Segments(index), **options)
-        )
+        return self._shard.access(lambda arrays: batches.bag(arrays["weights"], bags))
 
     def update(self, rows: Array, g: Array, lr: float) -> None:
-        self._step(rows, batches.lookup_gradient(rows, g, self._schema.rows), lr)
+        self._apply(rows, Step(batches.lookup_gradient(rows, g, self._schema.rows), lr))
 
     def update_bags(self, entries: BagEntries, bag_grads: Array, lr: float) -> None:
-        self._step(entries.rows, batches.bag_gradient(entries, bag_grads, self._schema.rows), lr)
+        gradient = batches.bag_gradient(entries, bag_grads, self._schema.rows)
+        self._apply(entries.rows, Step(gradient, lr))
 
-    def _step(self, rows: Array, gradient: Gradient, lr: float) -> None:
-        claim = reruns.next_claim(self._shard.lineage, rows)
-        if claim and not sync((worker := get_worker()).loop, reruns.is_new, worker, claim):
-            return
-        with self._order:
-            self._shard.step(gradient, lr)
+    def assign(self, rows: Array, values: Array) -> None:
+        self._apply(rows, Assignment(rows, {"weights": values}))
+
+    def _apply(self, rows: Array, change: Change) -> None:
+        if reruns.is_new_in_task(reruns.next_claim(self._shard.origin.lineage, rows)):
+            with self._order:
+                self._shard.apply(change)
 
     def progress(self) -> Progress:
         return self._shard.progress()

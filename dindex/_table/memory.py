@@ -1,6 +1,7 @@
 """Refuse rows that do not fit, before the system or a nanny kills the process for them."""
 
 import asyncio
+import math
 from typing import TYPE_CHECKING
 
 import psutil
@@ -15,6 +16,11 @@ if TYPE_CHECKING:
 
 #: For pieces on their way in and out.
 _SPARE = 2 * PIECE_BYTES
+#: The fraction of its limit up to which a worker takes memory for speed alone. Dask spills beyond.
+_TARGET = 0.6
+#: The fraction that mapped shards may take. It lies between where Dask spills by the process's
+#: memory (0.7) and where it kills (0.95), so it is safe even before they have been unmapped.
+_MAPPED = 0.25
 
 
 def free_in_process(sharing: int = 1) -> int:
@@ -34,6 +40,33 @@ async def free_on_worker(sharing: dict[str, int], dask_worker: "Worker") -> int:
     limit = manager.memory_limit * (manager.memory_pause_fraction or 1)
     spillable = dask_compat.spillable_bytes(dask_worker)
     return min(free, int(limit - _resident() + spillable))
+
+
+def is_limited() -> bool:
+    """Return whether this process is a worker whose resident memory Dask watches."""
+    return _worker_limit() < math.inf
+
+
+def may_allocate(nbytes: int) -> bool:
+    """Return whether this process can take more memory and, if it is a worker, need not spill."""
+    return nbytes <= min(free_in_process(), _TARGET * _worker_limit() - _resident())
+
+
+def may_map(nbytes: int, mapped: int) -> bool:
+    """Return whether this process may map so many bytes of other processes, beside ``mapped``."""
+    limit = _worker_limit()
+    fits = mapped + nbytes <= _MAPPED * limit and _resident() + nbytes <= _TARGET * limit
+    return fits or not nbytes
+
+
+def is_crowded() -> bool:
+    """Return whether this process is a worker that must let go of what it has mapped."""
+    return is_limited() and _resident() > _TARGET * _worker_limit()
+
+
+def _worker_limit() -> float:
+    limits = (worker.memory_manager.memory_limit for worker in dask_compat.running_workers())
+    return min(filter(None, limits), default=math.inf)
 
 
 def require(nbytes: int, free: int, what: str, where: str) -> None:

@@ -7,16 +7,19 @@ under the same key. So each update from a task is first claimed there, by its nu
 from __future__ import annotations
 
 import hashlib
+import secrets
 import threading
 import weakref
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dask.typing import Key
-from distributed import Scheduler, SchedulerPlugin, Worker
+from distributed import Scheduler, SchedulerPlugin, Worker, get_worker
+from distributed.utils import sync
 
 from dindex._core import dask_compat
 from dindex._core.arrays import Array, concrete, to_host
+from dindex._table.peers import retrying
 
 #: What the task in each thread has claimed so far.
 _RUN = threading.local()
@@ -33,36 +36,56 @@ class Claim(NamedTuple):
     first_rows: str
     #: Counts this run's updates of this table, from 1.
     number: int
+    #: A random positive int64 that names this attempt, so that it can be repeated or revoked.
+    ticket: int
 
 
 def next_claim(table: str, rows: Array) -> Claim | None:
     """Return the claim for an update of these rows, or ``None`` if no worker's task is calling."""
     if (run := dask_compat.current_task_run()) is None:
         return None
-    key, _ = run
+    (key, _), ticket = run, secrets.randbits(62) + 1
     if getattr(_RUN, "id", None) != run:
         _RUN.id, _RUN.claims = run, {}
     if last := _RUN.claims.get(table):
-        claim: Claim = last._replace(number=last.number + 1)
+        claim: Claim = last._replace(number=last.number + 1, ticket=ticket)
     else:
-        claim = Claim(key, table, hashlib.sha256(concrete(to_host(rows)).tobytes()).hexdigest(), 1)
+        first_rows = hashlib.sha256(concrete(to_host(rows)).tobytes()).hexdigest()
+        claim = Claim(key, table, first_rows, 1, ticket)
     _RUN.claims[table] = claim
     return claim
 
 
 async def is_new(worker: Worker, claim: Claim) -> bool:
     """Record an update on the scheduler, and return whether no earlier run has made it."""
-    scheduler: Any = worker.scheduler
+    scheduler = await _scheduler_of(worker)
+    return bool(await retrying(lambda: scheduler.dindex_claim_update(**claim._asdict())))
+
+
+def is_new_in_task(claim: Claim | None) -> bool:
+    """Call ``is_new`` from the thread that has made the claim. An update without one is new."""
+    return claim is None or bool(sync((worker := get_worker()).loop, is_new, worker, claim))
+
+
+async def revoke(worker: Worker, ticket: int) -> None:
+    """Forget the claim of an update that was undone, so that a retry of its task makes it."""
+    scheduler = await _scheduler_of(worker)
+    await retrying(lambda: scheduler.dindex_revoke_update(ticket=ticket))
+
+
+async def _scheduler_of(worker: Worker) -> Any:
     if worker not in _REGISTERED:
-        await dask_compat.register_scheduler_plugin(worker, UpdateLog(), UpdateLog.name)
+        await retrying(
+            lambda: dask_compat.register_scheduler_plugin(worker, UpdateLog(), UpdateLog.name)
+        )
         _REGISTERED.add(worker)
-    return bool(await scheduler.dindex_claim_update(**claim._asdict()))
+    return worker.scheduler
 
 
 @dataclass
 class _Record:
-    #: The last claim that was granted, for each table.
-    claims: dict[str, Claim] = field(default_factory=dict)
+    #: The last claim that was granted for each table, after the one before it if there is one.
+    claims: dict[str, list[Claim]] = field(default_factory=dict)
     finished: bool = False
 
 
@@ -79,17 +102,27 @@ class UpdateLog(SchedulerPlugin):
     async def start(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         scheduler.handlers["dindex_claim_update"] = self.claim
+        scheduler.handlers["dindex_revoke_update"] = self.revoke
 
-    def claim(self, key: Key, table: str, first_rows: str, number: int) -> bool:
+    def claim(self, key: Key, table: str, first_rows: str, number: int, ticket: int) -> bool:
         if key not in self._scheduler.tasks:  # It was cancelled, so it will not run again.
             return True
         record = self.records.setdefault(key, _Record())
-        last = record.claims.get(table)
+        granted = record.claims.setdefault(table, [])
+        last = granted[-1] if granted else None
+        if last and last.ticket == ticket:  # The answer was lost.
+            return True
         # A retry that starts with other rows is going on with new batches.
         if last and (record.finished or (first_rows == last.first_rows and number <= last.number)):
             return False
-        record.claims[table] = Claim(key, table, first_rows, number)
+        granted[:] = *granted[-1:], Claim(key, table, first_rows, number, ticket)
         return True
+
+    def revoke(self, ticket: int) -> None:
+        for record in self.records.values():
+            for granted in record.claims.values():
+                if granted and granted[-1].ticket == ticket:
+                    granted.pop()
 
     def update_graph(
         self, scheduler: Scheduler, *, tasks: list[Key], stimulus_id: str, **_: Any

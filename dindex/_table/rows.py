@@ -1,4 +1,4 @@
-"""What a table asks of whatever keeps its rows."""
+"""The interface between a table and the storage of its rows."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ class Rows(Protocol):
 
     @property
     def pid(self) -> int | None:
-        """The only process that can use the rows, if there is but one."""
+        """Return the only process that can use the rows, if there is but one."""
 
     @property
     def scheduler(self) -> Any:
-        """What runs the tasks that fill the rows."""
+        """Return what runs the tasks that fill the rows."""
 
     def to_device(self, x: Array) -> Array:
-        """``x`` on the device where the caller's part of the work is done."""
+        """Return ``x`` on the device where the caller's part of the work is done."""
 
     def write(self, rows: slice, columns: slice, block: Array) -> None:
         """Set at most a piece of the weights."""
@@ -36,10 +36,13 @@ class Rows(Protocol):
     def bag(self, bags: BagBatch) -> Array: ...
 
     def update(self, rows: Array, g: Array, lr: float) -> None:
-        """One step. The rows are flat and checked; the table's size stands for none."""
+        """Make one step. The rows are flat and checked; the table's size stands for none."""
 
     def update_bags(self, entries: BagEntries, bag_grads: Array, lr: float) -> None:
-        """One step, in which each entry has the gradient of its bag's share, times its weight."""
+        """Make one step, in which each entry has its bag's gradient times its weight."""
+
+    def assign(self, rows: Array, values: Array) -> None:
+        """Set the weights of rows that are as in ``update``, to values of the table's dtype."""
 
     def progress(self) -> Progress: ...
 
@@ -47,7 +50,7 @@ class Rows(Protocol):
         """Return independent rows in the same place, with the state between two steps."""
 
     def snapshot(self, name: str) -> tuple[list[Any], bool]:
-        """The chunks of a Dask array of that name, a piece each, and whether they are on GPUs."""
+        """Return the chunks of a Dask array of that name, and whether they are on GPUs."""
 
     def save(self, draft: Draft) -> Progress:
         """Write every array as it is after one step, and give that step."""
@@ -57,6 +60,6 @@ class Rows(Protocol):
     def note_checkpoint(self, path: Location, steps: int) -> None: ...
 
     def for_other_processes(self) -> Rows | None:
-        """What reaches the same rows once it is pickled, if anything can."""
+        """Return what reaches the same rows once it is pickled, if anything can."""
 
     def close(self) -> None: ...

@@ -1,5 +1,6 @@
 """The description of a table, apart from its rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -61,10 +62,18 @@ class Schema:
         """Return an array like the weights that takes no memory, for the checks of the ops."""
         return np.broadcast_to(np.zeros((), self.dtype), self.shape)
 
+    def shard_rows(self, count: int) -> int:
+        """Return how many rows the largest of ``count`` shards has."""
+        return -(-self.rows // count)
+
+    def shard_arrays(self, arrays: Mapping[str, Array], k: int, count: int) -> dict[str, Array]:
+        """Cut arrays with room for the largest of ``count`` shards to the rows of shard ``k``."""
+        return {name: x[: len(range(k, self.rows, count))] for name, x in arrays.items()}
+
     def piece_rows(self, workers: int = 1) -> int:
         """Return how many rows a piece has, such that every worker gets a piece."""
         fitting = max(PIECE_BYTES // (self.width * self.working.itemsize), 1)
-        return min(fitting, -(-self.rows // workers))
+        return min(fitting, self.shard_rows(workers))
 
 
 class Progress(NamedTuple):

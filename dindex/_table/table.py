@@ -273,6 +273,31 @@ class Table:
             if not in_meta_inference():
                 self._rows.update_bags(entries, batches.divide_by_size(g, entries, reduce), lr)
 
+    def assign(self, indices: ArrayLike, rows: ArrayLike, *, mode: SegmentMode = "raise") -> None:
+        """Set some rows, in turn with the updates. The optimizer's state and ``steps`` stay.
+
+        Parameters
+        ----------
+        indices
+            Rows, from 0 on, in any shape. Of equal ones, the last wins.
+        rows
+            Their new values, of shape ``indices.shape + (width,)``. They are rounded to the
+            nearest value of the table's dtype.
+        mode
+            What an index out of range does: raise ``IndexRangeError`` and change nothing, or have
+            its row skipped.
+        """
+        options.choice(mode, "mode", SEGMENT_MODES)
+        dimensions.paired(rows, indices, ("rows", "indices"))
+        storage, (size, width) = self._rows, self.shape
+        indices = storage.to_device(integers(_concrete(indices, "indices"), "indices"))
+        values = storage.to_device(native(_real(rows, "rows")))
+        options.require_shape(values.shape, (*indices.shape, width), "rows", "the lookup's result")
+        with working_on(values):
+            values = contiguous(rounded(values, self.dtype)).reshape(-1, width)
+            if not in_meta_inference():
+                storage.assign(bag_rows(indices, size, mode == "drop", 0), values)
+
     def to_dask(self) -> Result:
         """Return a Dask array with a copy of the weights, taken between two steps."""
         import dask.array as da

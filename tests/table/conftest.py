@@ -11,11 +11,33 @@ from dindex._cluster import has_gpu_workers
 from tests.table.reference import threaded_cluster
 
 
-@pytest.fixture(params=["numpy", pytest.param("cupy", marks=pytest.mark.gpu), "cluster"])
+@pytest.fixture
+def by_messages(monkeypatch):
+    """Make this process call tables as one on another machine would."""
+    monkeypatch.setattr("dindex._table.mappings.map_table", lambda *args: None)
+
+
+@pytest.fixture(params=["mapped", "messages"])
+def route(request):
+    """Run a test on mapped shards, and again by messages."""
+    if request.param == "messages":
+        request.getfixturevalue("by_messages")
+
+
+@pytest.fixture(
+    params=[
+        "numpy",
+        pytest.param("cupy", marks=pytest.mark.gpu),
+        "cluster",
+        pytest.param("messages", marks=pytest.mark.slow),
+    ]
+)
 def xp(request):
     """The module of the weights. Tables are made in this process, or on a real cluster."""
-    if request.param != "cluster":
+    if request.param in ("numpy", "cupy"):
         return import_module(request.param)
+    if request.param == "messages":
+        request.getfixturevalue("by_messages")
     client = request.getfixturevalue("dindex_client")
     return import_module("cupy") if has_gpu_workers(client) else np
 

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 
 import dindex as dx
-from dindex._table import state
+from dindex._table import rebuild, state
 from dindex._table.actor import ShardActor
 from tests.asserts import assert_same
 from tests.places import to_numpy
-from tests.table.reference import OPTIMIZERS, normal, rows_of, threaded_cluster
+from tests.table.reference import OPTIMIZERS, normal, rows_of, slow_but, threaded_cluster
 
 PACKAGE = str(Path(dx.__file__).parent)
 SAVED = {name: abs(normal(9, 4, seed=k)) for k, name in enumerate(["weights", "moment", "squares"])}
@@ -84,6 +84,31 @@ def test_an_interrupt_at_any_line(module, dtype, change):
     assert outcomes == {False, True}
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares shards")
+@pytest.mark.parametrize("every", slow_but([1, 23], 23))
+@pytest.mark.parametrize("assigns", [False, True])
+def test_an_interrupt_at_any_line_of_a_change_to_mapped_shards(assigns, every):
+    def change(table):
+        (table.assign if assigns else table.update)([1, 4, 1], normal(3, 4, seed=at))
+
+    with threaded_cluster(2), dx.Table(normal(9, 4), OPTIMIZERS["Adam"]) as table:
+        twin = rebuild.from_state(
+            {name: 0 * x for name, x in SAVED.items()} | {"weights": normal(9, 4)},
+            0, OPTIMIZERS["Adam"], False,
+        )  # fmt: skip
+        for at in itertools.count(0, every):
+            for each in table, twin:  # It also shows whether the optimizer's state was put back.
+                each.update([1, 4], normal(2, 4))
+            version = state.version(table)
+            was_interrupted = interrupted(lambda: change(table), at)
+            if state.version(table) != version:
+                change(twin)
+            assert table.steps == twin.steps
+            assert_same(rows_of(table), rows_of(twin))
+            if not was_interrupted:
+                break
+
+
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer's signal")
 def test_signals_leave_the_steps_counted_and_the_table_free():
     table, rng = dx.Table(np.zeros((64, 64), "f4")), np.random.default_rng(0)
@@ -107,7 +132,7 @@ def test_signals_leave_the_steps_counted_and_the_table_free():
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs a signal to a thread")
-def test_on_workers_the_next_call_sees_an_interrupted_step(monkeypatch):
+def test_on_workers_the_next_call_sees_an_interrupted_step(by_messages, monkeypatch):
     async def slow_commit(actor, *args):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
         await asyncio.sleep(0.3)

@@ -30,7 +30,7 @@ def workers_of(client):
     return sorted(client.cluster.workers.values(), key=lambda worker: worker.address)
 
 
-def test_only_the_batch_moves_and_nothing_stays(three_workers, monkeypatch):
+def test_only_the_batch_moves_and_nothing_stays(three_workers, by_messages, monkeypatch):
     table, scheduler = dx.Table(normal(30_000, 64)), three_workers.cluster.scheduler
     sizes, wrap, transitions = [], Peers.wrap, scheduler.transition_counter
 
@@ -83,7 +83,7 @@ def test_a_task_can_make_a_table_on_its_own_worker():
 
 
 def test_failures_before_a_step_change_nothing_and_one_within_it_is_loud(
-    three_workers, monkeypatch
+    three_workers, by_messages, monkeypatch
 ):
     def on_the_last_worker(method):
         def failing(shard, *args):
@@ -101,14 +101,14 @@ def test_failures_before_a_step_change_nothing_and_one_within_it_is_loud(
     assert_same(rows_of(table), W)
     assert not any(actor._staged for actor in actors)
 
-    monkeypatch.setattr(Shard, "step", on_the_last_worker(Shard.step))
+    monkeypatch.setattr(Shard, "apply", on_the_last_worker(Shard.apply))
     for call in lambda: train(table, [0]), lambda: table.lookup([0]):
         with pytest.raises(dx.TableLostError, match=r"only some of its rows.*no room.*never saved"):
             call()
 
 
 @pytest.mark.parametrize("lost", slow_but([0, 2], 0))
-def test_every_call_after_a_loss_names_the_last_checkpoint(three_workers, tmp_path, lost):
+def test_every_call_after_a_loss_names_the_last_checkpoint(three_workers, route, tmp_path, lost):
     table = dx.Table(W)
     table.save(tmp_path / "first")
     train(table, [0])
@@ -122,6 +122,8 @@ def test_every_call_after_a_loss_names_the_last_checkpoint(three_workers, tmp_pa
         lambda: table.lookup([1]),
         lambda: table.update([1], W[:1]),
         lambda: table.bag([[1]]),
+        lambda: table.assign([1], W[:1]),
+        lambda: table.steps,
         lambda: table.save(tmp_path / "second", overwrite=True),
         table.to_dask,
     ]:
