@@ -7,6 +7,8 @@ beside the round trip of an empty task.
 The rows of features time a forward, a backward and an Adagrad step of an EmbeddingBagCollection: 26
 features of 2^16 rows each, for 8,192 samples. Beside it runs one sparse nn.EmbeddingBag over the
 joined table, which is given its rows and offsets ready made, and leaves its bags in feature order.
+gradient comes from autograd or is built by hand. On two workers of this machine, batches of 8,192
+and 262,144 rows run beside the same table in this process.
 """
 
 import itertools
@@ -14,8 +16,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from importlib.util import find_spec
+from unittest import mock
 
-import dask.array as da
 import numpy as np
 
 import dindex as dx
@@ -27,13 +29,16 @@ BATCH, WIDTH, LR = 8192, 64, 0.01
 #: Steps go through this many batches, so that their rows are not all in the cache.
 BATCHES = 32
 FEATURES = 26
+LOCAL = "one process"
 
 Step = Callable[[int], object]
 
 
-def draw_batches(run: Run, rows: int, skewed: bool) -> tuple[np.ndarray, np.ndarray]:
+def draw_batches(
+    run: Run, rows: int, skewed: bool, batch: int = BATCH
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the ids of each batch, and one gradient for all."""
-    rng, shape = np.random.default_rng(run.seed), (BATCHES, run.scaled(BATCH))
+    rng, shape = np.random.default_rng(run.seed), (BATCHES, run.scaled(batch))
     ids = (rng.zipf(1.1, shape) - 1) % rows if skewed else rng.integers(0, rows, shape)
     return ids, rng.standard_normal((shape[1], WIDTH), np.float32)
 
@@ -165,24 +170,31 @@ def many_features(run: Run, longest: int, skewed: bool) -> Case:
     return Case(ours, peers, check=check, calls=BATCHES if run.gpu else 1)
 
 
-def on_workers(run: Run, optimizer: str, power: int) -> Case:
-    def start(stack: ExitStack) -> tuple:
-        if run.gpu:
-            return clusters.start_pair(stack, run.device, "tcp"), stack.enter_context(ExitStack())
-        return clusters.start(stack, run.device, n_workers=2), stack.enter_context(ExitStack())
+def lookups(table: dx.Table, ids: Array, _: Array) -> Call:
+    return stepping(lambda k: table.lookup(ids[k]), lambda: table.lookup(ids[0]))
 
-    (client, tables), rows = run.shared("cluster", start), run.scaled(2**power)
+
+def on_workers(run: Run, optimizer: str, batch: int, updates: bool) -> Case:
+    def start(stack: ExitStack) -> ExitStack:
+        if run.gpu:
+            clusters.start_pair(stack, run.device, "tcp")
+        else:
+            clusters.start(stack, run.device, n_workers=2)
+        return stack.enter_context(ExitStack())
+
+    tables, rows = run.shared("cluster", start), run.scaled(2**20)
     tables.close()
-    weights = da.ones((rows, WIDTH), dtype=np.float32, chunks=(2**16, WIDTH))
-    weights = weights.map_blocks(run.device.xp.asarray)
-    table = tables.enter_context(dx.Table(weights, getattr(dx.optim, optimizer)(LR)))
-    ids, g = draw_batches(run, rows, skewed=False)
-    return Case(
-        dindex_steps(table, ids, g),
-        baselines={"an empty task": lambda: client.submit(int, pure=False).result()},
-        check=first_step_check(optimizer, np.ones(1), ids[0], g),
-        calls=run.scaled(BATCHES),
-    )
+    weights = np.random.default_rng(run.seed + 1).random((rows, WIDTH), np.float32)
+    make = partial(dx.Table, run.device.xp.asarray(weights), getattr(dx.optim, optimizer)(LR))
+    sharded = tables.enter_context(make())
+    with mock.patch("dindex._table.deadlocks.current_client", lambda: None):
+        local = tables.enter_context(make())
+    ids, g = draw_batches(run, rows, skewed=False, batch=batch)
+    # A gradient of zero stands for a step that is not made.
+    check = first_step_check(optimizer, weights[ids[0]], ids[0], g if updates else 0 * g)
+    ids, g = map(run.device.xp.asarray, (ids, g))
+    calls = dindex_steps if updates else lookups
+    return Case(calls(sharded, ids, g), baselines={LOCAL: calls(local, ids, g)}, check=check)
 
 
 def rows(run: Run) -> Iterator[Row]:
@@ -198,6 +210,9 @@ def rows(run: Run) -> Iterator[Row]:
         yield Row(
             f"{FEATURES} features, bags of up to {longest}, {pattern}", make, {BEST_PEER: 0.95}
         )
-    for optimizer, power in itertools.product(("SGD", "Adagrad"), (17, 22)):
-        make = partial(on_workers, run, optimizer, power)
-        yield Row(f"two workers, {optimizer}, 2^{power} rows", make, {"an empty task": 1 / 4})
+    for batch in BATCH, 2**18:
+        make = partial(on_workers, run, "SGD", batch, False)
+        yield Row(f"two workers, lookup of {batch:,} rows", make, {LOCAL: 1 / 3})
+        for optimizer in "SGD", "Adagrad", "Adam":
+            make = partial(on_workers, run, optimizer, batch, True)
+            yield Row(f"two workers, {optimizer} step of {batch:,} rows", make, {LOCAL: 1 / 3})
