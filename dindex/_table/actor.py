@@ -180,6 +180,7 @@ class ShardActor:
         """Give the memory back, once no caller is using it."""
         if block := self._block:
             await asyncio.to_thread(locked, [block], self._shard.close)
+            block.discard()
         self._block = self._journal = None
         self._staged.clear()
         self._count_on_device(-self._device_bytes)

@@ -146,8 +146,8 @@ class Shard:
         self.access(apply)
 
     def read(self, name: str, rows: slice) -> Array:
-        """Return rows on the host. They may be a view, so the caller holds updates off."""
-        return self.access(lambda arrays: to_host(arrays[name][rows]))
+        """Return a copy of some rows on the host, which outlives the shard's memory."""
+        return self.access(lambda arrays: to_host(arrays[name][rows]).copy())
 
     def write(self, name: str, rows: slice, columns: slice, block: Array) -> None:
         def assign(arrays: Arrays) -> None:

@@ -165,6 +165,13 @@ class SharedBlock:
         """Tell every process to let go of the block. Its memory ends with the last reference."""
         self.header[_CLOSED] = 1
 
+    def discard(self) -> None:
+        """Free the host pages of a closed block that nobody uses, whoever still maps them."""
+        memory = self.header.obj
+        if isinstance(memory, mmap.mmap) and len(memory) > _HEADER_BYTES:
+            with suppress(OSError):  # They then end with the last reference.
+                memory.madvise(mmap.MADV_REMOVE, _HEADER_BYTES)
+
     @property
     def closed(self) -> bool:
         return bool(self.header[_CLOSED])

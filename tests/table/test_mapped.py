@@ -1,5 +1,6 @@
 """A caller on the shards' machine reads and changes them directly."""
 
+import gc
 import itertools
 import mmap
 import multiprocessing
@@ -50,6 +51,7 @@ def is_mapped(table):
 def shared_files():
     """Return this process's descriptors of shared memory, apart from headers."""
     found = []
+    gc.collect()  # Compiling a loop leaves cycles that refer to its arguments.
     for path in Path("/proc/self/fd").iterdir():
         with suppress(OSError):
             if "dindex-table" in os.readlink(path) and path.stat().st_size > mmap.PAGESIZE + 512:
