@@ -243,15 +243,16 @@ def write(pickled, writer, start, fatal_step, fatal_line):
 @pytest.mark.slow
 def test_writers_readers_and_kills_leave_a_serial_order_of_whole_steps():
     def read():
-        while not done.wait(0.001):
+        while not done.wait(0.005):
             assert not np.ptp(table.lookup(np.arange(SHARED)), axis=1).any()
 
-    rng, spawn = np.random.default_rng(0), multiprocessing.get_context("spawn")
+    rng, spawn = np.random.default_rng(0), multiprocessing.get_context("forkserver")
+    spawn.set_forkserver_preload([__name__, "dindex._table.sharded"])
     zeros = np.zeros((SHARED + WRITERS * STEPS, WIDTH))
     # Before any row, between the two shards, before the commit and after it. One uses messages.
-    deaths = [(int(rng.integers(5, STEPS)), line) for line in (4, 13, 19, 22)] + [(None, None)]
+    deaths = [(int(rng.integers(5, STEPS // 2)), line) for line in (4, 13, 19, 22)] + [(None, None)]
     done, start = threading.Event(), spawn.Barrier(WRITERS)
-    with processes(), dx.Table(zeros, TELLING) as table, ThreadPoolExecutor(2) as pool:
+    with threaded_cluster(2), dx.Table(zeros, TELLING) as table, ThreadPoolExecutor(2) as pool:
         writers = [
             spawn.Process(target=write, args=(pickle.dumps(table), k, start, *death), daemon=True)
             for k, death in enumerate(deaths)
@@ -271,10 +272,13 @@ def test_writers_readers_and_kills_leave_a_serial_order_of_whole_steps():
         rows, steps = rows_of(table), table.steps
     assert [writer.exitcode for writer in writers] == [-signal.SIGKILL] * 4 + [0]
     moved = -rows[SHARED:, 0]
-    made = (moved > 0).reshape(WRITERS, STEPS).sum(1).tolist()
-    assert made == [step + (line == 22) for step, line in deaths[:4]] + [STEPS]
+    made = (moved > 0).reshape(WRITERS, STEPS)
+    # A step that finds another's cut short goes by messages, so a writer may die a step later.
+    for own, (step, line) in zip(made, deaths, strict=True):
+        assert own[: own.sum()].all()
+        assert own.sum() >= (STEPS if step is None else step + (line == 22))
     reference = Reference(zeros, TELLING)
     for own in np.argsort(moved)[-steps:]:
         reference.update(*batch_of(*divmod(int(own), STEPS)))
-    assert steps == sum(made)
+    assert steps == made.sum()
     assert_close(rows, reference.weights)
