@@ -1,14 +1,12 @@
 """A training step on a Table: a lookup and an update of 8,192 rows of 64 float32.
 
 In one process, a table of 2^20 rows runs beside PyTorch's sparse embedding and optimizer, whose
-gradient comes from autograd or is built by hand. On two workers, tables of 2^17 and 2^22 rows run
-beside the round trip of an empty task.
+gradient comes from autograd or is built by hand. On two workers of this machine, batches of 8,192
+and 262,144 rows run beside the same table in this process.
 
 The rows of features time a forward, a backward and an Adagrad step of an EmbeddingBagCollection: 26
 features of 2^16 rows each, for 8,192 samples. Beside it runs one sparse nn.EmbeddingBag over the
 joined table, which is given its rows and offsets ready made, and leaves its bags in feature order.
-gradient comes from autograd or is built by hand. On two workers of this machine, batches of 8,192
-and 262,144 rows run beside the same table in this process.
 """
 
 import itertools
@@ -92,7 +90,11 @@ def first_step_check(
     sizes = {"SGD": 1, "RowwiseAdagrad": np.sqrt((sums**2).mean(1, keepdims=True))}
     expected = before - LR * sums / sizes.get(optimizer, abs(sums) + 1e-30)
     # The sign of a sum near zero depends on its rounding.
-    atol = np.where(abs(sums) > 1e-3, 1e-4, 3 * LR)
+    return rows_check(expected, np.where(abs(sums) > 1e-3, 1e-4, 3 * LR))
+
+
+def rows_check(expected: np.ndarray, atol: float | np.ndarray) -> Callable:
+    """Return a check of the first batch's rows."""
 
     def check(read: Callable[[], Array]) -> None:
         found = read()
@@ -190,8 +192,8 @@ def on_workers(run: Run, optimizer: str, batch: int, updates: bool) -> Case:
     with mock.patch("dindex._table.deadlocks.current_client", lambda: None):
         local = tables.enter_context(make())
     ids, g = draw_batches(run, rows, skewed=False, batch=batch)
-    # A gradient of zero stands for a step that is not made.
-    check = first_step_check(optimizer, weights[ids[0]], ids[0], g if updates else 0 * g)
+    before = weights[ids[0]]
+    check = first_step_check(optimizer, before, ids[0], g) if updates else rows_check(before, 0)
     ids, g = map(run.device.xp.asarray, (ids, g))
     calls = dindex_steps if updates else lookups
     return Case(calls(sharded, ids, g), baselines={LOCAL: calls(local, ids, g)}, check=check)
