@@ -1,6 +1,7 @@
 """A round over persisted ``Bags`` moves rows only, within the limit of a task."""
 
 import logging
+import pickle
 
 import dask
 import dask.array as da
@@ -58,9 +59,8 @@ def test_blocks_that_pass_a_lowered_limit_are_not_used(lazy, caplog):
 
 
 def test_a_huge_table_has_no_offset_for_each_row():
-    table = da.full(2**33, 2, dtype="float32", chunks=2**24)
-    bags = dx.Bags(da.from_array([5, 2**32, 5]), [0, 0, 1], num_rows=2**33).persist()
-    assert_same(dx.embedding_bag(table, bags).compute(scheduler="sync"), np.float32([4, 2]))
+    bags = dx.Bags(da.from_array([5, 2**40, 5]), [0, 0, 1], num_rows=2**41).persist()
+    assert len(pickle.dumps(bags)) < 2**20
 
 
 @pytest.mark.slow

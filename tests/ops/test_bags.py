@@ -12,6 +12,7 @@ import dindex as dx
 from tests import oracle
 from tests.asserts import assert_close, assert_same, raises_at
 from tests.places import Place, hide_sizes
+from tests.trials import slow_except
 
 ROWS, BAGS, ENTRIES = 13, 9, 48
 RNG = np.random.default_rng(0)
@@ -66,7 +67,10 @@ NAMES = "whole", "lazy table", "lazy", "persisted", "small blocks"
 
 
 @pytest.fixture(
-    params=[*NAMES, *(pytest.param(f"{name}, cupy", marks=pytest.mark.gpu) for name in NAMES)]
+    params=[
+        *slow_except(NAMES, "whole", "persisted"),
+        *(pytest.param(f"{name}, cupy", marks=pytest.mark.gpu) for name in NAMES),
+    ]
 )
 def way(request):
     name, _, gpu = request.param.partition(", ")

@@ -10,6 +10,7 @@ import numpy as np
 from dindex._core.arrays import Array, Shape, join
 from dindex._core.dtypes import DType
 from dindex._core.segments import SegmentIndex
+from dindex._dask.budget import chunk_size
 from dindex._dask.builder import Graph, Ref, call, many
 from dindex._dask.chunks import at_most, chunked, edges_of, narrow_rows, width_of
 from dindex._dask.plans.sort import most_records, plan_runs_in_order
@@ -49,7 +50,8 @@ def by_runs(
     if longest > fitting:
         return None
     rows = chunked(rows, at_most(rows, fitting))
-    coarse = split(index.size, fitting // max(math.prod(leading), 1))
+    answers = min(most, chunk_size() // dtype.itemsize)
+    coarse = split(index.size, answers // max(width_of(rows) * math.prod(leading), 1))
     sizes = cohort_chunks(offsets, rows.chunks[0], coarse)
     edges, row_edges = edges_of(sizes), edges_of(rows.chunks[0])
     result = *((n,) for n in leading), sizes, *rows.chunks[1:]
