@@ -8,6 +8,7 @@ import pytest
 import dindex as dx
 from tests import oracle
 from tests.asserts import assert_close, assert_same, raises_at
+from tests.trials import slow_except
 
 ROWS, CHUNK = 200, 10
 RNG = np.random.default_rng(0)
@@ -95,7 +96,7 @@ def test_each_segment_reads_its_own_chunks(form, reduce):
         assert seen == set(ALL[segment == IDS] // CHUNK)
 
 
-@pytest.mark.parametrize("limit", ["1 GiB", 200])
+@pytest.mark.parametrize("limit", slow_except(["1 GiB", 200], "1 GiB"))
 @pytest.mark.parametrize("chunks", [None, 5])
 def test_runs_give_the_plain_answers(lazy, limit, chunks):
     x, size = lazy.put(DATA, ((0, 7, 0, *[16] * 12, 1, 0), 2)), len(LENGTHS)

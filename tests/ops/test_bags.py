@@ -68,7 +68,7 @@ NAMES = "whole", "lazy table", "lazy", "persisted", "small blocks"
 
 @pytest.fixture(
     params=[
-        *slow_except(NAMES, "whole", "persisted"),
+        *slow_except(NAMES, "whole"),
         *(pytest.param(f"{name}, cupy", marks=pytest.mark.gpu) for name in NAMES),
     ]
 )
