@@ -15,7 +15,7 @@ from dindex._cli.scheduling import persisted
 from dindex._io.errors import JobError
 from dindex._io.inputs import Input
 from dindex._io.job_output import JobOutput
-from dindex._io.layout import Plan
+from dindex._io.layout import ReadPlan
 from dindex._io.locations import Location
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class BagJob(OperationJob):
         # Until the first pass, the checks see arrays of the most entries that there can be.
         entries = self._lists["indices"].most_items
         plans = {name: self.inputs[name].plan for name in self._lists}
-        plans["ids"] = Plan(np.dtype(np.int32 if bags < 2**31 else np.int64), (), ())
+        plans["ids"] = ReadPlan(np.dtype(np.int32 if bags < 2**31 else np.int64), (), ())
         for name, plan in plans.items():
             self.inputs[name] = Input(self.files.get(name, ""), plan=plan)
             shape = entries, *map(sum, plan.chunks[2:])

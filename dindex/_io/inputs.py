@@ -11,7 +11,7 @@ import numpy as np
 
 from dindex._io.errors import naming
 from dindex._io.folders import is_pattern, matches, missing, parquet_files
-from dindex._io.layout import Plan, Reader
+from dindex._io.layout import Reader, ReadPlan
 from dindex._io.locations import Location, locate
 from dindex._io.npy import is_zip, plan_npy
 from dindex._io.overlap import file_task
@@ -29,7 +29,7 @@ class Input:
     """``a.npy``, ``a.zarr`` or ``a.parquet:column``, in C order and native byte order."""
 
     def __init__(
-        self, spec: str, raw: bool = False, as_labels: bool = False, plan: Plan | None = None
+        self, spec: str, raw: bool = False, as_labels: bool = False, plan: ReadPlan | None = None
     ) -> None:
         self.spec = spec
         with naming(spec):
@@ -102,7 +102,7 @@ def _read_chunk(spec: str, read: Reader, masked: bool, dtype: np.dtype) -> np.nd
         return (np.asanyarray if masked else np.asarray)(read(masked), dtype, order="C")
 
 
-def _plan(spec: str, raw: bool, as_labels: bool) -> Plan:
+def _plan(spec: str, raw: bool, as_labels: bool) -> ReadPlan:
     path, column = split_input(spec)
     suffix = path.suffix.lower()
     if suffix in (".npz", ".zip") and is_zip(path):

@@ -24,7 +24,7 @@ Slices = tuple[slice, ...]
 ZONE = "timezone"
 
 
-class Plan(NamedTuple):
+class ReadPlan(NamedTuple):
     dtype: np.dtype
     chunks: Chunks
     #: One for each chunk, in C order.

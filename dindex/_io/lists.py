@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from dindex._interop.arrow import is_list
 from dindex._io import columns
-from dindex._io.layout import Plan, Reader, refuse_nulls
+from dindex._io.layout import Reader, ReadPlan, refuse_nulls
 from dindex._io.parquet import Column, batches_by_size
 from dindex._io.row_groups import BATCH, Part, in_file, read_groups
 
@@ -29,7 +29,7 @@ def holds_lists(column: Column) -> bool:
 class ListColumn:
     """A column of lists, cut into chunks by the number of its items. A null list is empty."""
 
-    def __init__(self, column: Column, as_rows: Plan) -> None:
+    def __init__(self, column: Column, as_rows: ReadPlan) -> None:
         """``as_rows`` is the plan that would read lists of one length, as rows."""
         self._column, self._as_rows = column, as_rows
         self._item_shape = tuple(map(sum, as_rows.chunks[2:]))
@@ -38,13 +38,15 @@ class ListColumn:
         #: Parquet counts each item, and each list that has none.
         self.most_items = sum(sum(part.group_values) for part in column.parts)
 
-    def plan_lengths(self) -> Plan:
+    def plan_lengths(self) -> ReadPlan:
         readers: list[Reader] = [
             partial(_read_lengths, self._column.groups(batch)) for batch in self._batches
         ]
-        return Plan(np.dtype(np.int64), (tuple(map(self._column.rows, self._batches)),), readers)
+        return ReadPlan(
+            np.dtype(np.int64), (tuple(map(self._column.rows, self._batches)),), readers
+        )
 
-    def plan_items(self, counts: Sequence[int]) -> Plan:
+    def plan_items(self, counts: Sequence[int]) -> ReadPlan:
         """Plan to read the items, given how many there are in each chunk of the lengths."""
         convert = partial(columns.to_numpy, as_type=self._column.value_type, shape=self._item_shape)
         readers: list[Reader] = [

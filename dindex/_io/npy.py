@@ -19,7 +19,7 @@ from dask.array.core import normalize_chunks, slices_from_chunks
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from dindex._io.layout import ChunkWrites, Plan, Slices, contiguous_chunks
+from dindex._io.layout import ChunkWrites, ReadPlan, Slices, contiguous_chunks
 from dindex._io.locations import Location, map_requests, version_of
 from dindex._io.urls import Url
 
@@ -30,14 +30,14 @@ BLOCK = 1 << 21
 MOST_PIECES, SMALLEST_PIECE = 10_000, 5 << 20
 
 
-def plan_npy(path: Location) -> Plan:
+def plan_npy(path: Location) -> ReadPlan:
     if isinstance(path, Url):
         return _plan_object(path)
     with _explaining_header_errors(path):
         array = np.lib.format.open_memmap(path, mode="r")
     chunks = normalize_chunks(contiguous_chunks(array.shape, array.dtype), array.shape)
     readers = [partial(_read_file, path, at) for at in slices_from_chunks(chunks)]
-    return Plan(array.dtype, chunks, readers)
+    return ReadPlan(array.dtype, chunks, readers)
 
 
 def is_zip(path: Location) -> bool:
@@ -65,7 +65,7 @@ def _read_file(path: Path, at: Slices, masked: bool) -> np.ndarray:
     return np.array(np.lib.format.open_memmap(path, mode="r")[at], order="C")
 
 
-def _plan_object(url: Url) -> Plan:
+def _plan_object(url: Url) -> ReadPlan:
     """Plan chunks that are each one range of bytes, in the order in which the array is stored."""
     npy, version = np.lib.format, version_of(url)
     with _explaining_header_errors(url), url.open("rb") as file:
@@ -85,7 +85,7 @@ def _plan_object(url: Url) -> Plan:
         lengths = tuple(s.stop - s.start for s in at)
         return partial(_read_range, url, version, offset, lengths, dtype, is_fortran)
 
-    return Plan(dtype, chunks, list(map(read_at, slices_from_chunks(chunks))))
+    return ReadPlan(dtype, chunks, list(map(read_at, slices_from_chunks(chunks))))
 
 
 def _read_range(

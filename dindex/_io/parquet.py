@@ -20,7 +20,7 @@ from dindex._interop import arrow
 from dindex._io import columns
 from dindex._io.errors import naming
 from dindex._io.folders import parquet_files
-from dindex._io.layout import Plan, Reader, working_dtype
+from dindex._io.layout import Reader, ReadPlan, working_dtype
 from dindex._io.locations import Location, map_requests, names_below
 from dindex._io.partitions import keys_in, partition_keys, why_no_numbers
 from dindex._io.row_groups import (
@@ -92,7 +92,9 @@ class Column:
     def rows(self, batch: Batch) -> int:
         return sum(self.parts[k].group_rows[n] for k, n in batch)
 
-    def plan(self, batches: list[Batch] | None = None, if_null: pa.DataType | None = None) -> Plan:
+    def plan(
+        self, batches: list[Batch] | None = None, if_null: pa.DataType | None = None
+    ) -> ReadPlan:
         """Plan to read numbers or dates. ``if_null`` is the type of a column of only nulls."""
         if why := why_no_numbers({x.key: x.label for x in self.parts if isinstance(x.key, str)}):
             raise TypeError(f"the partition key holds strings, not numbers: {why}")
@@ -104,7 +106,7 @@ class Column:
         for part in self.parts:
             columns.require_apart(part.type, as_type, hint)
 
-    def plan_labels(self) -> Plan:
+    def plan_labels(self) -> ReadPlan:
         """Plan to read labels so that none become equal. Strings are read as Python objects."""
         if not any(columns.is_text(part.type) for part in self.parts):
             common = columns.common_type(self._types(partial(columns.value_type, exact=True)))
@@ -112,14 +114,14 @@ class Column:
             return self._plan(common)
         batches = batches_by_size([[n * OBJECT_BYTES for n in x.group_rows] for x in self.parts])
         readers: list[Reader] = [partial(read_strings, self.label_reader(x)) for x in batches]
-        return Plan(np.dtype(object), (tuple(map(self.rows, batches)),), readers)
+        return ReadPlan(np.dtype(object), (tuple(map(self.rows, batches)),), readers)
 
     def _plan(
         self,
         value_type: pa.DataType,
         batches: list[Batch] | None = None,
         if_null: pa.DataType | None = None,
-    ) -> Plan:
+    ) -> ReadPlan:
         if pa.types.is_null(value_type) and (value_type := if_null) is None:
             raise TypeError("the column has no type, as it holds nothing but nulls")
         dtype, row_shape = columns.dtype_of(value_type), _row_shape(self.parts)
@@ -134,11 +136,13 @@ class Column:
             for batch in batches
         ]
         chunks = (tuple(map(self.rows, batches)), *((size,) for size in row_shape))
-        return Plan(dtype, chunks, readers, nullable, zone=self.zone, note=self.note, column=self)
+        return ReadPlan(
+            dtype, chunks, readers, nullable, zone=self.zone, note=self.note, column=self
+        )
 
     def plan_converted(
         self, batches: list[Batch], convert: Callable[[pa.Array], np.ndarray]
-    ) -> Plan:
+    ) -> ReadPlan:
         """Plan to read the rows that ``convert`` makes of Arrow's values, masked or not."""
         empty = convert(pa.nulls(1, self.label_type))[:0]
         readers: list[Reader] = [
@@ -146,7 +150,7 @@ class Column:
             for batch in batches
         ]
         chunks = (tuple(map(self.rows, batches)), *((size,) for size in empty.shape[1:]))
-        return Plan(empty.dtype, chunks, readers, np.ma.isMaskedArray(empty))
+        return ReadPlan(empty.dtype, chunks, readers, np.ma.isMaskedArray(empty))
 
     def label_reader(self, batch: Batch) -> LabelReader:
         return partial(read_labels, self.groups(batch), self.int96_unit, self.label_type)
@@ -161,7 +165,7 @@ class Column:
         }
 
 
-def plan_parquet(path: Location, column: str | None, as_labels: bool = False) -> Plan:
+def plan_parquet(path: Location, column: str | None, as_labels: bool = False) -> ReadPlan:
     footers = _footers(path)
     keys = partition_keys(footers, column)
     parts = _find_column(footers, column, keys)

@@ -14,7 +14,7 @@ from dask.array.core import normalize_chunks, slices_from_chunks
 
 from dindex._io.completeness import require_chunks
 from dindex._io.encoding import ATTRIBUTES, Encoding, encoding_of, time_units
-from dindex._io.layout import ZONE, Dims, Plan, working_dtype
+from dindex._io.layout import ZONE, Dims, ReadPlan, working_dtype
 from dindex._io.locations import Location, explaining_errors, zarr_store
 from dindex._io.table_formats import refuse_table_folders
 
@@ -26,7 +26,7 @@ _RECTILINEAR = (
 )
 
 
-def plan_zarr(path: Location, raw: bool) -> Plan:
+def plan_zarr(path: Location, raw: bool) -> ReadPlan:
     array = _open(path)
     require_chunks(path, array)
     dims = _dimension_names(array)
@@ -48,7 +48,7 @@ def plan_zarr(path: Location, raw: bool) -> Plan:
     zone = str(array.attrs[ZONE]) if dtype.kind == "M" and ZONE in array.attrs else None
     note = f"applied {encoding.applied}; --raw gives the stored values" if encoding else None
     units = None if raw or dims is None else time_units(array)
-    return Plan(dtype, chunks, readers, nullable, dims or (), zone, note, units)
+    return ReadPlan(dtype, chunks, readers, nullable, dims or (), zone, note, units)
 
 
 def _open(path: Location) -> zarr.Array:
