@@ -265,9 +265,10 @@ def test_min_count_keeps_integers_with_a_fill_value(local):
 def test_several_reducers_each_take_their_own_options(local, names):
     own = {"sum": {"min_count": 3}, "std": {"ddof": 1}, "quantile": {"q": [0.2, 0.5]}}
     options = {k: v for name in names for k, v in own.get(name, {}).items()}
-    results = call(local, DATASET, "time.month", reduce=names, **options)
+    obj = DATASET.drop_vars("height")  # xarray has no first of a variable that lacks time.
+    results = call(local, obj, "time.month", reduce=names, **options)
     for name, actual in zip(names, results, strict=True):
-        assert_like(actual, getattr(DATASET.groupby("time.month"), name)(**own.get(name, {})))
+        assert_like(actual, getattr(obj.groupby("time.month"), name)(**own.get(name, {})))
 
 
 def test_several_reducers_read_each_chunk_once():
