@@ -1,4 +1,4 @@
-"""The command line: ``python -m benchmarks SUITE``, and ``compare BEFORE AFTER``."""
+"""The command line: ``python -m benchmarks SUITE``, ``compare`` and ``chart``."""
 
 import argparse
 import ast
@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.harness import Device, Run
+from benchmarks.harness.chart import chart
 from benchmarks.harness.device import gpu_name
 from benchmarks.harness.model import SMOKE_SCALE
 from benchmarks.harness.report import compare
@@ -24,6 +25,8 @@ def main() -> int:
     args = parser.parse_args()
     if args.suite == "compare":
         return compare(args.before, args.after)
+    if args.suite == "chart":
+        return chart(args.runs, args.output)
     device = args.device or (Device.GPU if gpu_name() else Device.CPU)
     if device is Device.GPU and not gpu_name():
         parser.error("CuPy finds no GPU; pass --device cpu")
@@ -79,6 +82,9 @@ def _parser() -> argparse.ArgumentParser:
     add = commands.add_parser("compare", help="Compare dindex in two saved runs.").add_argument
     add("before", type=Path)
     add("after", type=Path)
+    add = commands.add_parser("chart", help="Draw saved runs; needs matplotlib.").add_argument
+    add("runs", type=Path, nargs="+")
+    add("-o", "--output", type=Path, required=True, help="an SVG file")
     return parser
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from benchmarks.harness import BEST_PEER, Case, Device, Row, Run
+from benchmarks.harness.chart import chart
 from benchmarks.harness.check import WrongAnswerError, assert_close
 from benchmarks.harness.report import compare
 from benchmarks.harness.runner import run_suite
@@ -119,3 +120,12 @@ def test_a_suite_runs_and_its_peers_agree(suite, tmp_path):
     assert not any(row["notes"] for row in json.loads(path.read_text())["rows"].values()), (
         done.stdout
     )
+
+
+def test_the_chart_shows_the_mean_of_a_saved_run(tmp_path):
+    pytest.importorskip("matplotlib")
+    rows = {str(ratio): {"ratios": {BEST_PEER: ratio}, "best_peer": "a"} for ratio in (1, 9)}
+    saved = {"suite": "bags", "device": "cpu", "machine": {}, "rows": rows}
+    (tmp_path / "run.json").write_text(json.dumps(saved))
+    chart([tmp_path / "run.json"], tmp_path / "chart.svg")
+    assert ">3.00<" in (tmp_path / "chart.svg").read_text()
