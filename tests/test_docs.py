@@ -16,14 +16,31 @@ from tests.ops.calls import CALLS, function
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-@pytest.mark.parametrize("page", ["edge-cases.md", "groups.md", "migrating.md"])
-def test_the_examples_of_a_page_run(page):
+@pytest.mark.parametrize("page", ["semantics.md", "other-libraries.md", "groups.md", "migrating.md"])
+def test_the_examples_run(page):
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     outcome = doctest.testfile(
         str(DOCS / page), module_relative=False, optionflags=flags, encoding="utf-8"
     )
     assert outcome.attempted
     assert not outcome.failed
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "page", [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")], ids=lambda p: p.name
+)
+def test_every_link_leads_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+    for link in re.findall(r"\]\((?!https?:)(.*?)\)", prose):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
 
 
 @pytest.mark.parametrize("name", CALLS)
