@@ -16,7 +16,9 @@ from tests.ops.calls import CALLS, function
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-@pytest.mark.parametrize("page", ["semantics.md", "other-libraries.md", "groups.md", "migrating.md"])
+@pytest.mark.parametrize(
+    "page", ["semantics.md", "other-libraries.md", "groups.md", "migrating.md"]
+)
 def test_the_examples_run(page):
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     outcome = doctest.testfile(

@@ -66,10 +66,10 @@ def client(two_workers):
 
 
 def socket_bytes(client):
-    """Return the bytes of chunks that the workers have written to sockets, and have sent in all."""
+    """Return the bytes of chunks that workers have sent each other by sockets, and in all."""
 
     def totals(dask_worker):
-        log = dask_worker.transfer_outgoing_log
+        log = [sent for sent in dask_worker.transfer_outgoing_log if sent["who"]]
         return np.array([sum(sent[name] for sent in log) for name in ("compressed", "total")])
 
     return sum(client.run(totals).values())
