@@ -86,8 +86,9 @@ class Jobs:
         targets = formulas.whole(self.device, ends[1], edges)
         degrees = self.device.xp.bincount(targets, minlength=nodes).astype("float32")
         expected = degrees[:, None].repeat(WIDTH, 1)
+        # The product makes new chunks each time, or the workers would keep each other's from before.
         return self.case(
-            partial(dx.embedding_bag, features, bags),
+            lambda: dx.embedding_bag(features * 1, bags),
             lambda result: assert_close(result.compute(), expected),
         )
 
