@@ -28,6 +28,8 @@ class BagBatch(NamedTuple):
     reduce: str
     mode: str
     fill_value: Scalar | None = None
+    #: Whether the CPU must add in the order of a table in one process.
+    in_order: bool = False
 
 
 class BagEntries(NamedTuple):
@@ -52,14 +54,14 @@ def lookup(weights: Array, indices: Array, mode: Any, fill_value: Scalar | None)
 
 def bag(table: Array, bags: BagBatch) -> Array:
     """Reduce the rows of some bags."""
-    indices, index, weights, reduce, mode, fill_value = cast(Any, bags)
+    indices, index, weights, reduce, mode, fill_value, _ = cast(Any, bags)
     options = {"reduce": reduce, "weights": weights, "mode": mode, "fill_value": fill_value}
     return embedding_bag(table, indices, Segments(index), **options)
 
 
 def entries_of(bags: BagBatch, size: int) -> BagEntries:
     """Return the entries for a table of ``size`` rows. A bad index or id raises here."""
-    indices, index, weights, _, mode, _ = bags
+    indices, index, weights, _, mode, *_ = bags
     rows = bag_rows(indices, size, mode == "drop", 0)
     ids = _eager.checked(_eager.by_ids(index, rows)).ids
     if weights is not None:

@@ -15,7 +15,7 @@ from dindex._core import dtypes
 from dindex._core.arrays import Array, Scalar, concrete, join, to_host
 from dindex._core.indexing import Lookup
 from dindex._core.segments import RowSource
-from dindex._eager.checks import resolve
+from dindex._eager.checks import bag_rows, resolve
 from dindex._eager.context import working_on
 from dindex._eager.distinct import factorize
 from dindex._eager.rows import rounded
@@ -45,10 +45,21 @@ class RemoteTable:
 
     def lookup(self, indices: Array, mode: Any, fill_value: Scalar | None) -> Array:
         rows = resolve(to_host(indices), self._schema.rows, Lookup(mode, signed=False))
+        found, places = self._fetch(rows)
+        return gather(found, places.reshape(indices.shape), mode=mode, fill_value=fill_value)
+
+    def bag_in_order(self, bags: BagBatch) -> Array:
+        """Reduce the distinct rows here, so that no sum depends on the number of shards."""
+        found, places = self._fetch(
+            bag_rows(bags.indices, self._schema.rows, bags.mode == "drop", 0)
+        )
+        return batches.bag(found, bags._replace(indices=places.reshape(bags.indices.shape)))
+
+    def _fetch(self, rows: Array) -> tuple[Array, Array]:
+        """Return the distinct rows' weights, and each row's place there, or the end if dropped."""
         places, keys = factorize(self._keys(rows))
         lookups = [request(ShardActor.lookup, own) for own, _ in self._by_shard(keys)]
-        found = join(self._connection.ask(lookups))
-        return gather(found, places.reshape(indices.shape), mode=mode, fill_value=fill_value)
+        return join(self._connection.ask(lookups)), places
 
     def bag(self, bags: BagBatch) -> Array:
         """Have each actor reduce its own entries, and send a row for each bag that has some."""

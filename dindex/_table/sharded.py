@@ -19,6 +19,7 @@ from dindex._cluster.gpus import find_gpus
 from dindex._core.arrays import Array, Scalar, device_of, on_gpu, to_host
 from dindex._core.dask_compat import workers_of
 from dindex._core.errors import TableLostError
+from dindex._core.reducers import LINEAR
 from dindex._io.locations import Location
 from dindex._table import batches, mappings, memory
 from dindex._table.actor import ShardActor, writes
@@ -170,6 +171,8 @@ class ShardedRows:
     def bag(self, bags: BagBatch) -> Array:
         with suppress(Unavailable):
             return self._mapped(bags.indices).bag(bags)
+        if bags.in_order and bags.reduce in LINEAR and not self._gpu:
+            return self._remote.bag_in_order(bags)
         return self._remote.bag(bags)
 
     def update(self, rows: Array, g: Array, lr: float) -> None:

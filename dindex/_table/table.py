@@ -202,10 +202,16 @@ class Table:
         sorted: bool = False,
         mode: SegmentMode = "raise",
         fill_value: Scalar | None = None,
+        in_order: bool = False,
     ) -> Result:
-        """Return ``embedding_bag`` of this table. Rows are reduced where they are."""
+        """Return ``embedding_bag`` of this table. Rows are reduced where they are.
+
+        With ``in_order``, a table on CPUs gives the same bits on any number of workers. A caller
+        that cannot map the shards then fetches the distinct rows, and adds them itself.
+        """
         indices, bags = self._bags(indices, ids, num_segments, reduce, weights, sorted, mode)
-        return _on_device_of(self._rows.bag(bags._replace(fill_value=fill_value)), indices)
+        bags = bags._replace(fill_value=fill_value, in_order=in_order)
+        return _on_device_of(self._rows.bag(bags), indices)
 
     def update(
         self,

@@ -82,7 +82,7 @@ class _PoolInTable(torch.autograd.Function):
             _, indices, factors, index, drop = call.operands(table, weights)
             bags = table.bag(
                 indices, dx.Segments(index), reduce=call.reduce, weights=factors,
-                mode="drop" if drop else "raise", fill_value=call.fill_value,
+                mode="drop" if drop else "raise", fill_value=call.fill_value, in_order=True,
             )  # fmt: skip
             if sink is not None:
                 # This makes a copy, so the caller may change the indices before the backward.
