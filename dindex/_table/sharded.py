@@ -59,7 +59,10 @@ def create_shards(
     client.register_plugin(KeepShardsAlive())
     workers = workers_of(client)
     if not workers:
-        raise RuntimeError("the cluster has no workers to hold the table: call wait_for_workers")
+        raise RuntimeError(
+            "the cluster has no workers to hold the table: call wait_for_workers, and first give "
+            "an adaptive cluster a minimum"
+        )
     if gone := set(addresses) - workers.keys():
         raise TableLostError(f"its worker {min(gone)} is gone")
     addresses = addresses or sorted(workers)[: schema.rows]

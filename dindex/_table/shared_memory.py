@@ -21,6 +21,7 @@ import numpy as np
 from dindex._core import ipc
 from dindex._core.arrays import Array, device_of, namespace, on_gpu, to_host
 from dindex._core.dtypes import DType
+from dindex._table.signals import deferring_handlers
 
 if sys.platform != "win32":
     import fcntl
@@ -202,16 +203,20 @@ class SharedBlock:
 
 
 def locked(blocks: Sequence[SharedBlock], work: Callable[[], Result]) -> Result:
-    """Call ``work`` with the blocks locked, in their order.
+    """Call ``work`` with the blocks locked, in their order. Signal handlers wait meanwhile.
 
     This is no context manager, as an interrupt within one's own code would leave a lock held.
     """
+    return deferring_handlers(lambda: _locked(blocks, work))
+
+
+def _locked(blocks: Sequence[SharedBlock], work: Callable[[], Result]) -> Result:
     if not blocks:
         return work()
     with blocks[0].lock_file() as file:
         try:
             blocks[0].lock(file)
-            return locked(blocks[1:], work)
+            return _locked(blocks[1:], work)
         finally:
             blocks[0].unlock(file)
 

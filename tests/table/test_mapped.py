@@ -21,7 +21,7 @@ import psutil
 import pytest
 
 import dindex as dx
-from dindex._table import mappings, memory
+from dindex._table import batches, mappings, memory
 from dindex._table.changes import Step
 from dindex._table.joint import JointView
 from dindex._table.peers import Peers
@@ -282,3 +282,34 @@ def test_writers_readers_and_kills_leave_a_serial_order_of_whole_steps():
         reference.update(*batch_of(*divmod(int(own), STEPS)))
     assert steps == made.sum()
     assert_close(rows, reference.weights)
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])
+@pytest.mark.parametrize(("owner", "method"), [(Step, "apply"), (batches, "lookup")])
+def test_a_signal_handler_saves_whole_steps(name, owner, method, tmp_path, monkeypatch):
+    """Batch systems announce the end of a job by a signal, which may come within any call."""
+    number, original, path = getattr(signal, name), getattr(owner, method), tmp_path / "last.zarr"
+
+    def signalled(*args):
+        monkeypatch.undo()
+        signal.raise_signal(number)
+        return original(*args)
+
+    def save_and_exit(*_):
+        # Here a deadlock would be a timeout. The pool's thread ends once the locks are free.
+        pool.submit(table.save, path).result(30)
+        raise SystemExit
+
+    with threaded_cluster(2), dx.Table(W) as table, ThreadPoolExecutor(1) as pool:
+        assert is_mapped(table)
+        before = signal.signal(number, save_and_exit)
+        try:
+            monkeypatch.setattr(owner, method, signalled)
+            with pytest.raises(SystemExit):
+                table.update(np.arange(len(W)), np.ones_like(W))
+                table.lookup([0])
+        finally:
+            assert signal.signal(number, before) is save_and_exit
+    with dx.Table.load(path) as saved:
+        assert saved.steps == 1
+        assert_same(rows_of(saved), W - 1)
