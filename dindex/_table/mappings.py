@@ -40,8 +40,8 @@ class _Mapping:
 _MAPPED: dict[str, _Mapping] = {}
 #: When each table that is not mapped was last refused.
 _REFUSED: dict[str, float] = {}
-#: Held to add a mapping, which takes messages.
-_MAPPING = threading.Lock()
+#: Held to add a mapping, which takes messages. A signal handler may call the table meanwhile.
+_MAPPING = threading.RLock()
 #: The GPU mappings that came by a fork. To unmap them would call CUDA, which a fork cannot use.
 _INHERITED: list[_Mapping] = []
 
@@ -160,7 +160,7 @@ def _forget_in_fork() -> None:
     global _MAPPING
     _INHERITED.extend(each for each in _MAPPED.values() if on_gpu(each.table.device))
     _MAPPED.clear()
-    _MAPPING = threading.Lock()
+    _MAPPING = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

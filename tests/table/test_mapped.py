@@ -313,3 +313,17 @@ def test_a_signal_handler_saves_whole_steps(name, owner, method, tmp_path, monke
     with dx.Table.load(path) as saved:
         assert saved.steps == 1
         assert_same(rows_of(saved), W - 1)
+
+
+def test_a_signal_handler_may_read_while_the_shards_are_being_mapped(monkeypatch):
+    original, seen = mappings._open, []
+
+    def interrupted(*args):
+        monkeypatch.undo()
+        seen.append(table.lookup([3]))  # Python runs a handler in the thread that it interrupts.
+        return original(*args)
+
+    with threaded_cluster(2), dx.Table(W) as table:
+        monkeypatch.setattr(mappings, "_open", interrupted)
+        assert is_mapped(table)
+        assert_same(seen[0], W[[3]])
