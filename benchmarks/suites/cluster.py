@@ -86,7 +86,7 @@ class Jobs:
         targets = formulas.whole(self.device, ends[1], edges)
         degrees = self.device.xp.bincount(targets, minlength=nodes).astype("float32")
         expected = degrees[:, None].repeat(WIDTH, 1)
-        # The product makes new chunks each time, or the workers would keep each other's from before.
+        # The product makes new chunks, as the workers keep copies of those that have moved.
         return self.case(
             lambda: dx.embedding_bag(features * 1, bags),
             lambda result: assert_close(result.compute(), expected),

@@ -40,6 +40,10 @@ def along_axis(shape: Shape, indices: Indices, axis: int, _: int) -> Layout:
     axis = options.axis_of(axis, len(shape))
     if indices.ndim != len(shape):
         raise ValueError(f"indices has shape {indices.shape}, but needs x's {len(shape)} axes")
+    own = indices.shape
+    if 1 not in shape and own[:axis] == shape[:axis] and own[axis + 1 :] == shape[axis + 1 :]:
+        every = tuple(range(len(shape)))
+        return Layout(shape, every, (axis,), every[:axis] + every[axis + 1 :], own, every)
     others = [k for k in range(len(shape)) if k != axis]
     # Where one index serves a whole axis of x, that axis simply passes through.
     passed = [k for k in others if indices.shape[k] == 1]

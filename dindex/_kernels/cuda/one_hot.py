@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from dindex._core import dtypes
 from dindex._core.address import of_ids
-from dindex._core.arrays import Array, contiguous
+from dindex._core.arrays import Array, contiguous, device_of
 from dindex._core.bits import nonzero
 from dindex._core.dtypes import Constant, DType
 from dindex._core.errors import UNBOUNDED
-from dindex._core.programs import Context, Pointer
+from dindex._core.programs import Context, Pointer, program_for
 from dindex._kernels.cuda import policy, signatures
 from dindex._kernels.cuda.indexing import BoundsCheck, plan_bounds_check
 from dindex._kernels.cuda.launch import Kernel, context, load, pointer
@@ -54,16 +54,23 @@ def plan_one_hot(ids: DType, on: Constant, off: Constant, mode: str) -> OneHot:
 
 def find_hot(x: Array, mode: str, fill: int, out: Array) -> None:
     x = contiguous(nonzero(x) if x.dtype.kind == "c" else x)
-    rows, depth = x.shape
-    vector = policy.vector_for(max(policy.vector_for(WORD, pointer(x)) // x.itemsize, 1), depth)
+    (rows, depth), start, stream = x.shape, pointer(x), context().stream
+    lanes, kernel = program_for(device_of(x), _plan_find_hot, x.dtype, depth, start & 15, mode)
+    flag = error_flag(mode == "raise")
+    kernel(stream, rows * lanes, rows, depth, fill, start, pointer(out), flag.status)
+    flag.wait(stream)
+
+
+def _plan_find_hot(
+    dtype: DType, depth: int, misalignment: int, mode: str
+) -> tuple[int, Kernel[int, int, int, Pointer, Pointer, Pointer]]:
+    """Return the threads for each row, and the kernel."""
+    aligned = policy.vector_for(WORD, misalignment)
+    vector = policy.vector_for(max(aligned // dtype.itemsize, 1), depth)
     teams = depth // (vector * FIND_LOADS) + 1
     lanes = THREADS if teams > THREADS else policy.lanes_for(teams)
     settings = {
-        "Value": x.dtype, "Number": dtypes.widened(x.dtype), "VECTOR": vector, "LANES": lanes,
+        "Value": dtype, "Number": dtypes.widened(dtype), "VECTOR": vector, "LANES": lanes,
         "ARGMAX": mode == "argmax",
     }  # fmt: skip
-    kernel = load(signatures.find_hot, settings)
-    stream = context().stream
-    flag = error_flag(mode == "raise")
-    kernel(stream, rows * lanes, rows, depth, fill, pointer(x), pointer(out), flag.status)
-    flag.wait(stream)
+    return lanes, load(signatures.find_hot, settings)

@@ -120,7 +120,7 @@ def embedding_bag(
     array([[2., 3.],
            [0., 4.]])
     """
-    if chunks is out is None and reproducible is False and indices is not None:
+    if chunks is out is None and reproducible is False and type(indices) is type(table):
         own = direct_ids(ids, num_segments, sorted, mode)
         result = direct.reduce_rows(
             table, own, num_segments, reduce, sorted, mode, fill_value, indices, weights
@@ -130,13 +130,9 @@ def embedding_bag(
     if isinstance(indices, Bags):
         table, weights = indices._check_call(table, ids, num_segments, weights, mode)
         if not is_lazy_call(table, indices._like, weights):
-            target = None if out is None else destination(out, table, weights)
-            with on_device_of(table):
-                source, index = indices._by_bag(table).operands(
-                    table, flat_entries(weights, indices._shape)
-                )
-                result = _reduce(source, index, reduce, fill_value, reproducible, chunks, target)
-            return result if out is None else out
+            return _reduce_prepared(
+                table, indices, weights, reduce, fill_value, reproducible, chunks, out
+            )
         if out is None and (csr := indices._in_blocks(False)):
             from dindex._ops.bag.lazy import reduce_blocks
 
@@ -219,6 +215,24 @@ def _parse_reduction(
     factors, counted = None if weights is None else weights.dtype, fill_value is not None
     reduction = bag_reduction(reduce, table.dtype, factors, bool(reproducible), counted)
     return reduction, options.fill_for(fill_value, reduction.dtype), options.chunks_of(chunks, size)
+
+
+def _reduce_prepared(
+    table: Array, bags: Bags, weights: Array | None, reduce: str, fill_value: Scalar | None,
+    reproducible: bool, chunks: Any, out: Result | None,
+) -> Result:  # fmt: skip
+    target = None if out is None else destination(out, table, weights)
+    with on_device_of(table):
+        source, index = bags._by_bag(table).operands(table, flat_entries(weights, bags._shape))
+        if chunks is out is None and reproducible is False:
+            given = source.indices, source.weights
+            found = direct.reduce_rows(
+                table, index, None, reduce, False, "drop", fill_value, *given
+            )
+            if found is not None:
+                return found
+        result = _reduce(source, index, reduce, fill_value, reproducible, chunks, target)
+    return result if out is None else out
 
 
 def _reduce(
