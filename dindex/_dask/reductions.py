@@ -116,7 +116,7 @@ def _fold(
     row_bytes, state_bytes = _row_bytes(given, source), reduction.row_bytes(width_of(source.rows))
     rows, *weights = aligned(*given, most_rows=max(budget.limit // max(row_bytes, 1), 1))
     if not chunks:
-        sizes = sorted_runs.cohort_chunks(offsets, rows.chunks[0], sizes)
+        sizes = sorted_runs.cohort_chunks(offsets, rows, sizes)
     job = ReduceJob(
         cluster.rows(rows, source.rows), row_bytes, ChunkLayout.unplaced(sizes), state_bytes
     )

@@ -4,7 +4,8 @@ Concrete offsets, lengths and ascending ids all give such runs. The result is cu
 segments start to come from other chunks, so Dask culls the other chunks from a slice of it.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
@@ -12,12 +13,21 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from dindex._core.arrays import Array, Shape, concrete, is_lazy, namespace, to_device_of, to_host
+from dindex._core.arrays import (
+    Array,
+    Shape,
+    concrete,
+    is_lazy,
+    join,
+    namespace,
+    to_device_of,
+    to_host,
+)
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._core.unions import Reducing
 from dindex._dask.builder import Column, Graph, Ref, call, many
 from dindex._dask.chunks import edges_of, unknown
-from dindex._dask.plans.base import bundle
+from dindex._dask.plans.base import SMALL, bundle
 from dindex._dask.plans.streams import RunsPlan
 from dindex._dask.scatter_reduce import merge_tree
 from dindex._eager import merging
@@ -30,6 +40,8 @@ from dindex._eager.lengths import index_of_runs
 FEW_SEGMENTS = 1 << 20
 #: So many ids are enough to show that most ids do not ascend.
 SAMPLE = 256
+#: Small chunks are taken together only as long as the result is still cut so many times.
+FEWEST_CUTS = 64
 
 Offsets: TypeAlias = NDArray[np.int64]
 
@@ -64,12 +76,17 @@ def known_offsets(index: SegmentIndex, rows: Array, weights: Array | None = None
     return offsets if index.drop or offsets[-1] - offsets[0] == ids.size else None
 
 
-def cohort_chunks(offsets: Offsets, rows: Shape, coarse: Shape) -> Shape:
-    """Cut the chunks ``coarse`` so that all segments of each have rows in the same chunks."""
-    edges = edges_of(rows)
+def cohort_chunks(offsets: Offsets, rows: da.Array, coarse: Shape) -> Shape:
+    """Cut the chunks ``coarse`` so that all segments of each have rows in the same chunks.
+
+    Many small chunks are taken a few at a time, as tasks for each cost more than reading them.
+    """
+    chunk_bytes = max(math.prod(rows.chunksize) * rows.itemsize, 1)
+    step = max(min(rows.numblocks[0] // FEWEST_CUTS, SMALL // chunk_bytes), 1)
+    edges = edges_of(rows.chunks[0])[::step]
     edges = edges[(edges > offsets[0]) & (edges < offsets[-1])]
     cut = np.searchsorted(offsets, edges, "right") - 1
-    spanning = cut[offsets[cut] < edges]
+    spanning = cut[(offsets[cut] < edges) & (step == 1)]
     return tuple(np.diff(np.unique([*edges_of(coarse), *cut, *spanning + 1])).tolist())
 
 
@@ -104,25 +121,27 @@ def partials(
     """Return the function that makes the partial result for a block of the result."""
     row_edges, edges = edges_of(rows.chunks[0]), edges_of(sizes).tolist()
 
-    def folded(piece: Piece, low: int, high: int, column: Column) -> Ref[Partial]:
-        own = (offsets[low : high + 1] - piece.first).clip(0, piece.stop - piece.start)
-        factors = None if weights is None else rows_of(graph, weights, piece, ())
-        source = call(RowSource, rows_of(graph, rows, piece, column), piece.first, None, factors)
-        return call(_fold_runs, reduction, source, own)
+    def folded(pieces: Sequence[Piece], low: int, high: int, column: Column) -> Ref[Partial]:
+        first, cuts = pieces[0].first, [slice(piece.start, piece.stop) for piece in pieces]
+        own = (offsets[low : high + 1] - first).clip(0, sum(c.stop - c.start for c in cuts))
+        values = many(graph.block(rows, piece.chunk, *column) for piece in pieces)
+        factors = None if weights is None else many(graph.block(weights, p.chunk) for p in pieces)
+        return call(_fold_runs, reduction, values, factors, cuts, first, own)
 
     def keyed(piece: Piece, column: Column) -> Ref[KeyedRows]:
         ends = piece.first, piece.first + piece.stop - piece.start - 1
         low, last = (np.searchsorted(offsets, ends, "right") - 1).tolist()
-        return call(_keyed, low, folded(piece, low, last + 1, column))
+        return call(_keyed, low, folded([piece], low, last + 1, column))
 
     @cache
     def block(k: int, *column: int) -> Ref[Partial]:
         low, high = edges[k : k + 2]
         pieces = list(pieces_between(row_edges, int(offsets[low]), int(offsets[high])))
-        if len(pieces) == 1:
-            return graph.add("fold", folded(pieces[0], low, high, column))
         # A piece that is cut from a chunk keeps all of it in memory.
         held = [rows.chunks[0][piece.chunk] for piece in pieces]
+        # Copying the rows of a batch together costs less than merging a partial result for each.
+        if len(pieces) == 1 or sum(held) <= plan.batch_rows:
+            return graph.add("fold", folded(pieces, low, high, column))
         batches = bundle(held, plan.batch_rows)
         parts = []
         for batch in batches:
@@ -142,7 +161,14 @@ def _between(block: Array, start: int, stop: int) -> Array:
     return block[start:stop]
 
 
-def _fold_runs(reduction: Reducing, source: RowSource, offsets: Array) -> Partial:
+def _fold_runs(
+    reduction: Reducing, values: Sequence[Array], weights: Sequence[Array] | None,
+    cuts: Sequence[slice], first: int, offsets: Array,
+) -> Partial:  # fmt: skip
+    def joined(blocks: Sequence[Array]) -> Array:
+        return join([block[cut] for block, cut in zip(blocks, cuts, strict=True)])
+
+    source = RowSource(joined(values), first, None, None if weights is None else joined(weights))
     return fold(reduction, [(runs_index(offsets, source.rows), source)])
 
 

@@ -20,7 +20,7 @@ from dindex._ops.order.api import segment_quantile
 from dindex._ops.reduce.api import segment_reduce
 from dindex.xarray import _objects
 from dindex.xarray._missing import fill_where
-from dindex.xarray._periods import keep_ascending, periods_per_chunk
+from dindex.xarray._periods import keep_ascending
 from dindex.xarray._requests import COUNTING, INTERPOLATING, PICKING, Request
 
 _PER_REDUCER = ("fill_value", "dtype")
@@ -34,10 +34,6 @@ def reduce_each(requests: Sequence[Request], data: Any, ids: Any, size: int) -> 
     calls, ids = [(r.name, r.options) for r in requests], keep_ascending(ids, size)
     if any(count is not None for count in least):
         calls.append(("count", {"skipna": True}))
-    if chunks := periods_per_chunk(data, ids, size):
-        calls = [
-            (name, own if name == "quantile" else {"chunks": chunks} | own) for name, own in calls
-        ]
     results: dict[int, Any] = {}
     if isinstance(data.dtype, np.dtype) and dtypes.is_number(data.dtype):
         for skipna in True, False:

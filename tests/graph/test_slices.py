@@ -96,6 +96,22 @@ def test_each_segment_reads_its_own_chunks(form, reduce):
         assert seen == set(ALL[segment == IDS] // CHUNK)
 
 
+@pytest.mark.parametrize("reduce", ["sum", "argmax", "median"])
+def test_many_small_chunks_are_taken_a_few_at_a_time(reduce):
+    data = np.tile(DATA, (13, 1))
+    ids = np.arange(len(data)) // 13
+
+    def function(x):
+        result = dx.segment_reduce(x, ids, reduce=reduce)
+        assert result.npartitions == 65
+        return result
+
+    expected = getattr(np, reduce)(data.reshape(-1, 13, 3), axis=1)
+    starts = 13 * np.arange(len(expected))[:, None] if reduce == "argmax" else 0
+    assert_same(chunks_read(function, ..., data)[0], expected + starts)
+    assert chunks_read(function, 0, data)[1] == {0, 1, 2, 3}
+
+
 @pytest.mark.parametrize("limit", slow_except(["1 GiB", 200], "1 GiB"))
 @pytest.mark.parametrize("chunks", [None, 5])
 def test_runs_give_the_plain_answers(lazy, limit, chunks):

@@ -133,6 +133,6 @@ def test_the_first_period_reads_only_its_own_chunk(grouper):
 
 def test_a_resample_of_many_small_chunks_has_several_periods_in_each():
     x = xr.DataArray(np.arange(700.0), {"time": pd.date_range("2024", periods=700)})
-    actual = groupby_reduce(x.chunk(time=10), {"time": TimeResampler("7D")}, reduce="sum")
-    assert actual.chunks == ((4,) * 25,)
+    actual = groupby_reduce(x.chunk(time=2), {"time": TimeResampler("7D")}, reduce="sum")
+    assert actual.data.npartitions == 70
     assert_like(actual.compute(scheduler="synchronous"), x.resample(time="7D").sum())

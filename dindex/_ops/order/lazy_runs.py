@@ -52,7 +52,7 @@ def by_runs(
     rows = chunked(rows, at_most(rows, fitting))
     answers = min(most, chunk_size() // dtype.itemsize)
     coarse = split(index.size, answers // max(width_of(rows) * math.prod(leading), 1))
-    sizes = cohort_chunks(offsets, rows.chunks[0], coarse)
+    sizes = cohort_chunks(offsets, rows, coarse)
     edges, row_edges = edges_of(sizes), edges_of(rows.chunks[0])
     result = *((n,) for n in leading), sizes, *rows.chunks[1:]
     require_few(result, 2 * rows.npartitions)
