@@ -31,7 +31,7 @@ NOWHERE = np.iinfo(np.int64).max
 class Fold(IntEnum):
     """How a back end makes states from rows. Each may also count the rows, as one more state."""
 
-    #: One state: each row's ``Term``, folded by an ``FoldOp``.
+    #: One state: each row's ``Term``, folded by a ``FoldOp``.
     PLAIN = 0
     #: The total, and the sums of the deviations from total / count and of their squares.
     MOMENTS = 1
@@ -103,7 +103,7 @@ class Reducer(NamedTuple):
 
     #: There are none for those that are computed ``by_order``.
     states: tuple[State, ...]
-    #: ``None`` for the few that the block layer puts together from other reducers.
+    #: ``None`` for the few that the eager engine puts together from other reducers.
     fold: Fold | None
     finish: Finish = Finish.VALUE
     #: The dtype that the data is read as, unless the caller names one.
@@ -284,8 +284,21 @@ def reducers_with(trait: Callable[[Reducer], object]) -> tuple[str, ...]:
     return tuple(name for name, reducer in REDUCERS.items() if trait(reducer))
 
 
-if _unmade := reducers_with(lambda reducer: bool(reducer.states) == bool(reducer.by_order)):
-    raise TypeError(f"each of the reducers {_unmade} needs either states or by_order")
+def require_computable(reducers: Mapping[str, Reducer]) -> None:
+    """Refuse a row that the back ends would take for another reducer."""
+    plain = [[(Term.VALUE, op)] for op in FoldOp] + [
+        [(term, op)] for term in (Term.POSITION, Term.NONZERO) for op in (FoldOp.MIN, FoldOp.MAX)
+    ]
+    for name, reducer in reducers.items():
+        if bool(reducer.states) == bool(reducer.by_order):
+            raise TypeError(f"the reducer {name!r} needs either states or by_order")
+        own = reducer.states[reducer.states[:1] == (COUNT,) :]
+        if reducer.fold is Fold.PLAIN and [(state.term, state.op) for state in own] not in plain:
+            raise TypeError(
+                f"the reducer {name!r} needs a Fold of its own: after any count, Fold.PLAIN makes "
+                "one state, which folds values, or is the min or max of another term"
+            )
+
 
 LINEAR = reducers_with(lambda reducer: reducer.grad is Grad.LINEAR)
 #: What those that take weights become with them.
@@ -306,6 +319,7 @@ INTERNAL: dict[str, Reducer] = {
     "summary": Reducer((COUNT, TOTAL, LEAST, MOST, DRIFT, M2), Fold.SUMMARY),
 }
 _ALL = REDUCERS | INTERNAL
+require_computable(_ALL)
 #: The reducer that folds values by each operation.
 BY_OP = {FoldOp.ADD: "sum", FoldOp.MUL: "prod", FoldOp.MIN: "min", FoldOp.MAX: "max"}
 
