@@ -1,0 +1,11 @@
+"""The name that pickles of the first release's ``Segments`` ask for, so that they fail clearly."""
+
+import pickle
+
+
+class Segments:
+    def __new__(cls) -> "Segments":
+        raise pickle.UnpicklingError(
+            "this pickle holds dindex.Segments in the form of an earlier version: "
+            "make them again from their ids, lengths or offsets"
+        )

@@ -1,0 +1,9 @@
+"""The name by which pickles of the first release's ``Segments``, as in saved models, open."""
+
+from torch import Tensor
+
+from dindex.torch._prepared import Handle, Spec, _restored
+
+
+def _kept(tensor: Tensor, spec: Spec, _: None) -> Handle:
+    return _restored((tensor.contiguous(),), spec)
