@@ -51,7 +51,10 @@ def reduce_rows(
     if fill_value is not None:
         if type(fill_value) not in _FILLS or dtype.kind != "f" or reduce not in _KEEPING_DTYPE:
             return None
-        fill = fill_for(fill_value, dtype)
+        try:
+            fill = fill_for(fill_value, dtype)
+        except ValueError:  # Wider weights give a result that may hold it.
+            return None
     backend, count = backend_on(device), shape[0] if indices is None else indices.size
     pointer = backend.pointer
     if is_prepared:

@@ -38,6 +38,8 @@ def segment_reduce(
 ) -> Tensor | None:  # fmt: skip
     if others or type(reduce) is not str or type(fill_value) not in _FILLS:
         return None
+    if reduce not in _programs.PLANNED:
+        return None
     if not (found := _by_segment(data, ids, num_segments, axis, sorted, mode)):
         return None
     device, context, shape, rows, width, meta, segments = found
@@ -46,7 +48,7 @@ def segment_reduce(
         reduce, None if fill_value is None else fill_for(fill_value, FLOAT_DTYPES[data.dtype]),
     )  # fmt: skip
     call = Call(programs, context, rows, segments, {"data": shape})
-    if not (programs and _run(call, ids, result := data.new_empty(segments.size, *shape[1:]))):
+    if not _run(call, ids, result := data.new_empty(segments.size, *shape[1:])):
         return None
     return record(
         result, call, {"ids": ids, "data": data} if programs.saves_data else {"ids": ids}, data

@@ -23,7 +23,7 @@ from dindex._core.programs import (
     SegmentsArg,
     SegmentsMeta,
 )
-from dindex._core.reducers import LINEAR, REDUCERS, Grad
+from dindex._core.reducers import LINEAR, REDUCERS, Grad, reducers_with
 from dindex._eager.programs import row_address
 from dindex._kernels import backend_on
 from dindex._ops.bag.programs import BagGrad, plan_bag_grad
@@ -31,6 +31,9 @@ from dindex._ops.reduce.programs import plan_linear_grad
 from dindex._ops.reduce.reductions import reduction_of
 from dindex.torch._prepared import Segments, Spec
 from dindex.torch._tensors import numpy_dtype
+
+#: The reducers whose backward is a program. Their result has the dtype of float data.
+PLANNED = frozenset(reducers_with(lambda reducer: reducer.grad in (Grad.LINEAR, Grad.EXTREME)))
 
 
 @dataclass(slots=True)
@@ -202,9 +205,7 @@ class GatherPrograms:
 def plan_reduce(
     device: int | None, dtype: torch.dtype, length: int, width: int, misalignment: int,
     segments: SegmentsMeta, reduce: str, fill: Constant | None,
-) -> ReducePrograms | None:  # fmt: skip
-    if reduce not in REDUCERS or REDUCERS[reduce].grad not in (Grad.LINEAR, Grad.EXTREME):
-        return None
+) -> ReducePrograms:  # fmt: skip
     rows = _rows(numpy_dtype(dtype), length, width, misalignment)
     forward = _plan_fold(device, reduce, fill, rows, segments)
     options = _options(segments, reduce=reduce)

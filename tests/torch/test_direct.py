@@ -4,8 +4,10 @@ import gc
 import weakref
 from typing import Any, NamedTuple
 
+import numpy as np
 import pytest
 
+import dindex as dx
 from dindex._core.programs import program_for
 
 torch = pytest.importorskip("torch")
@@ -292,3 +294,13 @@ def test_batches_of_new_lengths_plan_nothing_new(device):
     for nodes, edges in [(41, 257), (33, 411), (64, 512)]:
         step(nodes, edges)
     assert program_for.cache_info().misses == misses
+
+
+def test_a_fill_value_need_only_fit_the_result():
+    data, ids = torch.ones(2, dtype=torch.float16), torch.tensor([0, 0])
+    positions = dt.segment_reduce(data, ids, 2, reduce="argmax", fill_value=100_000)
+    assert positions.tolist() == [0, 100_000]
+    for module, convert in (dt, torch.as_tensor), (dx, np.asarray):
+        table, own, weights = map(convert, (data, ids, torch.ones(2)))
+        bags = module.embedding_bag(table, own, own, 2, weights=weights, fill_value=1e5)
+        assert bags.tolist() == [2, 1e5]
