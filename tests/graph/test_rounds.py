@@ -66,7 +66,7 @@ def test_a_huge_table_has_no_offset_for_each_row():
 @pytest.mark.slow
 @pytest.mark.parametrize(("nodes", "width"), [(200, 1), (40_000, 8), (2000, 128)])
 def test_a_task_holds_at_most_thrice_the_limit(monkeypatch, nodes, width):
-    monkeypatch.setattr("dindex._kernels.cpu.blocks.BLOCK_VALUES", 2**12)
+    monkeypatch.setattr("dindex._kernels.cpu.policy.BLOCK_VALUES", 2**12)
     limit, (x, sources, targets) = 2**19, graph_of(nodes, 30_000, width)
     weights, results = np.arange(len(sources), dtype="float32") % 3, []
 
