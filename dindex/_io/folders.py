@@ -49,6 +49,26 @@ def parquet_files(path: Location) -> list[Location]:
     return sorted(files, key=lambda file: natural_sort_key(str(file)))
 
 
+def without_repeats(inputs: Sequence[Sequence[Location]]) -> list[list[Location]]:
+    """Keep each file in only one of several inputs, which overlap if a shell expanded ``**``.
+
+    As within one input, a folder counts once, under its own name rather than that of a link.
+    """
+    real = {folder: folder.resolve() for folder in {x.parent for files in inputs for x in files}}
+    places = [(n, file) for n, files in enumerate(inputs) for file in files]
+    first: dict[Location, tuple[int, Location]] = {}
+    # A link's name may lack the partition keys that the folder's own name has.
+    for n, file in sorted(places, key=lambda x: _count_links(x[1].parent, real[x[1].parent])):
+        first.setdefault(real[file.parent] / file.name, (n, file))
+    kept = set(first.values())
+    return [[file for file in files if (n, file) in kept] for n, files in enumerate(inputs)]
+
+
+def _count_links(folder: Location, real: Location) -> int:
+    """Count the names in a folder's path that are not in its real path, such as those of links."""
+    return len({*folder.parts} - {*real.parts, ".."})
+
+
 def is_read_with(path: Location, file: Location) -> bool:
     """Tell whether a file is among those of a folder or pattern, or would be once it is written."""
     file = file.resolve()

@@ -19,7 +19,7 @@ from dindex._dask.plans.distinct import OBJECT_BYTES
 from dindex._interop import arrow
 from dindex._io import columns
 from dindex._io.errors import naming
-from dindex._io.folders import parquet_files
+from dindex._io.folders import parquet_files, without_repeats
 from dindex._io.layout import Reader, ReadPlan, working_dtype
 from dindex._io.locations import Location, map_requests, names_below
 from dindex._io.partitions import keys_in, partition_keys, why_no_numbers
@@ -183,6 +183,13 @@ def find_columns(
         with naming(spec):
             opened.append((spec, path, _footers(path)))
     refuse_table_files(path for _, path, footers in opened if path in footers)
+    if len(opened) > 1:
+        owners = without_repeats([list(footers) for _, _, footers in opened])
+        opened = [
+            (spec, path, {file: footers[file] for file in own})
+            for (spec, path, footers), own in zip(opened, owners, strict=True)
+            if own
+        ]
     # As in one folder, files with no rows have no say, and a partition key has one type.
     opened = [x for x in opened if any(footer.num_rows for _, footer, _ in x[2].values())] or opened
     files = [file for _, _, footers in opened for file in footers]

@@ -66,3 +66,16 @@ def test_a_pattern_within_a_table_is_refused(read, spec):
     Path("log/_delta_log").mkdir()
     with pytest.raises(JobError, match="log is a Delta Lake table"):
         read(spec)
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        "log/year=1999 log/year=1999/day=1 log/year=1999/day=1/a.parquet",
+        "log/year=1999/latest log/year=1999/day=1 log/year=1999/day=10 log/year=1999/day=2",
+        "'log/year=1999/day=1*' 'log/year=1999/day=?' ./log/../log/year=1999/day=2/a.parquet",
+    ],
+)
+def test_a_file_in_several_inputs_counts_once(quick, inputs):
+    quick(f"aggregate {inputs} --by day --agg n:sum -o out.parquet")
+    assert pq.read_table("out.parquet").to_pydict() == {"day": [1, 2, 10], "n_sum": [1, 2, 10]}
