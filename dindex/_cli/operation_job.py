@@ -65,6 +65,8 @@ class OperationJob(Job):
             with naming(spec):
                 path, column = split_input(spec)
             if output and column:
+                if path.resolve() == output.path.resolve():  # Its other columns would be lost.
+                    raise WrongCall(f"{output}: it holds the input {spec}, so it is never replaced")
                 refuse_output_within(spec, path, output)
         if self._lacks_size() and self.arguments.get("mode") == "drop":
             raise WrongCall("--mode drop needs --num-segments, to know which ids to drop")

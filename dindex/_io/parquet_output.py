@@ -99,6 +99,18 @@ def _stored_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32) if dtype.name == "bfloat16" else dtype
 
 
+def _stored_values(values: np.ndarray) -> np.ndarray:
+    """Convert values to the dtype that is stored, and refuse a time that would wrap around."""
+    stored = values.astype(_stored_dtype(values.dtype), copy=False)
+    in_days = stored.dtype == "M8[D]"
+    if values.dtype.kind in "mM" and (in_days or stored.dtype != values.dtype):
+        # Parquet counts days in 32 bits.
+        kept = stored.astype(np.int32).astype(stored.dtype) if in_days else stored
+        if (is_lost := (kept.astype(values.dtype) != values) & ~np.isnat(values)).any():
+            raise ValueError(f"{values[is_lost][0]} is beyond the range of Parquet; write .zarr")
+    return stored
+
+
 def _value_type(dtype: np.dtype, zone: str | None = None) -> pa.DataType:
     if dtype.hasobject:
         return pa.large_string()
@@ -112,7 +124,7 @@ def _value_type(dtype: np.dtype, zone: str | None = None) -> pa.DataType:
 def _to_columns(types: Sequence[pa.DataType], *chunks: np.ndarray) -> list[pa.Array]:
     found = []
     for as_type, chunk in zip(types, chunks, strict=True):
-        values = np.asarray(chunk).astype(_stored_dtype(chunk.dtype), copy=False).reshape(-1)
+        values = _stored_values(np.asarray(chunk).reshape(-1))
         # Arrow would end NumPy's strings at their first zero byte.
         column = pa.array(values.astype(object) if values.dtype.kind in "SUT" else values, as_type)
         for length in reversed(chunk.shape[1:]):
