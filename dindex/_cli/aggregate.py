@@ -96,7 +96,7 @@ class AggregateJob(Job):
                 key.require_apart(key.label_type)
         self._readings = [reading for name in values for reading in self._plan(found[name])]
         self._notes = [f"{name}: {column.note}" for name, column in found.items() if column.note]
-        return {spec: [x.resolve() for x in parquet_files(path)] for spec, path in paths.items()}
+        return {spec: parquet_files(path) for spec, path in paths.items()}
 
     def dry_run(self, destination: JobOutput) -> None:
         for column, reducers, source in self._readings:

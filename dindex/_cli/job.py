@@ -148,7 +148,7 @@ def _refuse_replacing_inputs(
     with naming(report):
         old_report = (page, *page.parents) if page and page.exists() else ()
     for spec, paths in inputs.items():
-        for path in paths:
+        for path in (x.resolve() for x in paths):
             if result in path.parents:
                 raise WrongCall(f"{output}: it holds the input {spec}, so it is never replaced")
             if path in old_report:

@@ -91,10 +91,10 @@ def split_input(spec: str) -> tuple[Location, str | None]:
 
 
 def paths_of(spec: str) -> list[Location]:
-    """Return the files or the store that an input is read from, with links followed."""
+    """Return the files or the store that an input is read from, by the paths that were typed."""
     with naming(spec):
         path, column = split_input(spec)
-        return [file.resolve() for file in (parquet_files(path) if column else [path])]
+        return parquet_files(path) if column else [path]
 
 
 def _read_chunk(spec: str, read: Reader, masked: bool, dtype: np.dtype) -> np.ndarray:

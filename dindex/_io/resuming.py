@@ -49,5 +49,9 @@ class ResumeState:
 
 def _digest(paths: Sequence[Location]) -> str:
     listings = map_requests(paths[0], versions, paths)
-    described = [(str(path), sorted(x.items())) for path, x in zip(paths, listings, strict=True)]
+    # The path as it was typed holds the partition keys, which a link can change on its own.
+    described = [
+        (str(path), str(path.resolve()), sorted(x.items()))
+        for path, x in zip(paths, listings, strict=True)
+    ]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()

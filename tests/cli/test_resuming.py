@@ -12,7 +12,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from dindex._io import npy, zarr_output
-from tests.cli.files import DATA, IDS, save
+from tests.cli.files import DATA, IDS, save, save_parquet
 
 ROWS = np.arange(160) * 7 % 9
 LINE = "one-hot rows.npy --depth 9 --dtype int8 -o out.zarr --resume"
@@ -109,6 +109,17 @@ def test_a_changed_chunk_of_a_zarr_input_starts_again(quick, stop):
     rows[0] = 5
     assert "the input rows.zarr has changed" in quick(line).err
     assert zarr.open_array("out.zarr")[0].argmax() == 5
+
+
+def test_a_partition_key_that_a_link_has_changed_starts_again(quick, stop):
+    for folder in "data", "log":
+        os.mkdir(folder)
+    save_parquet("data/a.parquet", n=[1, 2])
+    os.symlink("../data", "log/day=1")
+    stop(line := "segment-sum log:n log:day --num-segments 4 -o out.zarr --resume")
+    os.rename("log/day=1", "log/day=3")
+    assert "the input log:n has changed" in quick(line).err
+    assert_array_equal(zarr.open_array("out.zarr")[...], [0, 0, 0, 3])
 
 
 def test_a_changed_option_starts_again_but_a_refused_one_keeps_the_draft(quick, stop):
