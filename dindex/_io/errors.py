@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import click
 
-from dindex._io.urls import without_password
+from dindex._io.urls import without_credentials
 
 
 class JobError(Exception):
@@ -24,7 +24,7 @@ def naming(subject: object) -> Iterator[None]:
         raise
     except Exception as error:
         raise JobError(
-            f"{without_password(str(subject))}: {_with_flag(cause_of(error))}"
+            f"{without_credentials(str(subject))}: {_with_flag(cause_of(error))}"
         ) from error
 
 

@@ -22,6 +22,11 @@ BACK_ENDS = {"s3": "s3fs", "gs": "gcsfs"}
 _CLIENTS = {*BACK_ENDS.values(), "aiobotocore", "aiohttp", "botocore", "google"}
 _NO_BUCKET = "no such bucket"
 _SECRET_NAME = re.compile("key|secret|token|password|credential", re.IGNORECASE)
+#: Another ``?`` is a wildcard, which may well stand before a partition key, as in ``day=?/key=1``.
+_SIGNED_QUERY = re.compile(
+    r"(://[^\s?]*)\?(?:[^\s&]*&)*(?:[\w-]*(?:signature|token|secret|password)|sig)=\S*",
+    re.IGNORECASE,
+)
 #: The most objects that GCS joins in one request.
 _GCS_COMPOSE_LIMIT = 32
 
@@ -186,12 +191,13 @@ class Url:
         variables = {k: v for k, v in os.environ.items() if k.startswith("AWS_")}
         for secret in sorted(_secrets({**variables, **self.options}), key=len, reverse=True):
             text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "***", text)
-        return without_password(text)
+        return without_credentials(text)
 
 
-def without_password(text: str) -> str:
-    """Hide the ``user:password@`` of any URL in a text."""
-    return re.sub(r"(?<=://)[^\s/:@]*:[^\s@]*@", "***@", text)
+def without_credentials(text: str) -> str:
+    """Hide the ``user:password@`` of any URL in a text, and the query of a signed one."""
+    text = re.sub(r"(?<=://)[^\s/:@]*:[^\s@]*@", "***@", text)
+    return _SIGNED_QUERY.sub(r"\1?***", text)
 
 
 def _secrets(options: Mapping[str, Any]) -> Iterator[str]:

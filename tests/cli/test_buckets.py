@@ -187,6 +187,22 @@ def test_an_error_that_quotes_a_secret_is_redacted(quick, bucket, monkeypatch):
     assert SECRET not in err and "t0ken" not in err
 
 
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://127.0.0.1/a.npy?X-Amz-Date=1&X-Amz-Signature={}&b=2",
+        "s3://bucket/a.parquet?X-Amz-Security-Token={}:column",
+        "az://box/a.npy?sv=1&sig={}",
+    ],
+)
+def test_a_signed_url_is_refused_without_its_signature(quick, bucket, url):
+    save(ids=IDS)
+    url = url.format(SECRET)
+    for line in f"validate-segment-ids '{url}'", f"gather ids.npy ids.npy -o '{url}'":
+        err = quick(f"{line} -v", status=1).err
+        assert "?***" in err and SECRET not in err
+
+
 @pytest.mark.parametrize(("protocol", "package"), [("gs", "gcsfs"), ("s3", "s3fs")])
 def test_a_missing_back_end_is_named(quick, monkeypatch, protocol, package):
     monkeypatch.setitem(sys.modules, package, None)

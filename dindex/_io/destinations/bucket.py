@@ -2,7 +2,7 @@
 
 One object is copied over the old one, which is atomic. For a prefix, a commit record first says
 that the draft is whole and which objects it replaces. Then the old output is made unreadable, its
-objects are deleted, the new ones are copied, and the output is made readable. Url later job can
+objects are deleted, the new ones are copied, and the output is made readable. A later job can
 repeat those steps from the record.
 """
 
