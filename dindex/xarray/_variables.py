@@ -85,8 +85,8 @@ class GroupBy:
     def _leaves_unchanged(self, x: xr.Variable, reducer: str) -> bool:
         """Return whether xarray keeps the values of ``x``, as it has no dimension to reduce."""
         is_number = isinstance(x.dtype, np.dtype) and dtypes.is_number(x.dtype)
-        # xarray gives a scalar, alone of such variables, the dimension of quantiles.
-        if {*x.dims} & {*self.dims} or (reducer == "quantile" and is_number and not x.ndim):
+        # Of such variables, xarray reduces only a scalar, as a group of one value.
+        if {*x.dims} & {*self.dims} or (is_number and not x.ndim):
             return False
         keeps_one_value = reducer in (*PICKING, *ACCUMULATING, *INTERPOLATING)
         return keeps_one_value or not (is_number or reducer == "count")

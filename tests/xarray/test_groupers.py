@@ -136,3 +136,16 @@ def test_a_resample_of_many_small_chunks_has_several_periods_in_each():
     actual = groupby_reduce(x.chunk(time=2), {"time": TimeResampler("7D")}, reduce="sum")
     assert actual.data.npartitions == 70
     assert_like(actual.compute(scheduler="synchronous"), x.resample(time="7D").sum())
+
+
+@pytest.mark.parametrize(
+    ("reduce", "options"), [("sum", {}), ("sum", {"min_count": 2}), ("prod", {}), ("mean", {})]
+)
+def test_a_scalar_variable_is_reduced_as_one_value(reduce, options):
+    scalars = {"height": 2.0, "missing": np.nan, "level": np.int8(3)}
+    obj = xr.Dataset({"rain": ("day", [1.0, 2.0, 4.0]), **scalars}, {"city": ("day", [0, 1, 0])})
+    with xr.set_options(use_flox=False):
+        expected = getattr(obj.groupby("city"), reduce)(**options)
+    found = groupby_reduce(obj, "city", reduce=reduce, **options)
+    xr.testing.assert_identical(found, expected)
+    assert found.dtypes == expected.dtypes
