@@ -49,6 +49,16 @@ def parquet_files(path: Location) -> list[Location]:
     return sorted(files, key=lambda file: natural_sort_key(str(file)))
 
 
+def is_writers_own(path: Location, inputs: Sequence[Location]) -> bool:
+    """Tell whether an input is a writer's note or draft that a shell's ``*`` gave beside the data.
+
+    Examples are ``_SUCCESS`` and ``_temporary``. A name that ends in .parquet is meant to be read.
+    """
+    if not path.name.startswith(_SKIPPED) or path.name.endswith(".parquet"):
+        return False
+    return any(x.parent == path.parent and not x.name.startswith(_SKIPPED) for x in inputs)
+
+
 def without_repeats(inputs: Sequence[Sequence[Location]]) -> list[list[Location]]:
     """Keep each file in only one of several inputs, which overlap if a shell expanded ``**``.
 

@@ -19,7 +19,7 @@ from dindex._dask.plans.distinct import OBJECT_BYTES
 from dindex._interop import arrow
 from dindex._io import columns
 from dindex._io.errors import naming
-from dindex._io.folders import parquet_files, without_repeats
+from dindex._io.folders import is_writers_own, parquet_files, without_repeats
 from dindex._io.layout import Reader, ReadPlan, working_dtype
 from dindex._io.locations import Location, map_requests, names_below
 from dindex._io.partitions import keys_in, partition_keys, why_no_numbers
@@ -178,10 +178,11 @@ def find_columns(
     inputs: Sequence[tuple[str, Location]], names: Collection[str]
 ) -> dict[str, Column]:
     """Find columns in the files of several inputs, each given as typed and as a location."""
-    opened = []
+    opened, paths = [], [path for _, path in inputs]
     for spec, path in inputs:
-        with naming(spec):
-            opened.append((spec, path, _footers(path)))
+        if not is_writers_own(path, paths):
+            with naming(spec):
+                opened.append((spec, path, _footers(path)))
     refuse_table_files(path for _, path, footers in opened if path in footers)
     if len(opened) > 1:
         owners = without_repeats([list(footers) for _, _, footers in opened])

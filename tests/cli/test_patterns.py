@@ -79,3 +79,12 @@ def test_a_pattern_within_a_table_is_refused(read, spec):
 def test_a_file_in_several_inputs_counts_once(quick, inputs):
     quick(f"aggregate {inputs} --by day --agg n:sum -o out.parquet")
     assert pq.read_table("out.parquet").to_pydict() == {"day": [1, 2, 10], "n_sum": [1, 2, 10]}
+
+
+def test_a_writers_drafts_that_a_shell_lists_are_skipped(quick):
+    Path("log/_temporary").mkdir()
+    Path("log/_SUCCESS").touch()
+    save_parquet(Path("log/_temporary/a.parquet"), n=[100])
+    inputs = "log/_SUCCESS log/_temporary log/year=1999"
+    quick(f"aggregate {inputs} --by year --agg n:sum -o out.parquet")
+    assert pq.read_table("out.parquet").to_pydict() == {"year": [1999], "n_sum": [13]}
