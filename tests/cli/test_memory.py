@@ -35,7 +35,9 @@ def test_workers_that_stay_paused(dindex, monkeypatch):
 
 
 def test_workers_that_die(dindex, monkeypatch):
-    monkeypatch.setattr(operation_job, "store", lambda *_: dask.delayed(os._exit)(1))
+    monkeypatch.setattr(
+        operation_job, "write_arrays", lambda *_: dask.delayed(os._exit)(1).compute()
+    )
     Path("small.yaml").write_text("type: cpu\nn_workers: 1")
     with dask.config.set({"distributed.scheduler.allowed-failures": 0}):
         assert_failed_with(dindex(LINE), "workers died in")
@@ -62,10 +64,11 @@ def test_a_worker_that_dies_once_is_replaced(dindex, monkeypatch):
             mark.touch()
             os._exit(1)
 
-    def store_after_a_death(*args, store=operation_job.store):
-        return store(*args), dask.delayed(die_once)(Path("died").absolute())
+    def write_after_a_death(*args, write=operation_job.write_arrays):
+        dask.delayed(die_once)(Path("died").absolute()).compute()
+        write(*args)
 
-    monkeypatch.setattr(operation_job, "store", store_after_a_death)
+    monkeypatch.setattr(operation_job, "write_arrays", write_after_a_death)
     Path("small.yaml").write_text("type: cpu\nn_workers: 1\nsilence_logs: error")
     assert dindex(LINE).status == 0
     assert Path("died").exists()

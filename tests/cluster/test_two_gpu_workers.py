@@ -164,8 +164,9 @@ def test_a_killed_worker_changes_no_answer_and_its_memory_is_released(client, vi
     eventually(lambda: len({*client.nthreads()} - {sender, receiver}) == 1)
     assert_direct(client)
     eventually(lambda: not any(client.run(lambda: len(ipc._mapped)).values()))
-    # The replacement has taken about as much as the lost worker had.
-    eventually(lambda: cupy.cuda.runtime.memGetInfo()[0] > free - 2**28)
+    # The replacement has taken about as much as the lost worker had. Other tests would take more.
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        eventually(lambda: cupy.cuda.runtime.memGetInfo()[0] > free - 2**28)
 
 
 def test_check_passes_and_measures_both_links(client, capsys):

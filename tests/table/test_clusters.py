@@ -30,6 +30,7 @@ from tests.table.reference import (
 W = normal(23, 4)
 
 
+@pytest.mark.slow
 def test_a_cluster_is_idle_only_once_its_tables_are_closed():
     with threaded_cluster(1) as client:
         scheduler = client.cluster.scheduler

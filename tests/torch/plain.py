@@ -1,6 +1,8 @@
 """The ops of a training step in plain PyTorch, as oracles that have gradients."""
 
-import torch
+import pytest
+
+torch = pytest.importorskip("torch")
 
 
 def randn(*shape, device, dtype=torch.float32, seed=0):

@@ -1,12 +1,11 @@
 """Inputs that are converted to tensors are refused where the array functions refuse them."""
 
 import pytest
-import torch
 
-import dindex.torch as dt
 from tests.asserts import assert_close
 from tests.ops.calls import CALLS, IDS, X, answer, results
 from tests.ops.test_index_labels import PAIRS, REFUSED, in_pandas
+from tests.torch.tables import dt, torch
 
 
 @pytest.mark.parametrize(

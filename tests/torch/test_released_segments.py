@@ -4,9 +4,8 @@ import pickle
 from pathlib import Path
 
 import pytest
-import torch
 
-import dindex.torch as dt
+from tests.torch.tables import dt, torch
 
 STORED = Path(__file__).with_name("released_segments")
 

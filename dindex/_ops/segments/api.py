@@ -16,7 +16,7 @@ def _ranges(ids: ArrayMeta, num_segments: Any) -> list[ArrayMeta]:
     return [ArrayMeta((segment_axis(ids, num_segments),), INT64)] * 2
 
 
-@op(list, results=())
+@op(lambda ids: [], results=())
 def validate_segment_ids(
     ids: Ids, num_segments: Size | None = None, *, sorted: bool = False
 ) -> None:
