@@ -124,7 +124,7 @@ def test_a_suite_runs_and_its_peers_agree(suite, tmp_path):
 
 def test_the_chart_shows_the_mean_of_a_saved_run(tmp_path):
     pytest.importorskip("matplotlib")
-    rows = {str(ratio): {"ratios": {BEST_PEER: ratio}, "best_peer": "a"} for ratio in (1, 9)}
+    rows = {n: {"ratios": {BEST_PEER: n}, "best_peer": "a", "in_mean": n < 10} for n in (1, 9, 50)}
     saved = {"suite": "bags", "device": "cpu", "machine": {}, "rows": rows}
     (tmp_path / "run.json").write_text(json.dumps(saved))
     chart([tmp_path / "run.json"], tmp_path / "chart.svg")

@@ -19,7 +19,8 @@ def chart(runs: Sequence[Path], output: Path) -> int:
     axes, labels = figure.subplots(), []
     for line, path in enumerate(runs):
         saved = json.loads(path.read_text())
-        ratios = [row["ratios"][BEST_PEER] for row in saved["rows"].values() if row["best_peer"]]
+        rows = [row for row in saved["rows"].values() if row["best_peer"] and row["in_mean"]]
+        ratios = [row["ratios"][BEST_PEER] for row in rows]
         mean = statistics.geometric_mean(ratios)
         axes.scatter(ratios, [line] * len(ratios), color="tab:blue", alpha=0.4, linewidths=0)
         axes.vlines(mean, line - 0.2, line + 0.2, color="black")

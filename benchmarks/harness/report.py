@@ -40,7 +40,10 @@ class Report:
         """Print and save one row."""
         if row.in_mean:
             self._in_mean[row.name] = result
-        self._saved["rows"][row.name] = {**dataclasses.asdict(result), "targets": row.targets}
+        self._saved["rows"][row.name] = dataclasses.asdict(result) | {
+            "targets": row.targets,
+            "in_mean": row.in_mean,
+        }
         text = "FAILED" if result.error else self._describe(result, row.targets)
         print(f"{row.name:{self._width}} {text}", *result.notes, sep="\n    ", flush=True)
         self._save()
