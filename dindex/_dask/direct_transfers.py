@@ -171,7 +171,9 @@ class DirectTransfers(WorkerPlugin):
     async def _prove(self, peer: str) -> Link:
         call = partial(dask_compat.call_handler, self._worker, peer)
         if (identity := await call("dindex_identify")) is None:
-            raise RuntimeError("the receiver has not set up direct transfers yet")
+            # A worker joins before its plugins are set up, so this is no failure.
+            self._links.pop(peer, None)
+            return Link("host", "the receiver has not set up direct transfers yet")
         machine, process, enabled = identity
         if not (enabled and gpu_ipc_enabled()):
             return _TURNED_OFF

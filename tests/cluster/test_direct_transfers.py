@@ -303,7 +303,7 @@ def test_a_worker_that_is_killed_in_a_transfer_changes_no_answer(client, victim)
     pid = client.run(os.getpid)[sender if victim == "sender" else receiver]
 
     def kill(copied):
-        STATE.on_copy = None
+        set_state(on_copy=None)
         os.kill(pid, signal.SIGKILL)
 
     links_within_machines(client)
@@ -315,6 +315,7 @@ def test_a_worker_that_is_killed_in_a_transfer_changes_no_answer(client, victim)
     eventually(lambda: len({*client.nthreads()} - {sender, receiver}) == 1)
     eventually(lambda: not any(client.run(state, "mapped").values()))
     assert pid not in client.run(os.getpid).values()
+    eventually(lambda: all(link.is_direct for link in links_within_machines(client).values()))
     assert bytes_through_host(client) == 0
 
 
