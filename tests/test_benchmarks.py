@@ -21,9 +21,9 @@ ROOT = Path(__file__).parents[1]
 
 #: For each suite, the rows that its smoke test runs and the peer that it cannot do without.
 SMOKE = {
-    "bags": ("w32|bags|PageRank", "torch"),
+    "bags": ("w32|bags|PageRank", "torch scipy"),
     "chunks": ("20 chunks|rows into|first|256 GiB", "scipy"),
-    "cluster": ("tcp", None),
+    "cluster": ("default", None),
     "everyday": ("^(?!medium|large)", None),
     "groups": ("Segments|1,000 even|1,000 keys|365", "pandas"),
     "jobs": ("1,000 (keys|values)|4 GiB", "pandas"),
@@ -111,8 +111,8 @@ def test_every_suite_has_a_smoke_test():
 @pytest.mark.slow
 @pytest.mark.parametrize("suite", SMOKE)
 def test_a_suite_runs_and_its_peers_agree(suite, tmp_path):
-    pattern, peer = SMOKE[suite]
-    if peer:
+    pattern, peers = SMOKE[suite]
+    for peer in (peers or "").split():
         pytest.importorskip(peer)
     path = tmp_path / "run.json"
     done = benchmarks(suite, "--smoke", "--device", "cpu", "-k", pattern, "--json", path)

@@ -63,7 +63,7 @@ def test_a_missing_time_is_a_null(quick, version, dtype):
     write(np.array([5, "NaT", 9], dtype), version)
     save(ids=[0, 0, 0])
     line = "segment-min a.zarr/v ids.npy -o out.npy"
-    assert "nulls (NaT as null" in quick(line, status=1).err
+    assert "it has nulls (" in quick(line, status=1).err  # Older xarray writes a _FillValue.
     quick(f"{line} --skipna")
     assert np.load("out.npy").tolist() == [zarr.open_array("a.zarr/v")[0]]
 
