@@ -190,7 +190,7 @@ class TableModule(nn.Module):
     def __copy__(self) -> Self:
         """Share the table, the anchor and the gradient."""
         copy = type(self).__new__(type(self))
-        vars(copy).update(vars(self))
+        copy.__dict__.update(self.__dict__)
         return copy
 
 
