@@ -150,6 +150,18 @@ class TableArg(NamedTuple):
     indices: Pointer
 
 
+class FeaturesArg(NamedTuple):
+    """The contiguous values of a bag for each sample of each feature in turn."""
+
+    entries: int
+    features: int
+    samples: int
+    values: Pointer
+    lengths: Pointer
+    #: Each feature's first row of the table and then the table's length, as int64.
+    edges: Pointer
+
+
 class IndexProgram(Protocol):
     """A gather, a scatter or a bounds check. ``outer`` and ``length`` are ``Address.lengths``."""
 
@@ -196,6 +208,15 @@ class OffsetsProgram(Protocol):
         self, context: Context, given: Pointer, stride: int, count: int, most: int, out: Pointer, /
     ) -> tuple[int, int, int]:
         """Return the first offset, the last one, and an upper bound on the runs' lengths."""
+
+
+class FeaturesProgram(Protocol):
+    """The offsets of the bags of many features, and each value's row and bag, all as int64."""
+
+    def __call__(
+        self, context: Context, given: FeaturesArg, offsets: Pointer, rows: Pointer, ids: Pointer, /
+    ) -> tuple[int, int]:
+        """Return the sum of the lengths, and an upper bound on each."""
 
 
 class DotProgram(Protocol):

@@ -13,6 +13,7 @@ from dindex._core.ordering import Cells, Coding, Positions
 from dindex._core.programs import (
     Context,
     DotProgram,
+    FeaturesProgram,
     IdsProgram,
     IndexProgram,
     OffsetsProgram,
@@ -115,6 +116,13 @@ class Backend(Protocol):
         """Reject a length outside 0 to ``most``, and an offset that is negative or past int64.
 
         Here alone there may be no runs.
+        """
+
+    def plan_features(self, values: DType, lengths: DType, drop: bool) -> FeaturesProgram:
+        """Reject a bad length, and unless ``drop`` a value outside its feature. Any may be empty.
+
+        If the lengths add up to the values, every row and id is written, even before a value is
+        rejected. One outside has the table's length and -1. Ids count sample by sample.
         """
 
     def plan_dot(

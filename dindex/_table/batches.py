@@ -84,7 +84,7 @@ def bag_sizes(entries: BagEntries, bags: int) -> Array:
 
 
 def lookup_gradient(rows: Array, g: Array, size: int) -> Gradient:
-    """Sum ``g`` over equal ``rows``, of which ``size`` stands for none.
+    """Sum ``g`` over equal ``rows``, and skip those that are not 0 to ``size - 1``.
 
     Each sum stays at the last entry of its row, as to count the rows would wait for a GPU.
     """

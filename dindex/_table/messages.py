@@ -119,9 +119,10 @@ class RemoteTable:
         )
 
     def _keys(self, rows: Array) -> Array:
-        """Return numbers that sort the rows by shard, with the table's size, for no row, last."""
+        """Return numbers that sort the rows by shard, with those out of range last."""
         places, shards = np.divmod(concrete(rows), self._count)
-        shards[rows == self._schema.rows], places[rows == self._schema.rows] = self._count, 0
+        outside = (rows < 0) | (rows >= self._schema.rows)
+        shards[outside], places[outside] = self._count, 0
         return shards * self._stride + places
 
     def _by_shard(self, keys: Array) -> Iterator[tuple[Array, slice]]:

@@ -36,7 +36,7 @@ class Rows(Protocol):
     def bag(self, bags: BagBatch) -> Array: ...
 
     def update(self, rows: Array, g: Array, lr: float) -> None:
-        """Make one step. The rows are flat and checked; the table's size stands for none."""
+        """Make one step. The rows are flat int64, and one that is out of range is skipped."""
 
     def update_bags(self, entries: BagEntries, bag_grads: Array, lr: float) -> None:
         """Make one step, in which each entry has its bag's gradient times its weight."""

@@ -60,7 +60,7 @@ class Schema:
     @property
     def placeholder(self) -> Array:
         """Return an array like the weights that takes no memory, for the checks of the ops."""
-        return np.broadcast_to(np.zeros((), self.dtype), self.shape)
+        return np.ndarray(self.shape, self.dtype, bytes(self.dtype.itemsize), 0, (0, 0))
 
     def shard_rows(self, count: int) -> int:
         """Return how many rows the largest of ``count`` shards has."""

@@ -29,7 +29,7 @@ from dindex._core.dask_compat import in_meta_inference
 from dindex._core.dtypes import DType
 from dindex._core.opdef import ArrayLike, Ids, Result
 from dindex._core.reducers import LINEAR
-from dindex._eager.checks import bag_rows
+from dindex._eager.checks import as_int64, check_indices
 from dindex._eager.context import working_on
 from dindex._eager.rows import rounded
 from dindex._io.locations import locate
@@ -243,7 +243,7 @@ class Table:
         with working_on(g):
             g = self._working(g).reshape(-1, width)
             if not in_meta_inference():
-                rows.update(bag_rows(indices, size, mode == "drop", 0), g, lr)
+                rows.update(_flat_rows(indices, size, mode), g, lr)
 
     def update_bags(
         self,
@@ -302,7 +302,7 @@ class Table:
         with working_on(values):
             values = contiguous(rounded(values, self.dtype)).reshape(-1, width)
             if not in_meta_inference():
-                storage.assign(bag_rows(indices, size, mode == "drop", 0), values)
+                storage.assign(_flat_rows(indices, size, mode), values)
 
     def to_dask(self) -> Result:
         """Return a Dask array with a copy of the weights, taken between two steps."""
@@ -434,6 +434,12 @@ def _real(x: ArrayLike, name: str) -> Array:
     if x.dtype.kind == "c":
         raise TypeError(f"{name} must be real, not {x.dtype}")
     return x
+
+
+def _flat_rows(indices: Array, size: int, mode: str) -> Array:
+    if mode == "raise":
+        check_indices(indices, size)
+    return as_int64(indices)
 
 
 def _on_device_of(result: Array, indices: Array) -> Array:

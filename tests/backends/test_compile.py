@@ -18,7 +18,7 @@ import pytest
 import dindex as dx
 from dindex._core.optimizers import Coefficients, Gradient, Position, Rule, Squares
 from dindex._core.ordering import Positions, coding_of
-from dindex._core.programs import program_for
+from dindex._core.programs import FeaturesArg, program_for
 from dindex._core.reducers import RANGES
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._core.terms import FoldOp
@@ -131,6 +131,11 @@ CALLS = {
     "borders": [lambda: dx.validate_segment_ids(ids(9, dtype="u8"), 4, sorted=True)],
     "offsets": [lambda: dx.Segments.from_lengths(ids(9, dtype="u1"))],
     "ids": [lambda: by_ids(SegmentIndex(None, 3, shape=(9,), period=3), x(9))],
+    "features": [
+        lambda: cuda.plan_features(np.dtype("u8"), np.dtype("i4"), False)(
+            cuda.context(), FeaturesArg(9, 2, 3, 16, 32, 48), 64, 80, 96
+        )
+    ],
     "scan": [
         lambda: dx.segment_cumsum(x(MANY, 1, dtype="i2"), ids(MANY)),
         lambda: dx.segment_cumsum(x(FEW, 70), ids(FEW, dtype="i1")),

@@ -177,10 +177,11 @@ def test_the_inputs_may_change_before_the_backward(device):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "uint8", "uint64"])
-def test_any_integers_serve(dtype):
+def test_any_integers_serve(dtype, device):
     table = dx.Table(np.arange(400.0)[:, None])
     module = dt.EmbeddingBagCollection(table, {"first": 300, "second": 100})
-    pooled = module(np.array([255, 7, 99], dtype), np.array([[1, 0], [0, 2]], dtype))
+    values = torch.from_numpy(np.array([255, 7, 99], dtype)).to(device)
+    pooled = module(values, np.array([[1, 0], [0, 2]], dtype))
     assert pooled.tolist() == [[[255], [0]], [[0], [307 + 399]]]
 
 
@@ -195,6 +196,26 @@ def test_a_batch_may_have_no_values(batch, device):
         pooled.sum().backward()
         module.step()
     assert torch.equal(rows_of(module.table), weights())
+
+
+@pytest.mark.usefixtures("either_backward")
+@pytest.mark.parametrize("longest", [1, 3])
+def test_a_large_batch_of_strided_inputs_trains_as_one_joined_table(longest, device):
+    random, sizes = torch.Generator().manual_seed(0), {"a": 3, "b": 3, "c": 3}
+    lengths = torch.randint(longest + 1, (7001, 3), generator=random).T
+    values = torch.randint(3, (int(lengths.sum()), 2), generator=random)
+    rows = values[:, 0] + torch.tensor([0, 3, 6]).repeat_interleave(lengths.sum(1))
+    weight, g = weights().requires_grad_(), torch.randn(3, 7001, WIDTH, generator=random)
+    starts = lengths.flatten().cumsum(0) - lengths.flatten()
+    expected = torch.nn.functional.embedding_bag(rows, weight, starts, mode="mean").view(g.shape)
+    expected.backward(g)
+    module = dt.EmbeddingBagCollection(table_on(device, dx.optim.SGD(0.01)), sizes, "mean")
+    pooled = module(values.to(device)[:, 0], lengths.to(device))
+    torch.testing.assert_close(pooled.cpu(), expected.transpose(0, 1))
+    pooled.backward(g.to(device).transpose(0, 1))
+    module.step()
+    stepped = weights() - 0.01 * weight.grad
+    torch.testing.assert_close(rows_of(module.table), stepped, rtol=1e-4, atol=1e-4)
 
 
 def test_one_feature_is_a_collection_too(device):
@@ -222,6 +243,8 @@ def test_a_value_outside_its_feature_is_named(at, value, name, reduce, device):
     [
         (([0, 0], [[1], [0], [0], [0]]), ValueError, "lengths"),
         (([0], [[1], [0], [1], [1]]), ValueError, "lengths"),
+        (([0], torch.zeros(4, 0, dtype=torch.int64)), ValueError, "lengths"),
+        (([9, 9], [[1], [0], [0], [0]]), ValueError, "lengths"),
         (([0], [[2], [0], [-1], [0]]), ValueError, "length -1"),
         (([0], [1, 0, 0, 0]), ValueError, r"\(features, batch\)"),
         (([0], [[1, 0, 0, 0]]), ValueError, "4 features"),
@@ -232,9 +255,10 @@ def test_a_value_outside_its_feature_is_named(at, value, name, reduce, device):
         (([0], [[1], [0], [0], [0]], None, "clip"), ValueError, "mode"),
     ],
 )
-def test_bad_calls_are_refused(arguments, error, match):
+def test_bad_calls_are_refused(arguments, error, match, device):
+    values, *others = arguments
     with pytest.raises(error, match=match):
-        dt.EmbeddingBagCollection(new_table(), FEATURES)(*arguments)
+        dt.EmbeddingBagCollection(new_table(), FEATURES)(torch.tensor(values).to(device), *others)
 
 
 def test_features_must_cover_the_table():

@@ -7,6 +7,7 @@ takes rows to the cells of their segments. ``jit`` and ``memory`` say how any lo
 
 from dindex._kernels.cpu.distinct import unique
 from dindex._kernels.cpu.dots import plan_dot
+from dindex._kernels.cpu.features import plan_features
 from dindex._kernels.cpu.finishing import cast, finish
 from dindex._kernels.cpu.folds import fold
 from dindex._kernels.cpu.gradients import plan_divide_by_count, plan_extreme_grad
@@ -40,6 +41,7 @@ __all__ = [
     "plan_divide_by_count",
     "plan_dot",
     "plan_extreme_grad",
+    "plan_features",
     "plan_gather",
     "plan_id_check",
     "plan_last_points",

@@ -4,6 +4,7 @@ from dindex._kernels.cuda.atomic import plan_scatter_reduce
 from dindex._kernels.cuda.casts import cast
 from dindex._kernels.cuda.distinct import unique
 from dindex._kernels.cuda.dots import plan_dot
+from dindex._kernels.cuda.features import plan_features
 from dindex._kernels.cuda.folds import (
     finish,
     fold,
@@ -46,6 +47,7 @@ __all__ = [
     "plan_divide_by_count",
     "plan_dot",
     "plan_extreme_grad",
+    "plan_features",
     "plan_gather",
     "plan_id_check",
     "plan_last_points",

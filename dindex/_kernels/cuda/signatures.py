@@ -158,6 +158,12 @@ def copy_offsets(given: Lengths, out: Pointer, status: Pointer) -> None: ...
 @kernel("ids")
 def ids(rows: int, size: int, period: Divisor, offsets: Pointer, out: Pointer) -> None: ...
 
+@kernel("features")
+def features(
+    count: int, features: int, samples: int, values: Pointer, edges: Pointer, offsets: Pointer,
+    rows: Pointer, ids: Pointer, status: Pointer,
+) -> None: ...
+
 # Scans and order
 
 @struct("Work")

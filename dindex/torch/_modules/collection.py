@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from dindex._core.arrays import Scalar
-from dindex._core.errors import IndexRangeError
+from dindex._core.arrays import Array, Scalar
 from dindex._ops import options
 from dindex._ops.bag.api import BagReducer
 from dindex._ops.segments.prepared import SEGMENT_MODES, SegmentMode
 from dindex.torch._modules.embedding import BagModule, integer_tensor
-from dindex.torch._prepared import Handle, Segments
+from dindex.torch._modules.pooling import FeaturesCall
+from dindex.torch._prepared import Handle
+from dindex.torch._tensors import array_of
 
 if TYPE_CHECKING:
     from dindex._table import Table
@@ -105,41 +106,19 @@ class EmbeddingBagCollection(BagModule):
                 "give those to an EmbeddingBag"
             )
         values = integer_tensor(values, "values")
-        lengths = integer_tensor(lengths, "lengths").to(values.device)
+        lengths = integer_tensor(lengths, "lengths").to(device := values.device)
         if values.ndim != 1:
             raise ValueError(f"values must have one axis, not the shape {tuple(values.shape)}")
-        if lengths.ndim != 2 or len(lengths) != len(self._names):
+        if lengths.ndim != 2 or lengths.shape[0] != len(self._names):
             raise ValueError(
                 f"lengths must have the shape (features, batch), with {len(self._names)} features, "
                 f"not {tuple(lengths.shape)}"
             )
-        # The check of the lengths waits for a GPU, so this is queued first. Any lengths are safe.
-        rows, feature_of = self._table_rows(values.long(), lengths.long())
-        segments = Segments.from_lengths(lengths.reshape(-1))
-        try:
-            bags = self._pool(rows, segments, None, weights, False, mode)
-        except IndexRangeError as error:
-            at = error.position
-            name = self._names[int(feature_of[at])]
-            noun = f"in feature {name!r}, value"
-            raise IndexRangeError(values[at].tolist(), at, 0, self.features[name], noun) from None
-        by_sample = bags.view(*lengths.shape, bags.shape[1]).transpose(0, 1)
-        return self._in_module_dtype(by_sample.clone(memory_format=torch.contiguous_format))
+        edges = _edges_on(device, self._edges)
+        return self._pool(FeaturesCall(device, values, lengths, mode, edges, self._names), weights)
 
     def extra_repr(self) -> str:
         return f"{self.table!r}, features={self.features}, reduce={self.reduce!r}"
-
-    def _table_rows(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each value's row of the table, and the number of its feature.
-
-        A value outside its feature gets the row -1, so the table's own check finds it, and a GPU
-        is not waited for here.
-        """
-        starts, sizes = _bounds_on(values.device, self._edges)
-        positions = torch.arange(len(values), device=values.device)
-        feature_of = torch.bucketize(positions, lengths[:-1].sum(1).cumsum(0), right=True)
-        outside = (values < 0) | (values >= sizes.index_select(0, feature_of))
-        return (values + starts.index_select(0, feature_of)).masked_fill_(outside, -1), feature_of
 
     def _check_table(self, table: Table) -> None:
         if self._edges[-1] != table.shape[0]:
@@ -162,7 +141,6 @@ class EmbeddingBagCollection(BagModule):
 
 
 @cache
-def _bounds_on(device: torch.device, edges: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    """Return each feature's first row and its size. They are kept, as a copy to a GPU waits."""
-    sizes = [stop - start for start, stop in pairwise(edges)]
-    return torch.tensor(edges[:-1], device=device), torch.tensor(sizes, device=device)
+def _edges_on(device: torch.device, edges: tuple[int, ...]) -> Array:
+    """Return the features' edges as an array. It is kept, as a copy to a GPU waits."""
+    return array_of(torch.tensor(edges, device=device), "values")

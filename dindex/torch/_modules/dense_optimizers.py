@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import torch
+from torch.nn import Parameter
 from torch.optim import Optimizer
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
@@ -66,7 +67,8 @@ def _hide(optimizer: Optimizer) -> list[TableGradient]:
         gradient
         for group in optimizer.param_groups
         for parameter in group["params"]
-        if type(grad := parameter.grad) is GradProxy and grad.average is None
+        # That leaves out a TableOptimizer's own parameters, which would have to make their grad.
+        if type(parameter) is Parameter and type(grad := parameter.grad) is GradProxy
         for gradient in grad.gradients
     ]
     for gradient in gradients:

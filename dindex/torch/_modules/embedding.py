@@ -15,7 +15,7 @@ from dindex._ops.bag.api import BAG_REDUCERS, BagReducer
 from dindex._ops.gather.api import ReadMode
 from dindex._ops.segments.prepared import SEGMENT_MODES, SegmentMode
 from dindex.torch._modules.base import TableModule
-from dindex.torch._modules.pooling import BagCall, pool
+from dindex.torch._modules.pooling import BagCall, FeaturesCall, pool
 from dindex.torch._prepared import Bags, Segments
 from dindex.torch._tensors import INDEX_DTYPES, array_of, running_on, tensor_like, tensor_of
 
@@ -54,17 +54,12 @@ class BagModule(TableModule):
         options.choice(reduce, "reduce", BAG_REDUCERS)
         self.reduce, self.fill_value = reduce, fill_value
 
-    def _pool(
-        self, indices: Tensor | Bags, ids: Segments | None, num_segments: int | None, weights: Any,
-        sorted: bool, mode: SegmentMode,
-    ) -> Tensor:  # fmt: skip
+    def _pool(self, call: BagCall | FeaturesCall, weights: Any) -> Tensor:
         # An empty sum is 0 already, and a fill value would make it count its entries.
         fill = None if (self.reduce, self.fill_value) == ("sum", 0) else self.fill_value
-        call = BagCall(indices, ids, num_segments, sorted, mode, self.reduce, fill)
-        if ids and not (source := ids._tensors[0]).is_cpu and source.device != call.device:
-            raise TypeError(f"indices is on {call.device}, but ids is on {source.device}")
         weights = None if weights is None else tensor_like(weights, "weights").to(call.device)
-        return pool(*self._open_sink(), weights, self.table, call)
+        bags = pool(*self._open_sink(), weights, self.table, call, self.reduce, fill)
+        return self._in_module_dtype(bags)
 
 
 class EmbeddingBag(BagModule):
@@ -108,9 +103,10 @@ class EmbeddingBag(BagModule):
             ids = _segments_from_starts(integer_tensor(offsets, "offsets"), indices)
         elif ids is not None and not isinstance(ids, Segments):
             ids = Segments.from_ids(ids, num_segments, sorted=sorted, mode=mode)
-        bags = self._pool(indices, ids, num_segments, weights, sorted, mode)
-        # The copy moves the result into PyTorch's memory.
-        return self._in_module_dtype(bags.clone() if bags.is_cpu else bags)
+        call = BagCall(indices, ids, num_segments, sorted, mode)
+        if ids and not (source := ids._tensors[0]).is_cpu and source.device != call.device:
+            raise TypeError(f"indices is on {call.device}, but ids is on {source.device}")
+        return self._pool(call, weights)
 
 
 def integer_tensor(given: Any, name: str) -> Tensor:

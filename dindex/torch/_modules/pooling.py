@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dindex import _api as dx
 from dindex import grad
-from dindex._core.arrays import Array, Scalar, namespace
+from dindex._core.arrays import Array, Scalar, device_of, namespace
 from dindex._core.opdef import no_second_derivative
 from dindex._core.reducers import LINEAR
-from dindex._core.segments import SegmentIndex
+from dindex._core.segments import RowSource, SegmentIndex
 from dindex._eager.bags import kept_ids
-from dindex._eager.checks import bag_rows
-from dindex._eager.index import by_ids
-from dindex._ops.bag.api import BagOperands, bag_operands
+from dindex._eager.checks import bag_rows, checked
+from dindex._eager.features import feature_entries
+from dindex._eager.index import by_ids, placed
+from dindex._eager.programs import run_over_segments
+from dindex._eager.rows import aligned
+from dindex._kernels import backend_of
+from dindex._ops.bag.api import bag_operands
+from dindex._ops.reduce.programs import plan_linear_grad
 from dindex._ops.segments.prepared import SegmentMode
 from dindex.torch._prepared import Bags, Segments
 from dindex.torch._tensors import array_of, running_on, tensor_of
@@ -33,118 +38,149 @@ if TYPE_CHECKING:
 UNCOALESCED_BYTES = {"cpu": 0, "cuda": 512 << 20}
 
 
+class _Entries(NamedTuple):
+    """The entries of some bags, as arrays whose shapes are checked."""
+
+    indices: Array
+    segments: SegmentIndex
+    #: The same bags, numbered as they stand in the module's result.
+    in_result: SegmentIndex
+    #: Whether an entry whose index is out of range is skipped.
+    drop: bool
+    #: Whether the indices are checked, and a copy that the caller cannot change. A dropped entry
+    #: then has the table's length as its index, and no bag ``in_result``.
+    resolved: bool = False
+
+
 class BagCall(NamedTuple):
-    """The arguments of a module's bags, except for the weights."""
+    """The arguments of an ``EmbeddingBag``, except for the weights."""
 
     indices: Tensor | Bags
     ids: Segments | None
     num_segments: int | None
     sorted: bool
     mode: SegmentMode
-    reduce: str
-    fill_value: Scalar | None
 
     @property
     def device(self) -> torch.device:
         return (self.indices._tensors[0] if isinstance(self.indices, Bags) else self.indices).device
 
-    def operands(self, table: Table, weights: Tensor | None) -> BagOperands:
-        """Return the inputs as arrays whose shapes are checked. Call it within ``running_on``."""
+    def entries(self, table: Table, weights: Array | None) -> _Entries:
         given = self.indices
-        return bag_operands(
-            np.broadcast_to(np.zeros((), table.dtype), table.shape),
+        _, indices, _, index, drop = bag_operands(
+            table._schema.placeholder,
             given._for_arrays() if isinstance(given, Bags) else array_of(given, "indices"),
-            _array_or_none(weights), self.ids and self.ids._for_arrays(), self.num_segments,
-            self.sorted, self.mode,
+            weights, self.ids and self.ids._for_arrays(), self.num_segments, self.sorted, self.mode,
         )  # fmt: skip
+        return _Entries(indices, index, index, drop)
+
+    def result(self, bags: Array) -> Tensor:
+        return tensor_of(bags, self.device, True)
+
+
+class FeaturesCall(NamedTuple):
+    """The arguments of an ``EmbeddingBagCollection``, except for the weights, and its features."""
+
+    device: torch.device
+    values: Tensor
+    lengths: Tensor
+    mode: SegmentMode
+    edges: Array
+    names: Sequence[str]
+
+    def entries(self, table: Table, weights: Array | None) -> _Entries:
+        values, lengths = array_of(self.values, "values"), array_of(self.lengths, "lengths")
+        drop = self.mode == "drop"
+        return _Entries(*feature_entries(values, lengths, self.edges, self.names, drop), drop, True)
+
+    def result(self, bags: Array) -> Tensor:
+        by_feature = tensor_of(bags.reshape(*self.lengths.shape, bags.shape[1]), self.device, False)
+        return by_feature.transpose(0, 1).clone(memory_format=torch.contiguous_format)
 
 
 def pool(
     link: Tensor | None, sink: GradientSink | None, weights: Tensor | None, table: Table,
-    call: BagCall,
+    call: BagCall | FeaturesCall, reduce: str, fill_value: Scalar | None,
 ) -> Tensor:  # fmt: skip
-    """Return the bags. On the CPU they are in NumPy's memory."""
+    """Return the bags, as the call arranges them."""
     trains_weights = weights is not None and weights.requires_grad and torch.is_grad_enabled()
-    needs_rows = trains_weights or (sink is not None and call.reduce not in LINEAR)
+    needs_rows = trains_weights or (sink is not None and reduce not in LINEAR)
     function = _PoolDistinctRows if needs_rows else _PoolInTable
-    return function.apply(link, sink, weights, table, call)
+    return function.apply(link, weights, (sink, table, call, reduce, fill_value))
 
 
 class _PoolInTable(torch.autograd.Function):
     """Lets the table reduce the bags, for a backward that does not depend on the rows' values."""
 
     @staticmethod
-    def forward(
-        ctx: Any, link: Tensor | None, sink: GradientSink | None, weights: Tensor | None,
-        table: Table, call: BagCall,
-    ) -> Tensor:  # fmt: skip
+    def forward(ctx: Any, link: Tensor | None, weights: Tensor | None, others: Any) -> Tensor:
+        sink, table, call, reduce, fill_value = others
         with running_on(device := call.device):
-            _, indices, factors, index, drop = call.operands(table, weights)
+            entries, size = call.entries(table, factors := _array_or_none(weights)), table.shape[0]
+            # A second check would wait for a GPU again. The CPU's costs nothing.
+            drop = entries.drop or (entries.resolved and device.type != "cpu")
             bags = table.bag(
-                indices, dx.Segments(index), reduce=call.reduce, weights=factors,
-                mode="drop" if drop else "raise", fill_value=call.fill_value, in_order=True,
+                indices := entries.indices, dx.Segments(entries.segments), reduce=reduce,
+                weights=factors, mode="drop" if drop else "raise", fill_value=fill_value,
+                in_order=True,
             )  # fmt: skip
             if sink is not None:
-                # This makes a copy, so the caller may change the indices before the backward.
-                rows = bag_rows(indices, table.shape[0], True, 0).reshape(indices.shape)
-                ctx.sink, ctx.entries = sink, _BagEntries(rows, index, drop, table.shape[0])
-                ctx.reduce = call.reduce
+                if not entries.resolved:
+                    # This makes a copy, so the caller may change the indices before the backward.
+                    rows = bag_rows(indices, size, True, 0).reshape(indices.shape)
+                    entries = entries._replace(indices=rows)
+                ctx.kept = sink, entries, size, reduce
                 ctx.save_for_backward(weights)
-            return tensor_of(bags, device, False)
+            return call.result(bags)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (g,), (weights,), entries = gradients, ctx.saved_tensors, ctx.entries
-        g = g.detach().to(torch.promote_types(g.dtype, ctx.sink.dtype))
+        (g,), (weights,), (sink, entries, size, reduce) = gradients, ctx.saved_tensors, ctx.kept
+        if g.dtype != sink.dtype:
+            g = g.detach().to(torch.promote_types(g.dtype, sink.dtype))
         weights = None if weights is None else weights.detach().to(g.dtype)
-        nbytes = entries.rows.size * g.shape[1] * g.element_size()
-        coalesces = nbytes > UNCOALESCED_BYTES[g.device.type]
-        with running_on(g.device):
+        nbytes = entries.indices.size * g.shape[-1] * g.element_size()
+        coalesces = nbytes > UNCOALESCED_BYTES[(device := g.device).type]
+        with running_on(device):
             gradient = _gradient_by_row if coalesces else _gradient_by_entry
-            rows, values = gradient(entries, g, weights, ctx.reduce)
-        return ctx.sink.report(rows, values, distinct=coalesces), *(None,) * 4
-
-
-class _BagEntries(NamedTuple):
-    """The checked entries of some bags, as arrays."""
-
-    #: In the shape of the indices. An entry whose index was out of range has the row ``size``.
-    rows: Array
-    segments: SegmentIndex
-    drop: bool
-    size: int
+            rows, values = gradient(entries, size, g, weights, reduce)
+        return sink.report(rows, values, distinct=coalesces), None, None
 
 
 def _gradient_by_entry(
-    entries: _BagEntries, g: Tensor, weights: Tensor | None, reduce: str
+    entries: _Entries, size: int, g: Tensor, weights: Tensor | None, reduce: str
 ) -> tuple[Tensor, Tensor]:
     """Return each entry's row and gradient, without waiting for a GPU. A dropped one gets zeros."""
-    (rows, index, drop, size), count, width = entries, entries.rows.size, g.shape[1]
-    rows, dropped = rows.ravel(), None
-    if drop or index.drop:
-        # Prepared segments would keep their ids, and wait until every stream can read them.
-        ids = kept_ids(by_ids(replace(index, prepared=None), rows).ids, index.size, rows, size)
-        index, dropped = SegmentIndex(ids, index.size, drop=True), ids < 0
-        rows = namespace(rows).where(dropped, size, rows)
-    data = _placeholder(g, *index.labelled, width)
-    found = grad.segment_reduce(array_of(g, "g"), data, dx.Segments(index), reduce=reduce)
-    values = tensor_of(found, g.device, False).view(count, width)
-    if weights is not None and count:
+    rows, index, count = entries.indices, entries.in_result, entries.indices.size
+    drops = entries.drop or index.drop
+    if not entries.resolved:
+        index = checked(placed(index, rows := rows.ravel()))
+        if drops:
+            # Prepared segments would keep their ids, and wait until every stream can read them.
+            ids = kept_ids(by_ids(replace(index, prepared=None), rows).ids, index.size, rows, size)
+            index = SegmentIndex(ids, index.size, drop=True, checked=True)
+            rows = namespace(rows).where(ids < 0, size, rows)
+    named = tensor_of(rows, g.device, False)
+    if not (count and index.size):
+        return named, g.new_zeros(count, g.shape[-1])
+    values, source = g.new_empty(count, g.shape[-1]), RowSource(aligned(_bags_of(g)))
+    options, out = (device_of(rows), reduce), array_of(values, "g")
+    run_over_segments(backend_of(rows), plan_linear_grad, options, source, index, out)
+    if weights is not None:
         weights = weights.reshape(count, -1)
-        if dropped is not None:
-            weights = weights.masked_fill(tensor_of(dropped, g.device, False)[:, None], 0)
-        values.mul_(weights)
-    return tensor_of(rows, g.device, False), values
+        values.mul_(weights.masked_fill((named == size)[:, None], 0) if drops else weights)
+    return named, values
 
 
 def _gradient_by_row(
-    entries: _BagEntries, g: Tensor, weights: Tensor | None, reduce: str
+    entries: _Entries, size: int, g: Tensor, weights: Tensor | None, reduce: str
 ) -> tuple[Tensor, Tensor]:
     """Return the distinct rows and their gradients."""
+    # The gradient needs only the table's shape, so this takes no memory.
+    table = array_of(g.new_empty_strided((size, g.shape[-1]), (0, 0)), "g")
     rows, values = grad.embedding_bag(
-        array_of(g, "g"), _placeholder(g, entries.size, g.shape[1]), entries.rows,
-        dx.Segments(entries.segments), reduce=reduce, weights=_array_or_none(weights),
-        mode="drop" if entries.drop else "raise", sparse=True,
+        _bags_of(g), table, entries.indices, dx.Segments(entries.in_result), reduce=reduce,
+        weights=_array_or_none(weights), mode="drop" if entries.drop else "raise", sparse=True,
     )  # fmt: skip
     return tensor_of(rows, g.device, False), tensor_of(values, g.device, False)
 
@@ -156,46 +192,46 @@ class _PoolDistinctRows(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(
-        ctx: Any, link: Tensor | None, sink: GradientSink | None, weights: Tensor | None,
-        table: Table, call: BagCall,
-    ) -> Tensor:  # fmt: skip
-        with running_on(device := call.device):
-            (_, indices, factors, index, drop), size = call.operands(table, weights), table.shape[0]
+    def forward(ctx: Any, link: Tensor | None, weights: Tensor | None, others: Any) -> Tensor:
+        sink, table, call, reduce, fill_value = others
+        with running_on(call.device):
+            factors, size = _array_or_none(weights), table.shape[0]
+            indices, index, in_result, drop, _ = call.entries(table, factors)
             # A dropped entry gets the last place, which is past the rows that are looked up.
             places, read = dx.factorize(bag_rows(indices, size, drop, 0).reshape(indices.shape))
             ctx.sink, ctx.read = sink, read[read < size]
-            ctx.inputs = table.lookup(ctx.read), places, dx.Segments(index)
-            ctx.options = {"reduce": call.reduce, "mode": "drop"}
+            ctx.inputs = (rows := table.lookup(ctx.read)), places, dx.Segments(in_result)
+            ctx.options = {"reduce": reduce, "mode": "drop"}
             ctx.save_for_backward(weights)
             bags = dx.embedding_bag(
-                *ctx.inputs, weights=factors, fill_value=call.fill_value, **ctx.options
-            )
-            return tensor_of(bags, device, False)
+                rows, places, dx.Segments(index), weights=factors, fill_value=fill_value,
+                **ctx.options,
+            )  # fmt: skip
+            return call.result(bags)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (g,), (weights,), of_link, of_weights = gradients, ctx.saved_tensors, None, None
-        if torch.is_grad_enabled() and ctx.needs_input_grad[2]:
+        if torch.is_grad_enabled() and ctx.needs_input_grad[1]:
             no_second_derivative()
         with running_on(g.device):
             gradient = partial(
-                grad.embedding_bag, array_of(g, "g"), *ctx.inputs,
+                grad.embedding_bag, _bags_of(g), *ctx.inputs,
                 weights=_array_or_none(weights), **ctx.options,
             )  # fmt: skip
             if ctx.sink is not None:
                 used, sums = gradient(sparse=True)
                 rows, values = (tensor_of(x, g.device, False) for x in (ctx.read[used], sums))
                 of_link = ctx.sink.report(rows, values, distinct=True)
-            if ctx.needs_input_grad[2]:
+            if ctx.needs_input_grad[1]:
                 of_weights = tensor_of(gradient(wrt="weights"), g.device, False).to(weights)
-        return of_link, None, of_weights, None, None
+        return of_link, of_weights, None
 
 
 def _array_or_none(weights: Tensor | None) -> Array | None:
     return None if weights is None else array_of(weights, "weights")
 
 
-def _placeholder(like: Tensor, *shape: int) -> Array:
-    """Return an array that takes no memory, for a gradient that needs only its input's shape."""
-    return array_of(like.new_empty_strided(shape, (0,) * len(shape)), "g")
+def _bags_of(g: Tensor) -> Array:
+    """Return the gradient of a module's result, with a row for each bag."""
+    return array_of(g, "g").reshape(-1, g.shape[-1])

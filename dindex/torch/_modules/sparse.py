@@ -41,7 +41,7 @@ class SparseGradient:
         self, rows: Tensor, values: Tensor, history: History, distinct: bool = False
     ) -> None:
         self.rows, self.values, self.history, self.distinct = rows, values, history, distinct
-        self._stream = torch.cuda.current_stream(values.device) if values.is_cuda else None
+        self._stream = _current_stream(values) if values.is_cuda else None
 
     def on_current_stream(self) -> SparseGradient:
         """Make the tensors safe to use on the current stream, and return this gradient.
@@ -50,13 +50,17 @@ class SparseGradient:
         accumulates itself.
         """
         if self._stream is not None:
-            stream = torch.cuda.current_stream(self.values.device)
-            if stream != self._stream:
+            stream = _current_stream(self.values)
+            if stream.stream_id != self._stream.stream_id:
                 stream.wait_stream(self._stream)
                 self.rows.record_stream(stream)
                 self.values.record_stream(stream)
                 self._stream = stream
         return self
+
+
+def _current_stream(x: Tensor) -> torch.Stream:
+    return torch.accelerator.current_stream(x.get_device())  # torch.cuda's own call is slower.
 
 
 def history_of(parts: Iterable[SparseGradient]) -> History:
