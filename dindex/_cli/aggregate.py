@@ -14,8 +14,9 @@ from distributed import Client
 
 import dindex
 from dindex._cli import statistics
+from dindex._cli.clobbering import refuse_output_within
 from dindex._cli.failures import WrongCall
-from dindex._cli.job import Job, can_use_gpus, on_workers, refuse_output_within
+from dindex._cli.job import Job, can_use_gpus, on_workers
 from dindex._cli.memory import require_memory
 from dindex._cli.numbering import labels_at, number
 from dindex._cli.statistics import Grouping

@@ -14,6 +14,7 @@ import click
 from distributed import Client, performance_report
 
 import dindex
+from dindex._cli.clobbering import refuse_replacing_inputs
 from dindex._cli.failures import WrongCall
 from dindex._cli.memory import TooLargeForThreads
 from dindex._cli.scheduling import on_cluster, on_threads
@@ -21,7 +22,6 @@ from dindex._cli.session import Session, is_local_cpu, say, starts_local_workers
 from dindex._cluster import has_gpu_workers
 from dindex._cluster.gpus import find_gpus
 from dindex._io.errors import naming
-from dindex._io.folders import is_read_with
 from dindex._io.job_output import JobOutput
 from dindex._io.locations import Location
 
@@ -33,6 +33,8 @@ class Job(ABC):
         self, output: JobOutput | None, report: JobOutput | None, cluster: str, verbose: bool
     ) -> None:
         began = time.perf_counter()
+        if output:
+            output.restore()  # It may be an input too.
         self.check_call(output)
         if output and report and output.path.resolve() == report.path.resolve():
             raise WrongCall(f"{output}: the report needs a path of its own")
@@ -45,7 +47,7 @@ class Job(ABC):
             starting = (
                 session.start() if not try_threads and starts_local_workers(cluster) else None
             )
-            _refuse_replacing_inputs(inputs := self.open_inputs(), output, report)
+            refuse_replacing_inputs(inputs := self.open_inputs(), output, report)
             for draft in filter(None, [output, report]):
                 drafts.enter_context(draft)
             if output and output.resume:
@@ -124,13 +126,6 @@ def on_workers(client: Client | None, gpu: bool) -> str:
     return f"on {workers} {'GPU' if gpu else 'CPU'} worker{'s' * (workers > 1)}"
 
 
-def refuse_output_within(spec: str, path: Location, output: JobOutput) -> None:
-    """Refuse a Parquet output that a later job would take for a part of this job's input."""
-    with naming(spec):
-        if is_read_with(path, output.path):
-            raise WrongCall(f"{output}: later jobs would read it as a part of the input {spec}")
-
-
 @contextmanager
 def _reporting(report: JobOutput) -> Iterator[None]:
     with TemporaryDirectory() as folder:
@@ -138,18 +133,3 @@ def _reporting(report: JobOutput) -> Iterator[None]:
             yield
         with report.writing():
             report.draft.write_bytes(page.read_bytes())
-
-
-def _refuse_replacing_inputs(
-    inputs: Mapping[str, list[Location]], output: JobOutput | None, report: JobOutput | None
-) -> None:
-    """Refuse an output that holds an input, and a report that is one."""
-    result, page = (x and x.path.resolve() for x in (output, report))
-    with naming(report):
-        old_report = (page, *page.parents) if page and page.exists() else ()
-    for spec, paths in inputs.items():
-        for path in (x.resolve() for x in paths):
-            if result in path.parents:
-                raise WrongCall(f"{output}: it holds the input {spec}, so it is never replaced")
-            if path in old_report:
-                raise WrongCall(f"{report}: the report would replace the input {spec}")

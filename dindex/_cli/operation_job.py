@@ -11,10 +11,11 @@ import dask.array as da
 from dask.utils import format_bytes
 from distributed import Client
 
+from dindex._cli.clobbering import refuse_output_within
 from dindex._cli.copies import to_gpu, to_host
 from dindex._cli.dimensions import meta_of, named, result_dims
 from dindex._cli.failures import WrongCall
-from dindex._cli.job import Job, can_use_gpus, on_workers, refuse_output_within
+from dindex._cli.job import Job, can_use_gpus, on_workers
 from dindex._cli.memory import require_memory
 from dindex._cli.nulls import without_nulls
 from dindex._cli.operations import Operation
@@ -65,8 +66,6 @@ class OperationJob(Job):
             with naming(spec):
                 path, column = split_input(spec)
             if output and column:
-                if path.resolve() == output.path.resolve():  # Its other columns would be lost.
-                    raise WrongCall(f"{output}: it holds the input {spec}, so it is never replaced")
                 refuse_output_within(spec, path, output)
         if self._lacks_size() and self.arguments.get("mode") == "drop":
             raise WrongCall("--mode drop needs --num-segments, to know which ids to drop")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Self
 
 from dindex._io.destinations import destination_for
@@ -46,6 +47,12 @@ class JobOutput:
     @property
     def draft(self) -> Location:
         return self._destination.draft
+
+    def restore(self) -> None:
+        """Put back a local output that a killed job had moved aside."""
+        if isinstance(self.path, Path):
+            with naming(self):
+                self._destination.find_published()
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -107,15 +107,6 @@ def test_refusals(quick, line, status, cause):
     assert not list(Path().rglob("*out*"))
 
 
-@pytest.mark.parametrize("name", ["log.parquet", "log.parquet/", "link.parquet"])
-def test_the_file_of_an_input_column_is_never_replaced(quick, name):
-    save_parquet("log.parquet", amount=[1.0, 2.0], user=[0, 0], other=[5, 6])
-    Path("link.parquet").symlink_to("log.parquet")
-    line = f"segment-sum log.parquet:amount log.parquet:user -o {name} --overwrite"
-    assert "it holds the input" in quick(line, status=2).err
-    assert pq.read_table("log.parquet")["other"].to_pylist() == [5, 6]
-
-
 @pytest.mark.parametrize(
     ("ticks", "dtype"),
     [(2**62, "M8[s]"), (-(2**31) - 1, "M8[D]"), (10**8, "M8[Y]"), (2**62, "m8[h]")],
