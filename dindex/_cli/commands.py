@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dindex._cli.failures import one_line_errors
+from dindex._cli.failures import RedactingGroup, one_line_errors
 from dindex._cli.imports import unused_packages_hidden
 from dindex._cli.operations import Operation, operation_names
 from dindex._cli.stopping import stoppable
@@ -78,7 +78,10 @@ def _run_job(
         job.run(result, JobOutput(report, overwrite) if report else None, cluster, verbose)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=RedactingGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 def main() -> None:
     """Gather, scatter and segment operations on files, across CPUs and GPUs."""
 

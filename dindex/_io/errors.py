@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import click
 
-from dindex._io.urls import without_credentials
+from dindex._io.redaction import redacted
 
 
 class JobError(Exception):
@@ -23,9 +23,7 @@ def naming(subject: object) -> Iterator[None]:
     except (JobError, click.ClickException):
         raise
     except Exception as error:
-        raise JobError(
-            f"{without_credentials(str(subject))}: {_with_flag(cause_of(error))}"
-        ) from error
+        raise JobError(f"{redacted(str(subject))}: {_with_flag(cause_of(error))}") from error
 
 
 def _with_flag(message: str) -> str:

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import unquote
 
-from dindex._io.urls import BACK_ENDS, Url, without_credentials
+from dindex._io.redaction import redacted
+from dindex._io.urls import BACK_ENDS, Url
 
 Location: TypeAlias = Path | Url
 T = TypeVar("T")
@@ -53,7 +54,7 @@ def locate(name: str | os.PathLike[str]) -> Location:
         return Path(rest if os.path.exists(rest) else unquote(rest))
     if protocol not in BACK_ENDS:
         raise ValueError(f"{protocol}:// is not supported; use s3://, gs:// or a path")
-    if without_credentials(text) != text:
+    if redacted(text) != text:
         raise ValueError("credentials do not belong in a URL; give them as storage options")
     if not rest.strip("/"):
         raise ValueError("the URL names no bucket")

@@ -9,24 +9,19 @@ from __future__ import annotations
 import errno
 import importlib
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import IO, Any
 
+from dindex._io.redaction import redacted, secrets_of_options
+
 #: The package that serves each protocol.
 BACK_ENDS = {"s3": "s3fs", "gs": "gcsfs"}
 #: The packages whose errors come from a store, and not from the format that is being read.
 _CLIENTS = {*BACK_ENDS.values(), "aiobotocore", "aiohttp", "botocore", "google"}
 _NO_BUCKET = "no such bucket"
-_SECRET_NAME = re.compile("key|secret|token|password|credential", re.IGNORECASE)
-#: Another ``?`` is a wildcard, which may well stand before a partition key, as in ``day=?/key=1``.
-_SIGNED_QUERY = re.compile(
-    r"(://[^\s?]*)\?(?:[^\s&]*&)*(?:[\w-]*(?:signature|token|secret|password)|sig)=\S*",
-    re.IGNORECASE,
-)
 #: The most objects that GCS joins in one request.
 _GCS_COMPOSE_LIMIT = 32
 
@@ -189,21 +184,4 @@ class Url:
 
     def _redacted(self, text: str) -> str:
         variables = {k: v for k, v in os.environ.items() if k.startswith("AWS_")}
-        for secret in sorted(_secrets({**variables, **self.options}), key=len, reverse=True):
-            text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "***", text)
-        return without_credentials(text)
-
-
-def without_credentials(text: str) -> str:
-    """Hide the ``user:password@`` of any URL in a text, and the query of a signed one."""
-    text = re.sub(r"(?<=://)[^\s/:@]*:[^\s@]*@", "***@", text)
-    return _SIGNED_QUERY.sub(r"\1?***", text)
-
-
-def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in options.items():
-        if isinstance(value, Mapping):
-            yield from _secrets(value)
-        elif _SECRET_NAME.search(name) and str(value).strip():
-            # A header with a line break in it is quoted with that escaped.
-            yield from str(value).split()
+        return redacted(text, secrets_of_options({**variables, **self.options}))
