@@ -65,7 +65,7 @@ def _redacting(ctx: click.Context) -> Iterator[None]:
 
 def _typed_secrets(args: Sequence[str]) -> Iterator[str]:
     """Yield what may be secret in a command line, even where it is in the wrong place."""
-    for arg, following in zip(args, [*args[1:], ""], strict=False):
+    for before, arg, following in zip(["", *args], args, [*args[1:], ""], strict=False):
         yield from secrets_of_url(arg)
         text = re.sub(r"^--[\w-]+=", "", arg)
         # A folder of partitions, such as key=1, looks like a setting.
@@ -76,4 +76,7 @@ def _typed_secrets(args: Sequence[str]) -> Iterator[str]:
         if SECRET_NAME.search(text if is_json else name):
             # At a space before the value, the shell has made a further argument of it.
             is_cut = not value or (is_json and value.endswith(":"))
-            yield from (value, following * is_cut)
+            yield following * is_cut
+            # In its place, it is quoted whole if at all, and a value like "test" spoils no URL.
+            is_placed = "--storage-option" in (before, arg.partition("=")[0])
+            yield text if is_placed else value

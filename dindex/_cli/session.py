@@ -136,9 +136,6 @@ def _logs_hidden() -> Iterator[None]:
             os.dup2(nowhere.fileno(), 2)
         if sys.stderr is sys.__stderr__:
             stack.enter_context(redirect_stderr(terminal))
-        # With no handler at all, logging would fall back on sys.stderr.
-        logging.root.addHandler(handler := logging.NullHandler())
-        stack.callback(logging.root.removeHandler, handler)
         yield
 
 
@@ -159,6 +156,10 @@ def _own_logs_shown(verbose: bool) -> Iterator[None]:
     with ExitStack() as stack:
         logger.addHandler(handler := _TerminalHandler())
         stack.callback(logger.removeHandler, handler)
+        if not verbose:
+            # With no handler at all, other libraries' logs would fall back on sys.stderr.
+            logging.root.addHandler(silent := logging.NullHandler())
+            stack.callback(logging.root.removeHandler, silent)
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.INFO if verbose else logging.WARNING)
         stack.enter_context(warnings.catch_warnings())

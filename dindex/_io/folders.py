@@ -13,7 +13,7 @@ from dask.utils import natural_sort_key
 from dindex._io.destinations.bucket import MARKER
 from dindex._io.locations import Location, children, map_requests, names_below
 from dindex._io.table_formats import TABLE_MARKS, refuse_table_folders
-from dindex._io.urls import Url
+from dindex._io.urls import NO_BUCKET, Url
 
 #: How the names of a writer's own notes and drafts begin.
 _SKIPPED = ("_", ".")
@@ -26,6 +26,8 @@ def is_pattern(path: Location) -> bool:
 
 def missing(path: Location) -> FileNotFoundError:
     """Make the error for an input that is not there."""
+    if isinstance(path, Url) and path.lacks_bucket():
+        return FileNotFoundError(NO_BUCKET)
     if glob.has_magic(str(path)):
         return FileNotFoundError("no file matches the pattern")
     return FileNotFoundError("no such key" if isinstance(path, Url) else "no such file or folder")

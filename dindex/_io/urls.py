@@ -12,6 +12,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from http import HTTPStatus
 from pathlib import PurePosixPath
 from typing import IO, Any
 
@@ -21,7 +22,8 @@ from dindex._io.redaction import redacted, secrets_of_options
 BACK_ENDS = {"s3": "s3fs", "gs": "gcsfs"}
 #: The packages whose errors come from a store, and not from the format that is being read.
 _CLIENTS = {*BACK_ENDS.values(), "aiobotocore", "aiohttp", "botocore", "google"}
-_NO_BUCKET = "no such bucket"
+_NO_CREDENTIALS = ("NoCredentialsError", "DefaultCredentialsError")
+NO_BUCKET = "no such bucket"
 #: The most objects that GCS joins in one request.
 _GCS_COMPOSE_LIMIT = 32
 
@@ -73,6 +75,12 @@ class Url:
 
     def is_dir(self) -> bool:
         return self._type() == "directory"
+
+    def lacks_bucket(self) -> bool:
+        """Tell whether the bucket is known to be missing. GCS answers for that as for a key."""
+        with suppress(OSError):  # The right to use a prefix is no right to ask about its bucket.
+            return not replace(self, path=self.parts[0]).exists()
+        return False
 
     def children(self) -> dict[str, bool]:
         """Return the names directly below a prefix, and whether each is a prefix too."""
@@ -159,7 +167,7 @@ class Url:
         try:
             return self.info()["type"]
         except FileNotFoundError as error:
-            if error.strerror == _NO_BUCKET:
+            if error.strerror == NO_BUCKET:
                 raise
             return None
 
@@ -172,11 +180,13 @@ class Url:
 
     def _explained(self, error: Exception) -> OSError:
         text = str(error.strerror if isinstance(error, OSError) and error.strerror else error)
+        # With no credentials gcsfs goes on anonymously, and it raises no PermissionError.
+        is_unauthorized = getattr(error, "code", None) == HTTPStatus.UNAUTHORIZED
         if isinstance(error, FileNotFoundError):
-            number, why = errno.ENOENT, _NO_BUCKET if "bucket does not" in text else "no such key"
-        elif type(error).__name__ in ("NoCredentialsError", "DefaultCredentialsError"):
+            number, why = errno.ENOENT, NO_BUCKET if "bucket does not" in text else "no such key"
+        elif type(error).__name__ in _NO_CREDENTIALS or "Anonymous caller" in text:
             number, why = errno.EACCES, "no credentials were found for it"
-        elif isinstance(error, PermissionError):
+        elif isinstance(error, PermissionError) or is_unauthorized or text.startswith("Forbidden"):
             number, why = errno.EACCES, f"access denied ({self._redacted(text)})"
         else:
             number, why = errno.EIO, self._redacted(text) or type(error).__name__

@@ -4,6 +4,7 @@ import io
 import itertools
 import sys
 from pathlib import Path
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -201,6 +202,25 @@ def test_a_signed_url_is_refused_without_its_signature(quick, bucket, url):
     for line in f"validate-segment-ids '{url}'", f"gather ids.npy ids.npy -o '{url}'":
         err = quick(f"{line} -v", status=1).err
         assert "?***" in err and SECRET not in err
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (OSError("Forbidden: b/bucket/o\nme does not have access"), "access denied"),
+        (type("HttpError", (Exception,), {"code": 401})("Invalid Credentials"), "access denied"),
+        (Exception("Anonymous caller does not have access, 401"), "no credentials"),
+        (FileNotFoundError("b/bucket"), "no such bucket"),
+    ],
+)
+def test_the_errors_of_gcsfs_are_explained(quick, monkeypatch, error, cause):
+    def info(path):
+        raise error
+
+    monkeypatch.setitem(sys.modules, "gcsfs", ModuleType("gcsfs"))
+    monkeypatch.setattr("fsspec.filesystem", lambda _, **__: SimpleNamespace(info=info))
+    err = quick("validate-segment-ids gs://bucket/ids.npy", status=1).err
+    assert f"gs://bucket/ids.npy: {cause}" in err
 
 
 @pytest.mark.parametrize(("protocol", "package"), [("gs", "gcsfs"), ("s3", "s3fs")])

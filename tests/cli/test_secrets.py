@@ -16,6 +16,7 @@ PLACES = [
     f"{SUM} {{}}",
     f"{SUM} --storage-optoin={{}}",
     f"{SUM} --mode {{}}",
+    f"{SUM} -- --storage-option {{}}",
     f"{SUM} --dtype={{}}",
     f"{AGGREGATE} -v {{}}",
     f"{AGGREGATE} --agg {{}}",
@@ -73,6 +74,7 @@ def test_other_errors_keep_their_words(dindex, tmp_path):
     assert "key=1/a.parquet: no such file" in dindex(f"{AGGREGATE} key=1/a.parquet").err
     assert "day=3: no such file" in dindex(f"{AGGREGATE} day=3").err
     assert "no column 'token'" in dindex(f"{AGGREGATE} --agg token:count").err
+    assert "test.pq: no such" in dindex(f"{AGGREGATE} test.pq --storage-option key=test").err
     outcome = dindex(f"{SUM} tokens.npy secret=hunter2")
     assert outcome.status == 2
     assert "Usage: dindex run segment-sum" in outcome.err

@@ -19,7 +19,7 @@ from dask.utils import format_bytes, parse_bytes
 
 from dindex._io.destinations.base import KEPT, Destination
 from dindex._io.locations import Version, children, map_requests, versions
-from dindex._io.urls import Url
+from dindex._io.urls import NO_BUCKET, Url
 
 #: While this part is in a folder, no reader of Parquet opens the folder. It sorts before the rest.
 MARKER = "0-incomplete.parquet"
@@ -81,7 +81,10 @@ class BucketDestination(Destination[Url]):
 
     def _make_folder(self) -> None:
         # A prefix needs no making. A job that may not delete would fail only at its very end.
-        (probe := self._folder / "probe").write_bytes(b"")
+        try:
+            (probe := self._folder / "probe").write_bytes(b"")
+        except FileNotFoundError:
+            raise self._refusal(errno.ENOENT, NO_BUCKET) from None
         probe.unlink()
 
     def _exists(self) -> bool:
