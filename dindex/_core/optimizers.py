@@ -52,7 +52,7 @@ class Position(NamedTuple):
 
 
 class Gradient(NamedTuple):
-    """For some int64 rows of a table, the sum of each one's gradients."""
+    """For some int64 rows of a whole table, the sum of each one's gradients."""
 
     rows: Array
     sums: Array

@@ -121,8 +121,8 @@ class Backend(Protocol):
     def plan_features(self, values: DType, lengths: DType, drop: bool) -> FeaturesProgram:
         """Reject a bad length, and unless ``drop`` a value outside its feature. Any may be empty.
 
-        If the lengths add up to the values, every row and id is written, even before a value is
-        rejected. One outside has the table's length and -1. Ids count sample by sample.
+        Rows and ids are good only if the lengths add up to the values. Ids count sample by sample.
+        A dropped value has the table's length as its row, and the id -1.
         """
 
     def plan_dot(
@@ -218,11 +218,17 @@ class Backend(Protocol):
         moment: Array | None = None,
         squares: Array | None = None,
     ) -> None:
-        """One step in place, on rows that are in range.
+        """One step in place, on those of the gradient's rows that this shard has.
 
         All arrays are contiguous. The sums and the rule's states have the weights' dtype, widened.
         Half weights are rounded stochastically. The loop or kernel that changes the rows also sets
         ``counter``, one int64, to the step's number, so no interrupt can come between the two.
+        """
+
+    def locate_rows(self, rows: Array, size: int, starts: Array, step: int, out: Array) -> None:
+        """Write ``starts[row % n] + row // n * step`` for ``n`` starts, or -1 outside ``size``.
+
+        All arrays are int64.
         """
 
     def cast(self, x: Array, dtype: DType) -> Array:

@@ -207,10 +207,14 @@ class ShardActor:
         """Return an array of a message, where it may start at any byte, beside the rows."""
         return self._shard.to_device(aligned(x))
 
+    def _in_table(self, rows: Array) -> Array:
+        return rows * len(self._peers) + self._number
+
     def stage(self, name: str, rows: Array, sums: Array, lr: float) -> None:
-        self._staged[name] = Step(Gradient(self._received(rows), self._received(sums)), lr)
+        self._staged[name] = Step(Gradient(*map(self._received, (self._in_table(rows), sums))), lr)
 
     def stage_bags(self, name: str, entries: BagEntries, bag_grads: Array, lr: float) -> None:
+        entries = entries._replace(rows=self._in_table(entries.rows))
         entries, bag_grads = entries.map(self._received), self._received(bag_grads)
         with working_on(self._shard.device):
             gradient = batches.bag_gradient(entries, bag_grads, self._schema.rows)

@@ -4,19 +4,37 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 from dindex import _eager
-from dindex._core.arrays import Array, Scalar
+from dindex._core.arrays import Array, Scalar, device_of, namespace
+from dindex._core.dtypes import INT64, DType
+from dindex._core.indexing import Lookup
 from dindex._core.optimizers import Gradient
+from dindex._core.programs import (
+    NULL,
+    IndexProgram,
+    RowsArg,
+    RowsMeta,
+    SegmentProgram,
+    SegmentsArg,
+    SegmentsMeta,
+    program_for,
+    size_class,
+)
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._eager.bags import kept_ids
 from dindex._eager.checks import bag_rows
 from dindex._eager.formulas import divide
+from dindex._eager.programs import row_address
 from dindex._eager.rows import rounded
+from dindex._kernels import backend_of, backend_on
 from dindex._ops.bag.api import embedding_bag
 from dindex._ops.gather.api import gather
 from dindex._ops.reduce.eager import reduce_present
 from dindex._ops.reduce.reductions import reduction_of
-from dindex._ops.scatter.eager import last_of_equal
 from dindex._ops.segments.prepared import Segments
+
+#: Most rows of a batch are alone. Up to this much gradient, sorting them on a GPU would take more
+#: time to launch than it saves.
+_ATOMIC_BYTES = 128 << 20
 
 
 class BagBatch(NamedTuple):
@@ -84,14 +102,39 @@ def bag_sizes(entries: BagEntries, bags: int) -> Array:
 
 
 def lookup_gradient(rows: Array, g: Array, size: int) -> Gradient:
-    """Sum ``g`` over equal ``rows``, and skip those that are not 0 to ``size - 1``.
+    """Sum ``g`` over equal int64 ``rows``, and skip those outside ``size``. Both are contiguous.
 
     Each sum stays at the last entry of its row, as to count the rows would wait for a GPU.
     """
-    if not len(rows):
+    if not (count := len(rows)):
         return Gradient(rows, g)
-    index = SegmentIndex(leaders := last_of_equal(rows, size), len(rows), drop=True)
-    return Gradient(rows, _eager.reduce(RowSource(g), index, reduction_of("sum", g.dtype)), leaders)
+    backend, device, xp = backend_of(g), device_of(g), namespace(g)
+    context, pointer = backend.context(), backend.pointer
+    leaders, sums, given = xp.ndarray((count,), INT64), xp.ndarray(g.shape, g.dtype), pointer(g)
+    find_leaders, add = program_for(
+        device, _plan_sums, device, g.dtype, g.shape[1], given & 15, size_class(count),
+        size_class(size),
+    )  # fmt: skip
+    find_leaders(context, NULL, pointer(rows), ids := pointer(leaders), count, size)
+    add(context, RowsArg(given, count, g.itemsize), SegmentsArg(count, count, ids), pointer(sums))
+    return Gradient(rows, sums, leaders)
+
+
+def _plan_sums(
+    device: int | None, dtype: DType, width: int, misalignment: int, count: int, size: int
+) -> tuple[IndexProgram, SegmentProgram]:
+    backend, row_bytes, skipping = (
+        backend_on(device),
+        width * dtype.itemsize,
+        Lookup("fill", None, False),
+    )
+    where = row_address(skipping, INT64, (), None, size, INT64, INT64.itemsize, count, None, 0)
+    # A GPU adds by atomics if it is told that the segments may outnumber the rows.
+    spare = device is not None and count * row_bytes <= _ATOMIC_BYTES
+    segments = SegmentsMeta(INT64, count, count + spare, drop=True)
+    rows = RowsMeta(dtype, count, width, row_bytes, dtype.itemsize, misalignment)
+    add = backend.plan_reduce(reduction_of("sum", dtype), None, rows, segments)
+    return backend.plan_last_points(where), add
 
 
 def distinct(source: RowSource, rows: Array, size: int) -> Gradient:

@@ -18,7 +18,7 @@ Arrays: TypeAlias = Mapping[str, Array]
 
 
 class Step(NamedTuple):
-    """One step of the optimizer."""
+    """One step of the optimizer, on rows of the whole table. Each shard takes its own."""
 
     gradient: Gradient
     lr: float
@@ -39,14 +39,6 @@ class Step(NamedTuple):
         rule, by = optimizer._rule, optimizer._coefficients(self.lr, position.step)
         backend_of(rows).optimizer_step(rule, by, position, gradient, counter, **arrays)
 
-    def split(self, numbers: Array) -> list[Step]:
-        """Return each shard's part, without moving a gradient or waiting for a GPU."""
-        rows, sums, leaders = self.gradient
-        if leaders is None:
-            leaders = namespace(rows).arange(len(rows))
-        places, masked = _by_shard(rows, numbers, leaders)
-        return [Step(Gradient(places, sums, masked[k]), self.lr) for k in range(len(numbers))]
-
 
 class Assignment(NamedTuple):
     """New values for some rows. The last of equal rows wins, and one out of range is skipped."""
@@ -61,18 +53,13 @@ class Assignment(NamedTuple):
             scatter(x, self.rows, values, layout, skipping, Reduction("last", x.dtype), x, True)
 
     def split(self, numbers: Array) -> list[Assignment]:
-        """Return each shard's part, without moving a value or waiting for a GPU."""
-        _, masked = _by_shard(self.rows, numbers, self.rows // len(numbers))
+        """Return each shard's part, without moving a value or waiting for a GPU.
+
+        ``numbers`` is a column of the shards' numbers, on the device of the rows.
+        """
+        places = self.rows // len(numbers)
+        masked = namespace(places).where(self.rows - places * len(numbers) == numbers, places, -1)
         return [Assignment(masked[k], self.values) for k in range(len(numbers))]
 
 
 Change: TypeAlias = Step | Assignment
-
-
-def _by_shard(rows: Array, numbers: Array, x: Array) -> tuple[Array, Array]:
-    """Return each row's place in its shard, and for each shard ``x`` with -1 at others' rows.
-
-    ``numbers`` is a column of the shards' numbers, on the device of the rows.
-    """
-    places = rows // len(numbers)
-    return places, namespace(rows).where(rows - places * len(numbers) == numbers, x, -1)

@@ -1,14 +1,18 @@
 """View the shards of an array as one array, so that one gather or one bag reads them all."""
 
 from collections.abc import Sequence
-from functools import cache
 from math import gcd
-from typing import Any
 
 import numpy as np
 
 from dindex._core.arrays import Array, array_at, concrete, device_of, namespace, on_gpu, pointer
-from dindex._core.dtypes import INT64, UINT64
+from dindex._core.dtypes import INT64
+from dindex._core.indexing import Lookup
+from dindex._core.programs import program_for, size_class
+from dindex._eager.programs import row_address
+from dindex._kernels import backend_of
+
+_CLIP = Lookup("clip")
 
 
 class JointView:
@@ -19,7 +23,7 @@ class JointView:
     """
 
     def __init__(self, shards: Sequence[Array]) -> None:
-        like, self._shards = shards[0], shards
+        like, self._shards = shards[0], shards  # On the host, only this keeps them alive.
         width, row_bytes = like.shape[1], like.shape[1] * like.itemsize
         low = min(map(pointer, shards))
         starts = [pointer(x) - low for x in shards]
@@ -38,26 +42,21 @@ class JointView:
         self._step, self._size = row_bytes // stride, sum(map(len, shards))
 
     def locate(self, rows: Array) -> Array:
-        """Return where flat int64 rows of the table are in ``array``, or -1 if out of range."""
-        count = len(self._shards)
-        if on_gpu(rows):
-            return _locate_kernel()(rows, self._starts, count, self._step, self._size)
-        places = concrete(rows) // count
-        found = self._starts.take(rows - places * count, mode="clip")
-        places *= self._step
-        found += places
-        if len(rows) and rows.view(UINT64).max() >= self._size:
-            found[rows.view(UINT64) >= self._size] = -1
-        return found
+        """Return where contiguous int64 rows of the table are in ``array``; -1 if out of range."""
+        places = namespace(rows).ndarray(rows.shape, INT64)
+        if len(rows):
+            backend_of(rows).locate_rows(rows, self._size, self._starts, self._step, places)
+        return places
 
-
-@cache
-def _locate_kernel() -> Any:
-    import cupy
-
-    return cupy.ElementwiseKernel(
-        "int64 row, raw int64 starts, int64 shards, int64 step, int64 total",
-        "int64 found",
-        "found = (row < 0 || row >= total) ? -1LL : starts[row % shards] + row / shards * step",
-        "dindex_locate_rows",
-    )
+    def copy_rows(self, places: Array, out: Array) -> None:
+        """Copy located rows to the start of a contiguous array. Any row stands in for a -1."""
+        x, backend, count = concrete(self.array), backend_of(places), len(places)
+        if not count:
+            return
+        source, target = backend.pointer(x), backend.pointer(out)
+        where = row_address(
+            _CLIP, x.dtype, x.shape[1:], x.strides, size_class(len(x)), INT64, INT64.itemsize,
+            size_class(count), None, (source | target) & 15,
+        )  # fmt: skip
+        gather = program_for(device_of(x), backend.plan_gather, where)
+        gather(backend.context(), source, backend.pointer(places), target, count, len(x))

@@ -9,9 +9,8 @@ import numpy as np
 
 from dindex._core.arrays import Array, Scalar, namespace
 from dindex._core.errors import IndexRangeError
-from dindex._core.indexing import Lookup, along
+from dindex._core.indexing import Lookup
 from dindex._core.optimizers import Position
-from dindex._eager import reading
 from dindex._eager.checks import as_int64, check_indices, resolve
 from dindex._eager.context import working_on
 from dindex._eager.rows import copy_into
@@ -108,9 +107,11 @@ class MappedTable:
         order, first = self._order.header, self._blocks[0].header
         names = [*(change.values if isinstance(change, Assignment) else self._views)]
         with working_on(self.device):
+            parts: Sequence[Change] = [change] * len(self._blocks)
+            if isinstance(change, Assignment):
+                parts = change.split(self._numbers)
             views = {self._views[name].layout: self._views[name] for name in names}
             places = {layout: view.locate(change.rows) for layout, view in views.items()}
-            parts = change.split(self._numbers)
 
             def in_turn() -> None:
                 pending = order[journal.TICKET] or order[journal.COMMITTING] or first[journal.DIRTY]
@@ -127,9 +128,8 @@ class MappedTable:
                 count = len(change.rows)
                 copy_into(log.rows[:count], change.rows)
                 for name in names:
-                    view, old = self._views[name], log.values[name][:count]
-                    layout = along(view.array.shape, (count,), 0)
-                    reading.gather(view.array, places[view.layout], layout, Lookup("clip"), old)
+                    view = self._views[name]
+                    view.copy_rows(places[view.layout], log.values[name])
                 log.block.synchronize()
                 order[journal.ENTRIES] = count
                 self._write(parts)

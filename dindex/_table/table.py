@@ -241,7 +241,7 @@ class Table:
         indices, g = rows.to_device(integers(_concrete(indices, "indices"), "indices")), self._g(g)
         options.require_shape(g.shape, (*indices.shape, width), "g", "the lookup's result")
         with working_on(g):
-            g = self._working(g).reshape(-1, width)
+            g = self._working(g if g.ndim == 2 else g.reshape(-1, width))
             if not in_meta_inference():
                 rows.update(_flat_rows(indices, size, mode), g, lr)
 

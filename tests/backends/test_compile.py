@@ -23,6 +23,7 @@ from dindex._core.reducers import RANGES
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._core.terms import FoldOp
 from dindex._eager.index import by_ids
+from dindex._table.batches import lookup_gradient
 
 cupy = pytest.importorskip("cupy")
 
@@ -88,6 +89,7 @@ CALLS = {
     ],
     "atomic": [
         lambda: reduce("sum", FEW, 16),
+        lambda: lookup_gradient(ids(200_000), x(200_000, 64), MANY),
         lambda: reduce("sum", MANY, 1, "c8", size=9),
         lambda: reduce("prod", FEW, 3, "i2", id_dtype="u2"),
         lambda: reduce("min", FEW, 4, "f8", fill_value=0),
@@ -168,6 +170,7 @@ CALLS = {
         lambda: dx.one_hot_to_index(x(9, 16, dtype="?")),
         lambda: dx.one_hot_to_index(x(9, 40000, dtype="f2"), mode="argmax"),
     ],
+    "shards": [lambda: cuda.locate_rows(ids(9), 20, ids(2), 4, ids(9))],
     "optimizer_step": [
         lambda: step(Rule(Squares.NONE), "f4"),
         lambda: step(Rule(Squares.SUM), BF16),

@@ -21,6 +21,7 @@ from dindex._kernels.cpu.reductions import plan_reduce
 from dindex._kernels.cpu.scans import scan, scan_unsorted
 from dindex._kernels.cpu.segments import groups_of, plan_id_check, plan_offsets, plan_row_ids
 from dindex._kernels.cpu.selection import least, select
+from dindex._kernels.cpu.shards import locate_rows
 from dindex._kernels.cpu.softmax import plan_softmax, plan_softmax_grad
 from dindex._kernels.cpu.sorting import argsort, count_distinct
 from dindex._kernels.cpu.updates import plan_last_points, plan_scatter_reduce
@@ -36,6 +37,7 @@ __all__ = [
     "fold",
     "groups_of",
     "least",
+    "locate_rows",
     "optimizer_step",
     "plan_bounds_check",
     "plan_divide_by_count",

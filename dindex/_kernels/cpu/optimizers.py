@@ -26,13 +26,28 @@ def optimizer_step(
     moment: Array | None = None,
     squares: Array | None = None,
 ) -> None:
-    rows, g, leaders = gradient
-    entries = np.arange(len(rows), dtype=INT64)
-    if leaders is not None:
-        entries = np.flatnonzero(leaders == entries)
-        rows = rows[entries]
+    named, g, leaders = gradient
+    entries, rows = np.empty((2, len(named)), INT64)
+    select = _selector(position.row_stride)
+    count = select(named, leaders, len(named), position.first_row, entries, rows)
     run = _step_loop(weights.dtype, g.dtype, rule.moment, int(rule.squares))
-    run(by, position, entries, rows, len(rows), g.shape[1], g, counter, weights, moment, squares)
+    run(by, position, entries, rows, count, g.shape[1], g, counter, weights, moment, squares)
+
+
+@cache
+def _selector(shards: int) -> Callable[..., int]:
+    def select(
+        rows: Memory, leaders: Memory, count: int, shard: int, entries: Memory, places: Memory
+    ) -> int:
+        """List the entries that count for a shard, and their rows there. Return how many."""
+        kept = 0
+        for i in range(count):
+            row, leader = view(rows, INT64)[i], view(leaders, INT64)[i] if leaders else i
+            view(entries, INT64)[kept], view(places, INT64)[kept] = i, row // shards
+            kept += (leader == i) & (row % shards == shard)
+        return kept
+
+    return loop(select)
 
 
 @cache

@@ -29,6 +29,7 @@ from dindex._kernels.cuda.optimizers import optimizer_step
 from dindex._kernels.cuda.ragged import plan_ragged
 from dindex._kernels.cuda.scans import scan, scan_unsorted
 from dindex._kernels.cuda.selection import least, select
+from dindex._kernels.cuda.shards import locate_rows
 from dindex._kernels.cuda.sorting import argsort, count_distinct
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "fold",
     "groups_of",
     "least",
+    "locate_rows",
     "optimizer_step",
     "plan_bounds_check",
     "plan_divide_by_count",

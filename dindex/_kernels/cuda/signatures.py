@@ -249,6 +249,11 @@ def ragged(
 @kernel("cast")
 def cast(count: int, x: Pointer, out: Pointer) -> None: ...
 
+@kernel("shards")
+def locate_rows(
+    count: int, size: int, shards: int, step: int, rows: Pointer, starts: Pointer, out: Pointer
+) -> None: ...
+
 @struct("Coefficients")
 def coefficients(
     rate: float, eps: float, moment_weight: float, squares_weight: float

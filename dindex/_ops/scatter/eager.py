@@ -10,14 +10,14 @@ from dindex._core.arrays import Array, concrete, device_of, namespace, native, o
 from dindex._core.dtypes import INT64, DType
 from dindex._core.errors import Rejected
 from dindex._core.indexing import Layout, Lookup, along
-from dindex._core.programs import NULL, IndexProgram, program_for, size_class
+from dindex._core.programs import NULL, IndexProgram, program_for
 from dindex._core.reducers import BY_OP, Reduction
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._eager.checks import first_true, located, raise_bad_index
 from dindex._eager.distinct import KeyedRows, between
 from dindex._eager.finishing import updated
 from dindex._eager.folding import fold
-from dindex._eager.programs import address_of, row_address
+from dindex._eager.programs import address_of
 from dindex._eager.reading import gather, take_rows
 from dindex._eager.rows import (
     broadcast,
@@ -123,19 +123,6 @@ def _fold_named_rows(
     folded = fold(reduction, [(index, RowSource(updates.reshape(len(last), -1)))])
     new = updated(reduction, old.reshape(len(last), -1), folded).reshape(layout.shape)
     scatter(x, indices, new, layout, lookup, Reduction("last", x.dtype), x, in_place=True)
-
-
-def last_of_equal(rows: Array, size: int) -> Array:
-    """Return for each of some contiguous ``rows`` the position of the last equal one.
-
-    A row that is negative, or ``size`` or more, gets -1.
-    """
-    count, lookup = len(rows), Lookup("fill", signed=False)
-    where = row_address(
-        lookup, INT64, (), None, size_class(size), rows.dtype, rows.dtype.itemsize,
-        size_class(count), None, 0,
-    )  # fmt: skip
-    return _last_points(rows, where, count, size)
 
 
 def _last_points(indices: Array, where: Address, outer: int, length: int) -> Array:

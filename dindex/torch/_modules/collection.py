@@ -15,6 +15,7 @@ from dindex._ops import options
 from dindex._ops.bag.api import BagReducer
 from dindex._ops.segments.prepared import SEGMENT_MODES, SegmentMode
 from dindex.torch._modules.embedding import BagModule, integer_tensor
+from dindex.torch._modules.features import Features
 from dindex.torch._modules.pooling import FeaturesCall
 from dindex.torch._prepared import Handle
 from dindex.torch._tensors import array_of
@@ -114,8 +115,8 @@ class EmbeddingBagCollection(BagModule):
                 f"lengths must have the shape (features, batch), with {len(self._names)} features, "
                 f"not {tuple(lengths.shape)}"
             )
-        edges = _edges_on(device, self._edges)
-        return self._pool(FeaturesCall(device, values, lengths, mode, edges, self._names), weights)
+        features = Features(self._names, _edges_on(device, self._edges))
+        return self._pool(FeaturesCall(device, values, lengths, mode, features), weights)
 
     def extra_repr(self) -> str:
         return f"{self.table!r}, features={self.features}, reduce={self.reduce!r}"

@@ -168,7 +168,7 @@ class GradientSink:
 
     def report(self, rows: Tensor, values: Tensor, distinct: bool = False) -> Tensor:
         """Take over the rows' gradient, which may be changed in place, and return the link's."""
-        values = values.to(self.dtype)
+        values = values if values.dtype == self.dtype else values.to(self.dtype)
         self._reported = [SparseGradient(rows, values, self._history, distinct)]
         return torch.empty_like(self._empty)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,20 +13,27 @@ from dindex import _api as dx
 from dindex import grad
 from dindex._core.arrays import Array, Scalar, device_of, namespace
 from dindex._core.opdef import no_second_derivative
+from dindex._core.operands import describe_segments
+from dindex._core.programs import Context, Pointer, RowsArg, RowsMeta, program_for
 from dindex._core.reducers import LINEAR
-from dindex._core.segments import RowSource, SegmentIndex
+from dindex._core.segments import SegmentIndex
 from dindex._eager.bags import kept_ids
 from dindex._eager.checks import bag_rows, checked
-from dindex._eager.features import feature_entries
 from dindex._eager.index import by_ids, placed
-from dindex._eager.programs import run_over_segments
-from dindex._eager.rows import aligned
-from dindex._kernels import backend_of
+from dindex._kernels import backend_on
 from dindex._ops.bag.api import bag_operands
 from dindex._ops.reduce.programs import plan_linear_grad
 from dindex._ops.segments.prepared import SegmentMode
+from dindex.torch._modules.features import Features, feature_entries, pointer_to
 from dindex.torch._prepared import Bags, Segments
-from dindex.torch._tensors import array_of, running_on, tensor_of
+from dindex.torch._tensors import (
+    FLOAT_DTYPES,
+    address_of,
+    array_of,
+    running_on,
+    stream_of,
+    tensor_of,
+)
 
 if TYPE_CHECKING:
     from dindex._table import Table
@@ -47,9 +53,9 @@ class _Entries(NamedTuple):
     in_result: SegmentIndex
     #: Whether an entry whose index is out of range is skipped.
     drop: bool
-    #: Whether the indices are checked, and a copy that the caller cannot change. A dropped entry
-    #: then has the table's length as its index, and no bag ``in_result``.
-    resolved: bool = False
+    #: The indices as a flat tensor, if they are checked and a copy that the caller cannot change. A
+    #: dropped entry then has the table's length as its row, and no bag ``in_result``.
+    rows: Tensor | None = None
 
 
 class BagCall(NamedTuple):
@@ -85,13 +91,12 @@ class FeaturesCall(NamedTuple):
     values: Tensor
     lengths: Tensor
     mode: SegmentMode
-    edges: Array
-    names: Sequence[str]
+    features: Features
 
     def entries(self, table: Table, weights: Array | None) -> _Entries:
-        values, lengths = array_of(self.values, "values"), array_of(self.lengths, "lengths")
         drop = self.mode == "drop"
-        return _Entries(*feature_entries(values, lengths, self.edges, self.names, drop), drop, True)
+        rows, view, runs, ids = feature_entries(self.values, self.lengths, self.features, drop)
+        return _Entries(view, runs, ids, drop, rows)
 
     def result(self, bags: Array) -> Tensor:
         by_feature = tensor_of(bags.reshape(*self.lengths.shape, bags.shape[1]), self.device, False)
@@ -116,60 +121,81 @@ class _PoolInTable(torch.autograd.Function):
     def forward(ctx: Any, link: Tensor | None, weights: Tensor | None, others: Any) -> Tensor:
         sink, table, call, reduce, fill_value = others
         with running_on(device := call.device):
-            entries, size = call.entries(table, factors := _array_or_none(weights)), table.shape[0]
+            entries = call.entries(table, factors := _array_or_none(weights))
             # A second check would wait for a GPU again. The CPU's costs nothing.
-            drop = entries.drop or (entries.resolved and device.type != "cpu")
+            drop = entries.drop or (entries.rows is not None and device.type != "cpu")
             bags = table.bag(
-                indices := entries.indices, dx.Segments(entries.segments), reduce=reduce,
+                entries.indices, dx.Segments(entries.segments), reduce=reduce,
                 weights=factors, mode="drop" if drop else "raise", fill_value=fill_value,
                 in_order=True,
             )  # fmt: skip
             if sink is not None:
-                if not entries.resolved:
-                    # This makes a copy, so the caller may change the indices before the backward.
-                    rows = bag_rows(indices, size, True, 0).reshape(indices.shape)
-                    entries = entries._replace(indices=rows)
-                ctx.kept = sink, entries, size, reduce
+                size, width = table.shape
+                nbytes = entries.indices.size * width * sink.dtype.itemsize
+                by_row = nbytes > UNCOALESCED_BYTES[device.type]
+                if entries.rows is None:
+                    entries = _kept_for_backward(entries, size, device, by_row)
+                ctx.kept = sink, entries, size, reduce, by_row
                 ctx.save_for_backward(weights)
             return call.result(bags)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (g,), (weights,), (sink, entries, size, reduce) = gradients, ctx.saved_tensors, ctx.kept
+        (g,), (weights,) = gradients, ctx.saved_tensors
+        sink, entries, size, reduce, by_row = ctx.kept
         if g.dtype != sink.dtype:
             g = g.detach().to(torch.promote_types(g.dtype, sink.dtype))
         weights = None if weights is None else weights.detach().to(g.dtype)
-        nbytes = entries.indices.size * g.shape[-1] * g.element_size()
-        coalesces = nbytes > UNCOALESCED_BYTES[(device := g.device).type]
-        with running_on(device):
-            gradient = _gradient_by_row if coalesces else _gradient_by_entry
-            rows, values = gradient(entries, size, g, weights, reduce)
-        return sink.report(rows, values, distinct=coalesces), None, None
+        gradient = _gradient_by_row if by_row else _gradient_by_entry
+        return sink.report(*gradient(entries, size, g, weights, reduce), by_row), None, None
+
+
+def _kept_for_backward(
+    entries: _Entries, size: int, device: torch.device, by_row: bool
+) -> _Entries:
+    """Copy the indices, which the caller may change, into the form that the backward takes."""
+    rows = bag_rows(entries.indices, size, True, 0)
+    if by_row:
+        return entries._replace(indices=rows.reshape(entries.indices.shape))
+    index = checked(placed(entries.in_result, rows))
+    if entries.drop or index.drop:
+        # Prepared segments would keep their ids, and wait until every stream can read them.
+        ids = kept_ids(by_ids(replace(index, prepared=None), rows).ids, index.size, rows, size)
+        index = SegmentIndex(ids, index.size, drop=True, checked=True)
+        rows = namespace(rows).where(ids < 0, size, rows)
+    return _Entries(rows, index, index, index.drop, tensor_of(rows, device, False))
 
 
 def _gradient_by_entry(
     entries: _Entries, size: int, g: Tensor, weights: Tensor | None, reduce: str
 ) -> tuple[Tensor, Tensor]:
     """Return each entry's row and gradient, without waiting for a GPU. A dropped one gets zeros."""
-    rows, index, count = entries.indices, entries.in_result, entries.indices.size
-    drops = entries.drop or index.drop
-    if not entries.resolved:
-        index = checked(placed(index, rows := rows.ravel()))
-        if drops:
-            # Prepared segments would keep their ids, and wait until every stream can read them.
-            ids = kept_ids(by_ids(replace(index, prepared=None), rows).ids, index.size, rows, size)
-            index = SegmentIndex(ids, index.size, drop=True, checked=True)
-            rows = namespace(rows).where(ids < 0, size, rows)
-    named = tensor_of(rows, g.device, False)
+    rows, index, count, width = entries.rows, entries.in_result, entries.indices.size, g.shape[-1]
+    assert rows is not None
     if not (count and index.size):
-        return named, g.new_zeros(count, g.shape[-1])
-    values, source = g.new_empty(count, g.shape[-1]), RowSource(aligned(_bags_of(g)))
-    options, out = (device_of(rows), reduce), array_of(values, "g")
-    run_over_segments(backend_of(rows), plan_linear_grad, options, source, index, out)
+        return rows, g.new_zeros(count, width)
+    if not g.is_contiguous() or g.is_neg() or address_of(g) & 15:
+        g = g.detach().clone(memory_format=torch.contiguous_format)
+    device, values = device_of(entries.indices), g.new_empty(count, width)
+    meta, segments = describe_segments(index, backend_on(device).pointer)
+    dtype = FLOAT_DTYPES[g.dtype]
+    bags = RowsMeta(dtype, meta.size, width, width * dtype.itemsize, dtype.itemsize)
+    # To count a mean's entries takes fewer launches than to group them.
+    meta = meta._replace(reused=False) if meta.reused else meta
+    # Autograd has selected the device and the stream of the forward.
+    context = Context(partial(_allocate, values), 0 if device is None else stream_of(g))
+    program_for(device, plan_linear_grad, device, reduce, bags, meta)(
+        context, RowsArg(pointer_to(g, "g"), index.size, dtype.itemsize), segments,
+        Pointer(values.data_ptr()),
+    )  # fmt: skip
     if weights is not None:
         weights = weights.reshape(count, -1)
-        values.mul_(weights.masked_fill((named == size)[:, None], 0) if drops else weights)
-    return named, values
+        values.mul_(weights.masked_fill((rows == size)[:, None], 0) if entries.drop else weights)
+    return rows, values
+
+
+def _allocate(like: Tensor, nbytes: int) -> tuple[Tensor, Pointer]:
+    return (memory := like.new_empty(nbytes, dtype=torch.uint8)), Pointer(memory.data_ptr())
 
 
 def _gradient_by_row(
@@ -178,11 +204,12 @@ def _gradient_by_row(
     """Return the distinct rows and their gradients."""
     # The gradient needs only the table's shape, so this takes no memory.
     table = array_of(g.new_empty_strided((size, g.shape[-1]), (0, 0)), "g")
-    rows, values = grad.embedding_bag(
-        _bags_of(g), table, entries.indices, dx.Segments(entries.in_result), reduce=reduce,
-        weights=_array_or_none(weights), mode="drop" if entries.drop else "raise", sparse=True,
-    )  # fmt: skip
-    return tensor_of(rows, g.device, False), tensor_of(values, g.device, False)
+    with running_on(g.device):
+        rows, values = grad.embedding_bag(
+            _bags_of(g), table, entries.indices, dx.Segments(entries.in_result), reduce=reduce,
+            weights=_array_or_none(weights), mode="drop" if entries.drop else "raise", sparse=True,
+        )  # fmt: skip
+        return tensor_of(rows, g.device, False), tensor_of(values, g.device, False)
 
 
 class _PoolDistinctRows(torch.autograd.Function):

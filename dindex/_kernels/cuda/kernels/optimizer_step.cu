@@ -49,7 +49,8 @@ extern "C" __global__ void optimizer_step(i64 count, i64 width, Coefficients by,
   const i64 i = thread_index() / 32;
   if (i >= count || (leaders && leaders[i] != i)) return;
   const int lane = threadIdx.x % 32;
-  const i64 row = rows[i];
+  const i64 row = rows[i] / position.row_stride;
+  if (rows[i] - row * position.row_stride != position.first_row) return;  // Another shard has it.
   const Number* g = gradients + i * width;
   const Number eps = by.eps;
   const u64 seed = mix(mix(0, position.step), position.first_row + row * position.row_stride);
