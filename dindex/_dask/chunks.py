@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
+from dindex._core import dask_compat
 from dindex._core.arrays import Array, meta_of, namespace, on_gpu, require_known, to_gpu, to_host
 from dindex._core.dtypes import INT32
 from dindex._dask.budget import chunk_size
@@ -18,6 +19,11 @@ from dindex._dask.sizes import Chunks, grid, require_few, split
 
 def unknown(x: Array, axis: int = 0) -> bool:
     return math.isnan(x.shape[axis])
+
+
+def is_held(x: Array) -> bool:
+    """Return whether the chunks of ``x`` exist already, so that none has to be read or computed."""
+    return not isinstance(x, da.Array) or dask_compat.stored_block(x, *(0,) * x.ndim) is not None
 
 
 def estimated_chunks(x: da.Array) -> Chunks:

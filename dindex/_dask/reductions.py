@@ -1,33 +1,32 @@
 """Build reductions by segment: each says where its rows come from and how a block is finished."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import starmap
 from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
 
-from dindex._core import dask_compat
 from dindex._core.arrays import Array, Shape, concrete
 from dindex._core.dtypes import INT64, Constant, DType
 from dindex._core.reducers import RANGES, Reduction
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._core.unions import Reducing, Union, as_union
-from dindex._dask import sorted_runs
 from dindex._dask.align import aligned
 from dindex._dask.bags import reduce_bags
 from dindex._dask.bounds import SEGMENTS, chunks_named
 from dindex._dask.budget import chunk_size
 from dindex._dask.builder import Column, Graph, Ref, call, columns_of
 from dindex._dask.checks import id_rules
-from dindex._dask.chunks import ChunkOffsets, as_table, narrowed, unknown, width_of
+from dindex._dask.chunks import ChunkOffsets, as_table, is_held, narrowed, unknown, width_of
 from dindex._dask.plans.base import Budget, ChunkLayout
 from dindex._dask.plans.scatter_reduce import ReduceJob, most_rows, owner_rows, plan_reduce
 from dindex._dask.plans.streams import plan_runs, plan_stream
 from dindex._dask.scatter_reduce import ReduceInput, ScatterReducer
 from dindex._dask.sizes import require_few, split
 from dindex._dask.snapshot import Snapshot, snapshot
+from dindex._dask.sorted_runs import RunsReducer, cohort_chunks
 from dindex._eager import finishing
 from dindex._eager.folding import Partial
 from dindex._eager.weighted import WEIGHTED_BYTES
@@ -74,10 +73,14 @@ def reduce(
     chunks: Shape | None,
 ) -> da.Array:
     """Reduce by an index of ids, or by one from ``by_ids_or_runs``."""
+    source, sizes, cluster = _lay_out(source, index, reduction, chunks)
+    if index.offsets is not None:
+        runs = _reduce_runs(reduction.name, source, index, reduction, fill, sizes, cluster, chunks)
+        answers, shape = partial(runs.answers, reduction, fill), (runs.sizes, *runs.rows.chunks[1:])
+        return runs.graph.array("", shape, runs.rows, reduction.dtype, answers)
     if source.indices is None:
-        done = _fold(reduction.name, source, index, reduction, fill, chunks)
+        done = _reduce_rows(reduction.name, source, index, reduction, fill, sizes, cluster)
     else:
-        source, sizes, cluster = _lay_out(source, index, reduction, chunks)
         graph, table, merged = reduce_bags(source, index, reduction, fill, sizes, cluster)
         done = Folded(graph, table, sizes, merged)
     return done.finished("", reduction.dtype, partial(finishing.finish, reduction, fill))
@@ -91,7 +94,12 @@ def reduce_union(
     chunks: Shape | None,
 ) -> tuple[da.Array, ...]:
     """Reduce by several reducers at once. The results share all tasks but their last."""
-    done = _fold("together", source, index, union, fills, chunks)
+    source, sizes, cluster = _lay_out(source, index, union, chunks)
+    if index.offsets is None:
+        done = _reduce_rows("together", source, index, union, fills, sizes, cluster)
+    else:
+        runs = _reduce_runs("together", source, index, union, fills, sizes, cluster, chunks)
+        done = Folded(runs.graph, runs.rows, runs.sizes, cache(runs.partial))
 
     def result(k: int, member: Reduction) -> da.Array:
         finish = partial(finishing.finish_member, union, k, fills[k])
@@ -100,31 +108,30 @@ def reduce_union(
     return tuple(starmap(result, enumerate(union.members)))
 
 
-def _fold(
+def _reduce_runs(
     name: str,
     source: RowSource,
     index: SegmentIndex,
     reduction: Reducing,
     fill: object,
+    sizes: Shape,
+    cluster: Snapshot,
     chunks: Shape | None,
-) -> Folded:
-    source, sizes, cluster = _lay_out(source, index, reduction, chunks)
-    if index.offsets is None:
-        return _reduce_rows(name, source, index, reduction, fill, sizes, cluster)
+) -> RunsReducer:
+    assert index.offsets is not None
     budget, offsets = cluster.budget, concrete(index.offsets)
     given = [x for x in (source.rows, source.weights) if x is not None]
     row_bytes, state_bytes = _row_bytes(given, source), reduction.row_bytes(width_of(source.rows))
     rows, *weights = aligned(*given, most_rows=max(budget.limit // max(row_bytes, 1), 1))
     if not chunks:
-        sizes = sorted_runs.cohort_chunks(offsets, rows, sizes)
+        sizes = cohort_chunks(offsets, rows, sizes)
     job = ReduceJob(
         cluster.rows(rows, source.rows), row_bytes, ChunkLayout.unplaced(sizes), state_bytes
     )
     plan = plan_runs(job, budget)
     graph = Graph(f"segment-{name}", reduction, rows, weights, offsets, fill, sizes, plan=plan)
     factors = weights[0] if weights else None
-    merged = sorted_runs.partials(graph, plan, reduction, rows, factors, offsets, sizes)
-    return Folded(graph, rows, sizes, merged)
+    return RunsReducer(graph, plan, reduction, rows, factors, offsets, sizes)
 
 
 def _lay_out(
@@ -160,7 +167,7 @@ def _reduce_rows(
         chunks, row_bytes, ChunkLayout.unplaced(sizes), state_bytes, len(columns), index.sorted
     )
     named = partial(chunks_named, index.ids, ids, index.bounds, sizes, SEGMENTS)
-    if budget.workers == 1 and not budget.gpu and not _is_held(given[0]) and not unknown(data):
+    if budget.workers == 1 and not budget.gpu and not is_held(given[0]) and not unknown(data):
         known_now = index.ids if isinstance(index.ids, np.ndarray) else None
         plan = plan_stream(job, budget, named, known_now)
     else:
@@ -185,11 +192,6 @@ def _row_bytes(given: Sequence[Array], source: RowSource) -> int:
     """Return what a task holds for one row of the arrays ``given``, of which it folds the first."""
     weighted = 0 if source.weights is None else WEIGHTED_BYTES * width_of(given[0])
     return weighted + sum(width_of(x) * x.itemsize for x in given)
-
-
-def _is_held(x: Array) -> bool:
-    """Return whether the chunks of ``x`` exist already, so that holding many costs no memory."""
-    return not isinstance(x, da.Array) or dask_compat.stored_block(x, *(0,) * x.ndim) is not None
 
 
 def _result_chunks(

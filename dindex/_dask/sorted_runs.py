@@ -5,8 +5,8 @@ segments start to come from other chunks, so Dask culls the other chunks from a 
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import dask.array as da
@@ -23,16 +23,19 @@ from dindex._core.arrays import (
     to_device_of,
     to_host,
 )
+from dindex._core.dtypes import Constant
+from dindex._core.reducers import Reduction
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._core.unions import Reducing
 from dindex._dask.builder import Column, Graph, Ref, call, many
-from dindex._dask.chunks import edges_of, unknown
+from dindex._dask.chunks import edges_of, is_held, unknown
 from dindex._dask.plans.base import SMALL, bundle
 from dindex._dask.plans.streams import RunsPlan
 from dindex._dask.scatter_reduce import merge_tree
-from dindex._eager import merging
+from dindex._eager import merging, reducing
 from dindex._eager.checks import any_true, as_int64
 from dindex._eager.distinct import KeyedRows
+from dindex._eager.finishing import finish
 from dindex._eager.folding import Partial, fold
 from dindex._eager.lengths import index_of_runs
 
@@ -40,8 +43,12 @@ from dindex._eager.lengths import index_of_runs
 FEW_SEGMENTS = 1 << 20
 #: So many ids are enough to show that most ids do not ascend.
 SAMPLE = 256
+#: Searching for where a segment starts takes as long as counting so many ids.
+SEARCH_COST = 16
 #: Small chunks are taken together only as long as the result is still cut so many times.
 FEWEST_CUTS = 64
+#: Copying this much takes less time than a task.
+TASK_BYTES = 1 << 20
 
 Offsets: TypeAlias = NDArray[np.int64]
 
@@ -54,6 +61,29 @@ class Piece(NamedTuple):
     stop: int
     #: The position of the first of those rows in the whole array.
     first: int
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """Adjacent pieces, and the offsets in the whole array of the segments that they are in."""
+
+    pieces: Sequence[Piece]
+    offsets: Offsets
+
+    def of(
+        self, values: Sequence[Array], weights: Sequence[Array] | None
+    ) -> tuple[SegmentIndex, RowSource]:
+        """Return the index and the rows of the pieces, given their chunks."""
+        rows, first = self._joined(values), self.pieces[0].first
+        own = self.offsets - first
+        # The first and the last segment may go on in other pieces.
+        own[0], own[-1] = 0, len(rows)
+        factors = None if weights is None else self._joined(weights)
+        return runs_index(own, rows), RowSource(rows, first, None, factors)
+
+    def _joined(self, blocks: Sequence[Array]) -> Array:
+        # Copying the rows together costs less than merging a partial result for each piece.
+        return join([x[p.start : p.stop] for x, p in zip(blocks, self.pieces, strict=True)])
 
 
 def known_offsets(index: SegmentIndex, rows: Array, weights: Array | None = None) -> Offsets | None:
@@ -71,7 +101,7 @@ def known_offsets(index: SegmentIndex, rows: Array, weights: Array | None = None
         return None
     if not (_ascends(to_host(ids[:: ids.size // SAMPLE + 1])) and _ascends(ids := to_host(ids))):
         return None
-    offsets = np.searchsorted(concrete(as_int64(ids)), np.arange(index.size + 1))
+    offsets = _offsets_of(concrete(as_int64(ids)), index.size)
     # A bad id is left to the general plans, whose tasks name it.
     return offsets if index.drop or offsets[-1] - offsets[0] == ids.size else None
 
@@ -86,7 +116,9 @@ def cohort_chunks(offsets: Offsets, rows: da.Array, coarse: Shape) -> Shape:
     edges = edges_of(rows.chunks[0])[::step]
     edges = edges[(edges > offsets[0]) & (edges < offsets[-1])]
     cut = np.searchsorted(offsets, edges, "right") - 1
-    spanning = cut[(offsets[cut] < edges) & (step == 1)]
+    # A segment that spans an edge is alone, unless it costs little to take it with the next ones.
+    is_cheap = step > 1 or (chunk_bytes <= TASK_BYTES and is_held(rows))
+    spanning = cut[offsets[cut] < edges - is_cheap * step * rows.chunksize[0]]
     return tuple(np.diff(np.unique([*edges_of(coarse), *cut, *spanning + 1])).tolist())
 
 
@@ -109,68 +141,100 @@ def runs_index(offsets: Array, rows: Array) -> SegmentIndex:
     return index_of_runs(to_device_of(offsets, rows), True, None)
 
 
-def partials(
-    graph: Graph,
-    plan: RunsPlan,
-    reduction: Reducing,
-    rows: da.Array,
-    weights: da.Array | None,
-    offsets: Offsets,
-    sizes: Shape,
-) -> Callable[..., Ref[Partial]]:
-    """Return the function that makes the partial result for a block of the result."""
-    row_edges, edges = edges_of(rows.chunks[0]), edges_of(sizes).tolist()
+class RunsReducer:
+    """Builds the blocks of a result, in one task each where their rows fit a batch."""
 
-    def folded(pieces: Sequence[Piece], low: int, high: int, column: Column) -> Ref[Partial]:
-        first, cuts = pieces[0].first, [slice(piece.start, piece.stop) for piece in pieces]
-        own = (offsets[low : high + 1] - first).clip(0, sum(c.stop - c.start for c in cuts))
-        values = many(graph.block(rows, piece.chunk, *column) for piece in pieces)
-        factors = None if weights is None else many(graph.block(weights, p.chunk) for p in pieces)
-        return call(_fold_runs, reduction, values, factors, cuts, first, own)
+    def __init__(
+        self, graph: Graph, plan: RunsPlan, reduction: Reducing, rows: da.Array,
+        weights: da.Array | None, offsets: Offsets, sizes: Shape,
+    ) -> None:  # fmt: skip
+        self.graph, self.rows, self.sizes = graph, rows, sizes
+        self._plan, self._reduction = plan, reduction
+        self._weights, self._offsets = weights, offsets
+        self._row_edges, self._edges = edges_of(rows.chunks[0]), edges_of(sizes).tolist()
 
-    def keyed(piece: Piece, column: Column) -> Ref[KeyedRows]:
-        ends = piece.first, piece.first + piece.stop - piece.start - 1
-        low, last = (np.searchsorted(offsets, ends, "right") - 1).tolist()
-        return call(_keyed, low, folded([piece], low, last + 1, column))
+    def partial(self, k: int, *column: int) -> Ref[Partial]:
+        """Add the task that makes the partial result for a block of the result."""
+        if len(batches := self._batches(k)) > 1:
+            return self.graph.add("merge", self._merged(k, batches, column))
+        runs = self._runs(batches[0], self._edges[k], self._edges[k + 1], column)
+        return self.graph.add("fold", call(_fold_runs, self._reduction, *runs))
 
-    @cache
-    def block(k: int, *column: int) -> Ref[Partial]:
-        low, high = edges[k : k + 2]
-        pieces = list(pieces_between(row_edges, int(offsets[low]), int(offsets[high])))
+    def answers(
+        self, reduction: Reduction, fill: Constant | None, k: int, *column: int
+    ) -> Ref[Array]:
+        """Return a block of the result, where no other result needs its partial result."""
+        if len(batches := self._batches(k)) > 1:
+            return call(finish, reduction, fill, self._merged(k, batches, column))
+        runs = self._runs(batches[0], self._edges[k], self._edges[k + 1], column)
+        return call(_reduce_runs, reduction, fill, *runs)
+
+    def _batches(self, k: int) -> list[list[Piece]]:
+        start, stop = self._offsets[self._edges[k : k + 2]].tolist()
+        plan, pieces = self._plan, list(pieces_between(self._row_edges, start, stop))
         # A piece that is cut from a chunk keeps all of it in memory.
-        held = [rows.chunks[0][piece.chunk] for piece in pieces]
-        # Copying the rows of a batch together costs less than merging a partial result for each.
-        if len(pieces) == 1 or sum(held) <= plan.batch_rows:
-            return graph.add("fold", folded(pieces, low, high, column))
-        batches = bundle(held, plan.batch_rows)
-        parts = []
-        for batch in batches:
-            own = many(keyed(pieces[j], column) for j in batch)
-            parts.append(graph.add("fold", call(merging.merge_sparse, reduction, own)))
-        parts = merge_tree(graph, merging.merge_sparse, reduction, parts, plan.fan_in)
-        return graph.add("merge", call(merging.densify, reduction, low, high, many(parts)))
+        held = [self.rows.chunks[0][piece.chunk] for piece in pieces]
+        if len(pieces) == 1 or (stop - start <= plan.batch_rows and sum(held) <= plan.held_rows):
+            return [pieces]
+        return [[pieces[j] for j in batch] for batch in bundle(held, plan.batch_rows)]
 
-    return block
+    def _runs(
+        self, pieces: Sequence[Piece], low: int, high: int, column: Column
+    ) -> tuple[_Runs, Ref[list[Array]], Ref[list[Array]] | None]:
+        """Return what a task needs for the rows of ``pieces``, in segments ``low`` to ``high``."""
+        block, weights = self.graph.block, self._weights
+        return (
+            _Runs(pieces, self._offsets[low : high + 1]),
+            many(block(self.rows, piece.chunk, *column) for piece in pieces),
+            None if weights is None else many(block(weights, piece.chunk) for piece in pieces),
+        )
+
+    def _merged(self, k: int, batches: Sequence[Sequence[Piece]], column: Column) -> Ref[Partial]:
+        reduction, parts = self._reduction, []
+        for pieces in batches:
+            ends = pieces[0].first, pieces[-1].first + pieces[-1].stop - pieces[-1].start - 1
+            low, last = (np.searchsorted(self._offsets, ends, "right") - 1).tolist()
+            runs = self._runs(pieces, low, last + 1, column)
+            parts.append(self.graph.add("fold", call(_fold_keyed, reduction, low, *runs)))
+        parts = merge_tree(self.graph, merging.merge_sparse, reduction, parts, self._plan.fan_in)
+        low, high = self._edges[k : k + 2]
+        return call(merging.densify, reduction, low, high, many(parts))
 
 
 def _ascends(ids: Array) -> bool:
     return not any_true(ids[1:] < ids[:-1])
 
 
+def _offsets_of(ids: NDArray[np.int64], size: int) -> Offsets:
+    """Return where each of ``size`` segments starts among ascending ids, and where they end."""
+    if size * SEARCH_COST < ids.size:
+        return np.searchsorted(ids, np.arange(size + 1))
+    start, stop = np.searchsorted(ids, (0, size))
+    lengths = np.bincount(ids[start:stop], minlength=size)
+    return np.concatenate(([start], lengths)).cumsum()
+
+
 def _between(block: Array, start: int, stop: int) -> Array:
     return block[start:stop]
 
 
+def _reduce_runs(
+    reduction: Reduction, fill: Constant | None, runs: _Runs, values: Sequence[Array],
+    weights: Sequence[Array] | None,
+) -> Array:  # fmt: skip
+    index, source = runs.of(values, weights)
+    return reducing.reduce(source, index, reduction, fill)
+
+
 def _fold_runs(
-    reduction: Reducing, values: Sequence[Array], weights: Sequence[Array] | None,
-    cuts: Sequence[slice], first: int, offsets: Array,
-) -> Partial:  # fmt: skip
-    def joined(blocks: Sequence[Array]) -> Array:
-        return join([block[cut] for block, cut in zip(blocks, cuts, strict=True)])
-
-    source = RowSource(joined(values), first, None, None if weights is None else joined(weights))
-    return fold(reduction, [(runs_index(offsets, source.rows), source)])
+    reduction: Reducing, runs: _Runs, values: Sequence[Array], weights: Sequence[Array] | None
+) -> Partial:
+    return fold(reduction, [runs.of(values, weights)])
 
 
-def _keyed(low: int, partial: Partial) -> KeyedRows:
+def _fold_keyed(
+    reduction: Reducing, low: int, runs: _Runs, values: Sequence[Array],
+    weights: Sequence[Array] | None,
+) -> KeyedRows:  # fmt: skip
+    partial = _fold_runs(reduction, runs, values, weights)
     return namespace(partial[0]).arange(low, low + len(partial[1])), *partial

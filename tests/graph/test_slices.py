@@ -112,7 +112,24 @@ def test_many_small_chunks_are_taken_a_few_at_a_time(reduce):
     assert chunks_read(function, 0, data)[1] == {0, 1, 2, 3}
 
 
-@pytest.mark.parametrize("limit", slow_except(["1 GiB", 200], "1 GiB"))
+@pytest.mark.parametrize("reduce", ["sum", "argmax"])
+def test_a_whole_reduction_takes_a_task_for_each_chunk_in_memory(reduce):
+    ids, x = ALL // 3, da.from_array(DATA, (CHUNK, 3)).persist(scheduler="sync")
+    result = dx.segment_reduce(x, ids, reduce=reduce)
+    assert len(result.dask) - len(x.dask) == x.npartitions
+    expected = oracle.segment_reduce(DATA, ids, ids[-1] + 1, reduce=reduce)
+    assert_same(result.compute(scheduler="sync"), expected)
+
+
+@pytest.mark.parametrize("length", [2, 40])
+def test_ascending_ids_that_start_and_end_out_of_range(length):
+    ids, size = ALL // length - 1, ROWS // length - 2
+    result, seen = chunks_read(lambda x: dx.segment_sum(x, ids, size, mode="drop"), ...)
+    assert_same(result, oracle.segment_reduce(DATA, ids, size, reduce="sum"))
+    assert seen == set(ALL[length:-length] // CHUNK)
+
+
+@pytest.mark.parametrize("limit", slow_except(["1 GiB", 200, 800], "1 GiB"))
 @pytest.mark.parametrize("chunks", [None, 5])
 def test_runs_give_the_plain_answers(lazy, limit, chunks):
     x, size = lazy.put(DATA, ((0, 7, 0, *[16] * 12, 1, 0), 2)), len(LENGTHS)
@@ -120,7 +137,8 @@ def test_runs_give_the_plain_answers(lazy, limit, chunks):
     with dask.config.set({"dindex.max-task-bytes": limit}):
         segments = FORMS["offsets"](lazy.xp)
         results = lazy.call(dx.segment_reduce, x, segments, reduce=reducers, chunks=chunks)
-    for reduce, result in zip(reducers, results, strict=True):
+        alone = lazy.call(dx.segment_reduce, x, segments, reduce="argmin", chunks=chunks)
+    for reduce, result in zip((*reducers, "argmin"), (*results, alone), strict=True):
         assert_same(result, oracle.segment_reduce(DATA, IDS, size, reduce=reduce))
 
 

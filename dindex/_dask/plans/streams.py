@@ -26,6 +26,8 @@ from dindex._dask.plans.scatter_reduce import (
 
 #: The least that a batch holds: with less, its task would take longer than its work.
 BATCH_BYTES = 2 * SMALL
+#: Beside the time to fold chunks of this size, a few more tasks at their edges cost nothing.
+HELD_BYTES = 4 * BATCH_BYTES
 #: A batch holds this many times its partial result, which costs several passes to make and merge.
 DENSE_RATIO, COHORT_RATIO = 8, 4
 #: The partial results that wait for one merge.
@@ -40,17 +42,21 @@ _Ids = NDArray[np.integer]
 class RunsPlan(GraphPlan):
     """Each chunk of the result folds its own runs of rows, from the chunks that hold them."""
 
-    #: The most rows of the chunks that one task folds from.
+    #: The most rows that one task copies together, and the most in the chunks that they are from.
     batch_rows: int
+    held_rows: int
     fan_in: int
 
 
 def plan_runs(job: ReduceJob, budget: Budget) -> RunsPlan:
     """Plan for segments that are runs of rows, with offsets that are known."""
-    # On a cluster, chunks that are folded together would first have to meet.
-    room = min(BATCH_BYTES, budget.limit // 2) if budget.workers == 1 else 0
+    room = min(HELD_BYTES, budget.limit // 2)
+    if budget.workers > 1:
+        # Chunks that are folded together must first meet, which saves two tasks at the least.
+        room = min(room, int(budget.seconds(Cost(tasks=2)) / budget.seconds(Cost(budget.remote))))
     return RunsPlan(
-        batch_rows=room // max(job.row_bytes, 1),
+        batch_rows=min(room, BATCH_BYTES) // max(job.row_bytes, 1),
+        held_rows=room // max(job.row_bytes, 1),
         fan_in=min(max(budget.limit // 4 // max(job.state_bytes, 1), 2), budget.fan_out),
         pinned=budget.workers > 1 and job.sources.is_placed,
         cost=Cost(tasks=len(job.sources.sizes) + len(job.result.sizes)),
