@@ -1,6 +1,7 @@
 """Comparisons of NumPy arrays that are strict about shape and dtype, and of errors."""
 
 import re
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -60,3 +61,10 @@ def raises_at(kind, value, position):
     assert (error.value, error.position) == (value, position), repr(error)
     assert names(str(error), value), str(error)
     assert names(str(error), position), str(error)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

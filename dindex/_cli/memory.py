@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import psutil
 from dask.utils import format_bytes, key_split
 from distributed import Client, KilledWorker
 from distributed.system import MEMORY_LIMIT
 
+from dindex._core import dask_compat
 from dindex._io.errors import JobError
 
 #: The workers have stalled once they look the same this many times, this many seconds apart.
@@ -61,21 +61,16 @@ def _wait_for_stall(client: Client, done: threading.Event) -> str | None:
     """Wait until all workers are paused or gone, run no task and spill no more, and say which."""
     held: list[int] = []
     while not done.wait(POLL_INTERVAL_S):
-        workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
+        workers = dask_compat.worker_loads(client)
         # A cluster that was only joined may yet get workers from a batch system.
-        if any(map(_is_active, workers)) or not (workers or client.cluster):
+        if not all(w.is_stuck for w in workers) or not (workers or client.cluster):
             held.clear()
             continue
-        held.append(sum(w["metrics"]["managed_bytes"] for w in workers))
+        held.append(sum(w.managed_bytes for w in workers))
         if held[-STALL_POLLS:] != held[-1:] * STALL_POLLS:
             continue
         if not workers:
             return "no worker stays up, probably for lack of memory"
-        used, limit = workers[0]["metrics"]["memory"], workers[0]["memory_limit"]
+        used, limit = workers[0].process_bytes, workers[0].memory_limit
         return f"every worker has paused, one at {format_bytes(used)} of {format_bytes(limit)}"
     return None
-
-
-def _is_active(worker: dict[str, Any]) -> bool:
-    counts = worker["metrics"]["task_counts"]
-    return worker["status"] != "paused" or any(map(counts.get, ["executing", "long-running"]))

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from dindex._cluster.exposure import uses_ucx
+from dindex._core import dask_compat
 
 #: The share of a GPU's free memory that chunks fill before they spill. A running task takes up to
 #: 3/8 as much again, and the rest is for chunks on their way in and out.
@@ -55,14 +56,12 @@ def _has_async_pool() -> bool:
 
 def _least_free_bytes(options: Mapping[str, Any]) -> int | None:
     """Return the bytes that a worker can get on the fullest GPU, which others may be using too."""
-    from dask_cuda.utils import parse_device_bytes
-
     if not (gpus := _memory_of_gpus(options)):
         return None
     free = min(gpu.free for gpu in gpus)
     usable = max(free - CONTEXT_BYTES, free // 4)
     largest = _in_bytes(options.get("rmm_maximum_pool_size"), min(gpu.total for gpu in gpus))
-    return min(usable, parse_device_bytes(largest) or usable)
+    return min(usable, dask_compat.parse_device_bytes(largest) or usable)
 
 
 def fractions_of_slices(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -91,12 +90,11 @@ class GpuMemory(NamedTuple):
 def _memory_of_gpus(options: Mapping[str, Any]) -> list[GpuMemory]:
     """Return the memory of each GPU or MIG slice that will get a worker, if NVML knows it."""
     import pynvml
-    from dask_cuda import utils
 
     given = options.get("CUDA_VISIBLE_DEVICES")
-    names = utils.cuda_visible_devices(0, given.split(",") if isinstance(given, str) else given)
-    # dask-cuda starts its workers in ascending order, whatever order the GPUs are listed in.
-    gpus = sorted(map(utils.parse_cuda_visible_device, names.split(",")))
+    gpus = dask_compat.gpus_in_order_of_workers(
+        given.split(",") if isinstance(given, str) else given
+    )
     try:
         pynvml.nvmlInit()
         return [_memory_of(gpu) for gpu in gpus[: options.get("n_workers")]]

@@ -19,6 +19,7 @@ from dindex._cluster.exposure import unprotected, uses_ucx
 from dindex._cluster.gpus import auto_finds_gpus, cuda_cluster_problem, ucx_problem
 from dindex._cluster.joining import wait_for_count
 from dindex._cluster.spilling import fractions_of_slices, spilling_defaults
+from dindex._core import dask_compat
 
 logger = logging.getLogger("dindex")
 
@@ -136,7 +137,7 @@ def _choose_type(options: dict[str, Any]) -> str:
 
 
 def _security(options: dict[str, Any]) -> Security:
-    check_keys(options, Security.__slots__)
+    check_keys(options, dask_compat.security_options())
     for key, value in options.items():
         if key.endswith(("_file", "_cert", "_key")) and value and not Path(value).is_file():
             raise ValueError(f"{key}: there is no file {value}")

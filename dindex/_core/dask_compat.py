@@ -9,15 +9,15 @@ import inspect
 import logging
 import pickle
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import dask.array as da
     from dask.typing import Key
-    from distributed import Client, Scheduler, SchedulerPlugin, Worker
+    from distributed import Client, Scheduler, SchedulerPlugin, Worker, WorkerPlugin
     from distributed.scheduler import TaskState, WorkerState
 
 # Graphs and tokens
@@ -59,6 +59,12 @@ def stored_block(x: da.Array, *index: int) -> Any:
     return None if istask(block) else block
 
 
+class Unfused:
+    """A base for a subclass of ``Task`` that Dask never fuses with the tasks around it."""
+
+    block_fusion = True
+
+
 # The scheduler
 
 #: Work stealing never moves a task whose name has this prefix. Only a name lasts, as Dask drops
@@ -72,12 +78,37 @@ def workers_of(client: Client) -> dict[str, Any]:
     return client.sync(scheduler.identity, n_workers=-1)["workers"]
 
 
+class WorkerLoad(NamedTuple):
+    """What a worker last told the scheduler."""
+
+    #: Whether it has paused for lack of memory, and runs no task.
+    is_stuck: bool
+    #: The bytes of the results in its memory, those of its whole process, and its limit.
+    managed_bytes: int
+    process_bytes: int
+    memory_limit: int
+
+
+def worker_loads(client: Client) -> list[WorkerLoad]:
+    def load(worker: dict[str, Any]) -> WorkerLoad:
+        metrics = worker["metrics"]
+        is_busy = any(map(metrics["task_counts"].get, ["executing", "long-running"]))
+        sizes = metrics["managed_bytes"], metrics["memory"], worker["memory_limit"]
+        return WorkerLoad(worker["status"] == "paused" and not is_busy, *sizes)
+
+    return [*map(load, workers_of(client).values())]
+
+
 async def who_has(server: Client | Worker, keys: Sequence[Key]) -> dict[Key, list[str]]:
     """Return the workers that hold each key. Raise ``OSError`` if the scheduler is out of reach."""
-    scheduler: Any = server.scheduler
-    if scheduler is None:
+    return await call_scheduler(server, "who_has", keys=keys)
+
+
+async def call_scheduler(server: Client | Worker, handler: str, /, **arguments: Any) -> Any:
+    """Call a handler of the scheduler. Raise ``OSError`` if that is out of reach."""
+    if server.scheduler is None:
         raise OSError("the connection to the scheduler is closed")
-    return await scheduler.who_has(keys=keys)
+    return await getattr(server.scheduler, handler)(**arguments)
 
 
 def running_clients() -> list[tuple[Client, str | None]]:
@@ -86,6 +117,15 @@ def running_clients() -> list[tuple[Client, str | None]]:
 
     clients = [client for client in list(Client._instances) if client.status == "running"]
     return [(client, client._scheduler_identity.get("id")) for client in clients]
+
+
+def worker_states(scheduler: Scheduler) -> Mapping[str, WorkerState]:
+    return scheduler.workers
+
+
+def has_task(scheduler: Scheduler, key: Key) -> bool:
+    """Return whether the scheduler knows a key, which it does until nothing needs it any more."""
+    return key in scheduler.tasks
 
 
 def actor_keys(worker: WorkerState) -> list[Key]:
@@ -98,13 +138,16 @@ def reset_idle_time(scheduler: Scheduler) -> None:
     scheduler.idle_since = None
 
 
-def newly_ready(scheduler: Scheduler, key: Key, state: str) -> list[TaskState]:
-    """Return the tasks that became ready when ``key`` entered ``state``, and have no worker yet."""
+def newly_ready(scheduler: Scheduler, key: Key, state: str, named: str) -> list[TaskState]:
+    """Return the tasks that became ready when ``key`` entered ``state``, and have no worker yet.
+
+    They have ``named`` in their names. A task that Dask has fused with others has their names too.
+    """
     if state not in ("waiting", "memory"):
         return []
     changed = scheduler.tasks[key]
     tasks = (changed,) if state == "waiting" else changed.waiters or ()
-    return [task for task in tasks if not task.waiting_on]
+    return [task for task in tasks if not task.waiting_on and named in task.prefix.name]
 
 
 def input_bytes(task: TaskState, named: str = "") -> tuple[int, Counter[str]]:
@@ -124,9 +167,8 @@ def prefer_workers(task: TaskState, addresses: set[str]) -> None:
 
 async def register_scheduler_plugin(worker: Worker, plugin: SchedulerPlugin, name: str) -> None:
     """Register a plugin from a worker, which has no client, unless the scheduler has it already."""
-    scheduler: Any = worker.scheduler
-    await scheduler.register_scheduler_plugin(
-        plugin=pickle.dumps(plugin), name=name, idempotent=True
+    await call_scheduler(
+        worker, "register_scheduler_plugin", plugin=pickle.dumps(plugin), name=name, idempotent=True
     )
 
 
@@ -176,6 +218,28 @@ async def store_for_client(worker: Worker, key: Key, value: Any, client_id: str)
     await worker.scheduler.update_data(who_has=holders, nbytes=nbytes, client=client_id)
 
 
+async def add_worker_plugin(worker: Worker, plugin: WorkerPlugin, name: str) -> None:
+    """Set up a plugin on this worker alone."""
+    await worker.plugin_add(plugin, name)
+
+
+def process_memory_limit() -> int:
+    """Return the machine's memory, or less if a container or a resource limit allows less."""
+    from distributed.system import MEMORY_LIMIT
+
+    return MEMORY_LIMIT
+
+
+def memory_limit(worker: Worker) -> int:
+    """Return a worker's ``memory_limit`` in bytes, or 0 if it has none."""
+    return worker.memory_manager.memory_limit or 0
+
+
+def pause_limit(worker: Worker) -> int:
+    """Return the bytes past which a worker pauses, or else is killed, or 0 if there are none."""
+    return int(memory_limit(worker) * (worker.memory_manager.memory_pause_fraction or 1))
+
+
 def spillable_bytes(worker: Worker) -> int:
     """Return the bytes in a worker's memory that it could spill to disk."""
     return int(getattr(getattr(worker.data, "fast", None), "total_weight", 0))
@@ -195,6 +259,31 @@ def reserve_device_memory(worker: Worker, nbytes: int) -> None:
     if hasattr(buffer, "offset"):  # It is a plain dict if there is no limit.
         buffer.offset += nbytes
         buffer.evict_until_below_target()
+
+
+# Clusters
+
+
+def security_options() -> Sequence[str]:
+    """Return the keywords of ``Security``, whose signature names few of them."""
+    from distributed import Security
+
+    return Security.__slots__
+
+
+def gpus_in_order_of_workers(visible: Sequence[int | str] | None) -> list[int | str]:
+    """Return the GPUs in the order in which dask-cuda starts workers, whatever order they have."""
+    from dask_cuda import utils
+
+    names = utils.cuda_visible_devices(0, visible).split(",")
+    return sorted(map(utils.parse_cuda_visible_device, names))
+
+
+def parse_device_bytes(size: Any) -> int | None:
+    """Return the bytes that dask-cuda takes a size in its options for."""
+    from dask_cuda import utils
+
+    return utils.parse_device_bytes(size)
 
 
 def specified_worker(cluster: Any, gpu: bool) -> tuple[int, int] | None:
@@ -224,9 +313,9 @@ def specified_worker(cluster: Any, gpu: bool) -> tuple[int, int] | None:
 # Messages
 
 
-def add_handlers(worker: Worker, **handlers: Callable[..., Any]) -> None:
-    """Let other workers call these functions on this worker's event loop."""
-    worker.handlers.update(handlers)
+def add_handlers(server: Scheduler | Worker, **handlers: Callable[..., Any]) -> None:
+    """Let workers call these functions on the event loop of this scheduler or worker."""
+    server.handlers.update(handlers)
 
 
 async def call_handler(worker: Worker, address: str, name: str, **arguments: Any) -> Any:

@@ -28,14 +28,13 @@ class StayBesideInputs(SchedulerPlugin):
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         """Hint at workers for the tasks that have just become ready, before they are given one."""
-        for task in dask_compat.newly_ready(self._scheduler, key, finish):
-            # A task that Dask has fused with others has their names too.
-            if dask_compat.NO_STEAL_PREFIX in task.prefix.name:
-                self._hint(task)
+        pinned = dask_compat.NO_STEAL_PREFIX
+        for task in dask_compat.newly_ready(self._scheduler, key, finish, pinned):
+            self._hint(task)
 
     def _hint(self, task: TaskState) -> None:
         if isinstance(key := task.key, tuple) and key[1:2] == (DEALT_STEP,):
-            addresses = sorted(self._scheduler.workers)
+            addresses = sorted(dask_compat.worker_states(self._scheduler))
             turn = cast(int, key[2]) % max(len(addresses), 1)
             workers = set(addresses[turn : turn + 1])
         else:

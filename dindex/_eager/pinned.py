@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from dindex._core import dask_compat
+
 #: The share of the machine's memory that a process may pin: a quarter, with eight workers.
 PINNED_SHARE = 1 / 32
 #: Ordinary memory does as well for a buffer that is smaller.
@@ -50,9 +52,7 @@ class PinnedBuffers:
 @cache
 def pinned_buffers() -> PinnedBuffers:
     """Return this process's pool. It pins nothing until a buffer is taken."""
-    from distributed.system import MEMORY_LIMIT
-
-    return PinnedBuffers(int(PINNED_SHARE * MEMORY_LIMIT))
+    return PinnedBuffers(int(PINNED_SHARE * dask_compat.process_memory_limit()))
 
 
 def upload(chunk: np.ndarray) -> Any:

@@ -20,6 +20,7 @@ from dask.system import cpu_count
 from dask.task_spec import Task, TaskRef
 
 from dindex._cluster import is_gpu_worker
+from dindex._core import dask_compat
 
 #: The worker's memory that each such task needs. It holds a chunk of about 128 MiB in up to four
 #: forms, and as much again is left for the chunks that wait.
@@ -28,10 +29,8 @@ ROOM = 1 << 30
 COPIES = 4
 
 
-class _Unfused(Task):
+class _Unfused(dask_compat.Unfused, Task):
     """Fused with this task, the GPU's next one would leave the worker's thread too."""
-
-    block_fusion = True
 
 
 def file_task(key: Any, function: Callable[..., Any], *args: Any) -> Task:
@@ -57,12 +56,12 @@ def run_aside(function: Callable[..., Any], *args: Any, most: int | None = None)
     if worker is None or not is_gpu_worker(worker):
         return function(*args)
     # A task waits for its turn in the worker's thread, so no more are started than can run.
-    with _turns(worker.memory_manager.memory_limit, most):
+    with _turns(dask_compat.memory_limit(worker), most):
         distributed.secede()
         return function(*args)
 
 
 @cache
-def _turns(memory_limit: int | None, most: int | None) -> threading.Semaphore:
+def _turns(memory_limit: int, most: int | None) -> threading.Semaphore:
     limits = [cpu_count(), most, memory_limit and max(memory_limit // ROOM, 1)]
     return threading.Semaphore(min(filter(None, limits)))

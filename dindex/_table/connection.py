@@ -8,8 +8,7 @@ import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from distributed import Client, Security, get_client
-from distributed.utils import sync
+from distributed import Client, Security, get_client, sync
 
 from dindex._core import dask_compat
 from dindex._table.actor import ShardActor

@@ -25,21 +25,18 @@ _MAPPED = 0.25
 
 def free_in_process(sharing: int = 1) -> int:
     """Return the bytes that this process can take, if ``sharing`` processes take as many each."""
-    from distributed.system import MEMORY_LIMIT  # It knows of a container's limit.
-
-    free = min(psutil.virtual_memory().available, MEMORY_LIMIT - _resident())
+    free = min(psutil.virtual_memory().available, dask_compat.process_memory_limit() - _resident())
     return int(free) // sharing - _SPARE
 
 
 async def free_on_worker(sharing: dict[str, int], dask_worker: "Worker") -> int:
     """Return the bytes that a worker can take before it pauses, once its chunks have spilled."""
     await asyncio.to_thread(gather, [0.0], [0])  # Numba takes over 100 MiB for its first loop.
-    manager, free = dask_worker.memory_manager, free_in_process(sharing[dask_worker.address])
-    if not manager.memory_limit:
+    free = free_in_process(sharing[dask_worker.address])
+    if not (limit := dask_compat.pause_limit(dask_worker)):
         return free
-    limit = manager.memory_limit * (manager.memory_pause_fraction or 1)
     spillable = dask_compat.spillable_bytes(dask_worker)
-    return min(free, int(limit - _resident() + spillable))
+    return min(free, limit - _resident() + spillable)
 
 
 def is_limited() -> bool:
@@ -65,7 +62,7 @@ def is_crowded() -> bool:
 
 
 def _worker_limit() -> float:
-    limits = (worker.memory_manager.memory_limit for worker in dask_compat.running_workers())
+    limits = map(dask_compat.memory_limit, dask_compat.running_workers())
     return min(filter(None, limits), default=math.inf)
 
 

@@ -30,7 +30,7 @@ class KeepShardsAlive(SchedulerPlugin):
 
     async def start(self, scheduler: Scheduler) -> None:
         def reset_idle_time() -> None:
-            if any(map(_holds_a_shard, scheduler.workers.values())):
+            if any(map(_holds_a_shard, dask_compat.worker_states(scheduler).values())):
                 dask_compat.reset_idle_time(scheduler)
 
         self._timer = PeriodicCallback(reset_idle_time, _RESET_INTERVAL_MS)
@@ -57,7 +57,7 @@ class ReleaseShards(WorkerPlugin):
     @classmethod
     async def watch(cls, worker: Worker, key: Key, actor: ShardActor) -> None:
         if cls.name not in worker.plugins:
-            await worker.plugin_add(cls(), cls.name)
+            await dask_compat.add_worker_plugin(worker, cls(), cls.name)
         plugin = worker.plugins[cls.name]
         assert isinstance(plugin, cls)
         plugin._actors[key] = actor

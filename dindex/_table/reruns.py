@@ -14,8 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dask.typing import Key
-from distributed import Scheduler, SchedulerPlugin, Worker, get_worker
-from distributed.utils import sync
+from distributed import Scheduler, SchedulerPlugin, Worker, get_worker, sync
 
 from dindex._core import dask_compat
 from dindex._core.arrays import Array, concrete, to_host
@@ -58,8 +57,7 @@ def next_claim(table: str, rows: Array) -> Claim | None:
 
 async def is_new(worker: Worker, claim: Claim) -> bool:
     """Record an update on the scheduler, and return whether no earlier run has made it."""
-    scheduler = await _scheduler_of(worker)
-    return bool(await retrying(lambda: scheduler.dindex_claim_update(**claim._asdict())))
+    return bool(await _call_log(worker, "dindex_claim_update", **claim._asdict()))
 
 
 def is_new_in_task(claim: Claim | None) -> bool:
@@ -69,17 +67,16 @@ def is_new_in_task(claim: Claim | None) -> bool:
 
 async def revoke(worker: Worker, ticket: int) -> None:
     """Forget the claim of an update that was undone, so that a retry of its task makes it."""
-    scheduler = await _scheduler_of(worker)
-    await retrying(lambda: scheduler.dindex_revoke_update(ticket=ticket))
+    await _call_log(worker, "dindex_revoke_update", ticket=ticket)
 
 
-async def _scheduler_of(worker: Worker) -> Any:
+async def _call_log(worker: Worker, handler: str, **arguments: Any) -> Any:
     if worker not in _REGISTERED:
         await retrying(
             lambda: dask_compat.register_scheduler_plugin(worker, UpdateLog(), UpdateLog.name)
         )
         _REGISTERED.add(worker)
-    return worker.scheduler
+    return await retrying(lambda: dask_compat.call_scheduler(worker, handler, **arguments))
 
 
 @dataclass
@@ -101,12 +98,13 @@ class UpdateLog(SchedulerPlugin):
 
     async def start(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        scheduler.handlers["dindex_claim_update"] = self.claim
-        scheduler.handlers["dindex_revoke_update"] = self.revoke
+        dask_compat.add_handlers(
+            scheduler, dindex_claim_update=self.claim, dindex_revoke_update=self.revoke
+        )
 
     def claim(self, key: Key, table: str, first_rows: str, number: int, ticket: int) -> bool:
-        if key not in self._scheduler.tasks:  # It was cancelled, so it will not run again.
-            return True
+        if not dask_compat.has_task(self._scheduler, key):
+            return True  # It was cancelled, so it will not run again.
         record = self.records.setdefault(key, _Record())
         granted = record.claims.setdefault(table, [])
         last = granted[-1] if granted else None

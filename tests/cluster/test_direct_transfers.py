@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import time
 from collections import namedtuple
 from contextlib import ExitStack
 from importlib import import_module
@@ -25,6 +24,7 @@ from dindex._dask.direct_transfers import (
     links_within_machines,
     share_of_direct_links,
 )
+from tests.asserts import eventually
 from tests.cluster.fake_cupy import STATE, CUDARuntimeError, FakeCupy
 
 VALUES = np.random.default_rng(0).random((300, 70))
@@ -109,13 +109,6 @@ def bytes_through_host(client):
     client.run(set_state, through_host=0)
     assert_same(send(client)[1], {"on the GPU": VALUES})
     return sum(client.run(state, "through_host").values())
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def awkward_chunk():

@@ -22,12 +22,12 @@ from dindex._core import ipc
 from dindex._dask import staging
 from dindex._dask.direct_transfers import configure_transfers, links_within_machines
 from dindex._dask.snapshot import budget_for
+from tests.asserts import eventually
 from tests.cluster.test_direct_transfers import (
     VALUES,
     assert_same,
     awkward_chunk,
     download,
-    eventually,
     send,
     upload,
 )

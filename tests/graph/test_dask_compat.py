@@ -1,5 +1,6 @@
 """Each internal of Dask that dindex uses is still where it was, and does what it did."""
 
+import pickle
 import subprocess
 import sys
 import threading
@@ -7,17 +8,21 @@ from collections import Counter
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
+import dask
 import dask.array as da
 import numpy as np
+import psutil
 import pytest
+from dask.task_spec import Task
 from dask.tokenize import tokenize
-from distributed import Future, SchedulerPlugin, get_worker
+from distributed import Event, Future, SchedulerPlugin, Security, WorkerPlugin, get_worker
 from distributed.comm import tcp
 from distributed.protocol import dumps, to_serialize
 from distributed.stealing import fast_tasks
 
 import dindex as dx
 from dindex._core import dask_compat
+from tests.asserts import eventually
 
 
 @pytest.fixture(scope="module")
@@ -70,12 +75,103 @@ def test_stored_blocks_are_told_from_tasks(client):
     assert isinstance(dask_compat.stored_block(client.persist(x), 1), Future)
 
 
+class Unfused(dask_compat.Unfused, Task):
+    pass
+
+
+@pytest.mark.parametrize(("kind", "is_fused"), [(Task, True), (Unfused, False)])
+def test_a_task_can_be_kept_from_fusion(kind, is_fused):
+    first = pickle.loads(pickle.dumps(kind(("first", 0), np.ones, 3)))
+    graph = {first.key: first, ("last", 0): Task(("last", 0), abs, first.ref())}
+    (x,) = dask.optimize(da.Array(graph, "last", ((3,),), float))
+    assert (first.key not in x.dask) == is_fused
+    assert x.compute(scheduler="sync").tolist() == [1, 1, 1]
+
+
 def test_work_stealing_skips_the_prefix():
     assert dask_compat.NO_STEAL_PREFIX in fast_tasks
 
 
 def test_workers_are_listed(client):
     assert dask_compat.workers_of(client).keys() == client.nthreads().keys()
+    assert dask_compat.worker_states(client.cluster.scheduler).keys() == client.nthreads().keys()
+
+
+def test_this_process_lists_its_clients_and_workers(client, worker):
+    assert (client, client.cluster.scheduler.id) in dask_compat.running_clients()
+    assert worker in dask_compat.running_workers()
+
+
+def test_a_worker_states_its_limits(worker):
+    assert 0 < dask_compat.process_memory_limit() <= psutil.virtual_memory().total
+    assert dask_compat.memory_limit(worker) == min(2**36, dask_compat.process_memory_limit())
+    assert dask_compat.pause_limit(worker) == int(0.8 * dask_compat.memory_limit(worker))
+
+
+def test_a_worker_is_stuck_when_it_has_paused_and_runs_no_task(client, worker, monkeypatch):
+    def loads():
+        client.sync(worker.heartbeat)
+        return dask_compat.worker_loads(client)
+
+    def stuck():
+        return sum(load.is_stuck for load in loads())
+
+    held = client.scatter(np.ones(1000), workers=[worker.address])
+    assert max(load.managed_bytes for load in loads()) >= 8000
+    assert all(0 < load.process_bytes < load.memory_limit for load in loads())
+    started, go = Event("started", client), Event("go", client)
+    task = client.submit(lambda _: (started.set(), go.wait(30)), held, workers=[worker.address])
+    assert started.wait(30)
+    with monkeypatch.context() as patch:
+        patch.setattr(worker.memory_manager, "memory_pause_fraction", 1e-9)
+        eventually(lambda: len(client.cluster.scheduler.running) == 1)
+        assert stuck() == 0
+        go.set()
+        task.result()
+        assert stuck() == 1
+    eventually(lambda: stuck() == 0)
+
+
+def test_the_idle_time_starts_anew(client):
+    scheduler = client.cluster.scheduler
+
+    async def idle_since():
+        scheduler.check_idle()
+        return scheduler.check_idle()
+
+    eventually(lambda: client.sync(idle_since))
+    before = client.sync(idle_since)
+    dask_compat.reset_idle_time(scheduler)
+    assert client.sync(idle_since) > before
+
+
+def test_a_worker_calls_a_handler_of_the_scheduler(client, worker):
+    def knows(key):
+        return client.sync(dask_compat.call_scheduler, worker, "knows", key=key)
+
+    scheduler, future = client.cluster.scheduler, client.submit(abs, -1, key=("known", 0))
+    dask_compat.add_handlers(scheduler, knows=lambda key: dask_compat.has_task(scheduler, key))
+    future.result()
+    assert knows(("known", 0))
+    future.release()
+    eventually(lambda: not knows(("known", 0)))
+
+
+class Marker(WorkerPlugin):
+    def setup(self, worker):
+        self.address = worker.address
+
+
+def test_a_plugin_is_added_to_one_worker(client, worker):
+    client.sync(dask_compat.add_worker_plugin, worker, Marker(), "marker")
+    assert worker.plugins["marker"].address == worker.address
+    assert "marker" not in client.cluster.workers[1].plugins
+
+
+def test_security_takes_the_options_that_are_listed():
+    options = dask_compat.security_options()
+    assert {"require_encryption", "tls_ca_file", "tls_client_key"} <= set(options)
+    assert Security(**dict.fromkeys(options)).tls_ca_file is None
 
 
 class Redirect(SchedulerPlugin):
@@ -86,10 +182,9 @@ class Redirect(SchedulerPlugin):
         self.scheduler = scheduler
 
     def transition(self, key, start, finish, *args, **kwargs):
-        for task in dask_compat.newly_ready(self.scheduler, key, finish):
-            if task.prefix.name == "redirected":
-                self.inputs.append(dask_compat.input_bytes(task))
-                dask_compat.prefer_workers(task, {self.address})
+        for task in dask_compat.newly_ready(self.scheduler, key, finish, "redirected"):
+            self.inputs.append(dask_compat.input_bytes(task))
+            dask_compat.prefer_workers(task, {self.address})
 
 
 def test_a_plugin_can_place_a_task_that_is_ready(client, worker):
@@ -119,6 +214,8 @@ def test_an_actor_is_called_directly(client, worker):
         return client.sync(dask_compat.call_actor, client, worker.address, key, "invert", x)
 
     assert isinstance(dask_compat.local_actor(worker, future.key), Inverter)
+    state = dask_compat.worker_states(client.cluster.scheduler)[worker.address]
+    assert dask_compat.actor_keys(state) == [future.key]
     assert invert(future.key, 4) == (0.25, None)
     assert isinstance(invert(future.key, 0), ZeroDivisionError)
     with pytest.raises(KeyError):
@@ -227,3 +324,13 @@ def test_dask_cuda_states_its_limit(tmp_path):
         data = files.DeviceHostFile(str(tmp_path), device_memory_limit=12345, memory_limit=10**6)
 
     assert dask_compat.device_memory_limit(GpuWorker) == 12345
+    dask_compat.reserve_device_memory(GpuWorker, 345)
+    assert dask_compat.device_memory_limit(GpuWorker) == 12000
+
+
+@pytest.mark.gpu
+def test_dask_cuda_reads_gpus_and_sizes():
+    pytest.importorskip("dask_cuda")
+    assert dask_compat.gpus_in_order_of_workers(["3", "1"]) == [1, 3]
+    assert dask_compat.parse_device_bytes("1 GiB") == 2**30
+    assert dask_compat.parse_device_bytes(None) is None
