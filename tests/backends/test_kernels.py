@@ -23,8 +23,9 @@ pytestmark = pytest.mark.gpu
 #: A card so small that little data fills it.
 CARD = {"processors": 2, "shared_bytes": 48 << 10}
 NEVER = 1 << 40
-NOTHING, WHOLE, LONG = range(3)
+NOTHING, WHOLE, LONG, SAMPLED = range(4)
 ATOMICS = {"GROUP_FROM_BYTES": NEVER, "WHOLE_FROM_ROWS": NEVER, "FEW_IDS": 0}
+LONG_SET = ATOMICS | {"SELF_SAMPLED_IDS": 0}
 GROUPS = {"GROUP_FROM_BYTES": 0, "SMALL_BYTES": 0}
 DEEP = {"MERGE_STEPS": 2, "RESIDENT": 1, "ALONE_STEPS": 1}
 LONG_INTS = {"SHORT_BELOW": 1}
@@ -62,14 +63,15 @@ PATHS = {
     "whole": Path(9, {"GROUP_FROM_BYTES": NEVER, "FEW_IDS": 0}, "atomic", {"KEEPS": WHOLE}),
     "atomics": Path(1100, ATOMICS, "atomic", {"KEEPS": NOTHING}, rows=2001),
     "old-card": Path(1100, ATOMICS, "atomic", {"ADDS_FOUR": False}, {"adds_four": False}, 3001),
-    "long": Path(1100, ATOMICS, "atomic", {"KEEPS": LONG, "SIDED": True}),
+    "sampled": Path(1100, ATOMICS, "atomic", {"KEEPS": SAMPLED}),
+    "long": Path(1100, LONG_SET, "atomic", {"KEEPS": LONG, "SIDED": True}),
     "one-slot": Path(3, ATOMICS | {"LONG_BYTES": 1}, "atomic", {"KEEPS": LONG}, rows=40_001),
     "passes": Path(1000, ATOMICS | {"BLOCK_SAMPLES": 1}, "atomic", {"ONE_PASS": False},
                    {"cache_bytes": 9000}, 70_001),
 }  # fmt: skip
 GROUPED = ["sorted", "group-few", "deep-tree", "deep-teams", "long-ints"]
 #: One path through each way of reading rows and writing cells.
-MAIN = ["sorted", "deep-tree", "whole", "atomics", "long"]
+MAIN = ["sorted", "deep-tree", "whole", "atomics", "sampled", "long"]
 
 
 @pytest.fixture
@@ -128,7 +130,7 @@ def test_sums_and_means(steering, path, width):
     assert_same(reduced(path, values, ids, "mean", fill_value=7), means)
 
 
-@on("sorted", "group-few", "whole", "long")
+@on("sorted", "group-few", "whole", "sampled", "long")
 @pytest.mark.parametrize("width", [33, 38, 200])
 def test_wide_and_odd_rows(path, width):
     ids = path.ids(5003)
@@ -156,7 +158,7 @@ def test_any_number_of_rows(path, rows):
         assert_same(reduced(path, values, ids, mode="drop"), sums(values, ids, path.size))
 
 
-@on("sorted", "group-few", "group-many", "whole", "long", "passes")
+@on("sorted", "group-few", "group-many", "whole", "sampled", "long", "passes")
 def test_ids_out_of_range_are_dropped_or_named(path):
     for part, bad in (slice(1), -1), (slice(-1, None), path.size), (slice(-300, None), 2**62):
         ids = path.ids()
@@ -178,12 +180,21 @@ def test_disorder_is_seen_at_every_kind_of_border(path):
         reduced(path, numbers((3083, 4)), numbers(3083, "i8", range(700)), "var")
 
 
-@on("sorted", "deep-tree", "whole", "long", "one-slot", "passes")
+@on("sorted", "deep-tree", "whole", "sampled", "long", "one-slot", "passes")
 def test_a_long_float32_sum_does_not_drift(path):
     values, ids = np.full((40_000, 1), 0.1, "f4"), np.sort(np.arange(40_000) % 3)
     assert_close(
         reduced(path, values, ids)[:3], sums(values.astype("f8"), ids, 3).astype("f4"), 3e-6
     )
+
+
+@on("sampled")
+@pytest.mark.parametrize("width", [1, 128])
+def test_as_many_long_rows_as_a_block_can_sample(steering, path, width):
+    ids = np.arange(1 << 16) // 3072 * 50
+    values = numbers((ids.size, width))
+    assert_same(reduced(path, values, ids), sums(values, ids, path.size))
+    steering.assert_planned(path.file, **path.settings)
 
 
 @on("sorted", "group-few", "whole", "atomics")
@@ -252,7 +263,7 @@ def test_subnormals_are_summed(path):
     assert_same(reduced(path, values, ids), sums(values, ids, path.size))
 
 
-@on(*GROUPED, "whole", "long")
+@on(*GROUPED, "whole", "sampled", "long")
 @pytest.mark.parametrize("reduce", ["mean", "var", "argmin", "logsumexp", "last"])
 def test_states_of_several_cells_in_one_piece_and_in_three(cupy, path, reduce):
     ids = path.ids(4001)
@@ -272,7 +283,7 @@ def test_states_of_several_cells_in_one_piece_and_in_three(cupy, path, reduce):
         assert_close(finish(reduction, None, fold(reduction, pieces)).get(), expected, 1e-10)
 
 
-@on(*GROUPED, "whole", "atomics", "long", "long-int-atomics")
+@on(*GROUPED, "whole", "atomics", "sampled", "long", "long-int-atomics")
 @pytest.mark.parametrize("width", [4, 35])
 def test_softmax_and_the_gradient_of_max(path, width):
     ids, options = path.ids(4001) - 1, {"sorted": path.sorted, "mode": "drop"}
@@ -287,7 +298,7 @@ def test_softmax_and_the_gradient_of_max(path, width):
     assert_close(actual, np.where(hits, (g / ties)[ids], 0))
 
 
-@on(*GROUPED, "whole", "atomics", "long", "passes")
+@on(*GROUPED, "whole", "atomics", "sampled", "long", "passes")
 @pytest.mark.parametrize("width", [1, 4, 35])
 def test_the_gradient_of_softmax(path, width):
     ids, options = path.ids(4001) - 1, {"sorted": path.sorted, "mode": "drop"}
@@ -296,7 +307,7 @@ def test_the_gradient_of_softmax(path, width):
     assert_close(call(dx.grad.segment_softmax, g, shares, ids, path.size, **options), expected)
 
 
-@on("sorted", "gaps", "whole", "long", "passes")
+@on("sorted", "gaps", "whole", "sampled", "long", "passes")
 def test_ranges(path):
     ids = path.ids()
     starts, lengths = call(dx.segment_ranges, ids, path.size, sorted=path.sorted)
@@ -398,7 +409,7 @@ def test_offsets_from_lengths_and_from_offsets(cupy, count):
                 make(cupy.asarray(np.where(np.arange(given.size) == at, -1, given)))
 
 
-@on("whole", "atomics", "long", "one-slot")
+@on("whole", "atomics", "sampled", "long", "one-slot")
 @pytest.mark.parametrize(("reduce", "ufunc"), [("sum", np.add), ("max", np.maximum)])
 def test_scatters_fold_into_what_is_there(path, reduce, ufunc):
     ids = path.ids()

@@ -58,7 +58,11 @@ def test_atomic_tiles_can_be_launched(card, counted, contended):
         if tiles.keeps is policy.Keeps.WHOLE:
             assert tiles.slots == work.size, work
             assert tiles.local == precise or work.rows <= LONG_CHAIN, work
-    assert len(kinds) == 2
+        if tiles.keeps is policy.Keeps.SAMPLED:
+            samples = work.rows // policy.SAMPLE_GAP
+            assert samples <= tiles.threads, work
+            assert samples // (LONG_CHAIN // policy.SAMPLE_GAP) < tiles.slots, work
+    assert len(kinds) == 2 + contended
 
 
 @pytest.mark.parametrize("state_bytes", [4, 16, 48])

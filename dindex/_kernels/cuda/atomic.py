@@ -21,6 +21,7 @@ from dindex._kernels.cuda.states import Folding
 from dindex._kernels.cuda.structs import WORD, AddressTemplate, SourceTemplate
 
 _pack_long_rows = signatures.long_rows.packer()
+_NO_LONG_ROWS = _pack_long_rows(0, 0, NULL)
 #: The words of 4 bytes that one block of prepare.cu clears.
 _CLEARED_WORDS = 4 * policy.IN_FLIGHT * policy.THREADS
 
@@ -56,7 +57,10 @@ class LongRowSet(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class AtomicFold:
-    """Clear a table and look for its long rows, then fold rows into one part of it at a time."""
+    """Clear a table and look for its long rows, then fold rows into one part of it at a time.
+
+    With no ``prepare``, zeros will do and ``kernel`` finds any long rows itself.
+    """
 
     address: AddressTemplate
     source: SourceTemplate
@@ -87,19 +91,23 @@ class AtomicFold:
     ) -> None:  # fmt: skip
         """``leads`` is the finished table of the lead state, if this folds a second one."""
         stream, tiles = context.stream, self.tiles
-        slots, counters, samplers, zeroed, nbytes = self.long_rows
-        _memory, header = context.allocate(nbytes) if nbytes else (None, NULL)
-        address = self.address.pack(outer, length)
-        long_rows = _pack_long_rows(slots, counters, header)
-        if zeroed:
-            zero(stream, header, zeroed)
+        address, long_rows = self.address.pack(outer, length), _NO_LONG_ROWS
+        words, count_words = length * self.table_words, length * self.count_words
         if self.prepare:
-            words, count_words = length * self.table_words, length * self.count_words
+            slots, counters, samplers, zeroed, nbytes = self.long_rows
+            _memory, header = context.allocate(nbytes) if nbytes else (None, NULL)
+            long_rows = _pack_long_rows(slots, counters, header)
+            if zeroed:
+                zero(stream, header, zeroed)
             blocks = samplers - max(words, count_words) // -_CLEARED_WORDS
             self.prepare(
                 stream, blocks * policy.THREADS, address, samplers, words, count_words, self.start,
                 long_rows, ids, table, counts,
             )  # fmt: skip
+        elif words:
+            zero(stream, table, 4 * words)
+            if count_words:
+                zero(stream, counts, 4 * count_words)
         source, threads = self.source.pack(rows), tiles.blocks * tiles.threads
         for low, high, is_last in self.passes:
             work = self.pack(
@@ -174,9 +182,9 @@ def plan_atomic_fold(target: Target, address: Address, rows: RowsMeta, longest: 
 
     template = structs.address_template(address, *structs.sizes_of(rows))
     sided = tiles.keeps is Keeps.LONG and tiles.local != cell
-    shared: Settings = {**template.settings, "Side": tiles.local, "SIDED": sided}
+    sampling = {"GAP": SAMPLE_GAP, "MANY": LONG_CHAIN // SAMPLE_GAP}
+    shared: Settings = {**template.settings, **sampling, "Side": tiles.local, "SIDED": sided}
     long_rows = _long_rows(work, tiles, sided, shared["Int"].itemsize)
-    sampling = {"GAP": SAMPLE_GAP, "MANY": LONG_CHAIN // SAMPLE_GAP, "IN_FLIGHT": policy.IN_FLIGHT}
     source = structs.source_template(rows, folding.number, vector, streamed=True)
     settings = {
         **shared, **source.settings, **folding.term_settings(target.state),
@@ -187,7 +195,9 @@ def plan_atomic_fold(target: Target, address: Address, rows: RowsMeta, longest: 
     }  # fmt: skip
     start = np.array(folding.reduction.table(target.state, 1).start, cell).tobytes()
     edges = [work.size * k // tiles.passes for k in range(tiles.passes + 1)]
-    prepares = target.fresh or long_rows.samplers
+    prepare = None
+    if long_rows.samplers or (target.fresh and any(start)):
+        prepare = load(signatures.prepare, {**shared, "IN_FLIGHT": policy.IN_FLIGHT})
     return AtomicFold(
         template, source, tiles, long_rows,
         table_words=target.fresh * width * cell.itemsize // 4,
@@ -196,7 +206,7 @@ def plan_atomic_fold(target: Target, address: Address, rows: RowsMeta, longest: 
         passes=tuple((edges[k], edges[k + 1], k + 1 == tiles.passes) for k in range(tiles.passes)),
         drops_ids=address.lookup.mode != "raise",
         drops_indices=rows.drop,
-        prepare=load(signatures.prepare, {**shared, **sampling}) if prepares else None,
+        prepare=prepare,
         kernel=load(signatures.atomic, settings, tiles.threads, tiles.shared_bytes),
         pack=signatures.atomic_work.packer(settings),
     )  # fmt: skip

@@ -26,6 +26,8 @@ SMALL_BYTES = 32 << 20
 SAMPLE_GAP = 256
 #: The samples that one block takes in about the time of a launch.
 BLOCK_SAMPLES = 1024
+#: Up to this many ids, each block of the atomic kernel samples them itself, which saves a launch.
+SELF_SAMPLED_IDS = 1 << 16
 #: The part of the L2 cache that a table can count on while rows stream through, and the most
 #: passes over the ids that are worth making to stay within it.
 CACHE_FRACTION, MAX_PASSES = 0.4, 16
@@ -97,6 +99,7 @@ class Keeps(IntEnum):
     NOTHING = 0
     WHOLE = 1
     LONG = 2
+    SAMPLED = 3
 
 
 class AtomicTiles(NamedTuple):
@@ -222,9 +225,12 @@ def atomic_tiles(
         return plain._replace(passes=passes)
     slot_bytes = 8 + lanes * (work.vector * precise.itemsize + 4 * counted)
     slots = max(LONG_BYTES // slot_bytes, 1)
+    keeps, most_long = Keeps.LONG, work.rows // LONG_CHAIN
+    if dense and work.rows <= SELF_SAMPLED_IDS and most_long < slots:
+        keeps, slots = Keeps.SAMPLED, min(slots, 2 * most_long + 1)
     shared = slots * slot_bytes + 8
     return plain._replace(
-        keeps=Keeps.LONG, local=precise, slots=slots, shared_bytes=shared, passes=passes
+        keeps=keeps, local=precise, slots=slots, shared_bytes=shared, passes=passes
     )
 
 

@@ -14,8 +14,10 @@
 #include "source.cuh"
 #include "terms.cuh"
 
-// What a block keeps in shared memory: nothing, the whole table, or some of the long rows.
-enum { NOTHING, WHOLE, LONG };
+// What a block keeps in shared memory: nothing, the whole table, some of the long rows that
+// prepare.cu has found, or all those of its own sample.
+enum { NOTHING, WHOLE, LONG, SAMPLED };
+constexpr bool OWNED = KEEPS == LONG || KEEPS == SAMPLED;
 constexpr int TEAMS = THREADS / LANES, ACROSS = LANES * VECTOR;
 // Reading first spares most atomics of MIN and MAX. Cells only improve, so a stale read is safe.
 constexpr bool PEEKS = OP == MIN || OP == MAX;
@@ -98,7 +100,7 @@ struct Slots {
   const Work& work;
   const LongRows& long_rows;
   Local* cells;
-  // For LONG: the row that has each slot.
+  // If they are OWNED: the row that has each slot.
   Key* owners;
   u32* counts;
 
@@ -106,7 +108,7 @@ struct Slots {
       : work(work), long_rows(long_rows), cells(reinterpret_cast<Local*>(memory)) {
     const int slots = work.slots, bytes = slots * int(work.copies) * ACROSS * sizeof(Local);
     owners = reinterpret_cast<Key*>(memory + (bytes + 7) / 8);
-    counts = reinterpret_cast<u32*>(owners + (KEEPS == LONG ? slots : 0));
+    counts = reinterpret_cast<u32*>(owners + (OWNED ? slots : 0));
   }
   __device__ void clear() const {
     const int slots = work.slots, all = slots * int(work.copies) * ACROSS;
@@ -114,6 +116,25 @@ struct Slots {
     for (int at = threadIdx.x; COUNTED && at < slots * LANES; at += THREADS) counts[at] = 0;
     for (int at = threadIdx.x; KEEPS == LONG && at < slots; at += THREADS) owners[at] = 0;
     __syncthreads();
+  }
+  __device__ int home_of(Int row) const { return __umulhi(hash(row), u32(work.slots)); }
+  __device__ int after(int slot) const { return slot + 1 < work.slots ? slot + 1 : 0; }
+  // Gives each long row a slot, and says whether there is any. The sample has at most a point for
+  // each thread, and always leaves a slot free.
+  __device__ bool sample() const {
+    __shared__ u32 hits[KEEPS == SAMPLED ? THREADS : 1];
+    hits[threadIdx.x] = 0;
+    for (int at = threadIdx.x; at < work.slots; at += THREADS) owners[at] = 0;
+    __syncthreads();
+    bool is_long = false;
+    if (threadIdx.x < work.address.points / GAP) {
+      const Place place = work.address.locate(work.indices, sampled_point(threadIdx.x));
+      const Key key = place.row + 1;
+      is_long = place.found && hit(hits + hash(place.row) % THREADS);
+      for (int slot = home_of(place.row); is_long; slot = after(slot))
+        if (const Key owner = atomicCAS(owners + slot, Key(0), key); !owner || owner == key) break;
+    }
+    return __syncthreads_or(is_long);
   }
   // A slot's columns are rotated, so that the teams of a warp meet in fewer banks.
   __device__ Local* cell(int slot, int copy, int lane, int v) const {
@@ -130,7 +151,11 @@ struct Slots {
   // Says whether the update was taken: by a slot, or by the side of a long row that has none.
   __device__ bool add_if_long(const Update& update, Int column) const {
     const Key key = update.place.row + 1;
-    const int slot = __umulhi(hash(update.place.row), u32(work.slots));
+    int slot = home_of(update.place.row);
+    if (KEEPS == SAMPLED) {
+      while (owners[slot] && owners[slot] != key) slot = after(slot);
+      return owners[slot] && (add(slot, update, column), true);
+    }
     // Only a free slot ever changes, so a stale read is safe.
     Key owner = *static_cast<volatile Key*>(owners + slot);
     if (owner != key) {
@@ -154,7 +179,7 @@ struct Slots {
     __syncthreads();
     for (int at = threadIdx.x; at < work.slots * ACROSS; at += THREADS) {
       const int slot = at / ACROSS, lane = at % ACROSS / VECTOR, v = at % VECTOR;
-      const Int row = KEEPS == LONG ? Int(owners[slot]) - 1 : slot, column = tile + at % ACROSS;
+      const Int row = OWNED ? Int(owners[slot]) - 1 : slot, column = tile + at % ACROSS;
       if (row < 0 || column >= work.width()) continue;
       if (COUNTED && v == 0) work.count(row, column, counts[slot * LANES + lane]);
       Local total = identity<Local>();
@@ -242,7 +267,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 atomic(Work work, LongRows long_rows, Status* status) {
   extern __shared__ u64 memory[];
   const Slots slots(work, long_rows, memory);
-  const bool keeps = KEEPS == WHOLE || (KEEPS == LONG && long_rows.header->any);
+  const bool keeps = KEEPS == WHOLE || (KEEPS == LONG && long_rows.header->any) ||
+                     (KEEPS == SAMPLED && slots.sample());
   if (keeps) slots.clear();
 
   const u32 tiles = work.tiles, team = threadIdx.x / LANES;

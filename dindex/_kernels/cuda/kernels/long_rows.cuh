@@ -2,11 +2,18 @@
 //
 // Atomics on such a row would take turns, and a float32 sum there would drift. So blocks gather
 // its terms in shared memory, and a float32 row has a float64 one on the side until the end.
-// Settings: Int, Side (the type of those), SIDED (whether there are any).
+// Settings: Int, Side (the type of those), SIDED (whether there are any), GAP, MANY.
 #include "ints.cuh"
 
 // A row plus 1, or 0 for none.
 using Key = Word<sizeof(Int)>;
+
+// The sample has one point in every GAP.
+__device__ inline i64 sampled_point(i64 at) { return at * GAP + hash(at) % GAP; }
+
+// Counts a sample, and says whether to take its row for long. Rows may share a counter, so that is
+// at every MANY-th hit: it bounds the number of long rows, and a false alarm only costs time.
+__device__ inline bool hit(u32* counter) { return atomicAdd(counter, 1u) % MANY == MANY - 1; }
 
 struct LongRows {
   i64 slots, counters;  // both powers of two, and at least 2

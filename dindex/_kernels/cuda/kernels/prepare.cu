@@ -1,5 +1,5 @@
 // All that comes before atomic.cu, in one launch: clearing tables, and looking for long rows.
-// Settings: those of address.cuh and long_rows.cuh, GAP, MANY, IN_FLIGHT.
+// Settings: those of address.cuh and long_rows.cuh, IN_FLIGHT.
 #include "address.cuh"
 #include "long_rows.cuh"
 
@@ -15,14 +15,12 @@ __device__ void clear(u32* table, i64 words, Constant<uint4> pattern, i64 block)
     table[words / 4 * 4 + thread] = pattern.bytes[0] >> thread % 2 * 32;
 }
 
-// One point in every GAP. A row is taken for long at every MANY-th hit of its counter, which
-// other rows may share: that bounds the set, and a false alarm only costs time.
 __device__ void sample(const Address& address, const char* indices, LongRows rows, i64 threads) {
   for (i64 at = thread_index(); at < address.points / GAP; at += threads) {
-    const Place place = address.locate(indices, at * GAP + hash(at) % GAP);
+    const Place place = address.locate(indices, sampled_point(at));
     const u32 mixed = hash(place.row);
     if (!place.found || __ldcg(rows.keys() + (mixed & (rows.slots - 1))) == place.row + 1) continue;
-    if (atomicAdd(rows.hits() + (mixed & (rows.counters - 1)), 1u) % MANY == MANY - 1)
+    if (hit(rows.hits() + (mixed & (rows.counters - 1))))
       rows.insert(place.row, place.x, address.columns.length.n);
   }
 }
