@@ -27,7 +27,7 @@ NOTHING, WHOLE, LONG, SAMPLED = range(4)
 ATOMICS = {"GROUP_FROM_BYTES": NEVER, "WHOLE_FROM_ROWS": NEVER, "FEW_IDS": 0}
 LONG_SET = ATOMICS | {"SELF_SAMPLED_IDS": 0}
 GROUPS = {"GROUP_FROM_BYTES": 0, "SMALL_BYTES": 0}
-DEEP = {"MERGE_STEPS": 2, "RESIDENT": 1, "ALONE_STEPS": 1}
+DEEP = {"MERGE_STEPS": 2, "LAST_MERGE_STEPS": 4, "RESIDENT": 1, "ALONE_STEPS": 1}
 LONG_INTS = {"SHORT_BELOW": 1}
 
 
@@ -56,7 +56,7 @@ PATHS = {
     "gaps": Path(40_000, {}, "borders", sorted=True),
     "group-few": Path(2500, GROUPS, "group_few"),
     "group-many": Path(4500, GROUPS | {"FEW_IDS": 0, "BLOCK_RUNS": 99}, "group_many"),
-    "deep-tree": Path(700, GROUPS | DEEP, "grouped", {"MERGE_STEPS": 2}),
+    "deep-tree": Path(700, GROUPS | DEEP, "grouped", {"ORDERED": True}),
     "long-ints": Path(700, GROUPS | LONG_INTS, "grouped", {"Int": np.dtype("i8")}),
     "long-int-atomics": Path(1100, ATOMICS | LONG_INTS, "atomic", {"Int": np.dtype("i8")}),
     "deep-teams": Path(9, GROUPS, "grouped", {"ORDERED": True}),

@@ -75,11 +75,12 @@ def test_a_team_lies_within_a_warp_and_spans_cover_the_rows(card, state_bytes):
         else:
             assert (tiles.vector - 1) * tiles.vectors <= work.width, work
         assert tiles.vectors % tiles.lanes == 32 % (tiles.lanes * tiles.depth) == 0, work
-        reach = 1
-        for stride, depth in tiles.levels:
-            assert stride == reach and 32 % depth == 0, work
-            reach *= depth * policy.MERGE_STEPS
-        assert reach >= tiles.spans, work
+        merged = 1
+        for stride, reach, depth in tiles.levels:
+            assert stride == merged and 32 % depth == 0 and reach.bit_count() == 1, work
+            assert depth < reach // stride <= depth * policy.LAST_MERGE_STEPS, work
+            merged = reach
+        assert merged >= tiles.spans, work
         if tiles.spans:
             assert_covers(work.rows, 1 << tiles.span_bits, tiles.spans)
         else:

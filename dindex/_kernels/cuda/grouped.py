@@ -35,7 +35,7 @@ class GroupedFold:
     partial_bytes: int
     fold: Kernel[GroupedWork, Pointer]
     #: These are loaded only if a segment could be long.
-    merge: Kernel[int, int, GroupedWork] | None
+    merge: Kernel[int, int, int, GroupedWork] | None
     broadcast: Kernel[GroupedWork] | None
     groups: Divisor = field(repr=False)
     vectors: Divisor = field(repr=False)
@@ -83,9 +83,10 @@ class GroupedFold:
         team = tiles.depth * tiles.vectors
         self.fold(stream, (spans + size) * team, work, flag.status if self.checks_indices else NULL)
         if merge and spans:
-            for stride, depth in tiles.levels:
+            for stride, reach, depth in tiles.levels:
                 if stride < spans and stride <= longest >> span_bits:
-                    merge(stream, -(-spans // stride) * depth * tiles.vectors, stride, depth, work)
+                    threads = -(-spans // stride) * depth * tiles.vectors
+                    merge(stream, threads, stride, reach, depth, work)
             if self.broadcast:
                 self.broadcast(stream, spans * team, work)
 
@@ -110,8 +111,8 @@ def plan_grouped(
         "Int": policy.int_for(work.rows, all_vectors, *structs.sizes_of(rows)),
         "Order": order_dtype(work.rows), "ORDERED": not segments.sorted, "EMIT": emit,
         "LANES": tiles.lanes, "DEPTH": tiles.depth, "ROWS": tiles.rows,
-        "MERGE_STEPS": policy.MERGE_STEPS, "CELLS_BYTES": cells_bytes,
-        "THREADS": policy.GROUPED_THREADS, "MERGE_THREADS": policy.THREADS,
+        "CELLS_BYTES": cells_bytes, "THREADS": policy.GROUPED_THREADS,
+        "MERGE_THREADS": policy.THREADS,
     }  # fmt: skip
     broadcasts, block = tiles.spans and emit >= Emit.SOFTMAX, policy.GROUPED_THREADS
     return GroupedFold(

@@ -47,6 +47,8 @@ ALONE_STEPS = 64
 GROUPED_THREADS = 64
 #: The partials that a thread merges at each level of their tree: two batches of loads.
 MERGE_STEPS = 8
+#: The last level may take this many, as only the longest segments would and a launch costs as much.
+LAST_MERGE_STEPS = 64
 #: From this width, rows that no wide load fits are still read four columns to a thread.
 SPACED_FROM = 64
 #: The same for a bag's rows of odd width, which mostly come from the cache: addresses bound them.
@@ -135,8 +137,9 @@ class GroupedTiles(NamedTuple):
     spans: int
     #: The longest segment that a team folds whole, if it is known that none is longer.
     alone: int
-    #: For each level of the partials' tree: how far apart they lie, and the depth of a team.
-    levels: tuple[tuple[int, int], ...]
+    #: For each level of the partials' tree: how far apart they lie before it and after it, and the
+    #: depth of a team.
+    levels: tuple[tuple[int, int, int], ...]
 
 
 class ScanTiles(NamedTuple):
@@ -295,13 +298,15 @@ def grouped_tiles(
     )  # fmt: skip
 
 
-def _levels(spans: int, vectors: int, resident: int) -> tuple[tuple[int, int], ...]:
+def _levels(spans: int, vectors: int, resident: int) -> tuple[tuple[int, int, int], ...]:
     """Teams are as deep as fits on the card, as each level costs a launch."""
     levels, stride = [], 1
     while stride < spans:
         depth = floor_pow2(min(resident // (-(-spans // stride) * vectors), 32))
-        levels.append((stride, depth))
-        stride *= depth * MERGE_STEPS
+        is_last = stride * depth * LAST_MERGE_STEPS >= spans
+        reach = stride * depth * (LAST_MERGE_STEPS if is_last else MERGE_STEPS)
+        levels.append((stride, reach, depth))
+        stride = reach
     return tuple(levels)
 
 

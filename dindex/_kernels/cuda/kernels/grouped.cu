@@ -5,7 +5,7 @@
 // into a partial, and `merge_partials` joins those in a tree.
 // So no team's work depends on the skew.
 //
-// Settings: those of cells.cuh, Order, ORDERED, LANES, DEPTH, MERGE_STEPS, ROWS (in flight),
+// Settings: those of cells.cuh, Order, ORDERED, LANES, DEPTH, ROWS (in flight),
 // CELLS_BYTES, THREADS, MERGE_THREADS.
 #include "cells.cuh"
 
@@ -210,12 +210,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) grouped(Work work, Status*
   else emit_segment(work, piece.segment, role, cells);
 }
 
-// One level of the tree: partials that lie `stride` spans apart merge into the first of them.
-// There is an item for every multiple of the stride, and it stands for the partial at or before it.
+// One level of the tree: partials that lie `stride` spans apart merge into the first of every
+// `reach` spans. There is an item for every multiple of the stride, and it stands for the partial
+// at or before it.
 extern "C" __global__ void __launch_bounds__(MERGE_THREADS)
-merge_partials(i64 stride, i64 depth, Work work) {
+merge_partials(i64 stride, i64 reach, i64 depth, Work work) {
   const Role role = role_in(work.vectors, 1, depth);
-  const i64 multiple = role.item * stride, reach = stride * depth * MERGE_STEPS;
+  const i64 multiple = role.item * stride;
   const Int owner = multiple < work.spans ? work.owners[multiple] : -1;
   const Piece all = owner < 0 ? Piece{} : work.whole(owner);
   const i64 first = work.first_span(all), last = work.last_span(all);
