@@ -1,4 +1,4 @@
-"""The name that pickles of the first release's ``Segments`` ask for, so that they fail clearly."""
+"""The name that pickles of ``Segments`` from commit a5984b3 ask for, so that they fail clearly."""
 
 import pickle
 

@@ -1,4 +1,4 @@
-"""The name by which pickles of the first release's ``Segments``, as in saved models, open."""
+"""The name by which pickles of ``Segments`` from commit a5984b3, as in saved models, open."""
 
 from torch import Tensor
 

@@ -169,9 +169,9 @@ def one_hot_to_index(
     x = numbers(x, "x")
     e, axis, shape = engine(x), options.axis_of(axis, x.ndim), _positions(x, axis)[0].shape
     options.choice(mode, "mode", ("raise", "fill", "argmax"))
-    fill = fill_value
-    if type(fill) is not int or fill.bit_length() > 63:
-        fill = int(dtypes.scalar(options.plain(fill_value), INT64, "fill_value").array())
+    if (constant := options.fill_for(fill_value, INT64)) is None:
+        raise TypeError("fill_value must be an integer, not None")
+    fill = int(constant.array())
     if x.dtype.kind == "c" and mode == "argmax":
         raise TypeError("complex numbers have no order, so none is the largest")
     with on_device_of(x):
