@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from dindex._core.arrays import Array
+from dindex._core.dtypes import DType
 from dindex._core.programs import (
     NULL,
     Pointer,
@@ -18,6 +19,8 @@ from dindex._core.segments import Csr, RowSource, SegmentIndex
 
 #: A back end's way to find where an array starts.
 PointerOf: TypeAlias = Callable[[Array], Pointer]
+#: All that a program needs of some segments.
+Operands: TypeAlias = tuple[SegmentsMeta, SegmentsArg]
 
 NO_ROWS = RowsMeta(None, 1, 1, 0, 0), RowsArg(NULL, 0, 0)
 
@@ -59,7 +62,22 @@ def describe_rows(source: RowSource, pointer: PointerOf) -> tuple[RowsMeta, Rows
     )
 
 
-def describe_segments(index: SegmentIndex, pointer: PointerOf) -> tuple[SegmentsMeta, SegmentsArg]:
+def contiguous_rows(dtype: DType, length: int, width: int, misalignment: int = 0) -> RowsMeta:
+    """Describe back-to-back rows. ``length`` is a size class."""
+    return RowsMeta(dtype, length, width, width * dtype.itemsize, dtype.itemsize, misalignment)
+
+
+def describe_ids(
+    dtype: DType, address: Pointer, count: int, size: int, sorted: bool, drop: bool
+) -> Operands:
+    """Describe contiguous ids that serve one call and have not been checked."""
+    meta = SegmentsMeta(
+        dtype, size_class(count), size_class(size), sorted, drop, False, False, address & 15
+    )
+    return meta, SegmentsArg(count, size, address)
+
+
+def describe_segments(index: SegmentIndex, pointer: PointerOf) -> Operands:
     """Describe an index whose ids are flat and contiguous."""
     ids, offsets, size, period = index.given_ids, index.offsets, index.size, index.period
     rows, dtype, address = (

@@ -3,26 +3,25 @@
 A small call takes less time on the GPU than its arguments take to check. So the most common calls,
 those on contiguous arrays along the first axis, are checked by their planner, once for each key.
 These functions return ``None`` for any other call and for a bad index, and the op then runs the
-call or names its fault. ``dindex.torch`` has the same path for tensors.
+call or names its fault. ``dindex.torch`` has the same path for tensors, with these planners.
 """
 
 from typing import Any
 
 import numpy as np
 
-from dindex._core.arrays import Array, device_of, namespace, on_gpu
+from dindex._core.arrays import Array, device_of, namespace
 from dindex._core.devices import is_current
 from dindex._core.dtypes import FLOAT32, FLOAT64, Constant, DType, is_number
 from dindex._core.errors import UNBOUNDED, Rejected
 from dindex._core.indexing import Lookup
-from dindex._core.operands import describe_segments, with_csr
+from dindex._core.operands import contiguous_rows, describe_ids, describe_segments, with_csr
 from dindex._core.programs import (
     NULL,
     IndexProgram,
     RowsArg,
     RowsMeta,
     SegmentProgram,
-    SegmentsArg,
     SegmentsMeta,
     program_for,
     size_class,
@@ -30,7 +29,7 @@ from dindex._core.programs import (
 from dindex._core.reducers import REDUCERS
 from dindex._core.segments import SegmentIndex
 from dindex._eager.programs import row_address
-from dindex._kernels import backend_on
+from dindex._kernels import Backend, backend_on
 from dindex._ops.options import fill_for
 from dindex._ops.reduce.reductions import reduction_of
 
@@ -43,11 +42,11 @@ def reduce_rows(
 ) -> Array | None:  # fmt: skip
     """Reduce ``values``, or the bags of its rows, by flat ids or by a prepared ``SegmentIndex``."""
     is_prepared = type(ids) is SegmentIndex
-    if not _are_direct(values, ids.source if is_prepared else ids, indices, weights):
+    if not (place := _place_of(values, ids.source if is_prepared else ids, indices, weights)):
         return None
     if not (type(reduce) is type(mode) is str and type(sorted) is bool and (shape := values.shape)):
         return None
-    dtype, device, fill = values.dtype, device_of(values), None
+    (device, backend), dtype, fill = place, values.dtype, None
     if fill_value is not None:
         if type(fill_value) not in _FILLS or dtype.kind != "f" or reduce not in _KEEPING_DTYPE:
             return None
@@ -55,18 +54,13 @@ def reduce_rows(
             fill = fill_for(fill_value, dtype)
         except ValueError:  # Wider weights give a result that may hold it.
             return None
-    backend, count = backend_on(device), shape[0] if indices is None else indices.size
-    pointer = backend.pointer
+    pointer, count = backend.pointer, shape[0] if indices is None else indices.size
     if is_prepared:
         if not ids.checked or ids.labelled != (count,):
             return None
         meta, segments = describe_segments(ids, pointer)
     elif ids.size == count and type(size) is int and size <= UNBOUNDED:
-        segments = SegmentsArg(count, size, start := pointer(ids))
-        meta = SegmentsMeta(
-            ids.dtype, size_class(count), size_class(size), sorted, mode == "drop", False, False,
-            start & 15,
-        )  # fmt: skip
+        meta, segments = describe_ids(ids.dtype, pointer(ids), count, size, sorted, mode == "drop")
     else:
         return None
     if segments.size < 1 or not (count and values.size):
@@ -97,22 +91,22 @@ def reduce_rows(
 
 def gather_rows(x: Any, indices: Any, wrap_negative: Any) -> Array | None:
     """Gather rows of ``x`` by flat indices, all of which must be in range."""
-    if not (_are_direct(x, indices) and type(wrap_negative) is bool and (shape := x.shape)):
+    if not (place := _place_of(x, indices)) or type(wrap_negative) is not bool:
         return None
-    if x.dtype.hasobject or not (x.nbytes and (count := indices.size)):
+    if x.dtype.hasobject or not ((shape := x.shape) and x.nbytes and (count := indices.size)):
         return None
-    backend = backend_on(device := device_of(x))
-    length, source = shape[0], backend.pointer(x)
+    (device, backend), length = place, shape[0]
+    pointer = backend.pointer
+    source = pointer(x)
     program = program_for(
-        device, _plan_gather, device, x.dtype, size_class(length), x.size // length, source & 15,
+        device, plan_gather, device, x.dtype, size_class(length), x.size // length, source & 15,
         indices.dtype, size_class(count), wrap_negative,
     )  # fmt: skip
     if not program:
         return None
     result = namespace(x).ndarray((count, *shape[1:]), x.dtype)
     try:
-        points, out = backend.pointer(indices), backend.pointer(result)
-        program(backend.context(), source, points, out, count, length)
+        program(backend.context(), source, pointer(indices), pointer(result), count, length)
     except Rejected:
         return None
     return result
@@ -124,21 +118,23 @@ _KEEPING_DTYPE = frozenset(
 )
 
 
-def _are_direct(x: Any, ids: Any, *others: Any) -> bool:
-    """Return whether all are contiguous, of one plain type, and on the host or the current GPU.
+def _place_of(x: Any, ids: Any, *others: Any) -> tuple[int | None, Backend] | None:
+    """Return the device and the back end of arrays that a program can take as pointers.
 
-    All but ``x`` must have one axis, and the ``others`` may be ``None``.
+    They must be contiguous, of one plain type, and on the host or the current GPU. All but ``x``
+    must have one axis, and the ``others`` may be ``None``.
     """
-    kind = type(x)
-    if not ((kind is np.ndarray or on_gpu(x)) and x.flags.c_contiguous) or ids is None:
-        return False
-    device = device_of(x)
+    kind, device = type(x), device_of(x)
+    if ids is None or (kind is not np.ndarray if device is None else not is_current(device)):
+        return None
     for y in ids, *others:
-        if y is not None and not (
-            type(y) is kind and y.strides == (y.itemsize,) and device_of(y) == device
-        ):
-            return False
-    return is_current(device) if device is not None else x.flags.aligned
+        if y is not None and (type(y) is not kind or y.strides != (y.itemsize,)):
+            return None
+        if y is not None and device is not None and y.data.device_id != device:
+            return None
+    if not x.flags.c_contiguous or (device is None and not x.flags.aligned):
+        return None
+    return device, backend_on(device)
 
 
 def _is_index(dtype: DType | None) -> bool:
@@ -159,20 +155,28 @@ def _plan_reduce(
         return None
     if weights is not None and not (weights == dtype and dtype in (FLOAT32, FLOAT64)):
         return None
-    reduction = reduction_of(reduce, dtype, counted=fill is not None)
-    if reduction.reads != dtype:
+    if reduction_of(reduce, dtype).reads != dtype:
         return None
-    rows = RowsMeta(
-        dtype, length, width, width * dtype.itemsize, dtype.itemsize, misalignment,
-        indices, weights, 1, is_bag and mode == "drop",
-    )  # fmt: skip
+    rows = contiguous_rows(dtype, length, width, misalignment)._replace(
+        indices=indices, weights=weights, drop=is_bag and mode == "drop"
+    )
+    return plan_fold(device, reduce, fill, rows, segments)
+
+
+def plan_fold(
+    device: int | None, reduce: str, fill: Constant | None, rows: RowsMeta, segments: SegmentsMeta
+) -> tuple[SegmentProgram, DType]:
+    """Return the program of a reducer with its default options, and the dtype of its result."""
+    assert rows.dtype is not None
+    reduction = reduction_of(reduce, rows.dtype, counted=fill is not None)
     return backend_on(device).plan_reduce(reduction, fill, rows, segments), reduction.dtype
 
 
-def _plan_gather(
+def plan_gather(
     device: int | None, dtype: DType, length: int, width: int, misalignment: int, indices: DType,
     count: int, signed: bool,
 ) -> IndexProgram | None:  # fmt: skip
+    """Plan a gather of contiguous rows, unless the indices are not native integers."""
     if not _is_index(indices):
         return None
     where = row_address(

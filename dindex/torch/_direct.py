@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from dindex._core.errors import UNBOUNDED, Rejected
+from dindex._core.operands import Operands, describe_ids
 from dindex._core.programs import (
     NULL,
     Context,
@@ -24,7 +25,7 @@ from dindex._core.programs import (
 )
 from dindex._ops.options import fill_for
 from dindex.torch import _programs
-from dindex.torch._prepared import Operands, Segments
+from dindex.torch._prepared import Segments
 from dindex.torch._programs import Call
 from dindex.torch._record import record
 from dindex.torch._tensors import FLOAT_DTYPES, INDEX_DTYPES, address_of, context_for
@@ -187,11 +188,7 @@ def _segments(
         size = int(ids.max()) + 1
     if type(size) is not int or not 0 < size <= UNBOUNDED:
         return None
-    start = ids.data_ptr()
-    meta = SegmentsMeta(
-        dtype, size_class(count), size_class(size), sorted, mode == "drop", False, False, start & 15
-    )
-    return meta, SegmentsArg(count, size, start)
+    return describe_ids(dtype, ids.data_ptr(), count, size, sorted, mode == "drop")
 
 
 def _by_rows(shape: tuple[int, ...], mode: Any) -> Operands | None:

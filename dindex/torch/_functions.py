@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.overrides import has_torch_function
 
@@ -34,10 +35,14 @@ def function_of(name: str) -> Callable[..., Any]:
     call = {"segment_reduce": _reduce, "segment_quantile": _quantiles}.get(name, _call)
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        if direct and not torch.compiler.is_compiling():
-            result = direct(*args, **fixed, **kwargs)
-            if result is not None:
-                return result
+        # Any other tracer is seen by the direct path itself, as its tensors are fake.
+        if direct and not is_dynamo_compiling():
+            try:
+                if (result := direct(*args, **fixed, **kwargs)) is not None:
+                    return result
+            except TypeError:
+                signature.bind(*args, **kwargs)
+                raise
         given = dict(zip(positional, args, strict=False)) | kwargs
         if len(given) < len(args) + len(kwargs) or not required <= set(given) <= allowed:
             signature.bind(*args, **kwargs)  # It is slow, but says what is wrong.

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dindex._core.arrays import Array
 from dindex._core.errors import UNBOUNDED, Rejected
-from dindex._core.operands import describe_segments, with_csr
+from dindex._core.operands import Operands, describe_segments, with_csr
 from dindex._core.programs import (
     NULL,
     Pointer,
@@ -44,8 +44,6 @@ from dindex.torch._tensors import (
 #: ``num_rows``, whether they drop, and the spec of their ids. Plain ids have an empty spec.
 IDS, LENGTHS, OFFSETS, BAGS = range(4)
 Spec: TypeAlias = Sequence[int]
-#: The operands of a program, for checked segments.
-Operands: TypeAlias = tuple[SegmentsMeta, SegmentsArg]
 
 
 class Handle:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dindex._core import dtypes
 from dindex._core.dtypes import FLOAT32, FLOAT64, Constant, DType
-from dindex._core.indexing import Lookup
+from dindex._core.operands import contiguous_rows
 from dindex._core.programs import (
     NULL,
     Context,
@@ -24,8 +24,8 @@ from dindex._core.programs import (
     SegmentsMeta,
 )
 from dindex._core.reducers import LINEAR, REDUCERS, Grad, reducers_with
-from dindex._eager.programs import row_address
 from dindex._kernels import backend_on
+from dindex._ops import direct
 from dindex._ops.bag.programs import BagGrad, plan_bag_grad
 from dindex._ops.reduce.programs import plan_linear_grad
 from dindex._ops.reduce.reductions import reduction_of
@@ -97,7 +97,7 @@ class SegmentPrograms:
     @property
     def g(self) -> RowsMeta:
         """A gradient that has a row for each segment."""
-        return _rows(self.dtype, self.segments.size, self.rows.width, 0)
+        return contiguous_rows(self.dtype, self.segments.size, self.rows.width)
 
     @property
     def dtype(self) -> DType:
@@ -206,8 +206,8 @@ def plan_reduce(
     device: int | None, dtype: torch.dtype, length: int, width: int, misalignment: int,
     segments: SegmentsMeta, reduce: str, fill: Constant | None,
 ) -> ReducePrograms:  # fmt: skip
-    rows = _rows(numpy_dtype(dtype), length, width, misalignment)
-    forward = _plan_fold(device, reduce, fill, rows, segments)
+    rows = contiguous_rows(numpy_dtype(dtype), length, width, misalignment)
+    forward, _ = direct.plan_fold(device, reduce, fill, rows, segments)
     options = _options(segments, reduce=reduce)
     return ReducePrograms(device, rows, segments, options, forward, reduce not in LINEAR)
 
@@ -216,7 +216,7 @@ def plan_softmax(
     device: int | None, dtype: torch.dtype, length: int, width: int, misalignment: int,
     segments: SegmentsMeta,
 ) -> SoftmaxPrograms:  # fmt: skip
-    rows = _rows(own := numpy_dtype(dtype), length, width, misalignment)
+    rows = contiguous_rows(own := numpy_dtype(dtype), length, width, misalignment)
     forward = backend_on(device).plan_softmax(own, rows, segments)
     return SoftmaxPrograms(device, rows, segments, _options(segments), forward)
 
@@ -232,13 +232,12 @@ def plan_bags(
         heads and (own.itemsize < 4 or misalignment or weights_misalignment)
     ):
         return None
-    rows = _rows(own, length, width, misalignment)._replace(
+    rows = contiguous_rows(own, length, width, misalignment)._replace(
         indices=indices, weights=own if heads else None, heads=heads or 1, drop=drop
     )
     options = _options(segments, reduce=reduce) | {"mode": "drop" if drop else "raise"}
-    return BagPrograms(
-        device, rows, segments, options, _plan_fold(device, reduce, fill, rows, segments)
-    )
+    forward, _ = direct.plan_fold(device, reduce, fill, rows, segments)
+    return BagPrograms(device, rows, segments, options, forward)
 
 
 def plan_gather(
@@ -246,28 +245,13 @@ def plan_gather(
     indices: DType, count: int, index_misalignment: int, signed: bool,
 ) -> GatherPrograms:  # fmt: skip
     own = numpy_dtype(dtype)
-    where = row_address(
-        Lookup("raise", None, signed), own, (width,), None, length, indices, indices.itemsize,
-        count, None, misalignment,
-    )  # fmt: skip
+    gather = direct.plan_gather(device, own, length, width, misalignment, indices, count, signed)
+    assert gather is not None
     segments = SegmentsMeta(indices, count, length, False, True, True, signed, index_misalignment)
-    gather = backend_on(device).plan_gather(where)
     return GatherPrograms(
-        device, _rows(own, count, width, 0), segments, {"wrap_negative": signed}, gather
+        device, contiguous_rows(own, count, width), segments, {"wrap_negative": signed}, gather
     )
-
-
-def _rows(dtype: DType, length: int, width: int, misalignment: int) -> RowsMeta:
-    return RowsMeta(dtype, length, width, width * dtype.itemsize, dtype.itemsize, misalignment)
 
 
 def _options(segments: SegmentsMeta, **more: Any) -> dict[str, Any]:
     return {"sorted": segments.sorted, "mode": "drop" if segments.drop else "raise", **more}
-
-
-def _plan_fold(
-    device: int | None, reduce: str, fill: Constant | None, rows: RowsMeta, segments: SegmentsMeta
-) -> SegmentProgram:
-    assert rows.dtype is not None
-    reduction = reduction_of(reduce, rows.dtype, counted=fill is not None)
-    return backend_on(device).plan_reduce(reduction, fill, rows, segments)

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from dindex.torch._autograd import gradients
 from dindex.torch._operators import OPERATORS
@@ -38,7 +39,7 @@ class DirectCall(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *given: Tensor) -> Any:
         (g,), call, saved, found = given, ctx.call, ctx.saved_tensors, None
-        is_direct = not (torch.compiler.is_compiling() or torch.is_grad_enabled())
+        is_direct = not (is_dynamo_compiling() or torch.is_grad_enabled())
         # A hook may have moved a saved tensor, and a transform may have wrapped g.
         if is_direct and (start := address_of(g)) and (*map(address_of, saved),) == call.addresses:
             require_no_tangent(g)

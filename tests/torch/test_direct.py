@@ -304,3 +304,12 @@ def test_a_fill_value_need_only_fit_the_result():
         table, own, weights = map(convert, (data, ids, torch.ones(2)))
         bags = module.embedding_bag(table, own, own, 2, weights=weights, fill_value=1e5)
         assert bags.tolist() == [2, 1e5]
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "cause"), [(1, {}, "missing.*'ids'"), (2, {"reduce": "max"}, "'reduce'")]
+)
+def test_a_call_that_does_not_fit_the_signature_names_no_other_function(given, options, cause):
+    with pytest.raises(TypeError, match=cause) as raised:
+        dt.segment_sum(*(torch.ones(COUNT), torch.tensor(IDS))[:given], **options)
+    assert "segment_reduce" not in str(raised.value)

@@ -9,7 +9,7 @@ import struct
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Generic, ParamSpec
 
 import cupy
@@ -109,7 +109,12 @@ def _card(device: int) -> Card:
 
 
 def context() -> Context:
-    return Context(_allocate, get_current_stream().ptr)
+    return _context_on(get_current_stream().ptr)
+
+
+@lru_cache(64)
+def _context_on(stream: int) -> Context:
+    return Context(_allocate, stream)
 
 
 def _allocate(nbytes: int) -> tuple[object, Pointer]:

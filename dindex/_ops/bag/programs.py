@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from dindex._core.operands import contiguous_rows
 from dindex._core.programs import (
     NULL,
     Context,
@@ -61,15 +62,10 @@ def plan_bag_grad(
 
     A reducer that divides needs float32 or float64, and must have dropped no entry by its index.
     """
-    backend, dtype, indices, (heads, width) = (
-        backend_on(device),
-        rows.dtype,
-        rows.indices,
-        (rows.heads, rows.width),
-    )
+    backend, dtype, indices = backend_on(device), rows.dtype, rows.indices
     assert dtype is not None and indices is not None
-    size = dtype.itemsize
-    g = RowsMeta(dtype, segments.size, width, width * size, size)
+    size, heads, width = dtype.itemsize, rows.heads, rows.width
+    g = contiguous_rows(dtype, segments.size, width)
     by_ids, summer, dot = plan_gradient_by_ids(device, reduce, g, segments), None, None
     if of_table:
         transposed = g._replace(indices=by_ids.ids, weights=rows.weights, heads=heads, drop=True)
