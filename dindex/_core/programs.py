@@ -178,7 +178,10 @@ class IndexProgram(Protocol):
 
 
 class SegmentProgram(Protocol):
-    """A reduction, a softmax or a gradient. ``out`` and ``g`` are contiguous and aligned."""
+    """A reduction, a softmax or a gradient. ``out`` and ``extra`` are contiguous and aligned.
+
+    ``extra`` has a row for each segment, if the planner asks for one: a gradient, or counts.
+    """
 
     @property
     def uses_csr(self) -> bool:
@@ -190,7 +193,7 @@ class SegmentProgram(Protocol):
         rows: RowsArg,
         segments: SegmentsArg,
         out: Pointer,
-        g: Pointer = NULL,
+        extra: Pointer = NULL,
         /,
     ) -> None: ...
 

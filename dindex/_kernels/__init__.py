@@ -75,7 +75,7 @@ class Backend(Protocol):
         """Fold and finish into ``out``, which has a row for each segment.
 
         Unless the source drops them, every one of its indices is checked, in dropped rows too.
-        On a GPU, a reducer that divides writes each segment's int64 count to ``g``, if it is given.
+        On a GPU, a reducer that divides writes each segment's int64 count to any ``extra``.
         """
 
     def plan_softmax(self, dtype: DType, rows: RowsMeta, segments: SegmentsMeta) -> SegmentProgram:
@@ -92,9 +92,9 @@ class Backend(Protocol):
     def plan_extreme_grad(
         self, op: FoldOp, split: bool, dtype: DType, rows: RowsMeta, segments: SegmentsMeta
     ) -> SegmentProgram:
-        """Write its segment's ``g`` where a value is the least or the greatest, and else 0.
+        """Write its segment's gradient where a value is the least or the greatest, and else 0.
 
-        Two NaNs tie, and so do +0 and -0. With ``split``, ties share ``g``.
+        The gradient is ``extra``. Two NaNs tie, and so do +0 and -0. With ``split``, ties share it.
         """
 
     def plan_divide_by_count(
@@ -102,7 +102,7 @@ class Backend(Protocol):
     ) -> SegmentProgram:
         """Divide a contiguous row for each segment by its count of rows, or by the root of that.
 
-        The ids are checked already. The row of an empty segment is unspecified. On a GPU, ``g``
+        The ids are checked already. The row of an empty segment is unspecified. On a GPU, ``extra``
         may have the counts that ``plan_reduce`` wrote.
         """
 

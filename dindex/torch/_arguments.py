@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dindex._ops.inputs import require_stacked
 from dindex.torch._operators import OPERATORS, Operator
-from dindex.torch._prepared import Bags, Handle
+from dindex.torch._prepared import Bags, Prepared
 from dindex.torch._tangents import require_no_tangent
 from dindex.torch._tensors import tensor_like, torch_dtype
 
@@ -24,7 +24,7 @@ def run(name: str, /, **arguments: Any) -> Any:
 def adopt(operator: Operator, given: dict[str, Any]) -> list[Any]:
     """Return a call's arguments in the types and the order of the operator's schema."""
     _require_paired(operator, given)
-    operator.unpack_handle(given)
+    operator.flatten_prepared(given)
     for name in operator.inputs:
         value = given[name]
         if value is None and name in operator.optional:
@@ -78,7 +78,7 @@ def _require_paired(operator: Operator, given: dict[str, Any]) -> None:
     """Make the checks that a conversion to tensors would put out of reach."""
     labelled = 0
     for name in operator.inputs:
-        if isinstance(x := given[name], Handle):
+        if isinstance(x := given[name], Prepared):
             labelled += x._labelled[0] is not None or x._labelled[1] is not None
         elif not isinstance(x, Tensor):
             labelled += hasattr(x, "attrs")
@@ -94,7 +94,7 @@ def _compare_labels(operator: Operator, given: dict[str, Any]) -> None:
     for name in operator.inputs:
         if isinstance(x := given[name], Tensor):  # Only its shape matters here.
             arguments[name] = np.broadcast_to(0, x.shape)
-        elif isinstance(x, Handle):
+        elif isinstance(x, Prepared):
             arguments[name] = x._labelled[0]
     if isinstance(bags := given.get("indices"), Bags):
         own = np.broadcast_to(0, bags._tensors[0].shape)

@@ -29,7 +29,7 @@ def gradients(
     for name, (shape, dtype, _) in metas.items():
         if name not in call:
             call[name] = g.new_empty_strided(shape, (0,) * len(shape), dtype=dtype)
-    operator.pack_handle(call)
+    operator.unflatten_prepared(call)
     found = call_checked(operator.op.gradient.rule, run, SimpleNamespace(**call), _conjugate(g))
     wanted = (name for name in call["wanted"] if name in found)
     return {name: _fitted(_conjugate(found[name]), *metas[name]) for name in wanted}

@@ -24,10 +24,16 @@ from dindex._core.programs import (
     size_class,
 )
 from dindex._ops.options import fill_for
-from dindex.torch import _programs
+from dindex.torch._differentiable import (
+    PLANNED,
+    SavedCall,
+    plan_bags,
+    plan_gather,
+    plan_reduce,
+    plan_softmax,
+)
+from dindex.torch._node import with_backward
 from dindex.torch._prepared import Segments
-from dindex.torch._programs import Call
-from dindex.torch._record import record
 from dindex.torch._tensors import FLOAT_DTYPES, INDEX_DTYPES, address_of, context_for
 
 _FILLS = frozenset([type(None), int, float])
@@ -39,19 +45,19 @@ def segment_reduce(
 ) -> Tensor | None:  # fmt: skip
     if others or type(reduce) is not str or type(fill_value) not in _FILLS:
         return None
-    if reduce not in _programs.PLANNED:
+    if reduce not in PLANNED:
         return None
     if not (found := _by_segment(data, ids, num_segments, axis, sorted, mode)):
         return None
     device, context, shape, rows, width, meta, segments = found
     programs = program_for(
-        device, _programs.plan_reduce, device, data.dtype, meta.rows, width, rows.values & 15, meta,
+        device, plan_reduce, device, data.dtype, meta.rows, width, rows.values & 15, meta,
         reduce, None if fill_value is None else fill_for(fill_value, FLOAT_DTYPES[data.dtype]),
     )  # fmt: skip
-    call = Call(programs, context, rows, segments, {"data": shape})
+    call = SavedCall(programs, context, rows, segments, {"data": shape})
     if not _run(call, ids, result := data.new_empty(segments.size, *shape[1:])):
         return None
-    return record(
+    return with_backward(
         result, call, {"ids": ids, "data": data} if programs.saves_data else {"ids": ids}, data
     )
 
@@ -64,12 +70,19 @@ def segment_softmax(
         return None
     device, context, shape, rows, width, meta, segments = found
     programs = program_for(
-        device, _programs.plan_softmax, device, data.dtype, meta.rows, width, rows.values & 15, meta
+        device,
+        plan_softmax,
+        device,
+        data.dtype,
+        meta.rows,
+        width,
+        rows.values & 15,
+        meta,
     )
-    call = Call(programs, context, rows, segments, {"data": shape})
+    call = SavedCall(programs, context, rows, segments, {"data": shape})
     if not _run(call, ids, result := torch.empty_like(data)):
         return None
-    return record(result, call, {"ids": ids, "result": result}, data)
+    return with_backward(result, call, {"ids": ids, "result": result}, data)
 
 
 def gather(
@@ -84,7 +97,7 @@ def gather(
         return None
     length, count, source, points = shape[0], indices.numel(), x.data_ptr(), indices.data_ptr()
     programs = program_for(
-        device, _programs.plan_gather, device, x.dtype, size_class(length), x.numel() // length,
+        device, plan_gather, device, x.dtype, size_class(length), x.numel() // length,
         source & 15, dtype, size_class(count), points & 15, wrap_negative,
     )  # fmt: skip
     if not (out := address_of(result := x.new_empty(*indices.shape, *shape[1:]))):
@@ -93,8 +106,8 @@ def gather(
         programs.gather(context, source, points, Pointer(out), count, length)
     except Rejected:
         return None
-    call = Call(programs, context, _NO_ROWS, SegmentsArg(count, length, points), {"x": shape})
-    return record(result, call, {"indices": indices}, x)
+    call = SavedCall(programs, context, _NO_ROWS, SegmentsArg(count, length, points), {"x": shape})
+    return with_backward(result, call, {"indices": indices}, x)
 
 
 def embedding_bag(
@@ -130,16 +143,16 @@ def embedding_bag(
         weights.data_ptr() if heads else NULL,
     )  # fmt: skip
     programs = program_for(
-        device, _programs.plan_bags, device, table.dtype, size_class(shape[0]),
+        device, plan_bags, device, table.dtype, size_class(shape[0]),
         table.numel() // shape[0], rows.values & 15, dtype, heads, rows.weights & 15,
         mode == "drop", meta, reduce, fill_for(fill_value, FLOAT_DTYPES[table.dtype]),
     )  # fmt: skip
-    call = Call(programs, context, rows, segments, shapes)
+    call = SavedCall(programs, context, rows, segments, shapes)
     if not (programs and _run(call, ids, result := table.new_empty(segments.size, *shape[1:]))):
         return None
     if ids is not None:
         saved["ids"] = ids
-    return record(result, call, saved, *inputs)
+    return with_backward(result, call, saved, *inputs)
 
 
 DIRECT: dict[str, Callable[..., Tensor | None]] = {
@@ -203,7 +216,7 @@ def _by_rows(shape: tuple[int, ...], mode: Any) -> Operands | None:
     return meta, SegmentsArg(bags * length, bags, NULL, NULL, NULL, length, length)
 
 
-def _run(call: Call, ids: Any, result: Tensor) -> bool:
+def _run(call: SavedCall, ids: Any, result: Tensor) -> bool:
     """Run the forward into ``result``. Return false if the operator must take the call over."""
     if not (out := address_of(result)):
         return False

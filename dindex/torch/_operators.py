@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dindex._core.opdef import ArrayMeta, OpDef, Parameter, Unknown
 from dindex._ops.registry import ALL_OPS
-from dindex.torch._prepared import BAGS, IDS, Handle, Spec, for_arrays, handle_of
+from dindex.torch._prepared import BAGS, IDS, Prepared, Spec, for_arrays, from_parts
 from dindex.torch._tangents import call_checked, refusing_forward_mode
 from dindex.torch._tensors import (
     are_plain,
@@ -84,23 +84,23 @@ class Operator:
             return self.recorded(*arguments)
         return self.kernel(*arguments)
 
-    def unpack_handle(self, given: dict[str, Any]) -> None:
+    def flatten_prepared(self, given: dict[str, Any]) -> None:
         """Replace ``Segments`` or ``Bags`` among some arguments by their tensors and their spec."""
         given["spec"] = []
         if not self.index:
             return
-        if isinstance(bags := given.get("indices"), Handle) and bags._spec[0] == BAGS:
+        if isinstance(bags := given.get("indices"), Prepared) and bags._spec[0] == BAGS:
             if given[self.index] is not None:
                 raise TypeError("Bags have their own ids, so ids cannot be given beside them")
             given["indices"], given["spec"] = bags._tensors[0], bags._spec
             given[self.index] = bags._tensors[1] if len(bags._tensors) > 1 else None
-        elif isinstance(ids := given[self.index], Handle) and ids._spec[0] != BAGS:
+        elif isinstance(ids := given[self.index], Prepared) and ids._spec[0] != BAGS:
             given[self.index], given["spec"] = ids._tensors[0], ids._spec
 
-    def pack_handle(
-        self, given: dict[str, Any], make: Callable[[tuple[Tensor, ...], Spec], Any] = handle_of
+    def unflatten_prepared(
+        self, given: dict[str, Any], make: Callable[[tuple[Tensor, ...], Spec], Any] = from_parts
     ) -> None:
-        """Undo ``unpack_handle``, with the object that ``make`` gives for the tensors."""
+        """Undo ``flatten_prepared``, with the object that ``make`` gives for the tensors."""
         if not (self.index and (spec := given.pop("spec"))):
             return
         if spec[0] == BAGS:
@@ -120,7 +120,7 @@ class Operator:
         if given.get("dtype") is not None:
             given["dtype"] = numpy_dtype(given["dtype"])
         with running_on(device):
-            self.pack_handle(given, for_arrays)
+            self.unflatten_prepared(given, for_arrays)
             for name in self.inputs:
                 if isinstance(given[name], Tensor):
                     given[name] = array_of(given[name], name)

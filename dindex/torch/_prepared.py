@@ -46,11 +46,11 @@ IDS, LENGTHS, OFFSETS, BAGS = range(4)
 Spec: TypeAlias = Sequence[int]
 
 
-class Handle:
-    """Tensors that nothing else writes to, and the ``dindex`` object that is made from them."""
+class Prepared:
+    """The base of ``Segments`` and ``Bags``: their own tensors, and the object for arrays."""
 
-    #: The handles that were made outside compiled code, by the address of their first tensor.
-    _alive: ClassVar[WeakValueDictionary[int, Handle]] = WeakValueDictionary()
+    #: The instances that were made outside compiled code, by the address of their first tensor.
+    _alive: ClassVar[WeakValueDictionary[int, Prepared]] = WeakValueDictionary()
 
     #: Stand-ins for the inputs that had pandas or xarray labels.
     _labelled: tuple[Any, ...] = (None, None)
@@ -90,7 +90,7 @@ class Handle:
         return self._made
 
 
-class Segments(Handle):
+class Segments(Prepared):
     """Segment ids that are checked and grouped once, as ``dindex.Segments``, made from tensors.
 
     Those that are made inside a compiled function are checked and grouped at each use.
@@ -188,7 +188,7 @@ class Segments(Handle):
         return csr
 
 
-class Bags(Handle):
+class Bags(Prepared):
     """A sparse pattern that is checked and put in CSR order once, as ``dindex.Bags``, for tensors.
 
     Those that are made inside a compiled function are checked and sorted at each use.
@@ -238,16 +238,16 @@ class Bags(Handle):
         return f"Bags({sizes}, device='{self._tensors[0].device}')"
 
 
-def handle_of(tensors: tuple[Tensor, ...], spec: Spec) -> Handle:
-    """Return a handle that has prepared nothing, to pass an operator's arguments on."""
-    handle = object.__new__(Bags if spec[0] == BAGS else Segments)
-    Handle.__init__(handle, tensors, list(spec))
-    return handle
+def from_parts(tensors: tuple[Tensor, ...], spec: Spec) -> Prepared:
+    """Return ``Segments`` or ``Bags`` that have done no work, to pass arguments on."""
+    prepared = object.__new__(Bags if spec[0] == BAGS else Segments)
+    Prepared.__init__(prepared, tensors, list(spec))
+    return prepared
 
 
 def for_arrays(tensors: tuple[Tensor, ...], spec: Spec) -> Any:
-    """Return the ``dindex`` object of a handle that is still alive, or else a new one."""
-    found = Handle._alive.get(tensors[0].data_ptr())
+    """Return the ``dindex`` object of a ``Prepared`` that is still alive, or else a new one."""
+    found = Prepared._alive.get(tensors[0].data_ptr())
     if found is None or _identity(found._tensors, found._spec) != _identity(tensors, spec):
         return _prepare(tensors, spec)
     return found._for_arrays()
@@ -272,10 +272,10 @@ def _prepare(tensors: tuple[Tensor, ...], spec: Spec) -> Any:
     return bags.Bags(array_of(first, "indices"), own, num_rows=more[0], mode=mode)
 
 
-def _restored(tensors: tuple[Tensor, ...], spec: Spec) -> Handle:
-    handle = handle_of(tensors, spec)
-    handle._register()
-    return handle
+def _restored(tensors: tuple[Tensor, ...], spec: Spec) -> Prepared:
+    prepared = from_parts(tensors, spec)
+    prepared._register()
+    return prepared
 
 
 def _copy(given: Any, name: str) -> Tensor:

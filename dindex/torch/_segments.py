@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from dindex.torch._prepared import Handle, Spec, _restored
+from dindex.torch._prepared import Prepared, Spec, _restored
 
 
-def _kept(tensor: Tensor, spec: Spec, _: None) -> Handle:
+def _kept(tensor: Tensor, spec: Spec, _: None) -> Prepared:
     return _restored((tensor.contiguous(),), spec)

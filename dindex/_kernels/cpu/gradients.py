@@ -44,7 +44,7 @@ class DivideByCount:
         rows: RowsArg,
         segments: SegmentsArg,
         out: Pointer,
-        g: Pointer = NULL,
+        _: Pointer = NULL,
     ) -> None:
         counts = count_rows(self.segments, segments)
         self.divide(rows.values, counts, segments.size, self.width, None, out)

@@ -60,7 +60,7 @@ class OneStateReduction:
         rows: RowsArg,
         segments: SegmentsArg,
         out: Pointer,
-        g: Pointer = NULL,
+        _: Pointer = NULL,
     ) -> None:
         size = segments.size
         table = out if self.held is None else np.empty(size * self.width, self.held)
@@ -88,7 +88,7 @@ class AnyReduction:
         rows: RowsArg,
         segments: SegmentsArg,
         out: Pointer,
-        g: Pointer = NULL,
+        _: Pointer = NULL,
     ) -> None:
         index, source = index_at(self.segments, segments), source_at(self.rows, rows, segments.rows)
         reduction, size = self.reduction, segments.size

@@ -56,7 +56,7 @@ class Softmax:
         rows: RowsArg,
         segments: SegmentsArg,
         out: Pointer,
-        g: Pointer = NULL,
+        _: Pointer = NULL,
     ) -> None:
         blocks, count, size = self.read(rows, segments), segments.rows, segments.size
         width = self.total.width
@@ -104,7 +104,7 @@ class SoftmaxGrad:
         rows: RowsArg,
         segments: SegmentsArg,
         out: Pointer,
-        g: Pointer = NULL,
+        _: Pointer = NULL,
     ) -> None:
         blocks, g, work = self.read(rows, segments), rows.weights, self.read.dtype
         width = self.total.width

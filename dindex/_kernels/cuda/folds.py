@@ -57,11 +57,11 @@ class SegmentFold:
         rows: RowsArg,
         segments: SegmentsArg,
         out: Pointer,
-        g: Pointer = NULL,
+        extra: Pointer = NULL,
     ) -> None:
         if self.cleared_bytes:
             zero(context.stream, out, segments.rows * self.cleared_bytes)
-        self.into(context, rows, segments, (g, out, g, NULL, NULL, NULL, NULL))
+        self.into(context, rows, segments, (extra, out, extra, NULL, NULL, NULL, NULL))
 
     def into(
         self, context: Context, rows: RowsArg, segments: SegmentsArg, outputs: Outputs
@@ -92,9 +92,9 @@ class DivideByCount:
         rows: RowsArg,
         segments: SegmentsArg,
         out: Pointer,
-        g: Pointer = NULL,
+        counts: Pointer = NULL,
     ) -> None:
-        counts, size, cells = g, segments.size, segments.size * self.width
+        size, cells = segments.size, segments.size * self.width
         if self.count and not counts:
             half = 8 * (size + size % 2)
             _memory, counts = context.allocate(2 * half)

@@ -16,7 +16,7 @@ from dindex._kernels.cuda.launch import Kernel, load
 from dindex._kernels.cuda.signatures import Divisor, Finish, Tables
 
 #: What a fold writes to. For states: the counts, five other tables, and the earlier counts.
-#: For a result: the second is that, and the third is ``g``.
+#: For a result: any counts to keep, the result, and the gradient that its rows are to get.
 Outputs: TypeAlias = tuple[Pointer, Pointer, Pointer, Pointer, Pointer, Pointer, Pointer]
 
 

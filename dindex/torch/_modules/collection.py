@@ -17,7 +17,7 @@ from dindex._ops.segments.prepared import SEGMENT_MODES, SegmentMode
 from dindex.torch._modules.embedding import BagModule, integer_tensor
 from dindex.torch._modules.features import Features
 from dindex.torch._modules.pooling import FeaturesCall
-from dindex.torch._prepared import Handle
+from dindex.torch._prepared import Prepared
 from dindex.torch._tensors import array_of
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class EmbeddingBagCollection(BagModule):
             What a value outside its feature does: raise ``IndexRangeError``, or be skipped.
         """
         options.choice(mode, "mode", SEGMENT_MODES)
-        if isinstance(values, Handle) or isinstance(lengths, Handle):
+        if isinstance(values, Prepared) or isinstance(lengths, Prepared):
             raise TypeError(
                 "a collection takes flat values and their lengths, not Bags or Segments: "
                 "give those to an EmbeddingBag"

@@ -1,4 +1,4 @@
-"""The programs of a direct call, forward and backward."""
+"""The forward's program of a direct call, paired with that of its backward."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ PLANNED = frozenset(reducers_with(lambda reducer: reducer.grad in (Grad.LINEAR, 
 
 
 @dataclass(slots=True)
-class Call:
+class SavedCall:
     """What a backward needs of its forward, but for the saved tensors themselves."""
 
     programs: Any
@@ -66,7 +66,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class SegmentPrograms:
+class Differentiable:
     """The forward's program for some metadata, and the backward's once that is needed."""
 
     op: ClassVar[str]
@@ -78,7 +78,7 @@ class SegmentPrograms:
     options: dict[str, Any]
     forward: SegmentProgram
 
-    def backward(self, call: Call, g: Tensor, wanted: Any) -> Any:
+    def backward(self, call: SavedCall, g: Tensor, wanted: Any) -> Any:
         """Return ``None`` and each input's gradient, or just ``None`` if it has no program."""
         raise NotImplementedError
 
@@ -106,7 +106,7 @@ class SegmentPrograms:
 
 
 @dataclass(frozen=True)
-class ReducePrograms(SegmentPrograms):
+class DifferentiableReduce(Differentiable):
     op = "segment_reduce"
 
     saves_data: bool
@@ -121,7 +121,7 @@ class ReducePrograms(SegmentPrograms):
         planner = backend_on(self.device).plan_extreme_grad
         return planner(op, True, self.dtype, self.rows, self.checked)
 
-    def backward(self, call: Call, g: Tensor, wanted: Any) -> Any:
+    def backward(self, call: SavedCall, g: Tensor, wanted: Any) -> Any:
         program, result, given = self.program, g.new_empty(*call.shapes["data"]), g.data_ptr()
         segments, out = call.segments_for(program), Pointer(result.data_ptr())
         if self.saves_data:
@@ -133,7 +133,7 @@ class ReducePrograms(SegmentPrograms):
 
 
 @dataclass(frozen=True)
-class SoftmaxPrograms(SegmentPrograms):
+class DifferentiableSoftmax(Differentiable):
     op = "segment_softmax"
 
     @cached_property
@@ -142,7 +142,7 @@ class SoftmaxPrograms(SegmentPrograms):
         rows = self.rows._replace(misalignment=0, weights=wide, heads=self.rows.width)
         return backend_on(self.device).plan_softmax_grad(self.dtype, rows, self.checked)
 
-    def backward(self, call: Call, g: Tensor, wanted: Any) -> Any:
+    def backward(self, call: SavedCall, g: Tensor, wanted: Any) -> Any:
         program, result, (_, length, stride, *_) = self.program, torch.empty_like(g), call.rows
         g = g if stride > 2 else g.float()
         rows = RowsArg(Pointer(call.addresses[1]), length, stride, NULL, Pointer(g.data_ptr()))
@@ -151,7 +151,7 @@ class SoftmaxPrograms(SegmentPrograms):
 
 
 @dataclass(frozen=True)
-class BagPrograms(SegmentPrograms):
+class DifferentiableBag(Differentiable):
     op = "embedding_bag"
 
     @cached_property
@@ -159,7 +159,7 @@ class BagPrograms(SegmentPrograms):
         """One for each set of inputs whose gradients have been wanted."""
         return {}
 
-    def backward(self, call: Call, g: Tensor, wanted: Any) -> Any:
+    def backward(self, call: SavedCall, g: Tensor, wanted: Any) -> Any:
         if (program := self.backwards.get(wanted)) is None:
             name, (_, of_table, *of_weights) = self.options["reduce"], wanted
             if self.dtype not in (FLOAT32, FLOAT64) or (self.rows.drop and REDUCERS[name].divides):
@@ -178,7 +178,7 @@ class BagPrograms(SegmentPrograms):
 
 
 @dataclass(frozen=True)
-class GatherPrograms:
+class DifferentiableGather:
     """The backward of a gather is a sum of the rows of ``g``, with the indices as their ids."""
 
     op: ClassVar[str] = "gather"
@@ -195,7 +195,7 @@ class GatherPrograms:
         planner = backend_on(self.device).plan_reduce
         return planner(reduction_of("sum", self.g.dtype), None, self.g, self.segments)
 
-    def backward(self, call: Call, g: Tensor, wanted: Any) -> Any:
+    def backward(self, call: SavedCall, g: Tensor, wanted: Any) -> Any:
         result, segments = g.new_empty(*call.shapes["x"]), call.segments
         rows = RowsArg(Pointer(g.data_ptr()), segments.rows, self.g.column_stride)
         self.program(call.context, rows, segments, Pointer(result.data_ptr()))
@@ -205,27 +205,27 @@ class GatherPrograms:
 def plan_reduce(
     device: int | None, dtype: torch.dtype, length: int, width: int, misalignment: int,
     segments: SegmentsMeta, reduce: str, fill: Constant | None,
-) -> ReducePrograms:  # fmt: skip
+) -> DifferentiableReduce:  # fmt: skip
     rows = contiguous_rows(numpy_dtype(dtype), length, width, misalignment)
     forward, _ = direct.plan_fold(device, reduce, fill, rows, segments)
     options = _options(segments, reduce=reduce)
-    return ReducePrograms(device, rows, segments, options, forward, reduce not in LINEAR)
+    return DifferentiableReduce(device, rows, segments, options, forward, reduce not in LINEAR)
 
 
 def plan_softmax(
     device: int | None, dtype: torch.dtype, length: int, width: int, misalignment: int,
     segments: SegmentsMeta,
-) -> SoftmaxPrograms:  # fmt: skip
+) -> DifferentiableSoftmax:  # fmt: skip
     rows = contiguous_rows(own := numpy_dtype(dtype), length, width, misalignment)
     forward = backend_on(device).plan_softmax(own, rows, segments)
-    return SoftmaxPrograms(device, rows, segments, _options(segments), forward)
+    return DifferentiableSoftmax(device, rows, segments, _options(segments), forward)
 
 
 def plan_bags(
     device: int | None, dtype: torch.dtype, length: int, width: int, misalignment: int,
     indices: DType, heads: int, weights_misalignment: int, drop: bool, segments: SegmentsMeta,
     reduce: str, fill: Constant | None,
-) -> BagPrograms | None:  # fmt: skip
+) -> DifferentiableBag | None:  # fmt: skip
     """With no weights there are 0 ``heads``."""
     own = numpy_dtype(dtype)
     if reduce not in LINEAR or (
@@ -237,18 +237,18 @@ def plan_bags(
     )
     options = _options(segments, reduce=reduce) | {"mode": "drop" if drop else "raise"}
     forward, _ = direct.plan_fold(device, reduce, fill, rows, segments)
-    return BagPrograms(device, rows, segments, options, forward)
+    return DifferentiableBag(device, rows, segments, options, forward)
 
 
 def plan_gather(
     device: int | None, dtype: torch.dtype, length: int, width: int, misalignment: int,
     indices: DType, count: int, index_misalignment: int, signed: bool,
-) -> GatherPrograms:  # fmt: skip
+) -> DifferentiableGather:  # fmt: skip
     own = numpy_dtype(dtype)
     gather = direct.plan_gather(device, own, length, width, misalignment, indices, count, signed)
     assert gather is not None
     segments = SegmentsMeta(indices, count, length, False, True, True, signed, index_misalignment)
-    return GatherPrograms(
+    return DifferentiableGather(
         device, contiguous_rows(own, count, width), segments, {"wrap_negative": signed}, gather
     )
 

@@ -1,4 +1,4 @@
-"""Recording a direct call for autograd, and choosing between its two ways backward."""
+"""The autograd node of a direct call, which runs a program or else the op's own backward."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from dindex.torch._autograd import gradients
+from dindex.torch._differentiable import SavedCall
 from dindex.torch._operators import OPERATORS
-from dindex.torch._programs import Call
 from dindex.torch._tangents import refuse_forward_mode, require_no_tangent
 from dindex.torch._tensors import address_of
 
 
-def record(result: Tensor, call: Call, saved: dict[str, Tensor], *inputs: Tensor) -> Tensor:
+def with_backward(
+    result: Tensor, call: SavedCall, saved: dict[str, Tensor], *inputs: Tensor
+) -> Tensor:
     """Return ``result``, with a backward to ``inputs`` if one of them needs a gradient."""
     if (inputs[0].requires_grad or inputs[-1].requires_grad) and torch.is_grad_enabled():
         return _apply((result, call, saved), *inputs)
@@ -28,7 +30,9 @@ class DirectCall(torch.autograd.Function):
     """The node of a call that has already run."""
 
     @staticmethod
-    def forward(ctx: Any, done: tuple[Tensor, Call, dict[str, Tensor]], *inputs: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, done: tuple[Tensor, SavedCall, dict[str, Tensor]], *inputs: Tensor
+    ) -> Tensor:
         result, call, saved = done
         if call.prepared:
             call.spec, (saved["ids"],) = call.prepared._spec, call.prepared._tensors
@@ -62,7 +66,7 @@ _apply = cast(Any, super(torch.autograd.Function, DirectCall)).apply
 _data_ptr = Tensor.data_ptr
 
 
-def _by_rule(call: Call, saved: tuple[Tensor, ...], g: Tensor, wanted: Any) -> Any:
+def _by_rule(call: SavedCall, saved: tuple[Tensor, ...], g: Tensor, wanted: Any) -> Any:
     """Run the backward that the op defines, which autograd can differentiate and compile."""
     operator, shapes = OPERATORS[call.programs.op], call.shapes
     arguments = {name: value for name, value in operator.defaults.items() if name not in shapes}
