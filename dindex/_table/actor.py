@@ -2,8 +2,9 @@
 
 A change that comes by messages is a two-phase commit. It is *staged* on every actor, which changes
 nothing. Then the first actor *commits* it: it gives the change its turn, and has all apply it. So
-all make the same steps in the same order, and a caller that dies leaves no half of one. Any request
-may arrive twice, after a connection has dropped, and then acts once.
+all make the same steps in the same order, and a caller that dies leaves no half of one. What it has
+staged *expires* after a lease. Any request may arrive twice, after a connection has dropped, and
+then acts once.
 
 Callers that have mapped the rows take the same turns and locks, as ``journal`` describes.
 """
@@ -11,7 +12,7 @@ Callers that have mapped the rows take the same turns and locks, as ``journal`` 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from inspect import iscoroutinefunction
@@ -81,31 +82,41 @@ class ShardActor:
         self._order, self._order_queue = SharedBlock.create(0), asyncio.Lock()
         self._journal: Journal | None = None
         self._committing: str | None = None
+        self._expired: set[str] = set()
 
     async def answer(self, message: Message[Request[Result]]) -> Message[Result]:
         """Run a request, or wait for it if it is running already."""
         call = self._peers.unwrap(message)
         if self._block:
             self._block.header[journal.CHECKPOINT] = self._peers.checkpoint_stamp
-        if not (running := self._running.get(call.id)):
-            running = self._running[call.id] = asyncio.ensure_future(self._run(call))
-            running.add_done_callback(lambda done: done.cancelled() or done.exception())
+        running = self._start(call.id, partial(self._run, call))
         return self._peers.wrap(await asyncio.shield(running))
+
+    def _start(self, key: str, work: Callable[[], Awaitable[Result]]) -> asyncio.Future[Result]:
+        """Start some work unless it is running. Its error is only for those who wait for it."""
+
+        async def run() -> Result:
+            try:
+                return await work()
+            finally:
+                del self._running[key]
+
+        if not (running := self._running.get(key)):
+            running = self._running[key] = asyncio.ensure_future(run())
+            running.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return running
 
     async def _run(self, call: Request[Any]) -> Any:
         """Call a method. One that is no coroutine takes a thread, so the worker stays awake."""
-        try:
-            while True:
-                if call.method is not ShardActor.close:
-                    self._require_usable()
-                if iscoroutinefunction(call.method):
-                    return await call.method(self, *call.args, **call.kwargs)
-                try:
-                    return await asyncio.to_thread(call.method, self, *call.args, **call.kwargs)
-                except Unavailable:
-                    await self._peers.ask(self._worker, [request(ShardActor.recover)])
-        finally:
-            del self._running[call.id]
+        while True:
+            if call.method is not ShardActor.close:
+                self._require_usable()
+            if iscoroutinefunction(call.method):
+                return await call.method(self, *call.args, **call.kwargs)
+            try:
+                return await asyncio.to_thread(call.method, self, *call.args, **call.kwargs)
+            except Unavailable:
+                await self._peers.ask(self._worker, [request(ShardActor.recover)])
 
     def _require_usable(self) -> SharedBlock | None:
         if self._closed:
@@ -210,18 +221,34 @@ class ShardActor:
     def _in_table(self, rows: Array) -> Array:
         return rows * len(self._peers) + self._number
 
-    def stage(self, name: str, rows: Array, sums: Array, lr: float) -> None:
-        self._staged[name] = Step(Gradient(*map(self._received, (self._in_table(rows), sums))), lr)
+    def step_of(self, rows: Array, sums: Array, lr: float) -> Change:
+        return Step(Gradient(self._received(self._in_table(rows)), self._received(sums)), lr)
 
-    def stage_bags(self, name: str, entries: BagEntries, bag_grads: Array, lr: float) -> None:
-        entries = entries._replace(rows=self._in_table(entries.rows))
-        entries, bag_grads = entries.map(self._received), self._received(bag_grads)
+    def step_of_bags(self, entries: BagEntries, bag_grads: Array, lr: float) -> Change:
+        entries = entries._replace(rows=self._in_table(entries.rows)).map(self._received)
         with working_on(self._shard.device):
-            gradient = batches.bag_gradient(entries, bag_grads, self._schema.rows)
-        self._staged[name] = Step(gradient, lr)
+            gradient = batches.bag_gradient(entries, self._received(bag_grads), self._schema.rows)
+        return Step(gradient, lr)
 
-    def stage_assignment(self, name: str, rows: Array, values: Array) -> None:
-        self._staged[name] = Assignment(self._received(rows), {"weights": self._received(values)})
+    def assignment_of(self, rows: Array, values: Array) -> Change:
+        return Assignment(self._received(rows), {"weights": self._received(values)})
+
+    async def stage(self, name: str, make: Request[Change], lease: float) -> None:
+        """Keep a change for its commit, which must be asked for within ``lease`` seconds."""
+        self._staged[name] = await asyncio.to_thread(make.method, self, *make.args, **make.kwargs)
+        asyncio.get_running_loop().call_later(lease, self._on_lease_end, name, lease)
+
+    def _on_lease_end(self, name: str, lease: float) -> None:
+        if self._lost:
+            self._staged.clear()
+        elif name in self._staged:
+            expire = request(ShardActor.expire, name)
+            self._start(name, partial(self._peers.ask, self._worker, [expire]))
+            # The first actor may be out of reach for now.
+            asyncio.get_running_loop().call_later(lease, self._on_lease_end, name, lease)
+
+    async def is_staged(self, name: str) -> bool:
+        return name in self._staged
 
     async def discard(self, name: str) -> None:
         self._staged.pop(name, None)
@@ -268,16 +295,26 @@ class ShardActor:
         async with self._turn():
             pass
 
-    async def commit(self, name: str, claim: Claim | None) -> None:
+    async def commit(self, name: str, claim: Claim | None) -> bool:
+        """Make a staged change. Return false if it has expired, and so must be staged anew."""
         async with self._turn():
-            if name not in self._staged:  # It is committed, and the answer was lost.
-                return
+            expired = name in self._expired
+            if not expired and name not in self._staged:  # It is made, and the answer was lost.
+                return True
             # Claimed here, as a caller might die between its claim and the commit.
-            if claim and not await reruns.is_new(self._worker, claim):
+            if expired or (claim and not await reruns.is_new(self._worker, claim)):
                 await self._peers.ask_all(self._worker, request(ShardActor.discard, name))
-                return
+                return not expired
             self._committing, self._order.header[journal.COMMITTING] = name, 1
             await self._finish_commit()
+            return True
+
+    async def expire(self, name: str) -> None:
+        """Drop a change whose caller seems to be gone, unless it has been committed meanwhile."""
+        async with self._turn():
+            if any(await self._peers.ask_all(self._worker, request(ShardActor.is_staged, name))):
+                self._expired.add(name)
+                await self._peers.ask_all(self._worker, request(ShardActor.discard, name))
 
     async def _finish_commit(self) -> None:
         """Have every actor apply the committed change. If that fails, the next turn will."""

@@ -12,6 +12,7 @@ from distributed import Client, Security, get_client, sync
 
 from dindex._core import dask_compat
 from dindex._table.actor import ShardActor
+from dindex._table.changes import Change
 from dindex._table.deadlocks import current_worker, require_no_deadlock
 from dindex._table.peers import Peers, Request, Server, request
 from dindex._table.reruns import Claim
@@ -19,6 +20,8 @@ from dindex._table.reruns import Claim
 Result = TypeVar("Result")
 #: Dask would hand a second thread the client that the first is still starting.
 _CONNECTING = threading.Lock()
+#: Actors keep a staged change this long. A caller that was slower tries again with twice the time.
+LEASE_S = 5.0
 
 
 class Connection:
@@ -74,20 +77,24 @@ class Connection:
     def ask_first(self, only: Request[Result]) -> Result:
         return self.ask([only])[0]
 
-    def commit(self, stage: Callable[[str], Sequence[Request[None]]], claim: Claim | None) -> None:
-        """Stage a change with the requests that ``stage`` gives for its name, and commit it."""
-        name, peers, thread = uuid.uuid4().hex, self.peers, threading.get_ident()
-        requests = stage(name)
+    def commit(self, parts: Sequence[Request[Change]], claim: Claim | None) -> None:
+        """Have each actor make its part of a change and stage it, and then commit the change."""
+        peers, thread = self.peers, threading.get_ident()
+
+        async def attempt(server: Server, name: str, lease: float) -> bool:
+            try:
+                await peers.ask(server, [request(ShardActor.stage, name, x, lease) for x in parts])
+            except Exception:
+                await peers.ask_all(server, request(ShardActor.discard, name))
+                raise
+            return (await peers.ask(server, [request(ShardActor.commit, name, claim)]))[0]
 
         async def stage_and_commit(server: Server) -> None:
             self._changing[thread] = cast("asyncio.Task[Any]", asyncio.current_task())
             try:
-                try:
-                    await peers.ask(server, requests)
-                except Exception:
-                    await peers.ask_all(server, request(ShardActor.discard, name))
-                    raise
-                await peers.ask(server, [request(ShardActor.commit, name, claim)])
+                lease = LEASE_S
+                while not await attempt(server, uuid.uuid4().hex, lease):
+                    lease *= 2
             finally:
                 del self._changing[thread]
 

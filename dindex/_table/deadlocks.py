@@ -59,9 +59,14 @@ def _on_dask_event_loop(server: Any) -> bool:
     if any(s is not None and s.loop.asyncio_loop is running for s in (server, worker)):
         return True
     # Outside a task, Dask calls its users' code from its event loops alone.
+    return worker is None and called_by_cluster()
+
+
+def called_by_cluster() -> bool:
+    """Return whether the code of a client, a scheduler or a worker is among the callers."""
     frames = traceback.walk_stack(inspect.currentframe())
     modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
-    return worker is None and any(name.startswith("distributed.") for name in modules)
+    return any(name.startswith("distributed.") for name in modules)
 
 
 def _note_fork() -> None:

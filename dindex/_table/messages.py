@@ -88,35 +88,26 @@ class RemoteTable:
     def update(self, rows: Array, g: Array, lr: float, claim: Claim | None) -> None:
         source, keys = RowSource(to_host(g)), self._keys(to_host(rows))
         keys, sums, _ = batches.distinct(source, keys, self._stride * self._count)
-        self._connection.commit(
-            lambda name: [
-                request(ShardActor.stage, name, own, sums[span], lr)
-                for own, span in self._by_shard(keys)
-            ],
-            claim,
-        )
+        parts = [
+            request(ShardActor.step_of, own, sums[span], lr) for own, span in self._by_shard(keys)
+        ]
+        self._connection.commit(parts, claim)
 
     def update_bags(
         self, entries: BagEntries, bag_grads: Array, lr: float, claim: Claim | None
     ) -> None:
-        parts, grads = self._split(entries.map(to_host)), to_host(bag_grads)
-        self._connection.commit(
-            lambda name: [
-                request(ShardActor.stage_bags, name, own, grads[ids], lr) for own, ids in parts
-            ],
-            claim,
-        )
+        split, grads = self._split(entries.map(to_host)), to_host(bag_grads)
+        parts = [request(ShardActor.step_of_bags, own, grads[ids], lr) for own, ids in split]
+        self._connection.commit(parts, claim)
 
     def assign(self, rows: Array, values: Array, claim: Claim | None) -> None:
         keys, values = concrete(self._keys(to_host(rows))), to_host(values)
         keys, last = np.unique(keys[::-1], return_index=True)
-        self._connection.commit(
-            lambda name: [
-                request(ShardActor.stage_assignment, name, own, values[::-1][last[span]])
-                for own, span in self._by_shard(keys)
-            ],
-            claim,
-        )
+        parts = [
+            request(ShardActor.assignment_of, own, values[::-1][last[span]])
+            for own, span in self._by_shard(keys)
+        ]
+        self._connection.commit(parts, claim)
 
     def _keys(self, rows: Array) -> Array:
         """Return numbers that sort the rows by shard, with those out of range last."""

@@ -413,6 +413,11 @@ _ELSEWHERE = (
 
 def _unpickled(name: str, schema: Schema, storage: Rows | str, _nonce: str = "") -> Table:
     table = _MADE.get((os.getpid(), name))
+    if table is not None and not isinstance(storage, str):
+        from dindex._table.deadlocks import called_by_cluster
+
+        # A scheduler or a worker in this process logs its tasks, and would keep the rows with them.
+        table = None if called_by_cluster() else table
     if table is None:
         table = Table.__new__(Table)
         table._name, table._schema, table._storage = name, schema, storage

@@ -136,7 +136,7 @@ def test_on_workers_the_next_call_sees_an_interrupted_step(by_messages, monkeypa
     async def slow_commit(actor, *args):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
         await asyncio.sleep(0.3)
-        await commit(actor, *args)
+        return await commit(actor, *args)
 
     commit, before = ShardActor.commit, signal.signal(signal.SIGUSR1, signal.default_int_handler)
     try:

@@ -1,15 +1,20 @@
 """What a table costs its workers, and what happens when one is lost."""
 
+import asyncio
+import gc
+import itertools
 import os
 import pickle
 import signal
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
 
 import dindex as dx
-from dindex._table.peers import Peers
+from dindex._table.actor import ShardActor
+from dindex._table.peers import Peers, request
 from dindex._table.shard import Shard
 from tests.asserts import assert_same
 from tests.table.reference import (
@@ -58,6 +63,54 @@ def test_only_the_batch_moves_and_nothing_stays(three_workers, by_messages, monk
         assert not actor._staged
     del table
     eventually(lambda: not any(worker.state.actors for worker in workers_of(three_workers)))
+
+
+@pytest.mark.parametrize("processes", slow_but([False, True], False))
+def test_a_table_that_tasks_have_used_is_freed_once_it_is_deleted(processes):
+    def used_by_tasks():
+        table = dx.Table(da.from_array(W, 10))
+        client.submit(train, table, [0]).result()
+        dask.delayed(lambda: table.steps)().compute()
+        assert isinstance(client.submit(dx.Table.lookup, table, [23]).exception(), IndexError)
+        return pickle.loads(pickle.dumps(table))
+
+    options = {"n_workers": 1, "threads_per_worker": 1, "silence_logs": "critical"}
+    with dx.cluster("cpu", processes=processes, **options) as client:
+        unpickled = used_by_tasks()
+        gc.collect()
+        assert unpickled.steps == 1
+        del unpickled
+        eventually(lambda: not client.cluster.scheduler.tasks)
+
+
+@pytest.mark.parametrize("reached", [[0, 1, 2], [2]])
+def test_what_a_dead_caller_has_staged_is_dropped(three_workers, by_messages, reached):
+    with dx.Table(W) as table:
+        actors = [next(iter(worker.state.actors.values())) for worker in workers_of(three_workers)]
+        change = request(ShardActor.assignment_of, np.array([0]), W[9:10])
+        for k in reached:
+            three_workers.sync(actors[k].stage, "orphan", change, 0.01)
+        eventually(lambda: not any(actor._staged for actor in actors))
+        assert_same(rows_of(table), W)
+
+
+def test_a_caller_that_outlasts_its_lease_still_updates_once(
+    three_workers, by_messages, monkeypatch
+):
+    async def late(peers, server, requests):
+        if requests[0].method is ShardActor.commit and next(commits) == 0:
+            while any(actor._staged for actor in actors):
+                await asyncio.sleep(0.01)
+        return await ask(peers, server, requests)
+
+    ask, commits = Peers.ask, itertools.count()
+    monkeypatch.setattr("dindex._table.connection.LEASE_S", 0.02)
+    with dx.Table(W) as table:
+        actors = [next(iter(worker.state.actors.values())) for worker in workers_of(three_workers)]
+        monkeypatch.setattr(Peers, "ask", late)
+        table.update(np.arange(23), np.ones_like(W))
+        assert next(commits) > 1 and table.steps == 1
+        assert_same(rows_of(table), W - 1)
 
 
 def test_a_table_that_does_not_fit_is_refused_before_it_is_computed(xp):
