@@ -12,57 +12,35 @@ Callers that have mapped the rows take the same turns and locks, as ``journal`` 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any, TypeVar
 
-import numpy as np
 from distributed import get_worker
 
 from dindex._core import dask_compat
-from dindex._core.arrays import Array, contiguous, on_gpu, to_host
+from dindex._core.arrays import Array, on_gpu, to_host
 from dindex._core.errors import TableLostError
 from dindex._core.optimizers import Gradient
 from dindex._core.programs import size_class
 from dindex._eager.context import working_on
 from dindex._eager.rows import aligned
 from dindex._eager.transport import register_cupy_serializers
-from dindex._io.locations import Location
 from dindex._ops.bag.api import embedding_bag
 from dindex._table import batches, journal, memory, reruns
 from dindex._table.batches import BagEntries
 from dindex._table.changes import Assignment, Change, Step
-from dindex._table.checkpoint import Draft, Manifest, read_piece
 from dindex._table.journal import ExportedShard, Journal, Unavailable, journal_columns
-from dindex._table.peers import Message, Peers, Request, request, retrying
+from dindex._table.peers import Message, Peers, Request, request
 from dindex._table.plugins import ReleaseShards
 from dindex._table.reruns import Claim
-from dindex._table.schema import Progress, Schema, pieces
+from dindex._table.schema import Progress, Schema
 from dindex._table.shard import ASSIGNMENTS, CLOSED, STEPS, Shard, allocating
 from dindex._table.shared_memory import ExportedBlock, SharedBlock, block_bytes, locked
 
 Result = TypeVar("Result")
-
-
-def shard_slices(rows: slice, count: int) -> list[tuple[slice, slice]]:
-    """Return for each of ``count`` shards which of these rows it has, and where it keeps them."""
-    return [
-        (
-            slice((k - rows.start) % count, None, count),
-            slice(len(range(k, rows.start, count)), len(range(k, rows.stop, count))),
-        )
-        for k in range(count)
-    ]
-
-
-def writes(name: str, rows: slice, columns: slice, block: Array, count: int) -> list[Request[None]]:
-    """Return each actor's request to write its part of some consecutive rows of the table."""
-    return [
-        request(ShardActor.write, name, own, columns, contiguous(block[part]))
-        for part, own in shard_slices(rows, count)
-    ]
 
 
 class ShardActor:
@@ -71,8 +49,8 @@ class ShardActor:
     _shard: Shard
 
     def __init__(self, schema: Schema, peers: Peers, number: int) -> None:
-        self._schema, self._number, self._worker = schema, number, get_worker()
-        self._peers = Peers(peers.shards)
+        self.schema, self.number, self.worker = schema, number, get_worker()
+        self.peers = Peers(peers.shards)
         self._block: SharedBlock | None = None
         self._staged: dict[str, Change] = {}
         self._running: dict[str, asyncio.Future[Any]] = {}
@@ -86,11 +64,11 @@ class ShardActor:
 
     async def answer(self, message: Message[Request[Result]]) -> Message[Result]:
         """Run a request, or wait for it if it is running already."""
-        call = self._peers.unwrap(message)
+        call = self.peers.unwrap(message)
         if self._block:
-            self._block.header[journal.CHECKPOINT] = self._peers.checkpoint_stamp
+            self._block.header[journal.CHECKPOINT] = self.peers.checkpoint_stamp
         running = self._start(call.id, partial(self._run, call))
-        return self._peers.wrap(await asyncio.shield(running))
+        return self.peers.wrap(await asyncio.shield(running))
 
     def _start(self, key: str, work: Callable[[], Awaitable[Result]]) -> asyncio.Future[Result]:
         """Start some work unless it is running. Its error is only for those who wait for it."""
@@ -116,13 +94,13 @@ class ShardActor:
             try:
                 return await asyncio.to_thread(call.method, self, *call.args, **call.kwargs)
             except Unavailable:
-                await self._peers.ask(self._worker, [request(ShardActor.recover)])
+                await self.peers.ask(self.worker, [request(ShardActor.recover)])
 
     def _require_usable(self) -> SharedBlock | None:
         if self._closed:
             raise ValueError(CLOSED)
         if self._lost:
-            raise self._peers.lost(self._lost)
+            raise self.peers.lost(self._lost)
         return self._block
 
     def _locked(self, work: Callable[[], Result], dirty: bool = False) -> Result:
@@ -145,11 +123,11 @@ class ShardActor:
     async def allocate(self, gpu: bool) -> None:
         if self._block:
             return
-        schema, number, count = self._schema, self._number, len(self._peers)
+        schema, number, count = self.schema, self.number, len(self.peers)
         nbytes = block_bytes(schema.arrays, schema.shard_rows(count))
 
         def allocate() -> SharedBlock:
-            with allocating(nbytes, gpu, f"the worker {self._worker.address}"):
+            with allocating(nbytes, gpu, f"the worker {self.worker.address}"):
                 block = SharedBlock.create(nbytes, gpu)
             whole = block.arrays(schema.arrays, schema.shard_rows(count))
             arrays = schema.shard_arrays(whole, number, count)
@@ -157,7 +135,7 @@ class ShardActor:
             self._shard.synchronize()
             return block
 
-        await ReleaseShards.watch(self._worker, self._peers.shards[number].key, self)
+        await ReleaseShards.watch(self.worker, self.peers.shards[number].key, self)
         self._count_on_device(nbytes if gpu else 0)
         self._block = await asyncio.to_thread(allocate)
 
@@ -166,13 +144,13 @@ class ShardActor:
         if nbytes:
             register_cupy_serializers()
             self._device_bytes += nbytes
-            dask_compat.reserve_device_memory(self._worker, nbytes)
+            dask_compat.reserve_device_memory(self.worker, nbytes)
 
     async def export(self) -> ExportedShard | None:
         """Describe the rows for a caller that would map them, if they can be shared."""
         if not (self._block and self._block.exported and self._order.exported):
             return None
-        order = None if self._number else self._order.exported
+        order = None if self.number else self._order.exported
         return ExportedShard(self._block.exported, order, self._shard.origin)
 
     def mark_lost(self, why: str) -> None:
@@ -214,24 +192,24 @@ class ShardActor:
         access = self._shard.access
         return self._locked(lambda: access(lambda arrays: to_host(work(arrays["weights"]))))
 
-    def _received(self, x: Array) -> Array:
+    def to_device(self, x: Array) -> Array:
         """Return an array of a message, where it may start at any byte, beside the rows."""
         return self._shard.to_device(aligned(x))
 
     def _in_table(self, rows: Array) -> Array:
-        return rows * len(self._peers) + self._number
+        return rows * len(self.peers) + self.number
 
     def step_of(self, rows: Array, sums: Array, lr: float) -> Change:
-        return Step(Gradient(self._received(self._in_table(rows)), self._received(sums)), lr)
+        return Step(Gradient(self.to_device(self._in_table(rows)), self.to_device(sums)), lr)
 
     def step_of_bags(self, entries: BagEntries, bag_grads: Array, lr: float) -> Change:
-        entries = entries._replace(rows=self._in_table(entries.rows)).map(self._received)
+        entries = entries._replace(rows=self._in_table(entries.rows)).map(self.to_device)
         with working_on(self._shard.device):
-            gradient = batches.bag_gradient(entries, self._received(bag_grads), self._schema.rows)
+            gradient = batches.bag_gradient(entries, self.to_device(bag_grads), self.schema.rows)
         return Step(gradient, lr)
 
     def assignment_of(self, rows: Array, values: Array) -> Change:
-        return Assignment(self._received(rows), {"weights": self._received(values)})
+        return Assignment(self.to_device(rows), {"weights": self.to_device(values)})
 
     async def stage(self, name: str, make: Request[Change], lease: float) -> None:
         """Keep a change for its commit, which must be asked for within ``lease`` seconds."""
@@ -243,7 +221,7 @@ class ShardActor:
             self._staged.clear()
         elif name in self._staged:
             expire = request(ShardActor.expire, name)
-            self._start(name, partial(self._peers.ask, self._worker, [expire]))
+            self._start(name, partial(self.peers.ask, self.worker, [expire]))
             # The first actor may be out of reach for now.
             asyncio.get_running_loop().call_later(lease, self._on_lease_end, name, lease)
 
@@ -264,8 +242,8 @@ class ShardActor:
         """Put back the rows and counts from before a direct change that was cut short."""
 
         def undo() -> None:
-            values = {name: self._received(x) for name, x in old.values.items()}
-            self._shard.access(Assignment(self._received(old.rows), values).apply)
+            values = {name: self.to_device(x) for name, x in old.values.items()}
+            self._shard.access(Assignment(self.to_device(old.rows), values).apply)
             assert self._block is not None
             self._block.header[STEPS], self._block.header[ASSIGNMENTS] = steps, assignments
 
@@ -273,7 +251,7 @@ class ShardActor:
 
     async def mark_whole(self) -> None:
         """Clear this shard's flag. The first shard's, which stands for all, is cleared last."""
-        if self._block and self._number:
+        if self._block and self.number:
             self._block.header[journal.DIRTY] = 0
 
     # The order of changes, which the first actor keeps
@@ -302,8 +280,8 @@ class ShardActor:
             if not expired and name not in self._staged:  # It is made, and the answer was lost.
                 return True
             # Claimed here, as a caller might die between its claim and the commit.
-            if expired or (claim and not await reruns.is_new(self._worker, claim)):
-                await self._peers.ask_all(self._worker, request(ShardActor.discard, name))
+            if expired or (claim and not await reruns.is_new(self.worker, claim)):
+                await self.peers.ask_all(self.worker, request(ShardActor.discard, name))
                 return not expired
             self._committing, self._order.header[journal.COMMITTING] = name, 1
             await self._finish_commit()
@@ -312,16 +290,16 @@ class ShardActor:
     async def expire(self, name: str) -> None:
         """Drop a change whose caller seems to be gone, unless it has been committed meanwhile."""
         async with self._turn():
-            if any(await self._peers.ask_all(self._worker, request(ShardActor.is_staged, name))):
+            if any(await self.peers.ask_all(self.worker, request(ShardActor.is_staged, name))):
                 self._expired.add(name)
-                await self._peers.ask_all(self._worker, request(ShardActor.discard, name))
+                await self.peers.ask_all(self.worker, request(ShardActor.discard, name))
 
     async def _finish_commit(self) -> None:
         """Have every actor apply the committed change. If that fails, the next turn will."""
         if self._committing is None:
             return
         try:
-            await self._peers.ask_all(self._worker, request(ShardActor.apply, self._committing))
+            await self.peers.ask_all(self.worker, request(ShardActor.apply, self._committing))
         except TableLostError:
             raise
         except Exception as error:
@@ -331,32 +309,21 @@ class ShardActor:
 
     async def _roll_back(self) -> None:
         """Undo the change of a direct writer that was killed or interrupted before its commit."""
-        block, order, worker = self._require_usable(), self._order.header, self._worker
+        block, order, worker = self._require_usable(), self._order.header, self.worker
         assert block is not None
         ticket = order[journal.TICKET]
         if not (ticket or block.header[journal.DIRTY]):
             return
         if ticket and block.header[journal.DIRTY]:
             counts = order[STEPS], order[ASSIGNMENTS]
-            parts = await asyncio.to_thread(self._journaled)
-            await self._peers.ask(worker, [request(ShardActor.undo, old, *counts) for old in parts])
+            assert self._journal is not None
+            logged = order[journal.ENTRIES], order[journal.ARRAYS], len(self.peers)
+            parts = await asyncio.to_thread(self._journal.by_shard, *logged)
+            await self.peers.ask(worker, [request(ShardActor.undo, old, *counts) for old in parts])
         if ticket not in (0, journal.UNCLAIMED):
             await reruns.revoke(worker, ticket)
-        await self._peers.ask_all(worker, request(ShardActor.mark_whole))
+        await self.peers.ask_all(worker, request(ShardActor.mark_whole))
         block.header[journal.DIRTY] = order[journal.TICKET] = 0
-
-    def _journaled(self) -> list[Assignment]:
-        """Return each shard's rows in the journal, on the host."""
-        log, order, count = self._journal, self._order.header, len(self._peers)
-        assert log is not None
-        entries, names = order[journal.ENTRIES], [*log.values][: order[journal.ARRAYS]]
-        rows = to_host(log.rows[:entries])
-        values = {name: to_host(log.values[name][:entries]) for name in names}
-        owned = (np.flatnonzero(rows % count == k) for k in range(count))
-        return [
-            Assignment(rows[own] // count, {name: x[own] for name, x in values.items()})
-            for own in owned
-        ]
 
     async def reserve_journal(self, entries: int) -> tuple[ExportedBlock, int] | None:
         """Return a journal for at least so many entries and its capacity, if there is room."""
@@ -369,14 +336,14 @@ class ShardActor:
             return log.block.exported, len(log.rows)
 
     async def _grow_journal(self, capacity: int) -> None:
-        columns, gpu = journal_columns(self._schema), on_gpu(self._shard.device)
+        columns, gpu = journal_columns(self.schema), on_gpu(self._shard.device)
         nbytes = block_bytes(columns, capacity)
         if nbytes > journal.MAX_JOURNAL_BYTES or not (gpu or memory.may_allocate(nbytes)):
             return
 
         def allocate() -> Journal:
             with working_on(self._shard.device):
-                log = Journal.of(SharedBlock.create(nbytes, gpu), self._schema, capacity)
+                log = Journal.of(SharedBlock.create(nbytes, gpu), self.schema, capacity)
             for x in () if gpu else (log.rows, *log.values.values()):
                 x[...] = 0  # The pages then count as this worker's.
             return log
@@ -394,10 +361,10 @@ class ShardActor:
     async def between_steps(self, each: Request[None]) -> Progress:
         """Have all actors run a request while changes wait, and return the progress."""
         async with self._turn():
-            await self._peers.ask_all(self._worker, each)
+            await self.peers.ask_all(self.worker, each)
             return await asyncio.to_thread(self.progress)
 
-    # The whole table, of which each actor takes every n-th piece
+    # Pieces of the whole table
 
     def read(self, name: str, rows: slice) -> Array:
         return self._shard.read(name, rows)
@@ -407,40 +374,8 @@ class ShardActor:
 
     def copy_to(self, copies: Peers) -> None:
         """Fill this worker's actor of a new table, whose rows are dealt out alike."""
-        actor: ShardActor = dask_compat.local_actor(self._worker, copies.shards[self._number].key)
+        actor: ShardActor = dask_compat.local_actor(self.worker, copies.shards[self.number].key)
         actor._locked(lambda: actor._shard.copy_from(self._shard))
 
-    async def save(self, draft: Draft, piece_rows: int) -> None:
-        for name in self._schema.arrays:
-            for rows in self._own_pieces(piece_rows):
-                block = await self._collect(name, rows)
-                await asyncio.to_thread(draft.write_piece, name, rows, block)
-
-    async def load(self, path: Location, manifest: Manifest) -> None:
-        for name in manifest.arrays:
-            for rows in self._own_pieces(manifest.piece_rows):
-                block = await asyncio.to_thread(read_piece, path, name, rows)
-                parts = writes(name, rows, slice(None), block, len(self._peers))
-                await self._peers.ask(self._worker, parts)
-        await asyncio.to_thread(self._shard.restore, {}, manifest.progress)
-
-    async def snapshot(self, name: str, piece_rows: int, gpu: bool, client: str) -> None:
-        """Make chunks that belong to ``client``, as if it had scattered them: they can spill."""
-        for rows in self._own_pieces(piece_rows):
-            key, block = (name, rows.start // piece_rows, 0), await self._collect("weights", rows)
-            if gpu:
-                block = await asyncio.to_thread(self._shard.to_device, block)
-            await retrying(partial(dask_compat.store_for_client, self._worker, key, block, client))
-
-    def _own_pieces(self, piece_rows: int) -> Sequence[slice]:
-        return pieces(self._schema.rows, piece_rows)[self._number :: len(self._peers)]
-
-    async def _collect(self, name: str, rows: slice) -> Array:
-        slices, (columns, dtype) = shard_slices(rows, len(self._peers)), self._schema.arrays[name]
-        reads = [request(ShardActor.read, name, own) for _, own in slices]
-        block = np.empty((rows.stop - rows.start, columns), dtype)
-        for (where, _), part in zip(
-            slices, await self._peers.ask(self._worker, reads), strict=True
-        ):
-            block[where] = part
-        return block
+    def set_progress(self, progress: Progress) -> None:
+        self._shard.restore({}, progress)

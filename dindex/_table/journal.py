@@ -12,9 +12,11 @@ Whoever finds those flags set under the lock has the first actor undo what was n
 
 from typing import NamedTuple
 
-from dindex._core.arrays import Array
+import numpy as np
+
+from dindex._core.arrays import Array, to_host
 from dindex._core.dtypes import INT64
-from dindex._table.changes import Arrays
+from dindex._table.changes import Arrays, Assignment
 from dindex._table.schema import Schema
 from dindex._table.shard import Origin
 from dindex._table.shared_memory import Columns, ExportedBlock, SharedBlock
@@ -52,6 +54,16 @@ class Journal(NamedTuple):
     def of(cls, block: SharedBlock, schema: Schema, capacity: int) -> "Journal":
         values = block.arrays(journal_columns(schema), capacity)
         return cls(block, values.pop("rows").reshape(capacity), values)
+
+    def by_shard(self, entries: int, arrays: int, count: int) -> list[Assignment]:
+        """Return the first entries of the first arrays on the host, for ``count`` shards."""
+        rows, names = to_host(self.rows[:entries]), [*self.values][:arrays]
+        values = {name: to_host(self.values[name][:entries]) for name in names}
+        owned = (np.flatnonzero(rows % count == k) for k in range(count))
+        return [
+            Assignment(rows[own] // count, {name: x[own] for name, x in values.items()})
+            for own in owned
+        ]
 
 
 def journal_columns(schema: Schema) -> Columns:

@@ -21,8 +21,8 @@ from dindex._core.dask_compat import workers_of
 from dindex._core.errors import TableLostError
 from dindex._core.reducers import LINEAR
 from dindex._io.locations import Location
-from dindex._table import batches, mappings, memory
-from dindex._table.actor import ShardActor, writes
+from dindex._table import batches, mappings, memory, transfers
+from dindex._table.actor import ShardActor
 from dindex._table.batches import BagBatch, BagEntries
 from dindex._table.changes import Assignment, Change, Step
 from dindex._table.checkpoint import Draft, Manifest
@@ -237,7 +237,8 @@ class ShardedRows:
         return copy
 
     def write(self, rows: slice, columns: slice, block: Array) -> None:
-        self._connection.ask(writes("weights", rows, columns, to_host(block), len(self._peers)))
+        parts = transfers.writes("weights", rows, columns, to_host(block), len(self._peers))
+        self._connection.ask(parts)
 
     def snapshot(self, name: str) -> tuple[list[Any], bool]:
         self.progress()  # A closed client is named as the cause, before it is used.
@@ -245,14 +246,14 @@ class ShardedRows:
         client, gpu = self.scheduler, self._gpu and find_gpus().visible > 0
         count = len(pieces(self._schema.rows, self.piece_rows))
         chunks: list[Any] = [Future((name, k, 0), client) for k in range(count)]
-        self._between_steps(request(ShardActor.snapshot, name, self.piece_rows, gpu, client.id))
+        self._between_steps(request(transfers.snapshot, name, self.piece_rows, gpu, client.id))
         return chunks, gpu
 
     def save(self, draft: Draft) -> Progress:
-        return self._between_steps(request(ShardActor.save, draft, self.piece_rows))
+        return self._between_steps(request(transfers.save, draft, self.piece_rows))
 
     def load(self, path: Location, manifest: Manifest) -> None:
-        self._connection.ask_all(request(ShardActor.load, path, manifest))
+        self._connection.ask_all(request(transfers.load, path, manifest))
 
     def note_checkpoint(self, path: Location, steps: int) -> None:
         self._peers.unwrap(Message(None, Checkpoint(steps, time.time(), str(path))))

@@ -7,7 +7,6 @@ import uuid
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from importlib import import_module
 from typing import Literal, Self
 
@@ -17,30 +16,25 @@ from dindex._core.arrays import (
     Array,
     Scalar,
     contiguous,
-    is_lazy,
     meta_of,
     native,
     on_gpu,
     require_known,
-    to_device_of,
-    to_host,
 )
 from dindex._core.dask_compat import in_meta_inference
 from dindex._core.dtypes import DType
 from dindex._core.opdef import ArrayLike, Ids, Result
 from dindex._core.reducers import LINEAR
-from dindex._eager.checks import as_int64, check_indices
 from dindex._eager.context import working_on
 from dindex._eager.rows import rounded
 from dindex._io.locations import locate
 from dindex._ops import dimensions, options
-from dindex._ops.bag.api import BagReducer, bag_operands, bag_reduction
-from dindex._ops.bag.prepared import Bags
+from dindex._ops.bag.api import BagReducer
 from dindex._ops.gather.api import READ_MODES, ReadMode
-from dindex._ops.inputs import array, integers, numbers
+from dindex._ops.inputs import array, integers
 from dindex._ops.segments.prepared import SEGMENT_MODES, SegmentMode, Segments
 from dindex._table import batches, checkpoint
-from dindex._table.batches import BagBatch
+from dindex._table.arguments import bag_batch, beside, concrete_input, flat_rows, real_input
 from dindex._table.filling import fill
 from dindex._table.optimizers import SGD, Optimizer, setting
 from dindex._table.purity import nonce, register_futures_of
@@ -187,9 +181,9 @@ class Table:
         self, indices: ArrayLike, *, mode: ReadMode = "raise", fill_value: Scalar | None = None
     ) -> Result:
         """Return the rows at ``indices``, as ``gather`` does with ``wrap_negative=False``."""
-        rows, indices = self._rows, integers(_concrete(indices, "indices"), "indices")
+        rows, indices = self._rows, integers(concrete_input(indices, "indices"), "indices")
         options.choice(mode, "mode", READ_MODES)
-        return _on_device_of(rows.lookup(rows.to_device(indices), mode, fill_value), indices)
+        return beside(rows.lookup(rows.to_device(indices), mode, fill_value), indices)
 
     def bag(
         self,
@@ -209,9 +203,11 @@ class Table:
         With ``in_order``, a table on CPUs gives the same bits on any number of workers. A caller
         that cannot map the shards then fetches the distinct rows, and adds them itself.
         """
-        indices, bags = self._bags(indices, ids, num_segments, reduce, weights, sorted, mode)
+        indices, bags = bag_batch(
+            self._rows, self._schema, indices, ids, num_segments, reduce, weights, sorted, mode
+        )
         bags = bags._replace(fill_value=fill_value, in_order=in_order)
-        return _on_device_of(self._rows.bag(bags), indices)
+        return beside(self._rows.bag(bags), indices)
 
     def update(
         self,
@@ -238,12 +234,15 @@ class Table:
         options.choice(mode, "mode", SEGMENT_MODES)
         dimensions.paired(g, indices, ("g", "indices"))
         rows, (size, width), lr = self._rows, self.shape, self._lr(lr)
-        indices, g = rows.to_device(integers(_concrete(indices, "indices"), "indices")), self._g(g)
+        indices, g = (
+            rows.to_device(integers(concrete_input(indices, "indices"), "indices")),
+            self._g(g),
+        )
         options.require_shape(g.shape, (*indices.shape, width), "g", "the lookup's result")
         with working_on(g):
             g = self._working(g if g.ndim == 2 else g.reshape(-1, width))
             if not in_meta_inference():
-                rows.update(_flat_rows(indices, size, mode), g, lr)
+                rows.update(flat_rows(indices, size, mode), g, lr)
 
     def update_bags(
         self,
@@ -272,7 +271,9 @@ class Table:
         if g.ndim != 2:
             raise ValueError(f"g must have one row for each bag, but has shape {g.shape}")
         count = None if ids is None or isinstance(ids, Segments) else len(g)
-        _, bags = self._bags(indices, ids, count, reduce, weights, False, mode)
+        _, bags = bag_batch(
+            self._rows, self._schema, indices, ids, count, reduce, weights, False, mode
+        )
         options.require_shape(g.shape, (bags.segments.size, width), "g", "the gradient of the bags")
         with working_on(g):
             entries, g = batches.entries_of(bags, size), self._working(g)
@@ -296,13 +297,13 @@ class Table:
         options.choice(mode, "mode", SEGMENT_MODES)
         dimensions.paired(rows, indices, ("rows", "indices"))
         storage, (size, width) = self._rows, self.shape
-        indices = storage.to_device(integers(_concrete(indices, "indices"), "indices"))
-        values = storage.to_device(native(_real(rows, "rows")))
+        indices = storage.to_device(integers(concrete_input(indices, "indices"), "indices"))
+        values = storage.to_device(native(real_input(rows, "rows")))
         options.require_shape(values.shape, (*indices.shape, width), "rows", "the lookup's result")
         with working_on(values):
             values = contiguous(rounded(values, self.dtype)).reshape(-1, width)
             if not in_meta_inference():
-                storage.assign(_flat_rows(indices, size, mode), values)
+                storage.assign(flat_rows(indices, size, mode), values)
 
     def to_dask(self) -> Result:
         """Return a Dask array with a copy of the weights, taken between two steps."""
@@ -370,39 +371,10 @@ class Table:
         return self.optimizer.lr if lr is None else setting(lr, "lr")
 
     def _g(self, g: ArrayLike) -> Array:
-        return self._rows.to_device(native(_real(g, "g")))
+        return self._rows.to_device(native(real_input(g, "g")))
 
     def _working(self, g: Array) -> Array:
         return contiguous(rounded(g, self._schema.working))
-
-    def _bags(
-        self,
-        indices: ArrayLike,
-        ids: Ids | None,
-        num_segments: int | None,
-        reduce: str,
-        weights: ArrayLike | None,
-        sorted: bool,
-        mode: str,
-    ) -> tuple[Array, BagBatch]:
-        """Return the indices where the caller has them, and the batch beside the rows."""
-        to_device, table = self._rows.to_device, self._schema.placeholder
-        _concrete(indices._like if isinstance(indices, Bags) else indices, "indices")
-        _concrete(ids._index.source if isinstance(ids, Segments) else ids, "ids")
-        if weights is not None:
-            _real(weights, "weights")
-        _, indices, weights, index, drop = bag_operands(
-            table, indices, weights, ids, num_segments, sorted, mode
-        )
-        bag_reduction(reduce, table.dtype, None if weights is None else weights.dtype)
-        given, indices = indices, to_device(indices)
-        weights = None if weights is None else to_device(native(weights))
-        if on_gpu(index.source) and not on_gpu(indices):
-            ids, offsets = (
-                x if x is None else to_device(x) for x in (index.given_ids, index.offsets)
-            )
-            index = replace(index, given_ids=ids, offsets=offsets, prepared=None)
-        return given, BagBatch(indices, index, weights, reduce, "drop" if drop else "raise")
 
 
 _ELSEWHERE = (
@@ -423,29 +395,3 @@ def _unpickled(name: str, schema: Schema, storage: Rows | str, _nonce: str = "")
         table._name, table._schema, table._storage = name, schema, storage
         register_futures_of(Table)
     return table
-
-
-def _concrete(x: ArrayLike, name: str) -> ArrayLike:
-    if is_lazy(x):
-        raise TypeError(
-            f"a table acts at once, so {name} cannot be a Dask array: compute it, "
-            "or call the table from a task"
-        )
-    return x
-
-
-def _real(x: ArrayLike, name: str) -> Array:
-    x = numbers(_concrete(x, name), name)
-    if x.dtype.kind == "c":
-        raise TypeError(f"{name} must be real, not {x.dtype}")
-    return x
-
-
-def _flat_rows(indices: Array, size: int, mode: str) -> Array:
-    if mode == "raise":
-        check_indices(indices, size)
-    return as_int64(indices)
-
-
-def _on_device_of(result: Array, indices: Array) -> Array:
-    return to_device_of(result, indices) if on_gpu(indices) else to_host(result)

@@ -229,3 +229,18 @@ def test_a_result_is_where_its_indices_are(make):
     assert_same(table.lookup(indices).get(), W[INDICES])
     assert_close(table.bag(indices[None]).get(), W[INDICES].sum(0, keepdims=True))
     assert type(table.bag(INDICES, cupy.asarray(IDS))) is np.ndarray
+
+
+@pytest.mark.parametrize(
+    "module",
+    [pytest.param("numpy", marks=pytest.mark.slow), pytest.param("cupy", marks=pytest.mark.gpu)],
+)
+@pytest.mark.parametrize("count", [200_000, 600_000])
+def test_a_row_that_half_a_large_batch_names_keeps_its_precision(module, count, monkeypatch):
+    monkeypatch.setattr("dindex._table.deadlocks.current_client", lambda: None)
+    xp, rows = pytest.importorskip(module), np.random.default_rng(0).integers(-1, 50_001, count)
+    rows[::2] = 7
+    with dx.Table(xp.zeros((50_000, 64), "f4")) as table:
+        table.update(xp.asarray(rows), xp.full((count, 64), -0.1, "f4"), mode="drop")
+        expected = 0.1 * np.bincount(rows + 1, minlength=50_002)[1:-1, None] * np.ones(64)
+        np.testing.assert_allclose(table.lookup(np.arange(50_000)), expected, rtol=2e-4)
