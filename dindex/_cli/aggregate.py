@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import dask.array as da
 import numpy as np
 import pyarrow as pa
 from dask.utils import format_bytes
-from distributed import Client
 
 import dindex
 from dindex._cli import statistics
@@ -31,6 +30,9 @@ from dindex._io.inputs import Input, locate_input
 from dindex._io.job_output import JobOutput
 from dindex._io.locations import Location
 from dindex._io.parquet import Column, find_columns, shared_batches
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 #: These give one of the column's values.
 _PICKING = reducers_with(lambda r: r.picks)

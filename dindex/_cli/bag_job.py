@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import dask
 import dask.array as da
 import numpy as np
-from distributed import Client
 
 from dindex._cli.memory import require_memory
 from dindex._cli.operation_job import OperationJob
@@ -19,6 +18,8 @@ from dindex._io.layout import ReadPlan
 from dindex._io.locations import Location
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from dindex._io.lists import ListColumn
 
 

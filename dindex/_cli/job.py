@@ -9,21 +9,24 @@ from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import click
-from distributed import Client, performance_report
 
 import dindex
+from dindex import _cluster
 from dindex._cli.clobbering import refuse_replacing_inputs
 from dindex._cli.failures import WrongCall
 from dindex._cli.memory import TooLargeForThreads
 from dindex._cli.scheduling import on_cluster, on_threads
 from dindex._cli.session import Session, is_local_cpu, say, starts_local_workers, without_plan_logs
-from dindex._cluster import has_gpu_workers
 from dindex._cluster.gpus import find_gpus
 from dindex._io.errors import naming
 from dindex._io.job_output import JobOutput
 from dindex._io.locations import Location
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 class Job(ABC):
@@ -112,7 +115,7 @@ class Job(ABC):
 
 def can_use_gpus(client: Client | None, on_the_host: Iterable[str] = ()) -> bool:
     """Tell whether to use GPUs. ``on_the_host`` are the inputs with a dtype that CuPy lacks."""
-    if not client or not has_gpu_workers(client):
+    if not client or not _cluster.has_gpu_workers(client):
         return False
     if odd := next(iter(on_the_host), None):
         say(f"Using the workers' CPUs: CuPy cannot hold the dtype of {odd}.")
@@ -128,6 +131,8 @@ def on_workers(client: Client | None, gpu: bool) -> str:
 
 @contextmanager
 def _reporting(report: JobOutput) -> Iterator[None]:
+    from distributed import performance_report
+
     with TemporaryDirectory() as folder:
         with performance_report(page := Path(folder, "report.html")):
             yield

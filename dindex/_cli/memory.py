@@ -5,14 +5,17 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 from dask.utils import format_bytes, key_split
-from distributed import Client, KilledWorker
-from distributed.system import MEMORY_LIMIT
 
 from dindex._core import dask_compat
 from dindex._io.errors import JobError
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 #: The workers have stalled once they look the same this many times, this many seconds apart.
 STALL_POLLS, POLL_INTERVAL_S = 20, 3.0
@@ -20,6 +23,14 @@ ADVICE = "raise memory_limit or start fewer workers; -v shows their logs"
 #: Threads cannot spill, so a job on them needs this many times the memory of its arrays. A sort
 #: holds its input, its keys, an order and the sorted copy.
 HEADROOM = 4
+#: A container's hard and soft limits, in both versions of Linux's control groups.
+CGROUP = Path("/sys/fs/cgroup")
+_LIMITS = (
+    "memory.max",
+    "memory.high",
+    "memory/memory.limit_in_bytes",
+    "memory/memory.soft_limit_in_bytes",
+)
 
 
 class TooLargeForThreads(Exception):
@@ -28,13 +39,24 @@ class TooLargeForThreads(Exception):
 
 def require_memory(client: Client | None, nbytes: int) -> None:
     """Stop a job on this process's threads, unless memory has room to work on so many bytes."""
-    if client is None and HEADROOM * nbytes > min(MEMORY_LIMIT, psutil.virtual_memory().available):
+    if client is None and HEADROOM * nbytes > available_memory():
         raise TooLargeForThreads
+
+
+def available_memory() -> int:
+    """Return the free bytes, within the container's limit. Dask's own rule is in distributed."""
+    limits = [psutil.virtual_memory().available]
+    for name in _LIMITS:
+        with suppress(OSError, ValueError):  # With no limit, the file is missing or says "max".
+            limits.append(int((CGROUP / name).read_text()))
+    return min(limits)
 
 
 @contextmanager
 def with_memory_watchdog(client: Client) -> Iterator[None]:
     """End the block if the workers stall, as Dask may wait for ever. Explain a stall or a death."""
+    from distributed import KilledWorker
+
     done, reasons = threading.Event(), []
 
     def watch() -> None:

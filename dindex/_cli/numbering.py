@@ -11,13 +11,12 @@ import operator
 import uuid
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
 from dask.task_spec import Task, TaskRef
-from distributed import Client
 
 import dindex
 from dindex._cli.scheduling import persisted
@@ -27,6 +26,9 @@ from dindex._io.errors import naming
 from dindex._io.overlap import file_task
 from dindex._io.parquet import Batch, Column
 from dindex._io.row_groups import LabelReader
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 class Numbering(NamedTuple):

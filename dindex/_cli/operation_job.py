@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 import dask.array as da
 from dask.utils import format_bytes
-from distributed import Client
 
 from dindex._cli.clobbering import refuse_output_within
 from dindex._cli.copies import to_gpu, to_host
@@ -29,6 +28,9 @@ from dindex._io.job_output import JobOutput
 from dindex._io.layout import Dims, Result, working_dtype
 from dindex._io.locations import Location
 from dindex._io.outputs import write_arrays
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 # A missing size is the maximum of this input, plus 0 or 1.
 _FOUND_FROM = {"num_segments": ("ids", 1), "maxlen": ("lengths", 0)}

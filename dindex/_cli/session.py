@@ -11,21 +11,22 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stderr, suppress
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import click
 import dask
-import distributed
 
+from dindex import _cluster
 from dindex._cli.failures import WrongCall
 from dindex._cli.imports import reveal_unused_packages
 from dindex._cli.memory import with_memory_watchdog
 from dindex._cli.scheduling import TASK_THREAD
-from dindex._cluster import cluster
 from dindex._cluster.config import load_config
 from dindex._cluster.gpus import auto_finds_gpus
-from dindex._cluster.joining import demanding_a_worker, wait_while_workers_join
 from dindex._io.errors import JobError
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 logger = logging.getLogger("dindex")
 T = TypeVar("T")
@@ -56,13 +57,13 @@ class Session(ExitStack):
     def __init__(self, config: str, verbose: bool, **options: Any) -> None:
         super().__init__()
         self._config, self._verbose, self._options = config, verbose, options
-        self._starting: Future[distributed.Client] | None = None
+        self._starting: Future[Client] | None = None
 
     def __enter__(self) -> Self:
         self.enter_context(_own_logs_shown(self._verbose))
         return self
 
-    def start(self) -> Future[distributed.Client]:
+    def start(self) -> Future[Client]:
         """Start the cluster on another thread, once.
 
         Until ``connect`` has returned, whatever is set in ``dask.config`` may reach the workers.
@@ -71,15 +72,19 @@ class Session(ExitStack):
             reveal_unused_packages()
             if not self._verbose:
                 self.enter_context(_logs_hidden())
+            # This imports distributed, which must have put its defaults in the config first.
+            make = partial(_cluster.cluster, self._config, set_as_default=False, **self._options)
             self.enter_context(dask.config.set(HUGE_PAGES))
-            make = partial(cluster, self._config, set_as_default=False, **self._options)
             self._starting = self.enter_context(_entered_in_background(make))
         return self._starting
 
-    def connect(self) -> distributed.Client:
+    def connect(self) -> Client:
         """Wait for the cluster and at least one worker, and make its client the current one."""
+        starting = self.start()
+        from dindex._cluster.joining import demanding_a_worker, wait_while_workers_join
+
         try:
-            client = self.start().result()
+            client = starting.result()
         except ValueError as error:
             raise WrongCall(str(error)) from error
         except Exception as error:

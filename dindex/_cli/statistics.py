@@ -9,12 +9,11 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
 import pyarrow as pa
-from distributed import Client
 
 import dindex
 from dindex._cli.copies import to_gpu, to_host
@@ -22,6 +21,9 @@ from dindex._cli.scheduling import persisted
 from dindex._cli.tables import Field
 from dindex._core.reducers import Fold, Grad, reducers_with
 from dindex._io import columns
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 #: The results by reducer, with one value for each group. ``count`` is always among them.
 Results = dict[str, da.Array]

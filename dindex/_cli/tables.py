@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import dask.array as da
 import numpy as np
 import pyarrow as pa
-from distributed import Client
 
 from dindex._cli.scheduling import fetch, persisted
 from dindex._io import columns
@@ -17,6 +16,9 @@ from dindex._io.errors import naming
 from dindex._io.job_output import JobOutput
 from dindex._io.layout import Result
 from dindex._io.parquet_output import LazyTable, table_of, write_file, write_parts
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 class Field(NamedTuple):

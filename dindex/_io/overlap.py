@@ -6,20 +6,20 @@ hand that thread on as they start. On any other worker they are tasks like the r
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 import dask.array as da
-import distributed
 import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.system import cpu_count
 from dask.task_spec import Task, TaskRef
 
-from dindex._cluster import is_gpu_worker
+from dindex import _cluster
 from dindex._core import dask_compat
 
 #: The worker's memory that each such task needs. It holds a chunk of about 128 MiB in up to four
@@ -49,11 +49,15 @@ def map_copies(label: str, copy: Callable[[Any], Any], x: da.Array, meta: Any) -
 
 def run_aside(function: Callable[..., Any], *args: Any, most: int | None = None) -> Any:
     """Call ``function`` as the last step of a task, with at most ``most`` of its kind at a time."""
+    if "distributed" not in sys.modules:
+        return function(*args)
+    import distributed
+
     try:
         worker = distributed.get_worker()
     except ValueError:
         worker = None
-    if worker is None or not is_gpu_worker(worker):
+    if worker is None or not _cluster.is_gpu_worker(worker):
         return function(*args)
     # A task waits for its turn in the worker's thread, so no more are started than can run.
     with _turns(dask_compat.memory_limit(worker), most):

@@ -44,7 +44,7 @@ def in_the_crowd(*args):
 @pytest.fixture
 def worker(monkeypatch):
     """A worker in this process, with one thread, eight cores and room for six tasks."""
-    monkeypatch.setattr(overlap, "is_gpu_worker", lambda _: True)
+    monkeypatch.setattr("dindex._cluster.is_gpu_worker", lambda _: True)
     monkeypatch.setattr(overlap, "cpu_count", lambda: 8)
     monkeypatch.setattr(overlap, "ROOM", 2**34 // 6)
     options = {"n_workers": 1, "threads_per_worker": 1, "memory_limit": 2**34}

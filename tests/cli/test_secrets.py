@@ -4,7 +4,6 @@ import shlex
 
 import pytest
 
-from dindex._cli import session
 from tests.cli.files import DATA, IDS, save, save_parquet
 
 SUM = "run segment-sum data.npy ids.npy -o out.npy --cluster cpu"
@@ -63,7 +62,7 @@ def test_the_address_of_a_cluster_is_hidden(dindex, monkeypatch):
     def refuse(config, **_):
         raise OSError(f"cannot reach {config}")
 
-    monkeypatch.setattr(session, "cluster", refuse)
+    monkeypatch.setattr("dindex._cluster.cluster", refuse)
     outcome = dindex(f"{SUM} -v --cluster tcp://me:hunter2@127.0.0.1:1")
     assert outcome.status == 1
     assert "cannot reach tcp://***@" in outcome.err and "hunter2" not in outcome.err

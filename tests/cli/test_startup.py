@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dindex._cli import memory, operation_job, session
+from dindex._cli import memory, operation_job
 from dindex._cluster import gpus
 from tests.asserts import assert_same
 from tests.cli.files import DATA, IDS, SUMS, save, save_parquet
@@ -30,10 +30,17 @@ def started(dindex, dindex_client, monkeypatch):
         asked.append((config, options))
         yield dindex_client
 
-    monkeypatch.setattr(session, "cluster", cluster)
+    monkeypatch.setattr("dindex._cluster.cluster", cluster)
     monkeypatch.setattr(gpus, "cuda_cluster_problem", lambda: "no GPU")
     save(data=DATA, ids=IDS)
     return asked
+
+
+def limit_container(monkeypatch, name, limit):
+    Path("cgroup/memory").mkdir(parents=True)
+    Path("cgroup/memory.high").write_text("max\n")
+    Path("cgroup", name).write_text(f"{limit}\n")
+    monkeypatch.setattr(memory, "CGROUP", Path("cgroup"))
 
 
 @pytest.mark.parametrize("config", ["cpu", "auto"])
@@ -60,7 +67,7 @@ def test_a_report_needs_a_cluster(dindex, started):
 
 @pytest.mark.parametrize(("limit", "stray"), [(1000, 4), (100_000, 3000)])
 def test_large_inputs_or_results_get_a_worker(dindex, started, monkeypatch, limit, stray):
-    monkeypatch.setattr(memory, "MEMORY_LIMIT", limit)
+    limit_container(monkeypatch, "memory.max", limit)
     save(data=np.append(DATA, DATA[:1] * 0, axis=0), ids=np.append(IDS, stray))
     outcome = dindex(SUM, chunk_size="1MB")
     assert started == [("cpu", {"n_workers": 1})]
@@ -72,7 +79,7 @@ def test_large_inputs_or_results_get_a_worker(dindex, started, monkeypatch, limi
 def test_aggregate_moves_to_a_worker_once_it_has_found_many_groups(
     dindex, started, monkeypatch, groups, clusters
 ):
-    monkeypatch.setattr(memory, "MEMORY_LIMIT", 100_000)
+    limit_container(monkeypatch, "memory/memory.limit_in_bytes", 100_000)
     save_parquet("log.parquet", key=np.arange(1000) % groups, x=np.arange(1000.0))
     dindex("run aggregate log.parquet --by key --agg x:min,max -o out.parquet", chunk_size="1MB")
     assert len(started) == clusters
@@ -96,7 +103,7 @@ def test_inputs_are_opened_while_the_cluster_starts(dindex, dindex_client, monke
         both.wait()
         return original(job)
 
-    monkeypatch.setattr(session, "cluster", cluster)
+    monkeypatch.setattr("dindex._cluster.cluster", cluster)
     monkeypatch.setattr(operation_job.OperationJob, "open_inputs", open_inputs)
     Path("mine.yaml").write_text("type: cpu")
     save(data=DATA)
@@ -120,7 +127,7 @@ main()
 
 @pytest.mark.slow
 @pytest.mark.parametrize("limit", [2**40, 1], ids=["threads", "a worker"])
-def test_a_job_needs_neither_pandas_nor_scipy(tmp_path, monkeypatch, pytestconfig, limit):
+def test_a_job_loads_only_the_packages_that_it_uses(tmp_path, monkeypatch, pytestconfig, limit):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(pytestconfig.rootpath), *sys.path]))
     when = pd.date_range("2020-01-01", periods=40, freq="1001ns", tz="Europe/Oslo")
@@ -136,4 +143,4 @@ def test_a_job_needs_neither_pandas_nor_scipy(tmp_path, monkeypatch, pytestconfi
     pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), expected)
     assert ("Dashboard" in done.stderr) == (limit == 1)
     if limit > 1:
-        assert not {"pandas", "scipy", "bokeh", "xarray"} & {*done.stdout.split()}
+        assert not {"pandas", "scipy", "distributed", "xarray", "zarr"} & {*done.stdout.split()}
