@@ -15,6 +15,10 @@ from typing import Annotated, Any, TypeAlias, TypeVar, cast
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.extending import (
     NativeValue,
     lower_builtin,
@@ -52,17 +56,36 @@ def loop(function: Function, reorder: bool = False, name: str = "") -> Function:
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     if reorder:
         options["fastmath"] = {"reassoc"}
-    try:
-        dispatcher = numba.njit(function, cache=True, **options)
-    except RuntimeError:  # Neither the package nor the home folder can be written to.
-        dispatcher = numba.njit(function, **options)
     hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
-    _LOOPS.append(dispatcher)
-    return cast(Function, dispatcher.compile(tuple(map(_type_of, hints))))
+    signature = tuple(map(_type_of, hints))
+    try:
+        stored = FunctionCache(function)
+    except RuntimeError:  # Neither the package nor the home folder can be written to.
+        stored = None
+    with global_compiler_lock:
+        if stored and (loaded := stored.load_overload(signature, _LoadingContext())):
+            _LOOPS.append(loaded)
+            return cast(Function, loaded.entry_point)
+    _LOOPS.append(dispatcher := numba.njit(function, cache=bool(stored), **options))
+    return cast(Function, dispatcher.compile(signature))
 
 
-#: A dispatcher owns the machine code that its entry point runs.
+#: These own the machine code that the entry points run.
 _LOOPS: list[Any] = []
+
+
+class _LoadingContext:
+    """Numba's context, as far as loading machine code needs it.
+
+    Its own ``refresh`` imports all that the compiler could translate, SciPy's linear algebra
+    included, which takes as long as the rest of a first call.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(cpu_target.target_context, name)
+
+    def refresh(self) -> None:
+        rtsys.initialize(cpu_target.target_context)
 
 
 @cache
