@@ -5,9 +5,9 @@ import gc
 
 from dindex import _cli
 
-#: The new objects between two runs of the garbage collector. Imports make a million that stay, and
-#: with Python's default it would search them over and over.
-GC_THRESHOLD = 100_000
+#: The new objects between two runs of the garbage collector. Imports make about half as many, which
+#: all stay, so a short job never searches them.
+GC_THRESHOLD = 1_000_000
 
 
 def main() -> None:

@@ -52,6 +52,9 @@ _TOTAL = reducers_with(
 )
 #: These give a date, time or duration of the column's own type.
 _OF_TIMES = (*_PICKING, *_AVERAGING, "sum")
+#: Chunks of this size keep all threads busy, and reuse each other's memory, where larger ones get
+#: fresh pages. They pay only if keys repeat much, as each chunk's distinct keys must be merged.
+_SMALL_CHUNK = 32 << 20
 
 
 class _ColumnPass(NamedTuple):
@@ -88,16 +91,14 @@ class AggregateJob(Job):
             raise WrongCall(f"the output would have two columns {twice[0]!r}")
 
     def open_inputs(self) -> Mapping[str, list[Location]]:
-        values = list(dict.fromkeys(name for name, _ in self._wanted))
-        paths = self._paths
-        found = find_columns([(spec, paths[spec]) for spec in self._inputs], {*self._by, *values})
-        self._batches = shared_batches(list(found.values()))
-        self._keys = [found[name] for name in self._by]
+        paths, names = self._paths, {*self._by, *(name for name, _ in self._wanted)}
+        found = find_columns([(spec, paths[spec]) for spec in self._inputs], names)
+        self._columns, self._keys = found, [found[name] for name in self._by]
         for key in self._keys:
             with naming(f"column {key.name}"):
                 columns.label_dtype(key.label_type)
                 key.require_apart(key.label_type)
-        self._readings = [reading for name in values for reading in self._plan(found[name])]
+        self._cut_into_chunks(chunk_size())
         self._notes = [f"{name}: {column.note}" for name, column in found.items() if column.note]
         return {spec: parquet_files(path) for spec, path in paths.items()}
 
@@ -110,6 +111,8 @@ class AggregateJob(Job):
     def compute(self, client: Client | None, destination: JobOutput | None) -> str:
         assert destination
         require_memory(client, sum(map(_working_bytes, self._keys)))
+        is_small = client is None and _repeat_much(self._keys)
+        self._cut_into_chunks(min(chunk_size(), _SMALL_CHUNK) if is_small else chunk_size())
         gpu, keys = can_use_gpus(client), number(client, self._keys, self._batches)
         groups, width = keys.uniques[0].size, len(self._by) + len(self._wanted)
         used = [*self._keys, *(reading.column for reading in self._readings)]
@@ -143,6 +146,11 @@ class AggregateJob(Job):
     def notes(self) -> list[str]:
         return self._notes
 
+    def _cut_into_chunks(self, nbytes: int) -> None:
+        self._batches = shared_batches(list(self._columns.values()), nbytes)
+        values = dict.fromkeys(name for name, _ in self._wanted)
+        self._readings = [reading for name in values for reading in self._plan(self._columns[name])]
+
     def _plan(self, column: Column) -> Iterator[_ColumnPass]:
         reducers = [reducer for name, reducer in self._wanted if name == column.name]
         with naming(f"column {column.name}"):
@@ -165,7 +173,7 @@ class AggregateJob(Job):
             if pa.types.is_decimal(kind) and "sum" in reducers:
                 reducers.remove("sum")
                 # Limbs are added in 64 bits, which must hold those of all rows.
-                limb = np.dtype("u4" if sum(map(column.rows, self._batches)) < 2**32 else "u2")
+                limb = np.dtype("u4" if column.row_count < 2**32 else "u2")
                 to_limbs = partial(columns.to_limbs, as_type=kind, dtype=limb)
                 plan = column.plan_converted(self._batches, to_limbs)
                 yield _ColumnPass(column, ("sum",), Input(label, plan=plan))
@@ -211,10 +219,14 @@ class AggregateJob(Job):
 
 def _working_bytes(column: Column) -> int:
     """Estimate the bytes of a column in memory, where each string may become a Python object."""
-    rows = sum(sum(part.group_rows) for part in column.parts)
     if not columns.needs_ids(column.label_type):
-        return 8 * rows
-    return OBJECT_BYTES * rows + sum(sum(part.group_bytes) for part in column.parts)
+        return 8 * column.row_count
+    return OBJECT_BYTES * column.row_count + column.encoded_bytes
+
+
+def _repeat_much(keys: Sequence[Column]) -> bool:
+    """Tell whether a row group has few keys, as two bytes a row are enough to encode them."""
+    return sum(key.encoded_bytes for key in keys) <= 2 * keys[0].row_count
 
 
 def _require_defined(reducers: Sequence[str], kind: pa.DataType) -> None:

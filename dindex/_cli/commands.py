@@ -130,7 +130,9 @@ class _Operations(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = cmd_name.replace("-", "_")
-        return _command(Operation(name)) if name in operation_names() else self.commands.get(name)
+        if name in self.commands or name not in operation_names():
+            return self.commands.get(name)
+        return _command(Operation(name))
 
 
 @main.group(cls=_Operations, subcommand_metavar="OP INPUT... -o OUTPUT")

@@ -44,13 +44,12 @@ def number(client: Client | None, keys: Sequence[Column], batches: Sequence[Batc
     local_ids, nulls, *local_keys = persisted(client, _by_chunk(keys, batches))
     sizes = local_keys[0].compute_chunk_sizes().chunks
     global_ids, found = dindex.factorize(*(_with_chunks(x, sizes) for x in local_keys))
-    global_ids, *uniques = persisted(
-        client, [global_ids.rechunk(sizes), *(found if keys[1:] else [found])]
-    )
+    global_ids = narrow(global_ids.rechunk(sizes), sum(sizes[0]))
+    global_ids, *uniques = persisted(client, [global_ids, *(found if keys[1:] else [found])])
     name = f"ids-{uuid.uuid4().hex}"
     ids = da.blockwise(
         _renumber, "i", local_ids, "i", global_ids, "i", name=name, align_arrays=False,
-        adjust_chunks={"i": local_ids.chunks[0]}, meta=np.empty(0, np.int64),
+        adjust_chunks={"i": local_ids.chunks[0]}, meta=np.empty(0, global_ids.dtype),
     )  # fmt: skip
     sizes = uniques[0].compute_chunk_sizes().chunks
     return Numbering(ids, [_with_chunks(x, sizes) for x in uniques], int(nulls.sum().compute()))

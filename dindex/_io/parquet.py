@@ -86,6 +86,15 @@ class Column:
     def has_own_order(self) -> bool:
         return any(pa.types.is_dictionary(x.type) and x.type.ordered for x in self.parts)
 
+    @property
+    def row_count(self) -> int:
+        return sum(sum(part.group_rows) for part in self.parts)
+
+    @property
+    def encoded_bytes(self) -> int:
+        """The bytes in the files, before compression."""
+        return sum(sum(part.group_bytes) for part in self.parts)
+
     def __str__(self) -> str:
         return f"the column {self.name}"
 
@@ -205,21 +214,21 @@ def find_columns(
     return found
 
 
-def shared_batches(found: Sequence[Column]) -> list[Batch]:
-    """Choose chunks that are of an ordinary size with all of these columns together."""
+def shared_batches(found: Sequence[Column], most: int) -> list[Batch]:
+    """Choose chunks of up to ``most`` bytes, with all of these columns together."""
     sizes = [
         [np.maximum(np.multiply(x.group_rows, 8), x.group_bytes) for x in column.parts]
         for column in found
     ]
     return batches_by_size(
-        [np.sum(of_file, axis=0).tolist() for of_file in zip(*sizes, strict=True)]
+        [np.sum(of_file, axis=0).tolist() for of_file in zip(*sizes, strict=True)], most
     )
 
 
-def batches_by_size(group_bytes: Sequence[Sequence[int]]) -> list[Batch]:
+def batches_by_size(group_bytes: Sequence[Sequence[int]], most: int | None = None) -> list[Batch]:
     """Put neighbouring row groups into one chunk until it is full."""
     batches: list[Batch] = [[]]
-    held, most = 0, chunk_size()
+    held, most = 0, most or chunk_size()
     for file, sizes in enumerate(group_bytes):
         for group, size in enumerate(sizes):
             if held and held + size > most:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dindex._cli import memory, operation_job
+from dindex._cli import aggregate, memory, operation_job
 from dindex._cluster import gpus
 from tests.asserts import assert_same
 from tests.cli.files import DATA, IDS, SUMS, save, save_parquet
@@ -85,6 +85,22 @@ def test_aggregate_moves_to_a_worker_once_it_has_found_many_groups(
     assert len(started) == clusters
     expected = pd.read_parquet("log.parquet").groupby("key").x.agg(x_min="min", x_max="max")
     pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), expected.reset_index())
+
+
+@pytest.mark.parametrize(("groups", "parts"), [(2, 4), (4000, 1)])
+def test_threads_take_small_chunks_only_where_keys_repeat(dindex, monkeypatch, groups, parts):
+    def number(client, keys, batches, original=aggregate.number):
+        assert len(batches) == parts
+        return original(client, keys, batches)
+
+    monkeypatch.setattr(aggregate, "_SMALL_CHUNK", 20_000)
+    monkeypatch.setattr(aggregate, "number", number)
+    log = pd.DataFrame({"key": np.arange(4000) % groups, "x": np.arange(4000.0)})
+    log.to_parquet("log.parquet", row_group_size=1000)
+    line = "run aggregate log.parquet --by key --agg x:sum -o out.parquet --cluster cpu"
+    assert dindex(line, chunk_size="1MB").status == 0
+    expected = log.groupby("key").x.agg(x_sum="sum").reset_index()
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), expected)
 
 
 def test_inputs_are_opened_while_the_cluster_starts(dindex, dindex_client, monkeypatch):
