@@ -3,8 +3,9 @@
 The mean of 1,000 values is beside a script that imports Dask and makes the same call. The
 statistics are the count, mean, std, min and max of a float64 column by a sparse int64 key, from 16
 Parquet files to one that is sorted by key, beside scripts for DuckDB and Dask DataFrame. The other
-jobs are beside reading and writing their files alone, and take 12 GB of disk. The first, checked
-call of a row fills the caches of compiled kernels.
+jobs are beside reading and writing their files alone, and take 12 GB of disk. The first call of a
+row fills the caches of compiled kernels and of bytecode, which an installed package has. With
+--alone, one more call is checked and timed, and nothing beside it.
 """
 
 import multiprocessing
@@ -13,9 +14,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -55,6 +57,7 @@ def python(*arguments: object) -> Path:
     """Run a new interpreter to its exit, and return its last argument, which is its output."""
     line = [sys.executable, "-P", *map(str, arguments)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     done = subprocess.run(line, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(done.stderr.strip().rpartition("\n")[2])
@@ -103,13 +106,13 @@ def statistics(run: Run, keys: int, config: str) -> Case:
     )
 
 
-def from_files(run: Run, kind: type[FileJob], config: str) -> Case:
+def from_files(run: Run, kind: type[FileJob], share: float, config: str) -> Case:
     def prepare(stack: ExitStack) -> FileJob:
         folder = new_folder(stack)
         pool = ProcessPoolExecutor(CPU_COUNT, multiprocessing.get_context("spawn"))
-        return kind(folder, stack.enter_context(pool), run.scale)
+        return kind(folder, stack.enter_context(pool), run.scale * share)
 
-    job = run.shared(kind, prepare)
+    job = run.shared((kind, share), prepare)
     return Case(
         partial(dindex_run, config, job.arguments, job.output),
         baselines={"the files alone": job.read_and_write},
@@ -119,7 +122,17 @@ def from_files(run: Run, kind: type[FileJob], config: str) -> Case:
     )
 
 
+def timed_once(make: Callable[[], Case]) -> Case:
+    (case := make()).dindex()
+    return replace(case, baselines={}, once=True)
+
+
 def rows(run: Run) -> Iterator[Row]:
+    for row in compared_rows(run):
+        yield Row(row.name, partial(timed_once, row.make)) if run.alone else row
+
+
+def compared_rows(run: Run) -> Iterator[Row]:
     config = run.device.value
     targets = {} if run.gpu else {"a script": 1 / 1.5}
     yield Row("mean of 1,000 values", partial(tiny_mean, run, config), targets)
@@ -127,7 +140,9 @@ def rows(run: Run) -> Iterator[Row]:
         targets = {} if run.gpu else {"DuckDB": 1 / 3, "Dask": 1}
         name = f"statistics of 20M rows, {keys:,} keys"
         yield Row(name, partial(statistics, run, keys, config), targets)
+    # The start is much of this job, so it has no target.
+    yield Row("gather of 1 GiB", partial(from_files, run, ZarrGather, 1 / 4, config))
     for name, kind in ("mean of 400M rows", ParquetMean), ("gather of 4 GiB", ZarrGather):
         for own in dict.fromkeys([config, "cpu"]):
-            make = partial(from_files, run, kind, own)
+            make = partial(from_files, run, kind, 1, own)
             yield Row(f"{name}, --cluster {own}", make, {"the files alone": 1 / 1.3})

@@ -40,6 +40,7 @@ def case(run: Run, call: str, cold: bool) -> Case:
     def python(program: str) -> list[str]:
         caches = dict.fromkeys(CACHES, tempfile.mkdtemp(dir=kept) if cold else kept)
         environment = os.environ | caches | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
         line = [sys.executable, "-P", "-c", program]
         return subprocess.check_output(line, env=environment, text=True, timeout=120).split()
 
