@@ -8,7 +8,7 @@ import dask
 import numpy as np
 import pytest
 
-from dindex._cli import job, memory, operation_job
+from dindex._cli import memory, operation_job
 from tests.asserts import assert_same
 from tests.cli.files import DATA, IDS, SUMS, save
 
@@ -52,7 +52,7 @@ def test_workers_that_do_not_come_back(dindex, monkeypatch):
         return False
 
     monkeypatch.setattr(memory, "POLL_INTERVAL_S", 0.1)
-    monkeypatch.setattr(job, "has_gpu_workers", lose_workers)
+    monkeypatch.setattr("dindex._cluster.has_gpu_workers", lose_workers)
     Path("small.yaml").write_text("type: cpu\nn_workers: 1")
     assert_failed_with(dindex(LINE), "no worker stays up")
 
