@@ -47,6 +47,8 @@ def _parse_storage_options(_: click.Context, __: object, pairs: tuple[str, ...])
         options[key] = value
         with suppress(ValueError):
             options[key] = json.loads(value)
+        if key in ("key", "secret", "token") and type(options[key]) in (int, float):
+            options[key] = value  # A credential may be all digits, and no store takes a number.
     return options
 
 

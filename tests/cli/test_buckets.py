@@ -168,6 +168,14 @@ def test_errors_name_the_url_and_the_cause(quick, bucket, line, cause):
     assert bucket.contents() == before
 
 
+@slow
+def test_a_credential_of_digits_stays_text(quick, bucket):
+    save(ids=IDS)
+    options = "--storage-option key=123 --storage-option secret=4e5"
+    quick(f"gather ids.npy ids.npy -o {bucket.url}/a.npy {options}")
+    assert_array_equal(load(bucket.download("a.npy", Path("a.npy"))), IDS[IDS])
+
+
 def test_no_credentials(quick, bucket, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
