@@ -107,7 +107,8 @@ def plan_block_reader(
 ) -> BlockReader:
     """Plan to read rows as ``dtype``. With ``small``, each block fits the cache."""
     is_bag = rows.indices is not None or rows.weights is not None
-    whole = segments.rows <= block_rows(rows.width) or not (small or segments.ids is None)
+    fits = segments.rows <= block_rows(rows.width if small else 1)
+    whole = fits or not (small or segments.ids is None)
     in_place = whole and policy.reads_in_place(rows, dtype)
     in_place = in_place and (not is_bag or policy.use_indices_in_sweep(rows, segments, dtype))
     # Ids are made anew from offsets, and to leave out what a gather has dropped.
@@ -158,7 +159,9 @@ def blocks(
     as_it_is = in_loop or (as_it_is and indices is None and weights is None)
     whole = as_it_is and given is not None and not small
     offsets = groups_of(index).offsets if given is None else given
-    for span in [slice(0, index.rows)] if whole else spans(index.rows, width):
+    # Of rows that stay where they are, a block holds only the ids that are made from the offsets.
+    held = 1 if as_it_is and not small else width
+    for span in [slice(0, index.rows)] if whole else spans(index.rows, held):
         if given is None:
             ids = as_ids(ids_between(offsets, span.start, span.stop), index.size, True)
         else:

@@ -72,6 +72,13 @@ def add(
 
 
 @inlined
+def nan_add(
+    value: Any, position: int, k: int, sums: TypedPointer, b: TypedPointer, c: TypedPointer
+) -> None:
+    sums[k] += value if is_present(value) else type(value)(0)
+
+
+@inlined
 def multiply(
     value: Any, position: int, k: int, products: TypedPointer, b: TypedPointer, c: TypedPointer
 ) -> None:
@@ -179,6 +186,21 @@ def deviate(
 
 
 @inlined
+def nan_deviate(
+    value: Any,
+    position: int,
+    k: int,
+    centres: TypedPointer,
+    drifts: TypedPointer,
+    m2s: TypedPointer,
+) -> None:
+    deviation = value - centres[k]
+    deviation = deviation if is_present(value) else 0.0
+    drifts[k] += deviation
+    m2s[k] += deviation * deviation
+
+
+@inlined
 def below(
     value: Any, position: int, k: int, best: TypedPointer, b: TypedPointer, c: TypedPointer
 ) -> Any:
@@ -215,6 +237,9 @@ BY_OP: dict[FoldOp, Cell] = {
     FoldOp.MIN: least,
     FoldOp.MAX: most,
 }
+#: Forms that add 0 for a missing value. A branch around a cell becomes a masked vector store, which
+#: on some processors takes several times as long as the sum itself.
+SKIPPING: dict[Cell, Cell] = {add: nan_add, deviate: nan_deviate}
 
 
 def computed_as(cell: Cell, dtype: DType) -> DType:

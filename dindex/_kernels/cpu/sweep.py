@@ -97,6 +97,8 @@ def _compiled(
     # With single values, the processor runs far enough ahead by itself.
     prefetches, in_place = columns != 1, cell is cells.normalize
     takes_entries, itemsize = not kind and reads in (FLOAT32, FLOAT64), reads.itemsize
+    branches = skipna and cell not in cells.SKIPPING
+    cell = cells.SKIPPING.get(cell, cell) if skipna else cell
 
     def sweep(block: Block, to: Targets) -> bool:
         ids, width = block.ids, columns if kind else block.width
@@ -136,7 +138,7 @@ def _compiled(
                         out[j] = cell(values[j], block.first + i, k + j, a, b, c)
             elif segment >= 0:
                 for j in range(width):
-                    if not skipna or cells.is_present(values[j]):
+                    if not branches or cells.is_present(values[j]):
                         cell(values[j], block.first + i, k + j, a, b, c)
                 if to.counts:
                     if skipna:
