@@ -21,6 +21,8 @@ TOP = 10
 FIVE = ("count", "mean", "std", "min", "max")
 #: Group i has a share of the rows that falls as this power of i: the first has a fifth of them.
 SKEW = 1.2
+#: The share of a masked grid that is NaN, as the land is in a field of sea temperatures.
+MASKED = 0.3
 RESAMPLE, FIRST_MONTH, ANOMALIES = "monthly resample", "first month of a resample", "anomalies"
 
 
@@ -170,13 +172,15 @@ def climatology(run: Run, chunk_days: int, leap_years: bool) -> Case:
     return Case(ours, peers, reference=reference, atol=1e-5, figures=figures)
 
 
-def in_xarray(run: Run, job: str, chunk_days: int) -> Case:
+def in_xarray(run: Run, job: str, chunk_days: int, masked: bool = False) -> Case:
     import xarray as xr
     from xarray.groupers import TimeResampler
 
     from dindex.xarray import groupby_reduce, sel
 
     dates, values, data = daily_grid(run, chunk_days)
+    if masked:
+        values[:, values[0] < MASKED] = np.nan
     x = xr.DataArray(data, {"time": dates.astype("M8[s]")}, ("time", "lat", "lon"))
     months = slice(1 if job == FIRST_MONTH else None)
 
@@ -224,3 +228,5 @@ def rows(run: Run) -> Iterator[Row]:
         yield Row(
             f"xarray {job}, chunks of {days} days", partial(in_xarray, run, job, days), targets
         )
+    make = partial(in_xarray, run, RESAMPLE, 365, masked=True)
+    yield Row(f"xarray {RESAMPLE} of a masked grid", make, {BEST_PEER: 2})

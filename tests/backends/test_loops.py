@@ -17,7 +17,7 @@ from dindex._core.segments import IndexCache, RowSource, SegmentIndex
 from dindex._core.terms import FoldOp
 from dindex._eager.programs import address_of, run_over_segments
 from dindex._kernels import cpu
-from dindex._kernels.cpu import bags, distinct, exponential, policy, summaries
+from dindex._kernels.cpu import bags, blocks, distinct, exponential, policy, summaries
 from tests.places import peak_bytes
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:dindex")
@@ -181,6 +181,16 @@ def test_values_are_converted_as_they_are_read(small_blocks, name, dtype, reads)
     values = numbers((120, 9), dtype, range(9))
     actual = reduce(Reduction(name, np.dtype(reads), True), index, RowSource(values))
     close(actual, by_cell(ORACLES[name], values, ids, 8), 1e-2)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "f2", "f4", "f8"])
+@pytest.mark.parametrize("width", [15, 16, 37])
+def test_columns_are_packed_as_rows(dtype, width):
+    values = numbers((2 * width, 21), dtype).T
+    for part in values[:, :width], values[3:5, ::-2], values[:1, ::2]:
+        rows = blocks.packed(part, part.dtype)
+        assert rows.flags.c_contiguous
+        equal(rows, part)
 
 
 def test_extremes_order_the_zeros_but_positions_and_ties_do_not():

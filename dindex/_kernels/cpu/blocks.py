@@ -18,7 +18,7 @@ from dindex._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from dindex._core.indexing import Lookup
 from dindex._core.programs import RowsArg, RowsMeta, SegmentsArg, SegmentsMeta, program_for
 from dindex._core.segments import RowSource, SegmentIndex
-from dindex._kernels.cpu import policy
+from dindex._kernels.cpu import policy, transposes
 from dindex._kernels.cpu.indexing import plan_gather
 from dindex._kernels.cpu.jit import Memory
 from dindex._kernels.cpu.memory import kind_of
@@ -122,8 +122,8 @@ def plan_block_reader(
     )  # fmt: skip
 
 
-def spans(rows: int, width: int) -> Iterator[slice]:
-    step = block_rows(width)
+def spans(rows: int, width: int, fewest: int = 1) -> Iterator[slice]:
+    step = max(block_rows(width), fewest)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
@@ -134,6 +134,8 @@ def is_packed(values: Array, dtype: DType) -> bool:
 
 
 def packed(values: Array, dtype: DType) -> Array:
+    if not is_packed(values, dtype) and transposes.in_column_order(values):
+        values = transposes.to_row_order(values)
     return values if is_packed(values, dtype) else values.astype(dtype, order="C")
 
 
@@ -161,7 +163,9 @@ def blocks(
     offsets = groups_of(index).offsets if given is None else given
     # Of rows that stay where they are, a block holds only the ids that are made from the offsets.
     held = 1 if as_it_is and not small else width
-    for span in [slice(0, index.rows)] if whole else spans(index.rows, held):
+    is_transposed = values is not None and not small and transposes.in_column_order(values)
+    fewest = transposes.TILE if is_transposed else 1
+    for span in [slice(0, index.rows)] if whole else spans(index.rows, held, fewest):
         if given is None:
             ids = as_ids(ids_between(offsets, span.start, span.stop), index.size, True)
         else:

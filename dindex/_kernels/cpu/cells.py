@@ -35,9 +35,10 @@ def _extreme(least: bool) -> Any:
             # Equal numbers differ at most in the sign of a zero.
             word, join = ir.IntType(kind.bitwidth), builder.or_ if least else builder.and_
             tied = builder.bitcast(join(builder.bitcast(a, word), builder.bitcast(b, word)), a.type)
-            result = builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+            result = builder.select(builder.fcmp_ordered(comparison, b, a), b, a)
             result = builder.select(builder.fcmp_ordered("==", a, b), tied, result)
-            return builder.select(builder.fcmp_unordered("uno", a, a), a, result)
+            # A last step that chose ``a``, the cell's own value, would become a masked store.
+            return builder.select(builder.fcmp_unordered("uno", b, b), b, result)
 
         return kind(kind, kind), generate
 
@@ -97,6 +98,20 @@ def most(
     value: Any, position: int, k: int, best: TypedPointer, b: TypedPointer, c: TypedPointer
 ) -> None:
     best[k] = _greater(best[k], value)
+
+
+@inlined
+def nan_least(
+    value: Any, position: int, k: int, best: TypedPointer, b: TypedPointer, c: TypedPointer
+) -> None:
+    best[k] = _lesser(best[k], value if is_present(value) else best[k])
+
+
+@inlined
+def nan_most(
+    value: Any, position: int, k: int, best: TypedPointer, b: TypedPointer, c: TypedPointer
+) -> None:
+    best[k] = _greater(best[k], value if is_present(value) else best[k])
 
 
 @inlined
@@ -237,9 +252,9 @@ BY_OP: dict[FoldOp, Cell] = {
     FoldOp.MIN: least,
     FoldOp.MAX: most,
 }
-#: Forms that add 0 for a missing value. A branch around a cell becomes a masked vector store, which
-#: on some processors takes several times as long as the sum itself.
-SKIPPING: dict[Cell, Cell] = {add: nan_add, deviate: nan_deviate}
+#: Forms that skip a missing value with no branch. A branch around a cell becomes a masked vector
+#: store, which on some processors takes several times as long as all the rest of the loop.
+SKIPPING: dict[Cell, Cell] = {add: nan_add, least: nan_least, most: nan_most, deviate: nan_deviate}
 
 
 def computed_as(cell: Cell, dtype: DType) -> DType:

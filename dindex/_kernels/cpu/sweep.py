@@ -97,8 +97,9 @@ def _compiled(
     # With single values, the processor runs far enough ahead by itself.
     prefetches, in_place = columns != 1, cell is cells.normalize
     takes_entries, itemsize = not kind and reads in (FLOAT32, FLOAT64), reads.itemsize
-    branches = skipna and cell not in cells.SKIPPING
-    cell = cells.SKIPPING.get(cell, cell) if skipna else cell
+    # A loop for narrow rows has no vector stores, so a branch costs it no more than a select.
+    branches = skipna and (kind != 0 or cell not in cells.SKIPPING)
+    cell = cells.SKIPPING[cell] if skipna and not branches else cell
 
     def sweep(block: Block, to: Targets) -> bool:
         ids, width = block.ids, columns if kind else block.width
