@@ -37,6 +37,11 @@ def moved(x: Any, gpu: bool) -> Any:
     return x.map_blocks(move, meta=move(meta_of(x))) if is_lazy(x) else move(x)
 
 
+def on_host(x: Any) -> Any:
+    """Return a ``DataArray`` or a ``Variable`` with its data on the host, and any index intact."""
+    return x.copy(deep=False, data=moved(x.data, gpu=False)) if is_on_gpu(x.data) else x
+
+
 def broadcast(
     x: xr.Variable, sizes: Mapping[Hashable, int], chunks: Mapping[Any, tuple[int, ...]]
 ) -> Any:

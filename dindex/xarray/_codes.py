@@ -1,8 +1,12 @@
 """Turning labels into integer codes and a coordinate, as an xarray ``Grouper`` defines them.
 
-A ``Grouper`` works only on the host, and builds a Python list of every label's position. So where
-a code depends on the label alone, and there may be one for each value of the data, array functions
-find the codes: for distinct values, and for bins between edges.
+The grouper does that itself, except for distinct values and for bins between edges. Their labels
+can be as many as the data's values, as in a map of regions, and xarray's groupers do not suit that:
+
+- They take no labels on a GPU.
+- For labels in memory they build a Python list of every position, which makes a whole reduction
+  several times as slow.
+- ``UniqueGrouper`` searches each chunk twice for its ``labels``, and fails on a missing string.
 """
 
 import copy
@@ -18,7 +22,7 @@ from xarray.groupers import BinGrouper, Grouper, UniqueGrouper
 from dindex._core.arrays import is_lazy, meta_of, namespace, to_host
 from dindex._core.dtypes import INT64
 from dindex._ops.keys.api import factorize, index_of
-from dindex.xarray._arrays import moved
+from dindex.xarray._arrays import on_host
 from dindex.xarray._objects import holds_cftime
 
 
@@ -54,16 +58,15 @@ def encode(labels: xr.DataArray, grouper: Grouper) -> Grouping:
         # xarray leaves a dimension, such as latitudes from north to south, in its own order.
         if wanted is None and is_plain and name not in labels.xindexes.keys() & {*labels.dims}:
             codes, distinct = factorize(labels.data)
-            return _grouping(name, labels, codes, to_host(distinct))._replace(is_full=True)
+            distinct = pd.Index(to_host(distinct))
+            return _grouping(name, labels, codes, distinct)._replace(is_full=True)
     return _by_grouper(labels, grouper)
 
 
 def _by_grouper(labels: xr.DataArray, grouper: Grouper) -> Grouping:
     """Let the grouper make both the codes and the coordinates, on the host."""
-    if labels.name not in labels.xindexes:
-        labels = labels.copy(deep=False, data=moved(labels.data, gpu=False))
     # A grouper keeps what it has seen, and the caller may use it again.
-    encoded = copy.deepcopy(grouper).factorize(labels)
+    encoded = copy.deepcopy(grouper).factorize(on_host(labels))
     if {*encoded.codes.dims} - {*labels.dims} or not encoded.full_index.is_unique:
         kind = "seasons" if hasattr(grouper, "seasons") else "groups"
         raise ValueError(
@@ -116,7 +119,9 @@ def _grouping(
     name: Hashable, labels: xr.DataArray, codes: Any, values: Any, attrs: Any = None
 ) -> Grouping:
     """Return the grouping whose coordinate has ``values``, and by default the labels' attrs."""
-    coordinate = xr.Variable((name,), pd.Index(values), labels.attrs if attrs is None else attrs)
+    # As in xarray, strings that the caller lists keep NumPy's dtype, which an index would drop.
+    values = values if isinstance(values, list | np.ndarray) else pd.Index(values)
+    coordinate = xr.Variable((name,), values, labels.attrs if attrs is None else attrs)
     coords = xr.Coordinates({name: coordinate})
     return Grouping(name, len(values), xr.Variable(labels.dims, codes), coords)
 

@@ -100,11 +100,12 @@ def _labels(obj: Any, by: Any) -> xr.DataArray:
         if not dims:
             raise ValueError("by is a MultiIndex, but not the index of a dimension of obj")
         return obj[dims[0]]
-    if isinstance(by, xr.Variable):
-        by = xr.DataArray(by)
-    if isinstance(by, xr.DataArray):
-        require_aligned(obj, by, f"by {by.name!r}" if by.name else "by")
-        return by if by.name else by.rename("group")
+    if isinstance(by, xr.DataArray | xr.Variable):
+        labels = by if isinstance(by, xr.DataArray) else xr.DataArray(by)
+        # An IndexVariable is named after its dimension, but is not that dimension's coordinate.
+        placed = labels if labels is by else labels.drop_vars([*labels.coords])
+        require_aligned(obj, placed, f"by {labels.name!r}" if labels.name else "by")
+        return labels if labels.name else labels.rename("group")
     if isinstance(by, Grouper):
         raise TypeError(
             f"a {type(by).__name__} needs the name of its labels: pass {{name: grouper}}"

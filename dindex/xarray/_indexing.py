@@ -11,7 +11,7 @@ import xarray as xr
 from dindex._core.arrays import is_lazy, on_gpu
 from dindex._core.dtypes import INT64
 from dindex._interop.foreign import refuse_array_expressions
-from dindex.xarray._arrays import XarrayObject, check_object, is_on_gpu, moved
+from dindex.xarray._arrays import XarrayObject, check_object, on_host
 from dindex.xarray._gathering import gather_variable
 
 #: A pandas index builds its hash table at the first lookup, which is not safe on two threads.
@@ -129,7 +129,7 @@ def _look_up(
         else:
             found[name] = x
     for index, names in coords.xindexes.group_by_index():
-        own = {name: _on_host(x) for name, x in labels.items() if name in names}
+        own = {name: on_host(x) for name, x in labels.items() if name in names}
         if any(is_lazy(x.data) for x in own.values()):
             positions = _look_up_lazily(coords, index, own, options)
         else:
@@ -193,7 +193,7 @@ def _integers(x: xr.DataArray, dim: Hashable, size: int) -> xr.DataArray:
         raise IndexError(
             f"the mask of {dim!r} has the sizes {dict(x.sizes)}, not { ({dim: size}) }"
         )
-    x = _on_host(x)
+    x = on_host(x)
     positions = np.flatnonzero(x.data)
     return x[positions].copy(data=positions)
 
@@ -207,9 +207,9 @@ def _gather_coords(coords: Any, indexers: dict[Hashable, xr.Variable], drop: boo
         if name not in coords.xindexes or lazy & {*x.dims}
     }
     indexed = coords.to_dataset().drop_vars([*plain])
-    on_host = {dim: _on_host(x) for dim, x in indexers.items() if dim in indexed.dims}
+    positions = {dim: on_host(x) for dim, x in indexers.items() if dim in indexed.dims}
     gathered = {name: gather_variable(x.to_base_variable(), indexers) for name, x in plain.items()}
-    result = indexed.isel(on_host).assign_coords(xr.Coordinates(gathered, indexes={}))
+    result = indexed.isel(positions).assign_coords(xr.Coordinates(gathered, indexes={}))
     scalars = [name for name, x in result.variables.items() if not x.ndim and coords[name].ndim]
     return result.drop_vars(scalars) if drop else result
 
@@ -226,8 +226,3 @@ def _with_coords_of(own: xr.Dataset, indexers: dict[Hashable, xr.DataArray]) -> 
             raise IndexError(f"an indexer's coordinate {dim!r} conflicts with that of the result")
     theirs = theirs.drop_vars([*own.coords], errors="ignore")
     return own.assign_coords(theirs.coords).coords
-
-
-def _on_host(x: Any) -> Any:
-    """Return a ``DataArray`` or a ``Variable`` with its data on the host."""
-    return x.copy(deep=False, data=moved(x.data, gpu=False)) if is_on_gpu(x.data) else x

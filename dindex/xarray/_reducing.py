@@ -16,6 +16,7 @@ from dindex._core.dtypes import INT64
 from dindex._dask.chunks import chunked
 from dindex._eager.strings import are_strings
 from dindex._ops.gather.api import gather
+from dindex._ops.inputs import array
 from dindex._ops.order.api import segment_quantile
 from dindex._ops.reduce.api import segment_reduce
 from dindex.xarray import _objects
@@ -66,6 +67,7 @@ def _together(calls: list[tuple[str, dict[str, Any]]], data: Any, ids: Any, size
 def _reduce(name: str, data: Any, ids: Any, size: int, options: dict[str, Any]) -> Any:
     """Reduce data of any type by one reducer."""
     if is_date(data.dtype) and name in INTERPOLATING:
+        data = array(data, "data")  # pandas holds the dates that have a time zone.
         # Dask's own key for a NumPy operand could be that of its transpose.
         data = chunked(data) if is_lazy(ids) else data
         return _interpolate_dates(name, data, ids, size, _without_fill(options))

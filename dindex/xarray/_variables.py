@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from dindex._core import dtypes
@@ -45,7 +44,8 @@ class GroupBy:
 
     def leaves_out(self, x: xr.Variable, reducer: str) -> bool:
         """Return whether a dataset's result lacks x, because the reducer does not suit it."""
-        if isinstance(x.dtype, pd.CategoricalDtype):
+        # Of pandas' own dtypes, such as categories and dates in a time zone, only numbers add up.
+        if not isinstance(x.dtype, np.dtype) and x.dtype.kind not in "biuf":
             return reducer not in (*PICKING, *COUNTING) or not {*x.dims} & {*self.dims}
         if x.dtype.kind in "biufcmMV" or reducer in (*PICKING, *COUNTING, *LOGICAL):
             return False

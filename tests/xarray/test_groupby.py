@@ -294,11 +294,44 @@ def test_a_categorical_variable_is_left_out_of_a_sum(along):
     assert_like(groupby_reduce(obj, "time.month", reduce="sum"), obj.groupby("time.month").sum())
 
 
-def test_an_index_variable_can_be_a_by(local):
-    by = xr.IndexVariable("lon", [4, 2, 4])
-    assert_like(
-        call(local, HEAT, by, reduce="sum"), with_kept_coords(HEAT.groupby(by).sum(), HEAT, "lon")
-    )
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_dates_in_a_time_zone_are_left_out_of_arithmetic(reduce):
+    obj = DATASET[["heat"]].assign(seen=("time", DATASET.indexes["time"].tz_localize("UTC")))
+    expected = getattr(obj.groupby("time.month"), reduce)()
+    assert_like(groupby_reduce(obj, "time.month", reduce=reduce), expected)
+
+
+@pytest.mark.parametrize(("dim", "labels"), [("lon", [4, 2, 4]), ("lat", [4, 2, 4, 1])])
+def test_an_index_variable_can_be_a_by(local, dim, labels):
+    by = xr.IndexVariable(dim, labels)
+    expected = with_kept_coords(HEAT.groupby(by).sum(), HEAT, dim)
+    assert_like(call(local, HEAT, by, reduce="sum"), expected)
+    with pytest.raises(ValueError, match="lengths"):
+        groupby_reduce(HEAT, by[1:], reduce="sum")
+
+
+def test_a_mean_of_dates_in_a_time_zone_is_in_utc():
+    seen = pd.to_datetime(["2024-01-01 01:00", "2024-01-01 03:00"]).tz_localize("Europe/Oslo")
+    with pytest.warns(UserWarning, match="read as UTC"):
+        mean = groupby_reduce(
+            xr.DataArray(seen, {"key": ("row", [0, 0])}, "row"), "key", reduce="mean"
+        )
+    assert mean.values == np.datetime64("2024-01-01T01:00")
+
+
+def test_listed_strings_keep_their_dtype():
+    by = {"station": UniqueGrouper(labels=["a", "b"])}
+    actual, expected = groupby_reduce(HEAT, by, reduce="sum"), HEAT.groupby(by).sum()
+    assert actual["station"].dtype == expected["station"].dtype
+
+
+def test_a_coordinate_that_holds_a_multiindex_gives_its_levels(local):
+    days = HEAT.indexes["time"]
+    pairs = pd.MultiIndex.from_arrays([days.year, days.month], names=["year", "month"])
+    x = HEAT.assign_coords(period=("time", pairs))
+    actual = call(local, x, "period", reduce="sum")
+    assert actual.indexes["period"].names == ["year", "month"]
+    assert_like(actual, with_kept_coords(x.groupby("period").sum(), x, "time"))
 
 
 @pytest.mark.parametrize("obj", [HEAT, DATASET[["heat"]]], ids=["array", "dataset"])
