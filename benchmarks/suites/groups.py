@@ -120,13 +120,17 @@ def factorize(run: Run, keys: int, strings: bool) -> Case:
     return Case(partial(dx.factorize, labels), {"pandas": peer}, check=check)
 
 
-def daily_grid(run: Run, chunk_days: int, leap_years: bool = True) -> tuple[Array, Array, Array]:
+def daily_grid(
+    run: Run, chunk_days: int, leap_years: bool = True, masked: bool = False
+) -> tuple[Array, Array, Array]:
     """Return 30 years of dates, a grid of values for each, and the same as a Dask array."""
     import dask.array as da
 
     dates = np.arange("1991", "2021" if run.scale >= 1 else "1994", dtype="M8[D]")
     dates = dates if leap_years else dates[day_of_year(dates) < 365]
     values = np.random.default_rng(run.seed).random((dates.size, 48, run.scaled(96)), "f4")
+    if masked:
+        values[:, values[0] < MASKED] = np.nan
     return (
         dates,
         values,
@@ -178,9 +182,7 @@ def in_xarray(run: Run, job: str, chunk_days: int, masked: bool = False) -> Case
 
     from dindex.xarray import groupby_reduce, sel
 
-    dates, values, data = daily_grid(run, chunk_days)
-    if masked:
-        values[:, values[0] < MASKED] = np.nan
+    dates, values, data = daily_grid(run, chunk_days, masked=masked)
     x = xr.DataArray(data, {"time": dates.astype("M8[s]")}, ("time", "lat", "lon"))
     months = slice(1 if job == FIRST_MONTH else None)
 
