@@ -214,10 +214,17 @@ class OffsetsProgram(Protocol):
 
 
 class FeaturesProgram(Protocol):
-    """The offsets of the bags of many features, and each value's row and bag, all as int64."""
+    """The offsets of the bags of many features, each value's row and bag, and each bag's run."""
 
     def __call__(
-        self, context: Context, given: FeaturesArg, offsets: Pointer, rows: Pointer, ids: Pointer, /
+        self,
+        context: Context,
+        given: FeaturesArg,
+        offsets: Pointer,
+        rows: Pointer,
+        ids: Pointer,
+        runs: Pointer,
+        /,
     ) -> tuple[int, int]:
         """Return the sum of the lengths, and an upper bound on each."""
 

@@ -7,15 +7,15 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from dindex._core.arrays import Array, device_of, namespace, native, to_device_of
-from dindex._core.dtypes import Constant
+from dindex._core.arrays import Array, concrete, device_of, namespace, native, to_device_of
+from dindex._core.dtypes import INT64, Constant
 from dindex._core.errors import IndexRangeError, Rejected
 from dindex._core.indexing import Layout, Lookup, along
-from dindex._core.programs import program_for
+from dindex._core.programs import Pointer, program_for, size_class
 from dindex._core.segments import IdBounds
 from dindex._eager.checks import located, raise_bad_index, resolve
 from dindex._eager.distinct import Grouping, group, narrow, places, positions
-from dindex._eager.programs import address_of
+from dindex._eager.programs import address_of, row_address
 from dindex._kernels import backend_of
 
 #: The edges of a table's chunks, and what to add to the rows of each to number them anew.
@@ -55,6 +55,20 @@ def take(x: Array, ids: Array, axis: int, lookup: Lookup, bounds: IdBounds | Non
 def take_rows(x: Array, rows: Array, fill: Constant | None = None) -> Array:
     """Gather along the first axis, by rows that are already resolved."""
     return take(x, rows, 0, Lookup("clip") if fill is None else Lookup("fill", fill, signed=False))
+
+
+def copy_rows(x: Array, rows: Array, out: Pointer) -> None:
+    """Copy rows of a matrix to contiguous memory, with no check: the int64 ``rows`` are clipped."""
+    if not (count := len(rows)):
+        return
+    backend, length = backend_of(x), len(x)
+    source = backend.pointer(x)
+    where = row_address(
+        Lookup("clip"), x.dtype, x.shape[1:], concrete(x).strides, size_class(length), INT64,
+        INT64.itemsize, size_class(count), None, (source | out) & 15,
+    )  # fmt: skip
+    program = program_for(device_of(x), backend.plan_gather, where)
+    program(backend.context(), source, backend.pointer(rows), out, count, length)
 
 
 def take_window(x: Array, low: int, size: int, ids: Array, lookup: Lookup, first: int) -> Array:

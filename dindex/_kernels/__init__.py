@@ -122,7 +122,8 @@ class Backend(Protocol):
         """Reject a bad length, and unless ``drop`` a value outside its feature. Any may be empty.
 
         Rows and ids are good only if the lengths add up to the values. Ids count sample by sample.
-        A dropped value has the table's length as its row, and the id -1.
+        A dropped value has the table's length as its row, and the id -1. ``runs`` has for each id
+        its place among the offsets. All four are int64.
         """
 
     def plan_dot(

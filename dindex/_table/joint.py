@@ -5,14 +5,9 @@ from math import gcd
 
 import numpy as np
 
-from dindex._core.arrays import Array, array_at, concrete, device_of, namespace, on_gpu, pointer
+from dindex._core.arrays import Array, array_at, device_of, namespace, on_gpu, pointer
 from dindex._core.dtypes import INT64
-from dindex._core.indexing import Lookup
-from dindex._core.programs import program_for, size_class
-from dindex._eager.programs import row_address
 from dindex._kernels import backend_of
-
-_CLIP = Lookup("clip")
 
 
 class JointView:
@@ -47,16 +42,3 @@ class JointView:
         if len(rows):
             backend_of(rows).locate_rows(rows, self._size, self._starts, self._step, places)
         return places
-
-    def copy_rows(self, places: Array, out: Array) -> None:
-        """Copy located rows to the start of a contiguous array. Any row stands in for a -1."""
-        x, backend, count = concrete(self.array), backend_of(places), len(places)
-        if not count:
-            return
-        source, target = backend.pointer(x), backend.pointer(out)
-        where = row_address(
-            _CLIP, x.dtype, x.shape[1:], x.strides, size_class(len(x)), INT64, INT64.itemsize,
-            size_class(count), None, (source | target) & 15,
-        )  # fmt: skip
-        gather = program_for(device_of(x), backend.plan_gather, where)
-        gather(backend.context(), source, backend.pointer(places), target, count, len(x))

@@ -7,12 +7,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dindex._core.arrays import Array, Scalar, namespace
+from dindex._core.arrays import Array, Scalar, namespace, pointer
 from dindex._core.errors import IndexRangeError
 from dindex._core.indexing import Lookup
 from dindex._core.optimizers import Position
+from dindex._core.programs import Pointer
 from dindex._eager.checks import as_int64, check_indices, resolve
 from dindex._eager.context import working_on
+from dindex._eager.reading import copy_rows
 from dindex._eager.rows import copy_into
 from dindex._table import batches, journal, reruns
 from dindex._table.batches import BagBatch
@@ -129,7 +131,7 @@ class MappedTable:
                 copy_into(log.rows[:count], change.rows)
                 for name in names:
                     view = self._views[name]
-                    view.copy_rows(places[view.layout], log.values[name])
+                    copy_rows(view.array, places[view.layout], Pointer(pointer(log.values[name])))
                 log.block.synchronize()
                 order[journal.ENTRIES] = count
                 self._write(parts)

@@ -135,7 +135,7 @@ CALLS = {
     "ids": [lambda: by_ids(SegmentIndex(None, 3, shape=(9,), period=3), x(9))],
     "features": [
         lambda: cuda.plan_features(np.dtype("u8"), np.dtype("i4"), False)(
-            cuda.context(), FeaturesArg(9, 2, 3, 16, 32, 48), 64, 80, 96
+            cuda.context(), FeaturesArg(9, 2, 3, 16, 32, 48), 64, 80, 96, 112
         )
     ],
     "scan": [

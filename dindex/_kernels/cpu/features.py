@@ -20,14 +20,16 @@ class FeatureRows:
     drop: bool
 
     def __call__(
-        self, context: Context, given: FeaturesArg, offsets: Pointer, rows: Pointer, ids: Pointer
-    ) -> tuple[int, int]:
+        self, context: Context, given: FeaturesArg, offsets: Pointer, rows: Pointer, ids: Pointer,
+        runs: Pointer,
+    ) -> tuple[int, int]:  # fmt: skip
         count, features, samples, values, lengths, edges = given
         _, total, longest = self.offsets(
             context, lengths, self.length_bytes, features * samples, UNBOUNDED, offsets
         )
         if total == count:
-            inside = _row_finder(self.kind)(features, samples, values, edges, offsets, rows, ids)
+            find_rows = _row_finder(self.kind)
+            inside = find_rows(features, samples, values, edges, offsets, rows, ids, runs)
             if not (inside or self.drop):
                 raise Rejected
         return total, longest
@@ -41,7 +43,7 @@ def plan_features(values: DType, lengths: DType, drop: bool) -> FeatureRows:
 def _row_finder(kind: int) -> Callable[..., bool]:
     def find_rows(
         features: int, samples: int, values: Memory, first_rows: Memory, borders: Memory,
-        rows: Memory, ids: Memory,
+        rows: Memory, ids: Memory, runs: Memory,
     ) -> bool:  # fmt: skip
         """Return whether every value is within its feature."""
         edges, offsets, all_inside = view(first_rows, INT64), view(borders, INT64), True
@@ -49,6 +51,7 @@ def _row_finder(kind: int) -> Callable[..., bool]:
             first, size = edges[feature], edges[feature + 1] - edges[feature]
             for sample in range(samples):
                 bag = feature * samples + sample
+                view(runs, INT64)[sample * features + feature] = bag
                 for at in range(offsets[bag], offsets[bag + 1]):
                     value = entry(values, kind, at)
                     inside = 0 <= value < size

@@ -16,22 +16,24 @@ class FeatureRows:
     offsets: Offsets
     length_bytes: int
     drop: bool
-    kernel: Kernel[int, int, int, Pointer, Pointer, Pointer, Pointer, Pointer, Pointer]
+    kernel: Kernel[int, int, int, Pointer, Pointer, Pointer, Pointer, Pointer, Pointer, Pointer]
 
     def __call__(
-        self, context: Context, given: FeaturesArg, offsets: Pointer, rows: Pointer, ids: Pointer
-    ) -> tuple[int, int]:
+        self, context: Context, given: FeaturesArg, offsets: Pointer, rows: Pointer, ids: Pointer,
+        runs: Pointer,
+    ) -> tuple[int, int]:  # fmt: skip
         count, features, samples, values, lengths, edges = given
         stream, flag, bags = context.stream, runs_flag(), features * samples
         _memory, sums = context.allocate(8 * BLOCK)
         self.offsets.launch(
             stream, lengths, self.length_bytes, bags, UNBOUNDED, offsets, sums, flag.status
         )
-        if count and bags:
+        if bags:
             status = NULL if self.drop else flag.status
             self.kernel(
-                stream, count, count, features, samples, values, edges, offsets, rows, ids, status
-            )
+                stream, max(count, bags), count, features, samples, values, edges, offsets, rows,
+                ids, runs, status,
+            )  # fmt: skip
         return flag.wait_for_runs(stream)[1:]
 
 

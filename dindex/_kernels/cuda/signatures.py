@@ -161,7 +161,7 @@ def ids(rows: int, size: int, period: Divisor, offsets: Pointer, out: Pointer) -
 @kernel("features")
 def features(
     count: int, features: int, samples: int, values: Pointer, edges: Pointer, offsets: Pointer,
-    rows: Pointer, ids: Pointer, status: Pointer,
+    rows: Pointer, ids: Pointer, runs: Pointer, status: Pointer,
 ) -> None: ...
 
 # Scans and order

@@ -23,21 +23,32 @@ class Features(NamedTuple):
     edges: Array
 
 
+class FeatureEntries(NamedTuple):
+    """Checked entries. A dropped one has the table's length as its row, and the id -1."""
+
+    #: Each value's row, as a tensor and as a view of that.
+    rows: Tensor
+    view: Array
+    #: The bags as runs, feature by feature, and as ids, which count sample by sample.
+    by_feature: SegmentIndex
+    by_sample: SegmentIndex
+    #: For each id, the number of its run.
+    runs: Array
+
+
 def feature_entries(
     values: Tensor, lengths: Tensor, features: Features, drop: bool
-) -> tuple[Tensor, Array, SegmentIndex, SegmentIndex]:
-    """Return each value's row, as a tensor and as its view, and two forms of the bags.
-
-    The first form has runs, feature by feature. The second has ids, which count sample by sample. A
-    dropped value has the table's length as its row, and the id -1. Call it within ``running_on``.
-    """
+) -> FeatureEntries:
+    """Check flat values, and lengths with the axes (features, samples), within ``running_on``."""
     values, lengths, edges = values.contiguous(), lengths.contiguous(), features.edges
     backend, count, bags = backend_of(edges), values.numel(), lengths.numel()
     # One allocation saves time. Each part starts at a multiple of 16 bytes.
     room, pointer = count + count % 2, backend.pointer
-    memory = values.new_empty(2 * room + bags + 1, dtype=torch.int64)
+    last = 2 * room + bags + bags % 2
+    memory = values.new_empty(last + bags + 1, dtype=torch.int64)
     whole = array_of(memory, "values")
-    rows, ids, offsets = whole[:count], whole[room : room + count], whole[2 * room :]
+    rows, ids = whole[:count], whole[room : room + count]
+    runs, offsets = whole[2 * room : 2 * room + bags], whole[last:]
     given = FeaturesArg(
         count, len(features.names), lengths.shape[1], pointer_to(values, "values"),
         pointer_to(lengths, "lengths"), pointer(edges),
@@ -46,16 +57,17 @@ def feature_entries(
     program = program_for(device_of(edges), backend.plan_features, *dtypes, drop)
     try:
         total, longest = program(
-            backend.context(), given, pointer(offsets), pointer(rows), pointer(ids)
+            backend.context(), given, pointer(offsets), pointer(rows), pointer(ids), pointer(runs)
         )
     except Rejected:
         _raise_fault(array_of(values, "values"), array_of(lengths, "lengths"), features)
     check_total(rows, total, count)
-    return (
+    return FeatureEntries(
         memory[:count],
         rows,
         SegmentIndex(None, bags, True, False, True, (count,), offsets, 0, longest),
         SegmentIndex(ids, bags, False, drop, True),
+        runs,
     )
 
 

@@ -20,6 +20,7 @@ from dindex._core.segments import SegmentIndex
 from dindex._eager.bags import kept_ids
 from dindex._eager.checks import bag_rows, checked
 from dindex._eager.index import by_ids, placed
+from dindex._eager.reading import copy_rows
 from dindex._kernels import backend_on
 from dindex._ops.bag.api import bag_operands
 from dindex._ops.reduce.programs import plan_linear_grad
@@ -33,6 +34,7 @@ from dindex.torch._tensors import (
     running_on,
     stream_of,
     tensor_of,
+    torch_dtype,
 )
 
 if TYPE_CHECKING:
@@ -56,6 +58,8 @@ class _Entries(NamedTuple):
     #: The indices as a flat tensor, if they are checked and a copy that the caller cannot change. A
     #: dropped entry then has the table's length as its row, and no bag ``in_result``.
     rows: Tensor | None = None
+    #: For each bag of the result, which of the ``segments`` it is, if they are in another order.
+    order: Array | None = None
 
 
 class BagCall(NamedTuple):
@@ -80,7 +84,7 @@ class BagCall(NamedTuple):
         )  # fmt: skip
         return _Entries(indices, index, index, drop)
 
-    def result(self, bags: Array) -> Tensor:
+    def result(self, bags: Array, entries: _Entries) -> Tensor:
         return tensor_of(bags, self.device, True)
 
 
@@ -95,12 +99,17 @@ class FeaturesCall(NamedTuple):
 
     def entries(self, table: Table, weights: Array | None) -> _Entries:
         drop = self.mode == "drop"
-        rows, view, runs, ids = feature_entries(self.values, self.lengths, self.features, drop)
-        return _Entries(view, runs, ids, drop, rows)
+        rows, view, runs, ids, order = feature_entries(
+            self.values, self.lengths, self.features, drop
+        )
+        return _Entries(view, runs, ids, drop, rows, order)
 
-    def result(self, bags: Array) -> Tensor:
-        by_feature = tensor_of(bags.reshape(*self.lengths.shape, bags.shape[1]), self.device, False)
-        return by_feature.transpose(0, 1).clone(memory_format=torch.contiguous_format)
+    def result(self, bags: Array, entries: _Entries) -> Tensor:
+        assert entries.order is not None
+        (features, samples), dtype = self.lengths.shape, torch_dtype(bags.dtype)
+        result = self.values.new_empty(samples, features, bags.shape[1], dtype=dtype)
+        copy_rows(bags, entries.order, pointer_to(result, "values"))
+        return result
 
 
 def pool(
@@ -137,7 +146,7 @@ class _PoolInTable(torch.autograd.Function):
                     entries = _kept_for_backward(entries, size, device, by_row)
                 ctx.kept = sink, entries, size, reduce, by_row
                 ctx.save_for_backward(weights)
-            return call.result(bags)
+            return call.result(bags, entries)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -223,7 +232,7 @@ class _PoolDistinctRows(torch.autograd.Function):
         sink, table, call, reduce, fill_value = others
         with running_on(call.device):
             factors, size = _array_or_none(weights), table.shape[0]
-            indices, index, in_result, drop, _ = call.entries(table, factors)
+            indices, index, in_result, drop, *_ = entries = call.entries(table, factors)
             # A dropped entry gets the last place, which is past the rows that are looked up.
             places, read = dx.factorize(bag_rows(indices, size, drop, 0).reshape(indices.shape))
             ctx.sink, ctx.read = sink, read[read < size]
@@ -234,7 +243,7 @@ class _PoolDistinctRows(torch.autograd.Function):
                 rows, places, dx.Segments(index), weights=factors, fill_value=fill_value,
                 **ctx.options,
             )  # fmt: skip
-            return call.result(bags)
+            return call.result(bags, entries)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
