@@ -14,6 +14,7 @@ import contextlib
 import logging
 import pickle
 import sys
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from functools import partial
@@ -31,6 +32,8 @@ from dindex._eager.transport import register_cupy_serializers
 #: After this many proofs or transfers in a row have been cut short, a pair uses the host for good.
 MAX_FAILURES = 3
 PATTERN_BYTES = (1 << 20) + 13
+#: How long a worker that has just joined is given to set up its plugins.
+SETUP_SECONDS = 5.0
 
 logger = logging.getLogger("distributed.worker")
 
@@ -51,6 +54,7 @@ class Link(NamedTuple):
 
 
 _TURNED_OFF = Link("host", "dindex.gpu-ipc is false")
+_NOT_SET_UP = Link("host", "a worker has not set up direct transfers yet")
 
 
 def configure_transfers(client: Client) -> None:
@@ -71,8 +75,15 @@ def links_within_machines(
     """Prove and return the link from each of ``workers``, or of all, to those on its machine."""
     found = client.run(ipc.machine_id, on_error="ignore")
     machines = {address: at for address, at in found.items() if not workers or address in workers}
-    answers = client.run(_links_from, machines, on_error="ignore")
-    return {(sender, to): link for sender, links in answers.items() for to, link in links.items()}
+    absent = _NOT_SET_UP if gpu_ipc_enabled() else _TURNED_OFF
+    deadline = time.monotonic() + SETUP_SECONDS
+    while True:
+        answers = client.run(_links_from, machines, absent, on_error="ignore")
+        links = {(sender, to): link for sender, own in answers.items() for to, link in own.items()}
+        # Plans keep this answer until the workers change.
+        if _NOT_SET_UP not in links.values() or time.monotonic() > deadline:
+            return links
+        time.sleep(0.05)
 
 
 def share_of_direct_links(client: Client, workers: Sequence[str]) -> float:
@@ -87,14 +98,16 @@ def _has_plugin(dask_worker: Worker) -> bool:
     return DirectTransfers.name in dask_worker.plugins
 
 
-async def _links_from(machines: dict[str, str], dask_worker: Worker) -> dict[str, Link]:
+async def _links_from(
+    machines: dict[str, str], absent: Link, dask_worker: Worker
+) -> dict[str, Link]:
     here = machines.get(dask_worker.address)
     peers = [peer for peer, at in machines.items() if at == here and peer != dask_worker.address]
     if dask_worker.address.startswith("ucx"):
         return dict.fromkeys(peers, Link("UCX"))
     plugin = dask_worker.plugins.get(DirectTransfers.name)
     if not isinstance(plugin, DirectTransfers):
-        return dict.fromkeys(peers, _TURNED_OFF)
+        return dict.fromkeys(peers, absent)
     return dict(zip(peers, await asyncio.gather(*map(plugin.link_to, peers)), strict=True))
 
 
@@ -124,7 +137,10 @@ class DirectTransfers(WorkerPlugin):
         """Yield what to send in place of ``chunks``, or ``None`` to send them through the host."""
         arrays: list[Array] = []
         message = None
-        _map_gpu_arrays(arrays.append, chunks)
+        try:
+            _map_gpu_arrays(arrays.append, chunks)
+        except RecursionError:  # A value that holds itself is left to pickle.
+            arrays.clear()
         if arrays and (link := await self.link_to(peer)).is_direct:
             # With no memory for staging, this one message goes through the host.
             with contextlib.suppress(ipc.IpcError, MemoryError):
@@ -173,7 +189,7 @@ class DirectTransfers(WorkerPlugin):
         if (identity := await call("dindex_identify")) is None:
             # A worker joins before its plugins are set up, so this is no failure.
             self._links.pop(peer, None)
-            return Link("host", "the receiver has not set up direct transfers yet")
+            return _NOT_SET_UP
         machine, process, enabled = identity
         if not (enabled and gpu_ipc_enabled()):
             return _TURNED_OFF

@@ -126,7 +126,12 @@ def _offsets(arrays: Sequence[Array]) -> list[int]:
 def _copy_out(receiver: str, part: ipc.ExportedArray, shape: Any, dtype: Any, order: str) -> Array:
     import cupy
 
-    return _read(receiver, part, cupy.empty(shape, dtype, order))
+    try:
+        out = cupy.empty(shape, dtype, order)
+    except MemoryError as error:
+        # After any error but an OSError, Dask leaves the sender waiting with its buffer lent.
+        raise ipc.IpcError(f"the GPU has no room for a chunk that was sent: {error}") from None
+    return _read(receiver, part, out)
 
 
 def _check_stamp(receiver: str, message: ipc.ExportedArray, stamp: bytes, temporary: bool) -> None:

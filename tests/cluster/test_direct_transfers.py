@@ -140,6 +140,43 @@ def test_each_pair_is_proved_and_plans_see_the_result(client):
     assert share_of_direct_links(client, workers) == 1
 
 
+def test_plans_wait_for_a_worker_that_is_still_setting_up(client):
+    async def set_up_late(dask_worker):
+        plugin = dask_worker.plugins[DirectTransfers.name]
+        await dask_worker.plugin_remove(plugin.name)
+        dask_worker.loop.call_later(0.2, dask_worker.plugin_add, plugin, plugin.name)
+
+    workers = list(client.nthreads())
+    client.run(set_up_late, workers=workers[:1])
+    assert share_of_direct_links(client, workers) == 1
+
+
+def test_a_value_that_holds_itself_still_arrives(client):
+    def cycle():
+        value = ["text", upload()]
+        value.append(value)
+        return {"name": "cycle", "value": value}
+
+    sender, receiver = client.nthreads()
+    chunk = client.submit(cycle, workers=[sender])
+    seen = client.submit(lambda x: download(x["value"][2][1]), chunk, workers=[receiver])
+    assert_same(seen.result(timeout=30), {"on the GPU": VALUES})
+
+
+def test_a_receiver_that_has_no_room_at_first_fetches_again(client):
+    def fail_once():
+        def empty(*_):
+            cupy.empty = real
+            raise MemoryError
+
+        cupy = import_module("cupy")
+        real, cupy.empty = cupy.empty, empty
+
+    links_within_machines(client)
+    client.run(fail_once, workers=list(client.nthreads())[1:])
+    assert bytes_through_host(client) == 0
+
+
 def refuse():
     raise CUDARuntimeError("cudaErrorPeerAccessUnsupported")
 
@@ -185,8 +222,8 @@ def test_workers_on_different_machines_use_the_host_and_allocate_nothing(client)
 def test_the_setting_turns_direct_transfers_off_and_on(client):
     with dask.config.set({"dindex.gpu-ipc": False}):
         configure_transfers(client)
+        assert all("gpu-ipc" in link.cause for link in links_within_machines(client).values())
     assert bytes_through_host(client) == VALUES.nbytes
-    assert all("gpu-ipc" in link.cause for link in links_within_machines(client).values())
     configure_transfers(client)
     assert bytes_through_host(client) == 0
 

@@ -162,8 +162,7 @@ def test_a_killed_worker_changes_no_answer_and_its_memory_is_released(client, vi
     seen = client.submit(download, chunk, workers=[receiver], allow_other_workers=True)
     assert_same(seen.result(timeout=90), {"on the GPU": VALUES})
     eventually(lambda: len({*client.nthreads()} - {sender, receiver}) == 1)
-    # The replacement joins before its plugins are set up.
-    eventually(lambda: all(link.is_direct for link in links_within_machines(client).values()))
+    eventually(lambda: sum(link.is_direct for link in links_within_machines(client).values()) == 2)
     assert_direct(client)
     eventually(lambda: not any(client.run(lambda: len(ipc._mapped)).values()))
     # The replacement has taken about as much as the lost worker had. Other tests would take more.
