@@ -24,7 +24,7 @@ from dindex._dask.plans.base import Budget, ChunkLayout
 from dindex._dask.plans.scatter_reduce import ReduceJob, most_rows, owner_rows, plan_reduce
 from dindex._dask.plans.streams import plan_runs, plan_stream
 from dindex._dask.scatter_reduce import ReduceInput, ScatterReducer
-from dindex._dask.sizes import require_few, split
+from dindex._dask.sizes import asked_for, require_few, split
 from dindex._dask.snapshot import Snapshot, snapshot
 from dindex._dask.sorted_runs import RunsReducer, cohort_chunks
 from dindex._eager import finishing
@@ -197,8 +197,8 @@ def _row_bytes(given: Sequence[Array], source: RowSource) -> int:
 def _result_chunks(
     reduction: Reducing, size: int, width: int, given: Shape | None, budget: Budget
 ) -> Shape:
-    if given:
-        return given if len(given) > 1 else split(size, given[0])
+    if wanted := asked_for(size, given):
+        return wanted
     itemsize = max(member.dtype.itemsize for member in as_union(reduction).members)
     answers = chunk_size() // max(width * itemsize, 1)
     return split(size, min(answers, owner_rows(reduction.row_bytes(width), budget)))

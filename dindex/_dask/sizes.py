@@ -41,3 +41,10 @@ def _too_many(count: int, *shape: float) -> ValueError:
         "dindex.factorize first. If it is meant, ask for larger chunks, with chunks= or with "
         "array.chunk-size and dindex.max-task-bytes in dask.config"
     )
+
+
+def asked_for(size: int, chunks: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    """Return the chunks that a caller gave for ``size`` segments, as all lengths or as one."""
+    if not chunks:
+        return None
+    return chunks if len(chunks) > 1 else split(size, chunks[0])

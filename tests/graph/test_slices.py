@@ -8,6 +8,7 @@ import pytest
 import dindex as dx
 from tests import oracle
 from tests.asserts import assert_close, assert_same, raises_at
+from tests.ops import ordering
 from tests.trials import slow_except
 
 ROWS, CHUNK = 200, 10
@@ -94,6 +95,26 @@ def test_each_segment_reads_its_own_chunks(form, reduce):
         result, seen = chunks_read(function, segment)
         assert_close(result, getattr(np, reduce)(DATA[segment == IDS], axis=0))
         assert seen == set(ALL[segment == IDS] // CHUNK)
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["values", "positions"])
+def test_a_slice_of_a_top_k_reads_its_own_chunks(which):
+    expected = ordering.segment_topk(DATA, IDS, len(LENGTHS), k=3, fill_value=77)[which]
+    for segment in 0, 5, 6, 13:
+        result, seen = chunks_read(
+            lambda x: dx.segment_topk(x, IDS, len(LENGTHS), k=3, fill_value=77)[which], segment
+        )
+        assert_same(result, expected[segment])
+        assert seen == set(ALL[segment == IDS] // CHUNK) | ({0} if segment == 0 else set())
+
+
+@pytest.mark.parametrize(("k", "chunks"), [(0, None), (2, None), (2, 5)])
+def test_a_top_k_of_runs_gives_the_plain_answers(lazy, k, chunks):
+    x, options = lazy.put(DATA, ((0, 7, 0, *[48] * 4, 1, 0), 2)), {"k": k, "fill_value": 77}
+    results = lazy.call(dx.segment_topk, x, IDS - 2, 15, mode="drop", chunks=chunks, **options)
+    expected = ordering.segment_topk(DATA, IDS - 2, 15, **options)
+    for pair in zip(results, expected, strict=True):
+        assert_same(*pair)
 
 
 @pytest.mark.parametrize("reduce", ["sum", "argmax", "median"])

@@ -20,7 +20,7 @@ from dindex._dask.gather import gather_rows
 from dindex._dask.plans.bags import plan_round, reads_chunks, round_width
 from dindex._dask.plans.base import Budget
 from dindex._dask.scatter_reduce import merge_tree
-from dindex._dask.sizes import require_few, split
+from dindex._dask.sizes import asked_for, require_few
 from dindex._dask.snapshot import budget_for, snapshot
 from dindex._eager import merging, reading, reducing
 from dindex._eager.finishing import finish
@@ -70,7 +70,7 @@ def reduce_blocks(
         factors = on_one_device(table, factors)[1]
     result = _round(csr, table, factors, reduction, fill, budget)
     if chunks:
-        sizes = chunks if len(chunks) > 1 else split(len(result), chunks[0])
+        sizes = asked_for(len(result), chunks)
     elif table.chunks[1:] != whole.chunks[1:]:
         sizes = at_most(result, budget.limit * len(result) // int(4 * result.nbytes))
     else:

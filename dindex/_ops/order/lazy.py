@@ -29,7 +29,7 @@ from dindex._dask.plans.sort import (
     plan_sort,
     value_bytes,
 )
-from dindex._dask.sizes import Chunks, grid, require_few, split
+from dindex._dask.sizes import Chunks, asked_for, grid, require_few
 from dindex._dask.snapshot import snapshot
 from dindex._dask.sort import Place, RecordReader, SampleSorter
 from dindex._eager import records
@@ -38,7 +38,7 @@ from dindex._eager.records import Reading, Records
 from dindex._ops.order import eager, partitions, radix_select
 from dindex._ops.order.eager import NO_POSITION
 from dindex._ops.order.lazy_radix_select import selected
-from dindex._ops.order.lazy_runs import by_runs
+from dindex._ops.order.lazy_runs import by_runs, picked_by_runs
 
 
 class Ranking(NamedTuple):
@@ -121,6 +121,9 @@ def topk(
     fill: Constant,
     chunks: Shape | None = None,
 ) -> tuple[Array, Array]:
+    of_runs = partial(eager.topk, k=k, largest=largest, skipna=skipna, fill=fill)
+    if whole := picked_by_runs("segment-topk", of_runs, rows, index, chunks, k, fill.dtype):
+        return whole
     how = Reading(descending=largest, skipna=skipna, with_values=True)
     fills = NO_POSITION, fill
     ranking = Ranking("segment-topk", how, k, partitions.leading, (k, False), fills, thins=True)
@@ -212,8 +215,8 @@ def _prepared(
     lead, ids = cut[0], cut[-1]
     fitting = max(min(most, chunk_size() // INT64.itemsize) // width, 1)
     result = grid((index.size, ranking.depth), fitting)
-    if chunks:
-        result = chunks if len(chunks) > 1 else split(index.size, chunks[0]), (ranking.depth,)
+    if wanted := asked_for(index.size, chunks):
+        result = wanted, (ranking.depth,)
     require_few((*result, *lead.chunks[1:]), lead.npartitions)
     job = SortJob(
         sources=cluster.rows(lead, source),
