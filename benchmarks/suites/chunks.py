@@ -101,6 +101,19 @@ def first_rows(run: Run, job: str) -> Case:
     return THREADS.case(build, reference=lambda: expected, figures=lambda: reads)
 
 
+def months(run: Run, width: int) -> Case:
+    """Sum 30 years of days by NumPy ids, beside lazy ids, for which no result is cut for slices."""
+    days = run.scaled(10_950, least=610)
+    x, lazy_x = whole_and_chunked(Table(CPU, width), days, 61)
+    ids = (np.arange(days) / 30.4).astype("int64")
+    size, lazy_ids = int(ids[-1]) + 1, da.from_array(ids, lazy_x.chunks[:1]).persist()
+    return THREADS.case(
+        partial(dx.segment_sum, lazy_x, ids, size),
+        baselines={"lazy ids": partial(dx.segment_sum, lazy_x, lazy_ids, size)},
+        reference=partial(formulas.sums, CPU, x, ids, size),
+    )
+
+
 def assignment(run: Run) -> Case:
     rows = run.scaled(2_000_000)
     x, lazy_x = whole_and_chunked(Table(CPU, 32), rows, 100)
@@ -158,6 +171,9 @@ def rows(run: Run) -> Iterator[Row]:
         yield Row(f"a round of PageRank, {kind} Bags", case, {"SciPy CSR product": 1 / 1.2})
     for job in "gather", "sorted sum":
         yield Row(f"ten rows of a {job} by NumPy ids", partial(first_rows, run, job))
+    for width in 8, 4608:
+        case = partial(months, run, run.scaled(width, least=8))
+        yield Row(f"sorted sum of 61 chunks, width {width:,}", case, {"lazy ids": 0.5})
     yield Row("100 rows into 100 chunks", partial(assignment, run), {"Dask": 0.95})
     for reduce in "first", "last":
         yield Row(f"{reduce}, 1,000 chunks", partial(pick, run, reduce), {"a sum": 1 / 3})
