@@ -142,6 +142,10 @@ def has_atomics(op: FoldOp | None, cell: DType) -> bool:
     return cell.kind != "c" or op is FoldOp.ADD
 
 
+def has_atomics_of_four(op: FoldOp | None, cell: DType) -> bool:
+    return op is FoldOp.ADD and cell == FLOAT32 and card().adds_four
+
+
 def plan_scatter_reduce(address: Address, op: FoldOp) -> ScatterReduce | None:
     dtype, columns = address.dtype, address.columns
     # A product is taken in double precision.
@@ -166,7 +170,7 @@ def plan_atomic_fold(target: Target, address: Address, rows: RowsMeta, longest: 
     folding, cell, counted, gpu = target.folding, target.cell, target.counted, card()
     op, exclusive, width = target.state.op, longest == 1, address.columns.length
     assert op is not None
-    adds_four = op is FoldOp.ADD and cell == FLOAT32 and gpu.adds_four and not exclusive
+    adds_four = has_atomics_of_four(op, cell) and not exclusive
     # Lanes on neighbouring cells share one transaction; only these gain from wider loads.
     wide = (adds_four or exclusive or op >= FoldOp.MIN) and not (
         counted and folding.reduction.skipna

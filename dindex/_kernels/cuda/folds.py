@@ -25,7 +25,7 @@ from dindex._core.reducers import BY_OP, RANGES, Fold, Reduction, StateTable
 from dindex._core.terms import LONG_CHAIN, FoldOp
 from dindex._kernels import Piece
 from dindex._kernels.cuda import policy, signatures, structs
-from dindex._kernels.cuda.atomic import has_atomics
+from dindex._kernels.cuda.atomic import has_atomics, has_atomics_of_four
 from dindex._kernels.cuda.casts import cast
 from dindex._kernels.cuda.grouped import GroupedFold, plan_grouped
 from dindex._kernels.cuda.grouping import IdCheck, groups_of, plan_id_check
@@ -44,7 +44,7 @@ class SegmentFold:
 
     fold: UngroupedFold | GroupedFold
     uses_csr: bool
-    checked: bool
+    needs_check: bool
     #: Checks with kernels of their own, which run first so that the fold is not waited for.
     check_ids: IdCheck | None
     check_indices: BoundsCheck | None
@@ -66,7 +66,7 @@ class SegmentFold:
     def into(
         self, context: Context, rows: RowsArg, segments: SegmentsArg, outputs: Outputs
     ) -> None:
-        stream, flag = context.stream, error_flag(self.checked)
+        stream, flag = context.stream, error_flag(self.needs_check)
         if self.check_ids or self.check_indices:
             if self.check_ids:
                 self.check_ids.launch(stream, segments, flag)
@@ -214,7 +214,7 @@ def _plan(folding: Folding, emit: Emit, rows: RowsMeta, segments: SegmentsMeta) 
     return SegmentFold(
         fold,
         uses_csr=segments.reused and not (atomics or segments.has_runs),
-        checked=id_bytes > 0,
+        needs_check=id_bytes > 0,
         check_ids=plan_id_check(segments) if first and ids is not None else None,
         check_indices=(
             plan_bounds_check(of_ids(indices, segments.rows, rows.length))
@@ -235,7 +235,8 @@ def _takes_atomics(folding: Folding, emit: Emit, work: Work, segments: SegmentsM
         if segments.exclusive and not segments.needs_check:
             return True
         possible = not segments.sorted and has_atomics(reduction.lead.op, folding.cell)
-        return possible and policy.prefers_atomics(work, reused)
+        adds_four = has_atomics_of_four(reduction.lead.op, folding.cell)
+        return possible and policy.prefers_atomics(work, reused, adds_four)
     # A second state could not follow a first that later rows still change.
     possible = reduction.fold not in (Fold.MOMENTS, Fold.SUMMARY) and emit is not Emit.MORE_STATES
     possible = possible and not segments.sorted and folding.number.kind != "c"

@@ -96,8 +96,8 @@ def plan_grouped(
 ) -> GroupedFold:
     # Whether a thread could as well take columns that are no neighbours.
     spaceable = rows.dtype is not None and rows.heads == 1 and not work.by_columns
-    picked = rows.indices is not None
-    tiles = policy.grouped_tiles(work, card(), folding.state_bytes, spaceable, picked)
+    has_indices = rows.indices is not None
+    tiles = policy.grouped_tiles(work, card(), folding.state_bytes, spaceable, has_indices)
     if rows.dtype is None and segments.sorted:
         # The ends of a run say all about its positions.
         tiles = tiles._replace(lanes=1, depth=1, spans=0)
@@ -118,7 +118,7 @@ def plan_grouped(
     return GroupedFold(
         grouper=None if segments.has_runs or segments.reused else plan_grouper(segments),
         checks_ids=segments.needs_check,
-        checks_indices=picked and not rows.drop,
+        checks_indices=has_indices and not rows.drop,
         source=source,
         tiles=tiles,
         partial_bytes=vectors * cells_bytes,

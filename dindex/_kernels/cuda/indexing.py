@@ -41,11 +41,11 @@ class BoundsCheck:
 class Guard:
     """How a gather or a scatter checks its indices: not at all, as it works, or ``first``."""
 
-    checked: bool
+    needs_check: bool
     first: BoundsCheck | None
 
     def begin(self, stream: int, indices: Pointer, outer: int, length: int) -> ErrorFlag:
-        flag = error_flag(self.checked)
+        flag = error_flag(self.needs_check)
         if self.first:
             self.first.launch(stream, indices, outer, length, flag)
             flag.record(stream)

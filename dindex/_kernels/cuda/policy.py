@@ -21,6 +21,8 @@ SECTOR = 32
 GROUP_FROM_BYTES = 128
 #: Up to this much data, atomics are done before the launches of a grouping would be.
 SMALL_BYTES = 32 << 20
+#: Atomics that add four values at a time keep up with a grouping for this many times as much.
+FOURS_FACTOR = 4
 
 #: One id in this many is sampled, so that a row which a chain would harm is hit a dozen times.
 SAMPLE_GAP = 256
@@ -52,7 +54,7 @@ LAST_MERGE_STEPS = 64
 #: From this width, rows that no wide load fits are still read four columns to a thread.
 SPACED_FROM = 64
 #: The same for a bag's rows of odd width, which mostly come from the cache: addresses bound them.
-PICKED_FROM = 16
+INDEXED_SPACED_FROM = 16
 #: The partials take at most this fraction of the data's bytes, or else this many.
 PARTIAL_FRACTION, PARTIAL_BYTES = 1 / 16, 1 << 20
 
@@ -186,14 +188,15 @@ def checks_first(id_bytes: int, work_bytes: int) -> bool:
     return cheap and work_bytes >= max(2 * id_bytes, CALL_BYTES)
 
 
-def prefers_atomics(work: Work, reused: bool) -> bool:
+def prefers_atomics(work: Work, reused: bool, adds_four: bool) -> bool:
     """For a plain fold by unsorted ids, whose groups would be kept if they are ``reused``."""
     if work.by_columns or work.rows < work.size:
         return True
     if reused:
         # With the groups at hand, it is enough that a row wastes no read.
         return work.row_bytes < SECTOR
-    return work.row_bytes < GROUP_FROM_BYTES or work.nbytes <= SMALL_BYTES
+    small = SMALL_BYTES * (FOURS_FACTOR if adds_four and work.vector >= 4 else 1)
+    return work.row_bytes < GROUP_FROM_BYTES or work.nbytes <= small
 
 
 def prefers_two_passes(work: Work, state_bytes: int, reused: bool) -> bool:
@@ -271,12 +274,12 @@ def _whole_tiles(
 
 
 def grouped_tiles(
-    work: Work, card: Card, state_bytes: int, spaceable: bool, picked: bool = False
+    work: Work, card: Card, state_bytes: int, spaceable: bool, has_indices: bool = False
 ) -> GroupedTiles:
     """For states of ``state_bytes`` a column. ``spaceable`` columns need not be neighbours."""
     # Beyond 32 bytes of running states, or four of the larger ones, registers run short.
     vector = min(work.vector, max(32 // state_bytes, 4))
-    least = PICKED_FROM if picked and vector == 1 else SPACED_FROM
+    least = INDEXED_SPACED_FROM if has_indices and vector == 1 else SPACED_FROM
     spaceable = spaceable and work.width >= least and state_bytes <= 4
     packed = not spaceable or vector >= min(16 // work.itemsize, 4)
     vector = vector if packed else min(16 // work.itemsize, 4)
