@@ -27,7 +27,7 @@ def for_each_row(
     weights: Array | None = None,
     g: Array | None = None,
 ) -> Array:
-    """Return a result of the shape of ``rows``. ``weights`` and ``g`` come from ``readable_g``."""
+    """Return a result of the shape of ``rows``. ``weights`` and ``g`` come from ``gradient_matrix``."""
     xp = namespace(rows)
     if not (rows.size and index.size):
         validate(index)
@@ -42,6 +42,6 @@ def for_each_row(
     return out
 
 
-def readable_g(g: Array, dtype: DType, rows: Array) -> Array:
+def gradient_matrix(g: Array, dtype: DType, rows: Array) -> Array:
     """Return a gradient as an aligned matrix of ``dtype``, on the device of ``rows``."""
     return aligned(rounded(matrix(to_device_of(g, rows)), dtype))

@@ -33,7 +33,9 @@ from dindex.torch._prepared import Segments, Spec
 from dindex.torch._tensors import numpy_dtype
 
 #: The reducers whose backward is a program. Their result has the dtype of float data.
-PLANNED = frozenset(reducers_with(lambda reducer: reducer.grad in (Grad.LINEAR, Grad.EXTREME)))
+DIRECT_REDUCERS = frozenset(
+    reducers_with(lambda reducer: reducer.grad in (Grad.LINEAR, Grad.EXTREME))
+)
 
 
 @dataclass(slots=True)
@@ -112,7 +114,7 @@ class DifferentiableReduce(Differentiable):
     saves_data: bool
 
     @cached_property
-    def program(self) -> SegmentProgram:
+    def backward_program(self) -> SegmentProgram:
         name = self.options["reduce"]
         if not self.saves_data:
             return plan_linear_grad(self.device, name, self.g, self.checked)
@@ -122,7 +124,11 @@ class DifferentiableReduce(Differentiable):
         return planner(op, True, self.dtype, self.rows, self.checked)
 
     def backward(self, call: SavedCall, g: Tensor, wanted: Any) -> Any:
-        program, result, given = self.program, g.new_empty(*call.shapes["data"]), g.data_ptr()
+        program, result, given = (
+            self.backward_program,
+            g.new_empty(*call.shapes["data"]),
+            g.data_ptr(),
+        )
         segments, out = call.segments_for(program), Pointer(result.data_ptr())
         if self.saves_data:
             program(call.context, call.rows, segments, out, Pointer(given))
@@ -137,13 +143,17 @@ class DifferentiableSoftmax(Differentiable):
     op = "segment_softmax"
 
     @cached_property
-    def program(self) -> SegmentProgram:
+    def backward_program(self) -> SegmentProgram:
         wide = dtypes.widened(self.dtype)
         rows = self.rows._replace(misalignment=0, weights=wide, heads=self.rows.width)
         return backend_on(self.device).plan_softmax_grad(self.dtype, rows, self.checked)
 
     def backward(self, call: SavedCall, g: Tensor, wanted: Any) -> Any:
-        program, result, (_, length, stride, *_) = self.program, torch.empty_like(g), call.rows
+        program, result, (_, length, stride, *_) = (
+            self.backward_program,
+            torch.empty_like(g),
+            call.rows,
+        )
         g = g if stride > 2 else g.float()
         rows = RowsArg(Pointer(call.addresses[1]), length, stride, NULL, Pointer(g.data_ptr()))
         program(call.context, rows, call.segments_for(program), Pointer(result.data_ptr()))
@@ -190,7 +200,7 @@ class DifferentiableGather:
     gather: IndexProgram
 
     @cached_property
-    def program(self) -> SegmentProgram:
+    def backward_program(self) -> SegmentProgram:
         assert self.g.dtype is not None
         planner = backend_on(self.device).plan_reduce
         return planner(reduction_of("sum", self.g.dtype), None, self.g, self.segments)
@@ -198,7 +208,7 @@ class DifferentiableGather:
     def backward(self, call: SavedCall, g: Tensor, wanted: Any) -> Any:
         result, segments = g.new_empty(*call.shapes["x"]), call.segments
         rows = RowsArg(Pointer(g.data_ptr()), segments.rows, self.g.column_stride)
-        self.program(call.context, rows, segments, Pointer(result.data_ptr()))
+        self.backward_program(call.context, rows, segments, Pointer(result.data_ptr()))
         return None, result
 
 

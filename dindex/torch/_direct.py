@@ -25,7 +25,7 @@ from dindex._core.programs import (
 )
 from dindex._ops.options import fill_for
 from dindex.torch._differentiable import (
-    PLANNED,
+    DIRECT_REDUCERS,
     SavedCall,
     plan_bags,
     plan_gather,
@@ -45,7 +45,7 @@ def segment_reduce(
 ) -> Tensor | None:  # fmt: skip
     if others or type(reduce) is not str or type(fill_value) not in _FILLS:
         return None
-    if reduce not in PLANNED:
+    if reduce not in DIRECT_REDUCERS:
         return None
     if not (found := _by_segment(data, ids, num_segments, axis, sorted, mode)):
         return None

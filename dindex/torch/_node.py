@@ -54,7 +54,7 @@ class DirectCall(torch.autograd.Function):
         if call.prepared:
             call.addresses = ()
         call.prepared = call.counts = None
-        return found or _by_rule(call, saved, g, ctx.needs_input_grad)
+        return found or _backward_by_op(call, saved, g, ctx.needs_input_grad)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> None:
@@ -66,7 +66,7 @@ _apply = cast(Any, super(torch.autograd.Function, DirectCall)).apply
 _data_ptr = Tensor.data_ptr
 
 
-def _by_rule(call: SavedCall, saved: tuple[Tensor, ...], g: Tensor, wanted: Any) -> Any:
+def _backward_by_op(call: SavedCall, saved: tuple[Tensor, ...], g: Tensor, wanted: Any) -> Any:
     """Run the backward that the op defines, which autograd can differentiate and compile."""
     operator, shapes = OPERATORS[call.programs.op], call.shapes
     arguments = {name: value for name, value in operator.defaults.items() if name not in shapes}

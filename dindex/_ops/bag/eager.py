@@ -12,7 +12,7 @@ from dindex._eager.index import placed
 from dindex._eager.programs import run_over_segments
 from dindex._eager.reducing import reduce
 from dindex._eager.rows import is_aligned
-from dindex._eager.rowwise_programs import readable_g
+from dindex._eager.rowwise_programs import gradient_matrix
 from dindex._kernels import backend_of
 from dindex._ops.bag.prepared import Bags
 from dindex._ops.bag.programs import plan_bag_grad
@@ -40,7 +40,7 @@ def linear_grad(source: RowSource, index: SegmentIndex, g: Array, name: str, wrt
         check_indices(source.indices, len(table))
     index, g, pointer = (
         checked(placed(index, table)),
-        readable_g(g, g.dtype, table),
+        gradient_matrix(g, g.dtype, table),
         backend.pointer,
     )
     (rows_meta, rows), (meta, segments) = (
@@ -64,7 +64,7 @@ def transposed_grad(
 ) -> Array:
     """Return the gradient of the table of linear ``Bags``: a sum of ``g`` by their transpose."""
     reducer, shape = REDUCERS[name], g.shape
-    sums, index = readable_g(g, work.reads, g), bags._by_bag(g).segments
+    sums, index = gradient_matrix(g, work.reads, g), bags._by_bag(g).segments
     if reducer.divides and g.size:
         backend, given = backend_of(g), RowSource(sums)
         sums = namespace(g).ndarray(sums.shape, sums.dtype)

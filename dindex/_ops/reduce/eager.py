@@ -15,7 +15,7 @@ from dindex._eager.folding import fold, group_segments
 from dindex._eager.index import placed
 from dindex._eager.programs import run_over_segments
 from dindex._eager.reducing import reduce
-from dindex._eager.rowwise_programs import for_each_row, readable_g
+from dindex._eager.rowwise_programs import for_each_row, gradient_matrix
 from dindex._kernels import backend_of
 from dindex._ops.reduce.programs import plan_linear_grad
 
@@ -50,7 +50,7 @@ def linear_grad(rows: Array, index: SegmentIndex, g: Array, reduce: str, dtype: 
     index, xp = checked(placed(index, rows)), namespace(rows)
     if not (rows.size and index.size):
         return xp.zeros(rows.shape, dtype)
-    out, source = xp.ndarray(rows.shape, dtype), RowSource(readable_g(g, dtype, rows))
+    out, source = xp.ndarray(rows.shape, dtype), RowSource(gradient_matrix(g, dtype, rows))
     run_over_segments(
         backend_of(rows), plan_linear_grad, (device_of(rows), reduce), source, index, out
     )
@@ -60,5 +60,5 @@ def linear_grad(rows: Array, index: SegmentIndex, g: Array, reduce: str, dtype: 
 def extreme_grad(
     rows: Array, index: SegmentIndex, g: Array, op: FoldOp, split: bool, dtype: DType
 ) -> Array:
-    planner, g = backend_of(rows).plan_extreme_grad, readable_g(g, dtype, rows)
+    planner, g = backend_of(rows).plan_extreme_grad, gradient_matrix(g, dtype, rows)
     return for_each_row(planner, (op, split, dtype), rows, index, dtype, g=g)
