@@ -27,7 +27,7 @@ def for_each_row(
     weights: Array | None = None,
     g: Array | None = None,
 ) -> Array:
-    """Return a result of the shape of ``rows``. ``weights`` and ``g`` come from ``gradient_matrix``."""
+    """Return a result of the shape of ``rows``. ``gradient_matrix`` makes ``weights`` or ``g``."""
     xp = namespace(rows)
     if not (rows.size and index.size):
         validate(index)
