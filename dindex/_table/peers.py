@@ -49,6 +49,10 @@ class ShardAddress(NamedTuple):
     key: str
 
 
+#: The name of that class in stored pickles.
+Home = ShardAddress
+
+
 class Checkpoint(NamedTuple):
     steps: int
     time: float

@@ -1,9 +1,10 @@
 """What commit a5984b3 stored still opens.
 
 ``released.tar.gz`` was written by that commit. It has a checkpoint after three updates for each
-optimizer and dtype, the batches, and the rows then and after three more.
+optimizer and dtype, the batches, the rows then and after three more, and a sharded table's pickle.
 """
 
+import pickle
 import tarfile
 from pathlib import Path
 
@@ -42,3 +43,10 @@ def test_a_checkpoint_goes_on_with_the_same_bits(released, xp, name, dtype):
             np.testing.assert_allclose(rows_of(table), continued, rtol=8 * eps, atol=8 * eps)
         else:
             assert_same(rows_of(table), continued)
+
+
+def test_the_pickle_of_a_sharded_table_opens_and_points_to_its_checkpoint(released):
+    table = pickle.loads((released / "sharded.pickle").read_bytes())
+    assert (table.shape, table.optimizer) == ((7, 5), dx.optim.Adam(0.1))
+    with pytest.raises(ValueError, match=r"earlier version.*Table\.load"):
+        table.lookup([0])
