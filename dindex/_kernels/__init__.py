@@ -226,10 +226,12 @@ class Backend(Protocol):
         ``counter``, one int64, to the step's number, so no interrupt can come between the two.
         """
 
-    def locate_rows(self, rows: Array, size: int, starts: Array, step: int, out: Array) -> None:
+    def locate_rows(
+        self, rows: Array, size: int, starts: Array, step: int, out: Array, checked: bool
+    ) -> None:
         """Write ``starts[row % n] + row // n * step`` for ``n`` starts, or -1 outside ``size``.
 
-        All arrays are int64.
+        All arrays are int64. If ``checked``, a row outside is rejected.
         """
 
     def cast(self, x: Array, dtype: DType) -> Array:

@@ -36,9 +36,14 @@ class JointView:
         self._starts = xp.asarray(np.array(starts, INT64) // stride)
         self._step, self._size = row_bytes // stride, sum(map(len, shards))
 
-    def locate(self, rows: Array) -> Array:
-        """Return where contiguous int64 rows of the table are in ``array``; -1 if out of range."""
+    def locate(self, rows: Array, checked: bool = False) -> Array:
+        """Return where contiguous int64 rows of the table are in ``array``.
+
+        One that is out of range gets -1, or raises ``Rejected`` if they are ``checked``.
+        """
         places = namespace(rows).ndarray(rows.shape, INT64)
         if len(rows):
-            backend_of(rows).locate_rows(rows, self._size, self._starts, self._step, places)
+            backend_of(rows).locate_rows(
+                rows, self._size, self._starts, self._step, places, checked
+            )
         return places

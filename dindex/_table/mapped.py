@@ -8,14 +8,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dindex._core.arrays import Array, Scalar, namespace, pointer
-from dindex._core.errors import IndexRangeError
-from dindex._core.indexing import Lookup
+from dindex._core.errors import IndexRangeError, Rejected
+from dindex._core.indexing import Lookup, along
 from dindex._core.optimizers import Position
 from dindex._core.programs import Pointer
-from dindex._eager.checks import as_int64, check_indices, resolve
+from dindex._eager.checks import as_int64, check_indices, raise_bad_index, resolve
 from dindex._eager.context import working_on
 from dindex._eager.reading import copy_rows
 from dindex._eager.rows import copy_into
+from dindex._kernels import backend_of
+from dindex._ops.inputs import on_device_of
 from dindex._table import batches, journal, reruns
 from dindex._table.batches import BagBatch
 from dindex._table.changes import Assignment, Change
@@ -83,15 +85,21 @@ class MappedTable:
             return self._access(lambda: self._origin.after(counts[STEPS], counts[ASSIGNMENTS]))
 
     def lookup(self, indices: Array, mode: Any, fill_value: Scalar | None) -> Array:
-        view, size, lookup = self._views["weights"], self._schema.rows, Lookup(mode, signed=False)
-        with working_on(self.device):
-            rows = resolve(indices, size, lookup) if mode in ("clip", "wrap") else as_int64(indices)
-            places = view.locate(rows).reshape(indices.shape)
+        view, schema, lookup = self._views["weights"], self._schema, Lookup(mode, None, False)
+        with on_device_of(self.device):
+            resolves = mode in ("clip", "wrap")
+            rows = resolve(indices, schema.rows, lookup) if resolves else as_int64(indices)
             try:
+                places = view.locate(rows, checked=mode == "raise")
+            except Rejected:
+                raise_bad_index(indices, along(schema.shape, indices.shape, 0), lookup)
+            if mode == "fill":
+                places = places.reshape(indices.shape)
                 return self._access(lambda: batches.lookup(view.array, places, mode, fill_value))
-            except IndexRangeError:
-                resolve(indices, size, lookup)  # This names the index that the caller gave.
-                raise
+            result = namespace(places).ndarray((*indices.shape, schema.width), schema.dtype)
+            out = backend_of(result).pointer(result)
+            self._access(lambda: copy_rows(view.array, places, out))
+            return result
 
     def bag(self, bags: BagBatch) -> Array:
         view = self._views["weights"]

@@ -41,6 +41,7 @@ _DYING = 0x4 | 0x400
 
 #: This process's own blocks, by their patterns. CUDA cannot open a process's own handles.
 _OWN: weakref.WeakValueDictionary[bytes, SharedBlock] = weakref.WeakValueDictionary()
+_BLOCKS: weakref.WeakSet[SharedBlock] = weakref.WeakSet()
 
 
 class ExportedBlock(NamedTuple):
@@ -70,6 +71,12 @@ class SharedBlock:
     _owner: int | None = None
     header: memoryview
     _bytes: Array
+
+    def __init__(self) -> None:
+        #: Lock files that nobody is using. To open one takes longer than to lock it.
+        self.spare_files: list[BinaryIO] = []
+        weakref.finalize(self, _close_all, self.spare_files)
+        _BLOCKS.add(self)
 
     @classmethod
     def create(cls, nbytes: int, gpu: bool = False) -> SharedBlock:
@@ -192,6 +199,12 @@ class SharedBlock:
         """Open the file anew. A lock belongs to one opening, so it excludes other threads too."""
         return open(os.devnull if self._file is None else f"/proc/self/fd/{self._file}", "rb", 0)
 
+    def spare_lock_file(self) -> BinaryIO:
+        try:
+            return self.spare_files.pop()
+        except IndexError:
+            return self.lock_file()
+
     def lock(self, file: BinaryIO) -> None:
         if self._file is not None:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -213,12 +226,34 @@ def locked(blocks: Sequence[SharedBlock], work: Callable[[], Result]) -> Result:
 def _locked(blocks: Sequence[SharedBlock], work: Callable[[], Result]) -> Result:
     if not blocks:
         return work()
-    with blocks[0].lock_file() as file:
+    block = blocks[0]
+    file = block.spare_lock_file()
+    try:
         try:
-            blocks[0].lock(file)
-            return _locked(blocks[1:], work)
+            block.lock(file)
+            result = _locked(blocks[1:], work)
         finally:
-            blocks[0].unlock(file)
+            block.unlock(file)
+    except BaseException:
+        file.close()  # This releases the lock if the interrupt came before it was unlocked.
+        raise
+    block.spare_files.append(file)
+    return result
+
+
+def _close_all(files: list[BinaryIO]) -> None:
+    while files:
+        files.pop().close()
+
+
+def _close_spare_files() -> None:
+    """A fork's copy of a file would keep its lock held after the parent is killed."""
+    for block in list(_BLOCKS):
+        _close_all(block.spare_files)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_spare_files)
 
 
 def block_bytes(columns: Columns, rows: int) -> int:

@@ -170,7 +170,7 @@ CALLS = {
         lambda: dx.one_hot_to_index(x(9, 16, dtype="?")),
         lambda: dx.one_hot_to_index(x(9, 40000, dtype="f2"), mode="argmax"),
     ],
-    "shards": [lambda: cuda.locate_rows(ids(9), 20, ids(2), 4, ids(9))],
+    "shards": [lambda: cuda.locate_rows(ids(9), 20, ids(2), 4, ids(9), True)],
     "optimizer_step": [
         lambda: step(Rule(Squares.NONE), "f4"),
         lambda: step(Rule(Squares.SUM), BF16),

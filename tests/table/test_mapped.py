@@ -21,11 +21,11 @@ import psutil
 import pytest
 
 import dindex as dx
-from dindex._table import batches, mappings, memory
+from dindex._table import mapped, mappings, memory
 from dindex._table.changes import Step
 from dindex._table.joint import JointView
 from dindex._table.peers import Peers
-from dindex._table.shared_memory import SharedBlock
+from dindex._table.shared_memory import SharedBlock, locked
 from tests.asserts import assert_close, assert_same
 from tests.table.reference import (
     OPTIMIZERS,
@@ -103,6 +103,17 @@ def test_a_mapping_that_holds_other_bytes_is_refused(monkeypatch):
     for wrong in {"pattern": bytes(256)}, {"inode": 0}, {"machine": "another"}:
         with pytest.raises(OSError, match=r"owner wrote|another machine"):
             SharedBlock.open(block.exported._replace(**wrong))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_shares_no_lock_that_its_parent_takes_later():
+    def count_spare_files():
+        os._exit(len(block.spare_files))
+
+    locked([block := SharedBlock.create(0)], int)
+    (child := multiprocessing.get_context("fork").Process(target=count_spare_files)).start()
+    child.join(30)
+    assert (len(block.spare_files), child.exitcode) == (1, 0)
 
 
 @pytest.mark.parametrize("lacking", ["shared memory", "room for a journal"])
@@ -285,7 +296,7 @@ def test_writers_readers_and_kills_leave_a_serial_order_of_whole_steps():
 
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])
-@pytest.mark.parametrize(("owner", "method"), [(Step, "apply"), (batches, "lookup")])
+@pytest.mark.parametrize(("owner", "method"), [(Step, "apply"), (mapped, "copy_rows")])
 def test_a_signal_handler_saves_whole_steps(name, owner, method, tmp_path, monkeypatch):
     """Batch systems announce the end of a job by a signal, which may come within any call."""
     number, original, path = getattr(signal, name), getattr(owner, method), tmp_path / "last.zarr"

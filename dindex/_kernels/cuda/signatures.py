@@ -251,7 +251,8 @@ def cast(count: int, x: Pointer, out: Pointer) -> None: ...
 
 @kernel("shards")
 def locate_rows(
-    count: int, size: int, shards: int, step: int, rows: Pointer, starts: Pointer, out: Pointer
+    count: int, size: int, shards: int, step: int, rows: Pointer, starts: Pointer, out: Pointer,
+    status: Pointer,
 ) -> None: ...
 
 @struct("Coefficients")

@@ -65,7 +65,7 @@ def _current_stream(x: Tensor) -> torch.Stream:
 
 def history_of(parts: Iterable[SparseGradient]) -> History:
     """Return all that has happened to any of the parts."""
-    return reduce(operator.or_, (part.history for part in parts), History.NONE)
+    return reduce(operator.or_, [part.history for part in parts] or [History.NONE])
 
 
 def concatenate(parts: Sequence[SparseGradient]) -> SparseGradient:
