@@ -7,12 +7,12 @@ from dindex import _eager
 from dindex._core.arrays import Array, Scalar, device_of, namespace
 from dindex._core.dtypes import INT64, DType
 from dindex._core.indexing import Lookup
+from dindex._core.operands import contiguous_rows
 from dindex._core.optimizers import Gradient
 from dindex._core.programs import (
     NULL,
     IndexProgram,
     RowsArg,
-    RowsMeta,
     SegmentProgram,
     SegmentsArg,
     SegmentsMeta,
@@ -31,10 +31,6 @@ from dindex._ops.gather.api import gather
 from dindex._ops.reduce.eager import reduce_present
 from dindex._ops.reduce.reductions import reduction_of
 from dindex._ops.segments.prepared import Segments
-
-#: Most rows of a batch are alone. Up to this much gradient, sorting them on a GPU would take more
-#: time to launch than it saves.
-_ATOMIC_BYTES = 128 << 20
 
 
 class BagBatch(NamedTuple):
@@ -123,16 +119,10 @@ def lookup_gradient(rows: Array, g: Array, size: int) -> Gradient:
 def _plan_sums(
     device: int | None, dtype: DType, width: int, misalignment: int, count: int, size: int
 ) -> tuple[IndexProgram, SegmentProgram]:
-    backend, row_bytes, skipping = (
-        backend_on(device),
-        width * dtype.itemsize,
-        Lookup("fill", None, False),
-    )
+    backend, skipping = backend_on(device), Lookup("fill", None, False)
     where = row_address(skipping, INT64, (), None, size, INT64, INT64.itemsize, count, None, 0)
-    # A GPU adds by atomics if it is told that the segments may outnumber the rows.
-    spare = device is not None and count * row_bytes <= _ATOMIC_BYTES
-    segments = SegmentsMeta(INT64, count, count + spare, drop=True)
-    rows = RowsMeta(dtype, count, width, row_bytes, dtype.itemsize, misalignment)
+    rows = contiguous_rows(dtype, count, width, misalignment)
+    segments = SegmentsMeta(INT64, count, count, drop=True)
     add = backend.plan_reduce(reduction_of("sum", dtype), None, rows, segments)
     return backend.plan_last_points(where), add
 

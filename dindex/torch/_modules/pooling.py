@@ -13,8 +13,8 @@ from dindex import _api as dx
 from dindex import grad
 from dindex._core.arrays import Array, Scalar, device_of, namespace
 from dindex._core.opdef import no_second_derivative
-from dindex._core.operands import describe_segments
-from dindex._core.programs import Context, Pointer, RowsArg, RowsMeta, program_for
+from dindex._core.operands import contiguous_rows, describe_segments
+from dindex._core.programs import Context, Pointer, RowsArg, program_for
 from dindex._core.reducers import LINEAR
 from dindex._core.segments import SegmentIndex
 from dindex._eager.bags import kept_ids
@@ -188,7 +188,7 @@ def _gradient_by_entry(
     device, values = device_of(entries.indices), g.new_empty(count, width)
     meta, segments = describe_segments(index, backend_on(device).pointer)
     dtype = FLOAT_DTYPES[g.dtype]
-    bags = RowsMeta(dtype, meta.size, width, width * dtype.itemsize, dtype.itemsize)
+    bags = contiguous_rows(dtype, meta.size, width)
     # To count a mean's entries takes fewer launches than to group them.
     meta = meta._replace(reused=False) if meta.reused else meta
     # Autograd has selected the device and the stream of the forward.
