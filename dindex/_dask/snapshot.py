@@ -52,14 +52,19 @@ def snapshot(data: Array, *others: Array | None) -> Snapshot:
 
 def budget_for(data: Array) -> Budget:
     """Return the limits of a job on the device of ``data``, for the workers that will run it."""
-    gpu, client = on_gpu(meta_of(data)), _client()
+    gpu, client = on_gpu(meta_of(data)), running_client()
+    if client and client.asynchronous:
+        # Its calls must be awaited, so only its cluster's specification can be read.
+        if specified := dask_compat.specified_worker(client.cluster, gpu):
+            return _budget_of_one(specified, gpu)
+        client = None
     workers = dask_compat.workers_of(client) if client else {}
     spill_limits: dict[str, int] = {}
     direct = float(any(address.startswith("ucx") for address in workers))
     if gpu and client:
         spill_limits, direct = _prepare_gpu_workers(client, tuple(workers), gpu_ipc_enabled())
     if client and not workers:
-        return _budget_before_workers(client, gpu)
+        return _budget_of_one(dask_compat.specified_worker(client.cluster, gpu), gpu)
     if len(workers) > 1:
         _add_placement(client, tuple(workers))
     threads = {address: worker["nthreads"] for address, worker in workers.items()}
@@ -81,9 +86,8 @@ def budget_for(data: Array) -> Budget:
     )
 
 
-def _budget_before_workers(client: Any, gpu: bool) -> Budget:
-    """Return the budget for one worker of the size that the cluster specifies, or a small one."""
-    specified = dask_compat.specified_worker(client.cluster, gpu)
+def _budget_of_one(specified: tuple[int, int] | None, gpu: bool) -> Budget:
+    """Return the budget for one worker of the ``specified`` memory and threads, or a small one."""
     memory, threads = specified or (SMALL_WORKER_BYTES, 1)
     return Budget(
         limit=max_task_bytes(_task_bytes(memory, threads)),
@@ -110,7 +114,7 @@ def _placed(arrays: Sequence[da.Array]) -> dict[str, ChunkLayout]:
         if all(isinstance(value, future) for value in own):
             futures[x.name] = x, own
     asked = [value for _, own in futures.values() for value in own]
-    found = _client().who_has(asked) if asked else {}
+    found = running_client().who_has(asked) if asked else {}
     return {
         name: ChunkLayout(
             tuple(estimated_chunks(x)[0]), tuple(min(found.get(f.key, ()), default="") for f in own)
@@ -132,12 +136,6 @@ def running_client() -> Any:
     except ValueError:
         return None
     return client if client.status == "running" else None
-
-
-def _client() -> Any:
-    """Return the running client, unless its calls must be awaited."""
-    client = running_client()
-    return None if client is None or client.asynchronous else client
 
 
 @lru_cache(maxsize=1)

@@ -1,5 +1,6 @@
 """Clusters that have no worker when a graph is built or a job starts."""
 
+import asyncio
 import time
 
 import dask.array as da
@@ -53,6 +54,17 @@ def test_the_budget_is_the_same_before_and_after_the_workers_join():
         client.wait_for_workers(1)
         assert before == budget_for(np.ones(1))
     assert before.limit == 10**9
+
+
+def test_an_asynchronous_client_plans_for_the_workers_that_are_specified():
+    async def limit():
+        async with (
+            empty_cluster(processes=False, memory_limit="8GB", asynchronous=True) as cluster,
+            Client(cluster, asynchronous=True),
+        ):
+            return budget_for(np.ones(1)).limit
+
+    assert asyncio.run(limit()) == 10**9
 
 
 def test_workers_of_an_unknown_size_get_small_tasks():
