@@ -41,7 +41,7 @@ _DYING = 0x4 | 0x400
 
 #: This process's own blocks, by their patterns. CUDA cannot open a process's own handles.
 _OWN: weakref.WeakValueDictionary[bytes, SharedBlock] = weakref.WeakValueDictionary()
-_BLOCKS: weakref.WeakSet[SharedBlock] = weakref.WeakSet()
+_LOCK_FILES: weakref.WeakSet[BinaryIO] = weakref.WeakSet()
 
 
 class ExportedBlock(NamedTuple):
@@ -76,7 +76,6 @@ class SharedBlock:
         #: Lock files that nobody is using. To open one takes longer than to lock it.
         self.spare_files: list[BinaryIO] = []
         weakref.finalize(self, _close_all, self.spare_files)
-        _BLOCKS.add(self)
 
     @classmethod
     def create(cls, nbytes: int, gpu: bool = False) -> SharedBlock:
@@ -197,13 +196,16 @@ class SharedBlock:
 
     def lock_file(self) -> BinaryIO:
         """Open the file anew. A lock belongs to one opening, so it excludes other threads too."""
-        return open(os.devnull if self._file is None else f"/proc/self/fd/{self._file}", "rb", 0)
+        path = os.devnull if self._file is None else f"/proc/self/fd/{self._file}"
+        _LOCK_FILES.add(file := open(path, "rb", 0))  # noqa: SIM115
+        return file
 
     def spare_lock_file(self) -> BinaryIO:
         try:
-            return self.spare_files.pop()
+            file = self.spare_files.pop()
         except IndexError:
             return self.lock_file()
+        return self.lock_file() if file.closed else file  # A fork closes those that it inherits.
 
     def lock(self, file: BinaryIO) -> None:
         if self._file is not None:
@@ -246,14 +248,9 @@ def _close_all(files: list[BinaryIO]) -> None:
         files.pop().close()
 
 
-def _close_spare_files() -> None:
-    """A fork's copy of a file would keep its lock held after the parent is killed."""
-    for block in list(_BLOCKS):
-        _close_all(block.spare_files)
-
-
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_spare_files)
+    # A fork's copy of a file, spare or in use, would keep its lock held after the parent is killed.
+    os.register_at_fork(after_in_child=lambda: _close_all(list(_LOCK_FILES)))
 
 
 def block_bytes(columns: Columns, rows: int) -> int:

@@ -106,14 +106,27 @@ def test_a_mapping_that_holds_other_bytes_is_refused(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_fork_shares_no_lock_that_its_parent_takes_later():
-    def count_spare_files():
-        os._exit(len(block.spare_files))
+@pytest.mark.parametrize("within_a_call", [False, True])
+def test_a_fork_shares_no_lock_that_its_parent_takes_later(within_a_call):
+    import fcntl
 
-    locked([block := SharedBlock.create(0)], int)
-    (child := multiprocessing.get_context("fork").Process(target=count_spare_files)).start()
-    child.join(30)
-    assert (len(block.spare_files), child.exitcode) == (1, 0)
+    block, forking = SharedBlock.create(0), multiprocessing.get_context("fork")
+    meeting = forking.Barrier(2, timeout=30)
+    child = forking.Process(target=lambda: (meeting.wait(), meeting.wait(), locked([block], int)))
+    locked([block], child.start if within_a_call else int)
+    if not within_a_call:
+        child.start()
+    meeting.wait()
+    try:
+        with block.spare_lock_file() as file:  # As in a kill, it is closed while it is locked.
+            block.lock(file)
+        with block.lock_file() as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    finally:
+        meeting.wait()
+        child.join(10)
+        child.kill()
+    assert child.exitcode == 0
 
 
 @pytest.mark.parametrize("lacking", ["shared memory", "room for a journal"])
