@@ -120,7 +120,9 @@ def _grouping(
 ) -> Grouping:
     """Return the grouping whose coordinate has ``values``, and by default the labels' attrs."""
     # As in xarray, strings that the caller lists keep NumPy's dtype, which an index would drop.
-    values = values if isinstance(values, list | np.ndarray) else pd.Index(values)
+    # Of other lists NumPy would change some values, such as NaN to "nan".
+    if not (isinstance(values, list | np.ndarray) and all(isinstance(x, str) for x in values)):
+        values = pd.Index(values)
     coordinate = xr.Variable((name,), values, labels.attrs if attrs is None else attrs)
     coords = xr.Coordinates({name: coordinate})
     return Grouping(name, len(values), xr.Variable(labels.dims, codes), coords)

@@ -149,3 +149,16 @@ def test_a_scalar_variable_is_reduced_as_one_value(reduce, options):
     found = groupby_reduce(obj, "city", reduce=reduce, **options)
     xr.testing.assert_identical(found, expected)
     assert found.dtypes == expected.dtypes
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [["a", np.nan], [1, 2**63 + 1], [*pd.date_range("2020", periods=2, tz="Europe/Paris")]],
+    ids=["a missing string", "huge integers", "dates in a time zone"],
+)
+@pytest.mark.filterwarnings("ignore:.*it is read as UTC")
+def test_listed_groups_keep_their_values(groups):
+    index = pd.Index(groups)
+    obj = xr.DataArray([1.0, 2.0], coords={"label": ("x", index.to_numpy())}, dims="x")
+    result = groupby_reduce(obj, "label", reduce="sum", groups=groups)
+    pd.testing.assert_index_equal(result.indexes["label"], index.rename("label"))
