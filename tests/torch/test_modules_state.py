@@ -105,9 +105,9 @@ def test_the_rest_of_a_model_is_saved_after_its_table_is_closed():
         ours().load_state_dict(saved)
 
 
-def test_the_manuals_way_to_load_a_dense_state_from_before_the_anchor():
-    manual = (Path(__file__).parents[2] / "docs" / "training.md").read_text()
-    (recipe,) = [code for code in re.findall("```python(.*?)```", manual, re.S) if "saved" in code]
+def test_the_changelogs_way_to_load_a_dense_state_from_before_the_anchor():
+    text = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+    (recipe,) = [code for code in re.findall("```python(.*?)```", text, re.S) if "saved" in code]
     before, model = ours(), ours()
     earlier = torch.optim.Adam(before.head.parameters(), 0.05)
     before(batch(0)).backward()
