@@ -89,7 +89,7 @@ CALLS = {
     ],
     "atomic": [
         lambda: reduce("sum", FEW, 16),
-        lambda: lookup_gradient(ids(200_000), x(200_000, 64), MANY),
+        lambda: lookup_gradient(ids(100_000), x(100_000, 64), MANY),
         lambda: reduce("sum", MANY, 1, "c8", size=9),
         lambda: reduce("prod", FEW, 3, "i2", id_dtype="u2"),
         lambda: reduce("min", FEW, 4, "f8", fill_value=0),

@@ -101,3 +101,18 @@ def test_a_vector_divides_every_multiple():
     for most, a, b in product([1, 4, 16], range(-8, 40), range(20)):
         fitting = [n for n in (1, 2, 4, 8, 16) if n <= most and a % n == b % n == 0]
         assert policy.vector_for(most, a, b) == fitting[-1]
+
+
+@pytest.mark.parametrize(
+    ("rows", "vector", "adds_four", "expected"),
+    [
+        (1 << 17, 4, False, True),
+        (1 << 19, 4, False, False),
+        (1 << 19, 4, True, True),
+        (1 << 19, 2, True, False),
+        (1 << 20, 4, True, False),
+    ],
+)
+def test_atomics_of_four_values_serve_more_data(rows, vector, adds_four, expected):
+    work = policy.Work(rows, 64, 4, rows // 8, vector)
+    assert policy.prefers_atomics(work, False, adds_four) is expected
