@@ -75,8 +75,8 @@ def _typed_secrets(args: Sequence[str]) -> Iterator[str]:
         is_json = value.startswith("{")
         if SECRET_NAME.search(text if is_json else name):
             # At a space before the value, the shell has made a further argument of it.
-            is_cut = not value or (is_json and value.endswith(":"))
-            yield following * is_cut
+            if not value or (is_json and value.endswith(":")):
+                yield following
             # In its place, it is quoted whole if at all, and a value like "test" spoils no URL.
             is_placed = "--storage-option" in (before, arg.partition("=")[0])
             yield text if is_placed else value

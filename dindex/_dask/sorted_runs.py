@@ -64,7 +64,7 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Runs:
+class _RunsInPieces:
     """Adjacent pieces, and the offsets in the whole array of the segments that they are in."""
 
     pieces: Sequence[Piece]
@@ -118,7 +118,8 @@ def cohort_chunks(offsets: Offsets, rows: da.Array, coarse: Shape) -> Shape:
     cut = np.searchsorted(offsets, edges, "right") - 1
     # A segment that spans an edge is alone, unless it costs little to take it with the next ones.
     is_cheap = step > 1 or (chunk_bytes <= TASK_BYTES and is_held(rows))
-    spanning = cut[offsets[cut] < edges - is_cheap * step * rows.chunksize[0]]
+    slack = step * rows.chunksize[0] if is_cheap else 0
+    spanning = cut[offsets[cut] < edges - slack]
     return tuple(np.diff(np.unique([*edges_of(coarse), *cut, *spanning + 1])).tolist())
 
 
@@ -180,11 +181,11 @@ class RunsReducer:
 
     def _runs(
         self, pieces: Sequence[Piece], low: int, high: int, column: Column
-    ) -> tuple[_Runs, Ref[list[Array]], Ref[list[Array]] | None]:
+    ) -> tuple[_RunsInPieces, Ref[list[Array]], Ref[list[Array]] | None]:
         """Return what a task needs for the rows of ``pieces``, in segments ``low`` to ``high``."""
         block, weights = self.graph.block, self._weights
         return (
-            _Runs(pieces, self._offsets[low : high + 1]),
+            _RunsInPieces(pieces, self._offsets[low : high + 1]),
             many(block(self.rows, piece.chunk, *column) for piece in pieces),
             None if weights is None else many(block(weights, piece.chunk) for piece in pieces),
         )
@@ -219,7 +220,7 @@ def _between(block: Array, start: int, stop: int) -> Array:
 
 
 def _reduce_runs(
-    reduction: Reduction, fill: Constant | None, runs: _Runs, values: Sequence[Array],
+    reduction: Reduction, fill: Constant | None, runs: _RunsInPieces, values: Sequence[Array],
     weights: Sequence[Array] | None,
 ) -> Array:  # fmt: skip
     index, source = runs.of(values, weights)
@@ -227,13 +228,16 @@ def _reduce_runs(
 
 
 def _fold_runs(
-    reduction: Reducing, runs: _Runs, values: Sequence[Array], weights: Sequence[Array] | None
+    reduction: Reducing,
+    runs: _RunsInPieces,
+    values: Sequence[Array],
+    weights: Sequence[Array] | None,
 ) -> Partial:
     return fold(reduction, [runs.of(values, weights)])
 
 
 def _fold_keyed(
-    reduction: Reducing, low: int, runs: _Runs, values: Sequence[Array],
+    reduction: Reducing, low: int, runs: _RunsInPieces, values: Sequence[Array],
     weights: Sequence[Array] | None,
 ) -> KeyedRows:  # fmt: skip
     partial = _fold_runs(reduction, runs, values, weights)

@@ -30,8 +30,8 @@ from dindex._dask.sorted_runs import (
 FEWEST_COLUMNS = 1024
 
 
-class _Runs(NamedTuple):
-    """The runs of each chunk of a result."""
+class _PlannedRuns(NamedTuple):
+    """The graph of an op that works on whole runs, with one task for each chunk of its result."""
 
     graph: Graph
     rows: da.Array
@@ -55,7 +55,7 @@ def by_runs(
 
     The result of ``function(rows, index)`` has the axes ``leading`` before that of the segments.
     """
-    if (runs := _runs(name, function, given, index, math.prod(leading), dtype)) is None:
+    if (runs := _plan_runs(name, function, given, index, math.prod(leading), dtype)) is None:
         return None
     result = *((n,) for n in leading), runs.sizes, *runs.rows.chunks[1:]
     found = runs.graph.array(
@@ -68,8 +68,8 @@ def picked_by_runs(
     name: str, function: partial[tuple[Array, Array]], given: Array, index: SegmentIndex,
     chunks: Shape | None, k: int, dtype: DType,
 ) -> tuple[da.Array, da.Array] | None:  # fmt: skip
-    """Do the same for an op that gives ``k`` values of each segment, and their positions."""
-    if (runs := _runs(name, function, given, index, k, INT64)) is None:
+    """Work as ``by_runs`` does, for an op that gives ``k`` values a segment and their positions."""
+    if (runs := _plan_runs(name, function, given, index, k, INT64)) is None:
         return None
     graph, rows, sizes, firsts, answer = runs
     both = cache(lambda *at: graph.add("select", answer(*at)))
@@ -87,9 +87,9 @@ def picked_by_runs(
     )
 
 
-def _runs(
+def _plan_runs(
     name: str, function: partial[Any], given: Array, index: SegmentIndex, depth: int, dtype: DType
-) -> _Runs | None:
+) -> _PlannedRuns | None:
     """Plan for ``depth`` answers for each segment and column, if all runs are known and fit."""
     if (offsets := known_offsets(index, given)) is None or math.isnan(given.size):
         return None
@@ -118,7 +118,7 @@ def _runs(
             parts = [graph.part(call(_copied, part)) for part in parts]
         return call(_of_runs, function, many(parts), own - own[0])
 
-    return _Runs(graph, rows, sizes, offsets[edges].tolist(), answer)
+    return _PlannedRuns(graph, rows, sizes, offsets[edges].tolist(), answer)
 
 
 def _positions(both: tuple[Array, Array], first: int) -> Array:
