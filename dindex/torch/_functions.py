@@ -36,7 +36,7 @@ def function_of(name: str) -> Callable[..., Any]:
 
     def function(*args: Any, **kwargs: Any) -> Any:
         # Any other tracer is seen by the direct path itself, as its tensors are fake.
-        if direct and not is_dynamo_compiling():
+        if direct and not is_dynamo_compiling() and allowed.issuperset(kwargs):
             try:
                 if (result := direct(*args, **fixed, **kwargs)) is not None:
                     return result

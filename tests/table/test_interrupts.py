@@ -43,15 +43,21 @@ def interrupted(call, at):
             raise KeyboardInterrupt
         return trace
 
+    # Unlike a signal, a trace function can raise where an `except` block cannot clean up, and its
+    # exception then counts as being handled for good. A generator keeps that state to itself.
+    def traced():
+        sys.settrace(trace)
+        yield call()
+
     before = sys.gettrace()
     try:
         with np.errstate():
-            sys.settrace(trace)
-            call()
+            list(traced())
     except KeyboardInterrupt:
         return True
     finally:
         sys.settrace(before)
+        assert sys.exception() is None
     return False
 
 

@@ -313,3 +313,12 @@ def test_a_call_that_does_not_fit_the_signature_names_no_other_function(given, o
     with pytest.raises(TypeError, match=cause) as raised:
         dt.segment_sum(*(torch.ones(COUNT), torch.tensor(IDS))[:given], **options)
     assert "segment_reduce" not in str(raised.value)
+
+
+def test_a_fixed_option_is_refused_while_an_exception_is_handled():
+    """There Python 3.11 reports a keyword that is given twice as a ``KeyError``."""
+    try:
+        raise OSError
+    except OSError:
+        with pytest.raises(TypeError, match="'reduce'"):
+            dt.segment_sum(torch.ones(COUNT), torch.tensor(IDS), reduce="max")
