@@ -27,7 +27,7 @@ class Server:
         code = "AccessDenied" if status == 403 else "InternalError"
         body = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()
         respond(f"{status} {code}", [("Content-Length", str(len(body)))])
-        return [body]
+        return [] if request["REQUEST_METHOD"] == "HEAD" else [body]
 
 
 class Bucket:
