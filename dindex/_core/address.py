@@ -54,9 +54,12 @@ class Address(NamedTuple):
 
     def in_size_classes(self) -> "Address":
         """Round the two ``lengths`` up, which gives the key of a program."""
+        return self.with_lengths(*map(size_class, self.lengths))
+
+    def with_lengths(self, outer: int, length: int) -> "Address":
         axes, coordinates = (
-            [axis._replace(length=size_class(axis.length)) for axis in own[:1]] + [*own[1:]]
-            for own in (self.axes, self.coordinates)
+            [axis._replace(length=n) for axis in own[:1]] + [*own[1:]]
+            for own, n in ((self.axes, outer), (self.coordinates, length))
         )
         rows = _number_rows(axes, coordinates, [bool(axis.row) for axis in axes])
         return self._replace(axes=tuple(axes), coordinates=tuple(coordinates), rows=rows)

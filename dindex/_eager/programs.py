@@ -1,7 +1,7 @@
 """Looking up and running a back end's programs on NumPy or CuPy arrays."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeVarTuple
 
 from dindex._core.address import Address, Strided, address
@@ -58,8 +58,20 @@ def address_of(
             size_class(count), other_strides, misalignment,
         )  # fmt: skip
         return where, count, shape[0]
-    given = (x.dtype, x.shape, x.strides), (indices.dtype, indices.shape, indices.strides)
-    return _any_address(layout, lookup, given, other.strides, misalignment)
+    # The first axis counts samples. Its length is left out, as batches of any size are alike.
+    x_shape, (_, keyed, indexed, batch, shape, spanned, points) = x.shape, layout
+    small = _cut_to_two(x_shape), keyed, indexed, batch, _cut_to_two(shape), spanned, points
+    given = (
+        lookup, x.dtype, x.strides, indices.dtype, _cut_to_two(indices.shape), indices.strides,
+        other.strides, misalignment,
+    )  # fmt: skip
+    outer, with_lengths = _any_address(small, *given)
+    if outer == 1:  # With only one point, the first axis may be its columns.
+        outer, with_lengths = _any_address(layout, *given)
+    elif shape[0] > 1:
+        outer = outer // 2 * shape[0]
+    length = x_shape[indexed[0]] if indexed else 1
+    return with_lengths(size_class(outer), size_class(length)), outer, length
 
 
 @lru_cache(256)
@@ -83,11 +95,18 @@ def row_address(
 
 @lru_cache(256)
 def _any_address(
-    layout: Layout, lookup: Lookup, given: tuple[Any, Any], other: Shape, misalignment: int
-) -> tuple[Address, int, int]:
-    x, indices = (Strided(*own) for own in given)
-    exact = address(layout, lookup, x, indices, other, _alignment(misalignment))
-    return exact.in_size_classes(), *exact.lengths
+    fields: tuple[Any, ...], lookup: Lookup, dtype: DType, strides: Shape, index_dtype: DType,
+    index_shape: Shape, index_strides: Shape, other_strides: Shape, misalignment: int,
+) -> tuple[int, Callable[[int, int], Address]]:  # fmt: skip
+    """Return the outer length of a ``Layout``'s address, and its ``with_lengths``, cached."""
+    layout, indices = Layout(*fields), Strided(index_dtype, index_shape, index_strides)
+    x = Strided(dtype, layout.x_shape, strides)
+    where = address(layout, lookup, x, indices, other_strides, _alignment(misalignment))
+    return where.axes[0].length, cache(where.with_lengths)
+
+
+def _cut_to_two(shape: Shape) -> Shape:
+    return (2, *shape[1:]) if shape and shape[0] > 2 else shape
 
 
 def _are_contiguous(*arrays: Any) -> bool:
