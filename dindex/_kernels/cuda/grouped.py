@@ -95,9 +95,9 @@ def plan_grouped(
     folding: Folding, emit: Emit, work: Work, rows: RowsMeta, segments: SegmentsMeta
 ) -> GroupedFold:
     # Whether a thread could as well take columns that are no neighbours.
-    spaceable = rows.dtype is not None and rows.heads == 1 and not work.by_columns
+    may_stride = rows.dtype is not None and rows.heads == 1 and not work.by_columns
     has_indices = rows.indices is not None
-    tiles = policy.grouped_tiles(work, card(), folding.state_bytes, spaceable, has_indices)
+    tiles = policy.grouped_tiles(work, card(), folding.state_bytes, may_stride, has_indices)
     if rows.dtype is None and segments.sorted:
         # The ends of a run say all about its positions.
         tiles = tiles._replace(lanes=1, depth=1, spans=0)

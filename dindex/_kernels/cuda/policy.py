@@ -52,9 +52,9 @@ MERGE_STEPS = 8
 #: The last level may take this many, as only the longest segments would and a launch costs as much.
 LAST_MERGE_STEPS = 64
 #: From this width, rows that no wide load fits are still read four columns to a thread.
-SPACED_FROM = 64
+STRIDED_FROM = 64
 #: The same for a bag's rows of odd width, which mostly come from the cache: addresses bound them.
-INDEXED_SPACED_FROM = 16
+INDEXED_STRIDED_FROM = 16
 #: The partials take at most this fraction of the data's bytes, or else this many.
 PARTIAL_FRACTION, PARTIAL_BYTES = 1 / 16, 1 << 20
 
@@ -274,14 +274,14 @@ def _whole_tiles(
 
 
 def grouped_tiles(
-    work: Work, card: Card, state_bytes: int, spaceable: bool, has_indices: bool = False
+    work: Work, card: Card, state_bytes: int, may_stride: bool, has_indices: bool = False
 ) -> GroupedTiles:
-    """For states of ``state_bytes`` a column. ``spaceable`` columns need not be neighbours."""
+    """A column's states take ``state_bytes``. ``may_stride`` lets a thread's columns lie apart."""
     # Beyond 32 bytes of running states, or four of the larger ones, registers run short.
     vector = min(work.vector, max(32 // state_bytes, 4))
-    least = INDEXED_SPACED_FROM if has_indices and vector == 1 else SPACED_FROM
-    spaceable = spaceable and work.width >= least and state_bytes <= 4
-    packed = not spaceable or vector >= min(16 // work.itemsize, 4)
+    least = INDEXED_STRIDED_FROM if has_indices and vector == 1 else STRIDED_FROM
+    may_stride = may_stride and work.width >= least and state_bytes <= 4
+    packed = not may_stride or vector >= min(16 // work.itemsize, 4)
     vector = vector if packed else min(16 // work.itemsize, 4)
     vectors, resident = -(-work.width // vector), RESIDENT * card.processors
     loads, average = work.rows * vectors, work.rows // work.size

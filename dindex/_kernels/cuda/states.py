@@ -47,6 +47,8 @@ class Finisher:
 
 
 class Folding(NamedTuple):
+    """A reduction, with the dtypes and the fill value that its kernels are compiled for."""
+
     reduction: Reduction
     #: The dtype of the first state beside the count, which may be wider than its own.
     cell: DType
