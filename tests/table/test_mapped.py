@@ -21,6 +21,7 @@ import psutil
 import pytest
 
 import dindex as dx
+from dindex._core.errors import Rejected
 from dindex._table import mapped, mappings, memory
 from dindex._table.changes import Step
 from dindex._table.joint import JointView
@@ -75,6 +76,19 @@ def test_shards_that_lie_far_apart_are_read_as_one_array(dtype):
     assert_same(dx.gather(view.array, places[:2]), weights[[4, 1]])
     found = dx.embedding_bag(view.array, places.reshape(1, 6), reduce="max", mode="drop")
     assert_same(found[0], weights[[4, 1, 0, 3]].max(0))
+
+
+@pytest.mark.parametrize("count", [1, 257])
+def test_rows_are_located_among_three_shards(eager, count):
+    view = JointView([eager.put(W[k::3].copy()) for k in range(3)])
+    rows = np.random.default_rng(0).integers(0, len(W), count)
+    found = dx.gather(view.array, view.locate(eager.put(rows), checked=True))
+    assert_same(eager.get(found), W[rows])
+    for bad in -1, len(W), 2**63 - 1, -(2**63):
+        given = eager.put(np.append(rows, bad))
+        assert eager.get(view.locate(given))[-1] == -1
+        with pytest.raises(Rejected):
+            view.locate(given, checked=True)
 
 
 def test_batches_need_no_messages_and_memory_is_private_and_given_back(three_workers, monkeypatch):
