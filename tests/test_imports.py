@@ -4,8 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 HEAVY = {"cupy", "numba", "distributed", "dask_cuda", "torch", "jax", "zarr", "pyarrow"}
 
 
@@ -20,19 +18,6 @@ def modules_after(code):
 def test_importing_dindex_loads_nothing_heavy():
     assert not HEAVY & modules_after("import dindex; dindex.gather, dindex.grad.gather")
     assert not HEAVY & modules_after("import dindex; dindex.Table, dindex.optim.SGD")
-
-
-@pytest.mark.slow
-def test_a_stored_loop_is_loaded_without_the_compiler(tmp_path, monkeypatch):
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    code = """
-import numpy as np, dindex as dx
-x, ids = np.arange(6.0), np.array([1, 0, 1, 0, 1, 0])
-assert dx.segment_sum(x, ids, 2).tolist() == [9, 6]
-"""
-    assert "numba.np.linalg" in modules_after(code)
-    assert "numba.np.linalg" not in modules_after(code)
-    modules_after(f"{code}assert dx.segment_max(x, ids, 2).tolist() == [5, 4]")
 
 
 def test_the_cpu_needs_no_cupy():

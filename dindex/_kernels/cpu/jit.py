@@ -12,13 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias, TypeVar, cast
 
-import numba
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.core.caching import FunctionCache
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
+from numba import types
+from numba.core import cgutils
 from numba.extending import (
     NativeValue,
     lower_builtin,
@@ -28,6 +24,8 @@ from numba.extending import (
     type_callable,
     unbox,
 )
+
+from dindex._kernels.cpu.numba_compat import load_or_compile
 
 #: An array, bytes, a ``Pointer`` or ``None`` to the caller. To the loop, where its first element
 #: is: a value that is false for ``None`` and ``NULL``, and to which bytes can be added.
@@ -43,7 +41,7 @@ def inlined(function: Function) -> Function:
     return register_jitable(error_model="numpy", forceinline=True)(function)
 
 
-def loop(function: Function, reorder: bool = False, name: str = "") -> Function:
+def loop(function: Function, reorder: bool = False, name: str = "", nogil: bool = True) -> Function:
     """Compile ``function`` for its annotations. With ``reorder``, floats may add in any order.
 
     Make it in a cached factory. What it closes over is constant to the compiler, and names it in
@@ -53,39 +51,12 @@ def loop(function: Function, reorder: bool = False, name: str = "") -> Function:
     constants = [cell.cell_contents for cell in function.__closure__ or ()]
     names = [getattr(constant, "__name__", str(constant)) for constant in constants]
     function.__qualname__ = "_".join([function.__name__, *([name] if name else names), _version()])
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options: dict[str, Any] = {"nogil": nogil, "error_model": "numpy"}
     if reorder:
         options["fastmath"] = {"reassoc"}
     hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
     signature = tuple(map(_type_of, hints))
-    try:
-        stored = FunctionCache(function)
-    except RuntimeError:  # Neither the package nor the home folder can be written to.
-        stored = None
-    with global_compiler_lock:
-        if stored and (loaded := stored.load_overload(signature, _LoadingContext())):
-            _LOOPS.append(loaded)
-            return cast(Function, loaded.entry_point)
-    _LOOPS.append(dispatcher := numba.njit(function, cache=bool(stored), **options))
-    return cast(Function, dispatcher.compile(signature))
-
-
-#: These own the machine code that the entry points run.
-_LOOPS: list[Any] = []
-
-
-class _LoadingContext:
-    """Numba's context, as far as loading machine code needs it.
-
-    Its own ``refresh`` imports all that the compiler could translate, SciPy's linear algebra
-    included, which takes as long as the rest of a first call.
-    """
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(cpu_target.target_context, name)
-
-    def refresh(self) -> None:
-        rtsys.initialize(cpu_target.target_context)
+    return cast(Function, load_or_compile(function, signature, **options))
 
 
 @cache

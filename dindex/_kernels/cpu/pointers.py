@@ -1,5 +1,8 @@
 """From NumPy arrays to pointers, and back for the programs that work through NumPy."""
 
+from collections.abc import Callable
+from typing import cast
+
 import numpy as np
 
 from dindex._core.arrays import Array, array_at
@@ -14,12 +17,9 @@ def _address_of(x: Memory) -> int:
     return as_integer(x)
 
 
-#: A compiled call takes a fifth of the time of NumPy's own ways to an array's address.
-_compiled = loop(_address_of)
-
-
-def pointer(x: Array) -> Pointer:
-    return Pointer(_compiled(x))
+#: A compiled call takes a fifth of the time of NumPy's own ways to an array's address. It keeps
+#: the GIL, which another thread would else take at each call.
+pointer = cast(Callable[[Array], Pointer], loop(_address_of, nogil=False))
 
 
 def _allocate(nbytes: int) -> tuple[object, Pointer]:
