@@ -5,10 +5,10 @@ import numpy as np
 from dindex._core.address import Address
 from dindex._core.dtypes import INT64, DType
 from dindex._kernels.cpu.jit import Memory, inlined
-from dindex._kernels.cpu.memory import BYTE, copy, repeat, view
+from dindex._kernels.cpu.memory import BYTE, copy, copy_long, repeat, view
 from dindex._kernels.cpu.points import Point, Row, Visit, Walker, narrow_kind, plan_walk, row_of
 
-#: The sizes that get a loop of their own. Any other is a call of ``memcpy``.
+#: The sizes that get a loop of their own. Any other is left to ``copy_long``.
 _WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
@@ -51,7 +51,7 @@ def _copy_row(to: Memory, to_step: int, source: Memory, source_step: int, row: R
         elif row.size == 8:
             copy(to + j * to_step, source + j * source_step, 8)
         else:
-            copy(to + j * to_step, source + j * source_step, row.size)
+            copy_long(to + j * to_step, source + j * source_step, row.size)
 
 
 @inlined

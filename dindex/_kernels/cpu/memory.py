@@ -116,6 +116,35 @@ def copy(typing: Any, to: Any, source: Any, size: Any) -> Any:
     return types.void(ADDRESS, ADDRESS, types.int64), generate
 
 
+@intrinsic
+def copy_long(typing: Any, to: Any, source: Any, size: Any) -> Any:
+    """Copy bytes whose number is not a constant, in pieces as long as a cache line.
+
+    glibc's ``memcpy`` takes ``rep movsb`` for a few KiB or more. On AMD's Zen 3 that is up to ten
+    times slower if the target starts just after the source within a page, as is usual for two
+    arrays of a round size that were allocated one after the other.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        line = _INT64(LINE_BYTES)
+        last = builder.sub(args[2], line)
+
+        def move(at: Any, size: Any) -> None:
+            to, source = (builder.gep(x, [at]) for x in args[:2])
+            cgutils.raw_memcpy(builder, to, source, size, 1)
+
+        with builder.if_else(builder.icmp_signed("<", last, _INT64(0))) as (short, long):
+            with short:
+                move(_INT64(0), args[2])
+            with long:
+                # LLVM would turn a loop that it can see through into one ``memcpy`` again.
+                with cgutils.for_range_slice(builder, _INT64(0), last, line) as (at, _):
+                    move(_emit_opaque(builder, at), line)
+                move(last, line)
+
+    return types.void(ADDRESS, ADDRESS, types.int64), generate
+
+
 @inlined
 def repeat(to: Memory, size: int, value: Memory, itemsize: int) -> None:
     """Fill ``size`` bytes with copies of a value. Each round doubles what is there."""
@@ -164,8 +193,8 @@ def prefetch_row(start: Memory, size: int) -> None:
 @intrinsic
 def opaque(typing: Any, value: Any) -> Any:
     """Return ``value`` unseen by the optimizer, so that a short loop over it is not unrolled."""
+    return types.int64(types.int64), lambda context, builder, _, args: _emit_opaque(builder, *args)
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.asm(ir.FunctionType(_INT64, [_INT64]), "", "=r,0", args, False)
 
-    return types.int64(types.int64), generate
+def _emit_opaque(builder: Any, value: Any) -> Any:
+    return builder.asm(ir.FunctionType(_INT64, [_INT64]), "", "=r,0", [value], False)

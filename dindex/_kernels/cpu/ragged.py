@@ -9,7 +9,7 @@ from dindex._core.dtypes import INT64, Constant
 from dindex._core.indexing import Ragged
 from dindex._core.programs import Context, Pointer
 from dindex._kernels.cpu.jit import Memory, loop
-from dindex._kernels.cpu.memory import copy, repeat, view
+from dindex._kernels.cpu.memory import copy_long, repeat, view
 
 _PAD, _UNPAD = Ragged.PAD.value, Ragged.UNPAD.value
 
@@ -58,13 +58,13 @@ def _mover() -> Callable[..., None]:
             length = max(min(offsets[s + 1] - offsets[s], batch.places, rows - start), 0)
             at, used = s * padded, length * size
             if batch.way == _PAD:
-                copy(out + at, x + start * size, used)
+                copy_long(out + at, x + start * size, used)
                 repeat(out + at + used, padded - used, batch.fill, batch.fill_bytes)
             elif batch.way == _UNPAD:
-                copy(out + start * size, x + at, used)
+                copy_long(out + start * size, x + at, used)
             else:
                 for k in range(length):
-                    copy(out + at + k * size, x + at + (length - 1 - k) * size, size)
-                copy(out + at + used, x + at + used, padded - used)
+                    copy_long(out + at + k * size, x + at + (length - 1 - k) * size, size)
+                copy_long(out + at + used, x + at + used, padded - used)
 
     return loop(move)
