@@ -18,7 +18,9 @@ from dindex._core.terms import FoldOp
 from dindex._eager.programs import address_of, run_over_segments
 from dindex._kernels import cpu
 from dindex._kernels.cpu import bags, blocks, distinct, exponential, policy, summaries
+from dindex._ops.layout import along_axis
 from tests.places import peak_bytes
+from tests.trials import slow_except
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:dindex")
 
@@ -269,6 +271,20 @@ def test_bags_of_each_width(width):
             close(reduce(Reduction(name, table.dtype), index, source), expected)
 
 
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+def test_bags_of_more_entries_than_a_window(dtype):
+    table, indices = numbers((20, 34)), numbers(3000, dtype, range(20))
+    offsets = np.r_[0:2000:7, 3000]
+    index = SegmentIndex(None, len(offsets) - 1, True, checked=True, shape=(3000,), offsets=offsets)
+    total = Reduction("sum", table.dtype)
+    expected = np.add.reduceat(table[indices], offsets[:-1])
+    close(reduce(total, index, RowSource(table, 0, indices)), expected)
+    for bad in -1, 20:
+        indices[-1] = bad
+        with pytest.raises(Rejected):
+            reduce(total, index, RowSource(table, 0, indices))
+
+
 @pytest.mark.parametrize("pair_bytes", [384, 512])
 @pytest.mark.parametrize(("itemsize", "least"), [(4, policy.WIDE), (8, 1)])
 def test_tiles_fit_the_row_and_the_registers_in_the_fewest_passes(itemsize, least, pair_bytes):
@@ -489,6 +505,26 @@ def test_single_values_of_an_axis_that_outgrows_the_cache():
     indices[-3] = 2**62
     with pytest.raises(Rejected):
         gather(x, indices)
+
+
+def test_rows_of_each_length_are_copied_whole_and_no_further():
+    memory, indices = numbers(900, "u1", range(1, 256)), np.array([2, 0, 1])
+    for size in *range(1, 200), 256, 300:
+        x, out = memory[: 3 * size].reshape(3, size), np.zeros((3, size + 70), "u1")
+        run_indexed(cpu.plan_gather, along(x.shape, (3,), 0), Lookup(), x, indices, out[:, 1:-69])
+        equal(out, np.pad(x[indices], ((0, 0), (1, 69))))
+
+
+@pytest.mark.parametrize("lines", slow_except([600, 6], 600))
+def test_single_values_along_contiguous_lines(lines):
+    x, indices = numbers((2, lines, 100), "f4"), numbers((2, lines, 50), "i8", range(-100, 100))
+    layout, out = along_axis(x.shape, indices, 2, 0), np.empty(indices.shape, "f4")
+    for table in x, x[::-1, ::-1]:
+        run_indexed(cpu.plan_gather, layout, Lookup(), table, indices, out)
+        equal(out, np.take_along_axis(table, indices, 2))
+    indices[-1, -1, -1] = 100
+    with pytest.raises(Rejected):
+        run_indexed(cpu.plan_gather, layout, Lookup(), x, indices, out)
 
 
 def test_points_of_several_coordinates_in_batches():

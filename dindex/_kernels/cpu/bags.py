@@ -190,10 +190,18 @@ def _find_rows(bags: _CsrProduct, first: int, rows: TypedPointer) -> bool:
     Each loop is short, so that many of its loads are on their way at once.
     """
     count, ok = min(_WINDOW + AHEAD, bags.groups.entries - first), True
-    for k in range(count):
-        rows[k] = row_at(bags.groups, first + k)
-    if bags.indices:
+    # Indices of the usual kinds that already stand in order are read a vector at a time.
+    kind = 0 if bags.groups.order else bags.index_kind
+    if kind == 4:
         for k in range(count):
+            rows[k] = entry(bags.indices, 4, first + k)
+    elif kind == 8:
+        for k in range(count):
+            rows[k] = entry(bags.indices, 8, first + k)
+    else:
+        for k in range(count):
+            rows[k] = row_at(bags.groups, first + k)
+        for k in range(count if bags.indices else 0):
             rows[k] = entry(bags.indices, bags.index_kind, rows[k])
     for k in range(count):
         ok &= within(rows[k], bags.rows)

@@ -16,13 +16,21 @@ from dindex._kernels.cpu.jit import Memory, inlined, loop
 from dindex._kernels.cpu.memory import (
     integer,
     kind_of,
+    opaque,
     prefetch,
     prefetch_row,
     unlikely,
     view,
     within,
 )
-from dindex._kernels.cpu.policy import AHEAD, L2_BYTES, L3_BYTES, fixed_kind
+from dindex._kernels.cpu.policy import (
+    AHEAD,
+    L2_BYTES,
+    L3_BYTES,
+    LINE_BYTES,
+    fixed_kind,
+    prefetches_line,
+)
 
 _MODES = ("raise", "fill", "clip", "wrap")
 _RAISE, _FILL, _CLIP, _WRAP = range(4)
@@ -134,15 +142,24 @@ def plan_walk(address: Address, row: Row, visit: Visit, dtype: DType, a: Memory 
     )  # fmt: skip
     kind = narrow_kind(address, row) if row.size == dtype.itemsize else 0
     is_far = bool(kind) and coordinates[0].length * abs(coordinates[0].x) > L3_BYTES
-    compiled = _walker(visit, dtype, kind, is_far)
+    steps = coordinates[0].x, axes[0].x, axes[0].indices, axes[0].other
+    is_packed = bool(kind) and steps == (row.size, 0, kind, row.size)
+    by_line = is_packed and len(axes) > 1 and axes[1].x != 0 and not is_cached
+    by_line = by_line and prefetches_line(coordinates[0].length * row.size, axes[0].length)
+    compiled = _walker(visit, dtype, kind, is_far, is_packed, by_line)
     return Walker(walk, address.points // axes[-1].length, zero, a, compiled)
 
 
 @cache
-def _walker(visit: Visit, dtype: DType, kind: int, is_far: bool) -> Callable[..., bool]:
+def _walker(
+    visit: Visit, dtype: DType, kind: int, is_far: bool, is_packed: bool, by_line: bool
+) -> Callable[..., bool]:
     """Compile the loop. With a ``kind`` of index, a point has one coordinate and one value.
 
     Such values are prefetched only if the indexed axis ``is_far``: larger than the L3 cache.
+    If a line ``is_packed``, all three arrays are contiguous along it. Its steps are then constants,
+    and the shorter loop keeps more loads on their way at once. With ``by_line``, all the values
+    that the next line picks from are prefetched.
     """
     itemsize = dtype.itemsize
 
@@ -153,9 +170,18 @@ def _walker(visit: Visit, dtype: DType, kind: int, is_far: bool) -> Callable[...
         row = Row(1, itemsize, 0, 0) if kind else walk.row
         leading, inner = _resized(_axis(walk, 0), length), _axis(walk, walk.coordinates)
         inner = _resized(inner, outer if walk.axes == 1 else inner.length)
+        if is_packed:
+            leading = Axis(length, itemsize, 0, 0, 0)
+            inner = Axis(inner.length, 0, kind, itemsize, 0)
         for line in range(1 if walk.axes == 1 else outer * walk.lines):
             start, before, i = _line_start(walk, line), line * inner.length, 0
             points, values = indices + start.indices, other + start.other
+            if by_line:
+                at = start.x + _axis(walk, walk.coordinates + 1).x
+                stop = at + length * itemsize
+                while at < stop:
+                    prefetch(x + at)
+                    at = opaque(at + LINE_BYTES)
             while i < inner.length:
                 if kind:
                     # Plain indices take a loop that is small enough to stay in registers.

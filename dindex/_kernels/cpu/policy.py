@@ -6,7 +6,7 @@ Constants that only shape the inside of one algorithm stand beside that algorith
 import os
 import platform
 
-from numba.core.codegen import get_host_cpu_features
+from llvmlite.binding import get_host_cpu_features
 
 from dindex._core import dtypes
 from dindex._core.dtypes import FLOAT32, FLOAT64, DType
@@ -14,9 +14,10 @@ from dindex._core.programs import RowsMeta, SegmentsMeta
 from dindex._core.reducers import Fold, Reduction
 from dindex._core.terms import LONG_CHAIN
 
-#: With either of these variables, Numba compiles for another processor than this one.
-_FOR_HOST = not {"NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"} & os.environ.keys()
-_FEATURES = get_host_cpu_features() if _FOR_HOST else ""
+#: With any of these variables, Numba may compile for another processor than this one.
+_FOR_HOST = not {"NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX"} & os.environ.keys()
+_IS_X86 = platform.machine() in ("x86_64", "AMD64")
+_FEATURES = get_host_cpu_features().flatten() if _FOR_HOST and _IS_X86 else ""
 #: Without an instruction for it, LLVM widens float16 by a library call that the JIT may not find.
 _WIDENS_FLOAT16 = "+f16c" in _FEATURES or platform.machine() in ("arm64", "aarch64")
 
@@ -70,6 +71,14 @@ def specialization(kind: int, rows: int, width: int) -> tuple[int, int]:
     """Return the kind of ids and the width to compile a sweep for, or zeros for a general one."""
     kind = fixed_kind(kind, rows) if 0 < width < WIDE else 0
     return kind, width if kind else 0
+
+
+def prefetches_line(size: int, points: int) -> bool:
+    """Return whether to prefetch all ``size`` bytes from which so many single values are picked.
+
+    They touch most of its cache lines, but in no order that the hardware prefetcher could follow.
+    """
+    return size <= min(points * LINE_BYTES, L2_BYTES // 2)
 
 
 def sum_dtype(dtype: DType, width: int) -> DType:
