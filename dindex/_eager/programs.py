@@ -65,9 +65,9 @@ def address_of(
         lookup, x.dtype, x.strides, indices.dtype, _cut_to_two(indices.shape), indices.strides,
         other.strides, misalignment,
     )  # fmt: skip
-    outer, with_lengths = _any_address(small, *given)
+    outer, with_lengths = any_address(small, *given)
     if outer == 1:  # With only one point, the first axis may be its columns.
-        outer, with_lengths = _any_address(layout, *given)
+        outer, with_lengths = any_address(layout, *given)
     elif shape[0] > 1:
         outer = outer // 2 * shape[0]
     length = x_shape[indexed[0]] if indexed else 1
@@ -94,7 +94,7 @@ def row_address(
 
 
 @lru_cache(256)
-def _any_address(
+def any_address(
     fields: tuple[Any, ...], lookup: Lookup, dtype: DType, strides: Shape, index_dtype: DType,
     index_shape: Shape, index_strides: Shape, other_strides: Shape, misalignment: int,
 ) -> tuple[int, Callable[[int, int], Address]]:  # fmt: skip

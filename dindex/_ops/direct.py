@@ -1,20 +1,24 @@
 """The direct path of NumPy and CuPy calls, which looks its program up before anything else.
 
 A small call takes less time on the GPU than its arguments take to check. So the most common calls,
-those on contiguous arrays along the first axis, are checked by their planner, once for each key.
-These functions return ``None`` for any other call and for a bad index, and the op then runs the
-call or names its fault. ``dindex.torch`` has the same path for tensors, with these planners.
+those on contiguous arrays along the first axis and gathers of points, are checked once for each
+key. These functions return ``None`` for any other call and for a bad index, and the op then runs
+the call or names its fault. ``dindex.torch`` has the same path for tensors, with these planners.
 """
 
-from typing import Any
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dindex._core.arrays import Array, device_of, namespace
+from dindex._core.address import Address
+from dindex._core.arrays import Array, Shape, device_of, namespace, packed_strides
 from dindex._core.devices import is_current
 from dindex._core.dtypes import FLOAT32, FLOAT64, Constant, DType, is_number
 from dindex._core.errors import UNBOUNDED, Rejected
 from dindex._core.indexing import Lookup
+from dindex._core.opdef import ArrayMeta
 from dindex._core.operands import contiguous_rows, describe_ids, describe_segments, with_csr
 from dindex._core.programs import (
     NULL,
@@ -28,8 +32,9 @@ from dindex._core.programs import (
 )
 from dindex._core.reducers import REDUCERS
 from dindex._core.segments import SegmentIndex
-from dindex._eager.programs import row_address
+from dindex._eager.programs import any_address, row_address
 from dindex._kernels import Backend, backend_on
+from dindex._ops.layout import Way
 from dindex._ops.options import fill_for
 from dindex._ops.reduce.reductions import reduction_of
 
@@ -112,6 +117,41 @@ def gather_rows(x: Any, indices: Any, wrap_negative: Any) -> Array | None:
     return result
 
 
+def gather_points(
+    x: Any, indices: Any, way: Way, axis: Any, batch_dims: Any, wrap_negative: Any
+) -> Array | None:
+    """Run ``take_along_axis`` or ``gather_nd`` on a batch of samples, in arrays of any strides."""
+    kind, device = type(x), device_of(x)
+    if type(indices) is not kind or device_of(indices) != device:
+        return None
+    if kind is not np.ndarray if device is None else not is_current(device):
+        return None
+    if not (type(axis) is type(batch_dims) is int and type(wrap_negative) is bool):
+        return None
+    shape, own = x.shape, indices.shape
+    if len(own) < 2 or not shape or (count := own[0]) < 2 or shape[0] < 2:
+        return None
+    backend = backend_on(device)
+    pointer = backend.pointer
+    source = pointer(x)
+    batch = _batch_of_points(
+        way, axis, batch_dims, wrap_negative, x.dtype, shape[1:], x.strides, indices.dtype, own[1:],
+        indices.strides, count == shape[0], source & 15,
+    )  # fmt: skip
+    if not batch:
+        return None
+    sample, steps, indexed, address = batch
+    outer, length = steps * count, shape[indexed]
+    where = address(size_class(outer), size_class(length))
+    program = program_for(device, backend.plan_gather, where)
+    result = namespace(x).ndarray((count, *sample), x.dtype)
+    try:
+        program(backend.context(), source, pointer(indices), pointer(result), outer, length)
+    except Rejected:
+        return None
+    return result
+
+
 #: The reducers whose result, and so whose fill value, has the dtype of float data.
 _KEEPING_DTYPE = frozenset(
     name for name, reducer in REDUCERS.items() if reducer.gives(reducer.reads(FLOAT32)) == FLOAT32
@@ -139,6 +179,40 @@ def _place_of(x: Any, ids: Any, *others: Any) -> tuple[int | None, Backend] | No
 
 def _is_index(dtype: DType | None) -> bool:
     return dtype is None or (dtype.kind in "iu" and dtype.isnative)
+
+
+class _Batch(NamedTuple):
+    """What the gathers of points share, whatever their number of samples."""
+
+    #: The shape of one sample of the result, and its steps along the address's outermost axis.
+    sample: Shape
+    steps: int
+    #: The first axis of ``x`` that the indices name.
+    indexed: int
+    #: Gives the key of the program, from the size classes of its two lengths.
+    address: Callable[[int, int], Address]
+
+
+@lru_cache(256)
+def _batch_of_points(
+    way: Way, axis: int, batch_dims: int, signed: bool, dtype: DType, row: Shape, strides: Shape,
+    indices: DType, index_row: Shape, index_strides: Shape, is_paired: bool, misalignment: int,
+) -> _Batch | None:  # fmt: skip
+    """Check a gather as if both arrays had two rows. If ``is_paired``, they have equally many."""
+    if dtype.hasobject or not (dtype.itemsize and _is_index(indices)) or 0 in row + index_row:
+        return None
+    try:
+        layout = way((2, *row), ArrayMeta((2, *index_row), indices), axis, batch_dims)
+    except ValueError:
+        return None
+    if (0 in layout.batch and not is_paired) or (layout.keyed == (0,) and not layout.points):
+        return None
+    outer, address = any_address(
+        layout, Lookup("raise", None, signed), dtype, strides, indices, (2, *index_row),
+        index_strides, packed_strides(layout.shape, dtype.itemsize), misalignment,
+    )  # fmt: skip
+    # With only one point, the first axis is its columns.
+    return _Batch(layout.shape[1:], outer // 2, layout.indexed[0], address) if outer > 1 else None
 
 
 def _plan_reduce(

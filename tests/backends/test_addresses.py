@@ -9,6 +9,7 @@ import dindex as dx
 from dindex._core.address import Strided, address
 from dindex._core.indexing import Lookup
 from dindex._eager import programs
+from dindex._ops import direct
 from dindex._ops.layout import WAYS
 
 # The way, the shapes of x and of the indices for a batch of n, the axis and batch_dims.
@@ -43,6 +44,32 @@ def test_the_key_is_that_of_the_exact_shapes(case):
         exact = address(layout, Lookup(), *arrays, other.strides, 16)
         found = programs.address_of(layout, Lookup(), *given, other, 0)
         assert found == (exact.in_size_classes(), *exact.lengths)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if CASES[case](2)[0] != "gather"])
+def test_the_direct_path_runs_the_ops_program(case, monkeypatch):
+    def program_for(device, planner, key):
+        return lambda context, x, indices, out, *lengths: ran.append((key, *lengths))
+
+    monkeypatch.setattr(direct, "program_for", program_for)
+    declines = case in {
+        "one x for all",
+        "one index for all",
+        "one point",
+        "one value",
+        "no coordinates",
+    }
+    for n, of_x, of_indices in itertools.product([1, 2, 3, 11, 64, 65], STORAGE, STORAGE):
+        way, x_shape, index_shape, axis, batch_dims = CASES[case](n)
+        x, indices, ran = of_x(x_shape, "f4"), of_indices(index_shape, "i8"), []
+        result = direct.gather_points(x, indices, WAYS[way], axis, batch_dims, True)
+        if result is None:
+            assert declines or n == 1 or not any(indices.strides)
+            continue
+        layout = WAYS[way](x_shape, indices, axis, batch_dims)
+        assert result.shape == layout.shape
+        misalignment = x.ctypes.data & 15
+        assert ran == [programs.address_of(layout, Lookup(), x, indices, result, misalignment)]
 
 
 def test_a_new_batch_size_works_out_no_address(monkeypatch):

@@ -116,6 +116,26 @@ def test_nothing_can_be_read_from_an_empty_axis(local, mode):
     assert local.run(dx.gather, np.zeros((0, 2)), [], mode=mode).shape == (0, 2)
 
 
+def test_a_call_of_the_same_shapes_is_checked_by_its_own_arguments(eager):
+    x, indices = np.arange(9.0).reshape(3, 3), np.array([[0, 2, 1], [-1, 0, 0], [1, 1, 2]])
+    table, points = eager.xp.asarray(x), eager.xp.asarray(indices)
+    for axis in 1, 0:
+        assert_same(dx.take_along_axis(table, points, axis), np.take_along_axis(x, indices, axis))
+        assert_same(
+            dx.take_along_axis(table.T, points.T, axis), np.take_along_axis(x.T, indices.T, axis)
+        )
+    with pytest.raises(dx.IndexRangeError):
+        dx.take_along_axis(table, points, 1, wrap_negative=False)
+    with pytest.raises(dx.IndexRangeError):
+        dx.take_along_axis(table, points + 1, 1)
+    with pytest.raises(ValueError, match=r"\(2, 3\) do not broadcast with x's \(3, 3\)"):
+        dx.take_along_axis(table, points[:2], 1)
+    with pytest.raises(TypeError, match="axis must be an integer"):
+        dx.take_along_axis(table, points, True)
+    with pytest.raises(TypeError, match="indices must be integers"):
+        dx.take_along_axis(table, points.astype(float), 1)
+
+
 def test_a_fill_value_of_nan(local):
     result = local.run(dx.gather, TENS / 10, np.array([6, -6, -7]), mode="fill", fill_value=np.nan)
     assert_same(result, [np.nan, 1, np.nan])

@@ -212,6 +212,10 @@ def _read(
     fill_value: Scalar | None,
     signed: bool,
 ) -> Array:
+    if way is not layout.by_axis and out is None and type(mode) is str and mode == "raise":
+        result = direct.gather_points(x, indices, way, axis, batch_dims, signed)
+        if result is not None:
+            return result
     x, indices = array(x, "x"), integers(indices, "indices")
     target = None if out is None else destination(out, x, indices)
     options.choice(mode, "mode", READ_MODES)
