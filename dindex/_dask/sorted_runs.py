@@ -5,6 +5,7 @@ segments start to come from other chunks, so Dask culls the other chunks from a 
 """
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -47,8 +48,6 @@ SAMPLE = 256
 SEARCH_COST = 16
 #: Small chunks are taken together only as long as the result is still cut so many times.
 FEWEST_CUTS = 64
-#: Copying this much takes less time than a task.
-TASK_BYTES = 1 << 20
 
 Offsets: TypeAlias = NDArray[np.int64]
 
@@ -117,18 +116,18 @@ def cohort_chunks(offsets: Offsets, rows: da.Array, coarse: Shape) -> Shape:
     edges = edges[(edges > offsets[0]) & (edges < offsets[-1])]
     cut = np.searchsorted(offsets, edges, "right") - 1
     # A segment that spans an edge is alone, unless it costs little to take it with the next ones.
-    is_cheap = step > 1 or (chunk_bytes <= TASK_BYTES and is_held(rows))
+    is_cheap = step > 1 or (chunk_bytes <= SMALL and is_held(rows))
     slack = step * rows.chunksize[0] if is_cheap else 0
     spanning = cut[offsets[cut] < edges - slack]
     return tuple(np.diff(np.unique([*edges_of(coarse), *cut, *spanning + 1])).tolist())
 
 
-def pieces_between(edges: Offsets, start: int, stop: int) -> Iterator[Piece]:
+def pieces_between(edges: Sequence[int], start: int, stop: int) -> Iterator[Piece]:
     """Yield the rows ``start`` up to ``stop`` chunk by chunk, or else one empty piece."""
-    low = int(np.searchsorted(edges[1:-1], start, "right"))
-    for k in range(low, max(int(np.searchsorted(edges, stop)), low + 1)):
-        edge = int(edges[k])
-        first, last = max(edge, start), min(int(edges[k + 1]), stop)
+    low = bisect_right(edges, start, 1, len(edges) - 1) - 1
+    for k in range(low, max(bisect_left(edges, stop), low + 1)):
+        edge = edges[k]
+        first, last = max(edge, start), min(edges[k + 1], stop)
         if first < last or start == stop:
             yield Piece(k, first - edge, last - edge, first)
 
@@ -152,7 +151,8 @@ class RunsReducer:
         self.graph, self.rows, self.sizes = graph, rows, sizes
         self._plan, self._reduction = plan, reduction
         self._weights, self._offsets = weights, offsets
-        self._row_edges, self._edges = edges_of(rows.chunks[0]), edges_of(sizes).tolist()
+        self._row_edges, self._edges = edges_of(rows.chunks[0]).tolist(), edges_of(sizes).tolist()
+        self._starts = offsets[self._edges].tolist()
 
     def partial(self, k: int, *column: int) -> Ref[Partial]:
         """Add the task that makes the partial result for a block of the result."""
@@ -171,7 +171,7 @@ class RunsReducer:
         return call(_reduce_runs, reduction, fill, *runs)
 
     def _batches(self, k: int) -> list[list[Piece]]:
-        start, stop = self._offsets[self._edges[k : k + 2]].tolist()
+        start, stop = self._starts[k : k + 2]
         plan, pieces = self._plan, list(pieces_between(self._row_edges, start, stop))
         # A piece that is cut from a chunk keeps all of it in memory.
         held = [self.rows.chunks[0][piece.chunk] for piece in pieces]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import dindex as dx
+from dindex._dask.plans.base import SMALL
 from tests import oracle
 from tests.asserts import assert_close, assert_same, raises_at
 from tests.ops import ordering
@@ -131,6 +132,12 @@ def test_many_small_chunks_are_taken_a_few_at_a_time(reduce):
     starts = 13 * np.arange(len(expected))[:, None] if reduce == "argmax" else 0
     assert_same(chunks_read(function, ..., data)[0], expected + starts)
     assert chunks_read(function, 0, data)[1] == {0, 1, 2, 3}
+
+
+def test_a_segment_between_two_large_chunks_in_memory_is_alone():
+    for width, cuts in (SMALL // 40, 2), (SMALL // 40 + 1, 3):
+        x = da.from_array(np.zeros((20, width), "float32"), (10, width), name=False)
+        assert dx.segment_sum(x, np.arange(20) // 3).numblocks[0] == cuts
 
 
 @pytest.mark.parametrize("reduce", ["sum", "argmax"])

@@ -127,7 +127,7 @@ def _blocks_of(
     if not (blocks := list(_cut(ordered[0], size, sizes, options))):
         return None
     graph = Graph(ANCHOR, ordered, repr(blocks), plan=plan_blocks(len(blocks), budget))
-    edges = edges_of(ordered[0].chunks[0])
+    edges = edges_of(ordered[0].chunks[0]).tolist()
 
     def sorted_block(block: _Block) -> Ref[tuple[Array, ...]]:
         pieces = list(pieces_between(edges, block.entries.start, block.entries.stop))

@@ -104,7 +104,7 @@ def _plan_runs(
     sizes = cohort_chunks(
         offsets, rows, split(index.size, answers // max(width_of(rows) * depth, 1))
     )
-    edges, row_edges = edges_of(sizes), edges_of(rows.chunks[0])
+    edges, row_edges = edges_of(sizes), edges_of(rows.chunks[0]).tolist()
     require_few((sizes, *rows.chunks[1:]), 2 * rows.npartitions)
     plan = plan_runs_in_order(cluster.rows(rows, given), len(sizes), cluster.budget)
     graph = Graph(name, rows, offsets, list(function.keywords.items()), sizes, plan=plan)
