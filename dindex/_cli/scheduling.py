@@ -17,6 +17,8 @@ import dask.threaded
 from dask.diagnostics.progress import ProgressBar
 from dask.system import CPU_COUNT
 
+from dindex._cli.allocator import reusing_memory
+
 if TYPE_CHECKING:
     from distributed import Client
 
@@ -34,6 +36,7 @@ def on_threads() -> Iterator[None]:
         # Given a scheduler by name, or no method, Dask would import distributed to seek a client.
         settings = {"scheduler": dask.threaded.get, "pool": pool, "array.rechunk.method": "tasks"}
         stack.enter_context(dask.config.set(settings))
+        stack.enter_context(reusing_memory())
         if sys.stderr.isatty():
             stack.enter_context(ProgressBar(dt=REDRAW_INTERVAL_S, out=sys.stderr))
         try:
