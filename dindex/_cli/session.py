@@ -18,7 +18,6 @@ import dask
 
 from dindex import _cluster
 from dindex._cli.failures import WrongCall
-from dindex._cli.imports import reveal_unused_packages
 from dindex._cli.memory import with_memory_watchdog
 from dindex._cli.scheduling import TASK_THREAD
 from dindex._cluster.config import load_config
@@ -69,7 +68,6 @@ class Session(ExitStack):
         Until ``connect`` has returned, whatever is set in ``dask.config`` may reach the workers.
         """
         if self._starting is None:
-            reveal_unused_packages()
             if not self._verbose:
                 self.enter_context(_logs_hidden())
             # This imports distributed, which must have put its defaults in the config first.
