@@ -41,10 +41,11 @@ class Numbering(NamedTuple):
 
 def number(client: Client | None, keys: Sequence[Column], batches: Sequence[Batch]) -> Numbering:
     """Read the key columns and give each row a dense id. The workers hold the result."""
-    local_ids, nulls, *local_keys = persisted(client, _by_chunk(keys, batches))
-    sizes = local_keys[0].compute_chunk_sizes().chunks
+    local_ids, counts, *local_keys = persisted(client, _by_chunk(keys, batches))
+    nulls, distinct = counts.compute().reshape(-1, 2).T.tolist()
+    sizes = (tuple(distinct),)
     global_ids, found = dindex.factorize(*(_with_chunks(x, sizes) for x in local_keys))
-    global_ids = narrow(global_ids.rechunk(sizes), sum(sizes[0]))
+    global_ids = narrow(global_ids.rechunk(sizes), sum(distinct))
     global_ids, *uniques = persisted(client, [global_ids, *(found if keys[1:] else [found])])
     name = f"ids-{uuid.uuid4().hex}"
     ids = da.blockwise(
@@ -52,7 +53,7 @@ def number(client: Client | None, keys: Sequence[Column], batches: Sequence[Batc
         adjust_chunks={"i": local_ids.chunks[0]}, meta=np.empty(0, global_ids.dtype),
     )  # fmt: skip
     sizes = uniques[0].compute_chunk_sizes().chunks
-    return Numbering(ids, [_with_chunks(x, sizes) for x in uniques], int(nulls.sum().compute()))
+    return Numbering(ids, [_with_chunks(x, sizes) for x in uniques], sum(nulls))
 
 
 def labels_at(uniques: da.Array, ids: da.Array) -> da.Array:
@@ -68,7 +69,7 @@ def labels_at(uniques: da.Array, ids: da.Array) -> da.Array:
 
 
 def _by_chunk(keys: Sequence[Column], batches: Sequence[Batch]) -> list[da.Array]:
-    """Return each chunk's local ids, how many are -1, and the columns of its distinct keys."""
+    """Return each chunk's local ids, its counts of nulls and of keys, and those keys' columns."""
     token, count = uuid.uuid4().hex, len(batches)
     graph: dict[Any, Task] = {}
     for k, batch in enumerate(batches):
@@ -77,7 +78,7 @@ def _by_chunk(keys: Sequence[Column], batches: Sequence[Batch]) -> list[da.Array
     rows = tuple(map(keys[0].rows, batches))
     layouts: list[tuple[Any, Any]] = [
         (rows, np.int32 if max(rows) < 2**31 else np.int64),
-        ((1,) * count, np.int64),
+        ((2,) * count, np.int64),
         *(((math.nan,) * count, columns.label_dtype(key.label_type)) for key in keys),
     ]
     arrays = []
@@ -97,11 +98,13 @@ def _number_chunk(readers: dict[str, LabelReader]) -> tuple[Any, ...]:
         with naming(f"column {name}"):
             labels.append(read())
     ids, uniques = dindex.factorize(*labels)
-    uniques = uniques if labels[1:] else (uniques,)
-    return narrow(ids, len(ids)), np.array([np.count_nonzero(ids < 0)]), *uniques
+    ids, uniques = narrow(ids, len(ids)), uniques if labels[1:] else (uniques,)
+    return ids, np.array([np.count_nonzero(ids < 0), len(uniques[0])]), *uniques
 
 
 def _renumber(ids: np.ndarray, global_ids: np.ndarray) -> np.ndarray:
+    if np.array_equal(global_ids, np.arange(len(global_ids))):  # As where a chunk has every key.
+        return ids.astype(global_ids.dtype, copy=False)
     return dindex.gather(global_ids, ids, mode="fill", fill_value=-1, wrap_negative=False)
 
 

@@ -9,8 +9,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
+import dask
 import dask.array as da
 import numpy as np
 import pyarrow as pa
@@ -89,7 +91,8 @@ def of_floats(
         for r in reducers
         if r in _ACCUMULATING
     }
-    again = [r for r, suspect in suspects.items() if _any(suspect)]
+    found = dask.compute(*(suspect.any() for suspect in suspects.values()))
+    again = list(compress(suspects, found))
     wide: Results = {}
     if sums := [r for r in again if r != "prod"]:
         scale = _SHRINK if data.dtype == np.float64 else 1.0
