@@ -16,7 +16,7 @@ from dindex._cli import statistics
 from dindex._cli.clobbering import refuse_output_within
 from dindex._cli.failures import WrongCall
 from dindex._cli.job import Job, can_use_gpus, on_workers
-from dindex._cli.memory import require_memory
+from dindex._cli.memory import HEADROOM, require_memory
 from dindex._cli.numbering import labels_at, number
 from dindex._cli.statistics import Grouping
 from dindex._cli.tables import Field, write_table
@@ -52,8 +52,8 @@ _TOTAL = reducers_with(
 )
 #: These give a date, time or duration of the column's own type.
 _OF_TIMES = (*_PICKING, *_AVERAGING, "sum")
-#: Chunks of this size keep all threads busy, and reuse each other's memory, where larger ones get
-#: fresh pages. They pay only if keys repeat much, as each chunk's distinct keys must be merged.
+#: Chunks of this size keep all threads busy, and touch less fresh memory than larger ones. They pay
+#: only if keys repeat much, as each chunk's distinct keys must be merged.
 _SMALL_CHUNK = 32 << 20
 
 
@@ -93,12 +93,16 @@ class AggregateJob(Job):
     def open_inputs(self) -> Mapping[str, list[Location]]:
         paths, names = self._paths, {*self._by, *(name for name, _ in self._wanted)}
         found = find_columns([(spec, paths[spec]) for spec in self._inputs], names)
-        self._columns, self._keys = found, [found[name] for name in self._by]
+        self._keys = [found[name] for name in self._by]
         for key in self._keys:
             with naming(f"column {key.name}"):
                 columns.label_dtype(key.label_type)
                 key.require_apart(key.label_type)
-        self._cut_into_chunks(chunk_size())
+        is_small = self.on_local_cpu and _repeat_much(self._keys)
+        nbytes = min(chunk_size(), _SMALL_CHUNK) if is_small else chunk_size()
+        self._batches = shared_batches(list(found.values()), nbytes)
+        values = dict.fromkeys(name for name, _ in self._wanted)
+        self._readings = [reading for name in values for reading in self._plan(found[name])]
         self._notes = [f"{name}: {column.note}" for name, column in found.items() if column.note]
         return {spec: parquet_files(path) for spec, path in paths.items()}
 
@@ -110,13 +114,11 @@ class AggregateJob(Job):
 
     def compute(self, client: Client | None, destination: JobOutput | None) -> str:
         assert destination
-        require_memory(client, sum(map(_working_bytes, self._keys)))
-        is_small = client is None and _repeat_much(self._keys)
-        self._cut_into_chunks(min(chunk_size(), _SMALL_CHUNK) if is_small else chunk_size())
+        require_memory(client, HEADROOM * sum(map(_working_bytes, self._keys)))
         gpu, keys = can_use_gpus(client), number(client, self._keys, self._batches)
         groups, width = keys.uniques[0].size, len(self._by) + len(self._wanted)
         used = [*self._keys, *(reading.column for reading in self._readings)]
-        require_memory(client, sum(map(_working_bytes, used)) + 8 * groups * width)
+        require_memory(client, HEADROOM * (sum(map(_working_bytes, used)) + 8 * groups * width))
         chunk_rows = max(chunk_size() // (8 * width), 1)
         fields = {
             key.name: Field(x.rechunk(chunk_rows, method="tasks"), key.label_type)
@@ -145,11 +147,6 @@ class AggregateJob(Job):
 
     def notes(self) -> list[str]:
         return self._notes
-
-    def _cut_into_chunks(self, nbytes: int) -> None:
-        self._batches = shared_batches(list(self._columns.values()), nbytes)
-        values = dict.fromkeys(name for name, _ in self._wanted)
-        self._readings = [reading for name in values for reading in self._plan(self._columns[name])]
 
     def _plan(self, column: Column) -> Iterator[_ColumnPass]:
         reducers = [reducer for name, reducer in self._wanted if name == column.name]

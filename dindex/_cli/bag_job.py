@@ -52,7 +52,7 @@ class BagJob(OperationJob):
 
     def compute(self, client: Client | None, destination: JobOutput | None) -> str:
         if self._lists:
-            require_memory(client, self._working_bytes())
+            require_memory(client, self._peak_bytes())
             self._flatten_lists(client)
         return super().compute(client, destination)
 

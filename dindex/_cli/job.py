@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 class Job(ABC):
     """The steps that every job takes. Its ``str`` stands in front of the errors of its work."""
 
+    #: Whether it runs in one process on this machine's CPUs. It is known from ``open_inputs`` on.
+    on_local_cpu: bool
+
     def run(
         self, output: JobOutput | None, report: JobOutput | None, cluster: str, verbose: bool
     ) -> None:
@@ -42,7 +45,7 @@ class Job(ABC):
         if output and report and output.path.resolve() == report.path.resolve():
             raise WrongCall(f"{output}: the report needs a path of its own")
         # A job's tasks release the GIL, so on the CPU they share a process, and no chunk is sent.
-        on_cpu = is_local_cpu(cluster)
+        self.on_local_cpu = on_cpu = is_local_cpu(cluster)
         session = Session("cpu", verbose, n_workers=1) if on_cpu else Session(cluster, verbose)
         try_threads = on_cpu and not report
         # Drafts are entered first so that they are removed last, when no worker writes any more.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,8 +21,7 @@ if TYPE_CHECKING:
 #: The workers have stalled once they look the same this many times, this many seconds apart.
 STALL_POLLS, POLL_INTERVAL_S = 20, 3.0
 ADVICE = "raise memory_limit or start fewer workers; -v shows their logs"
-#: Threads cannot spill, so a job on them needs this many times the memory of its arrays. A sort
-#: holds its input, its keys, an order and the sorted copy.
+#: A job may hold its arrays this many times: a sort has its input, its keys, an order and a copy.
 HEADROOM = 4
 #: A container's hard and soft limits, in both versions of Linux's control groups.
 CGROUP = Path("/sys/fs/cgroup")
@@ -38,18 +38,21 @@ class TooLargeForThreads(Exception):
 
 
 def require_memory(client: Client | None, nbytes: int) -> None:
-    """Stop a job on this process's threads, unless memory has room to work on so many bytes."""
-    if client is None and HEADROOM * nbytes > available_memory():
+    """Stop a job on this process's threads, which cannot spill, unless so many bytes are free."""
+    if client is None and nbytes > available_memory():
         raise TooLargeForThreads
 
 
 def available_memory() -> int:
-    """Return the free bytes, within the container's limit. Dask's own rule is in distributed."""
-    limits = [psutil.virtual_memory().available]
+    """Return the free bytes, within the limit of a container or a batch system.
+
+    Dask's own rule is in distributed, which takes longer to import than a small job's work.
+    """
+    limits = [psutil.Process().rlimit(psutil.RLIMIT_RSS)[1]] if sys.platform == "linux" else []
     for name in _LIMITS:
         with suppress(OSError, ValueError):  # With no limit, the file is missing or says "max".
             limits.append(int((CGROUP / name).read_text()))
-    return min(limits)
+    return min([psutil.virtual_memory().available, *(limit for limit in limits if limit > 0)])
 
 
 @contextmanager

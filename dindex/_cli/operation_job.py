@@ -14,6 +14,7 @@ from dindex._cli.clobbering import refuse_output_within
 from dindex._cli.copies import to_gpu, to_host
 from dindex._cli.dimensions import meta_of, named, result_dims
 from dindex._cli.failures import WrongCall
+from dindex._cli.footprint import peak_bytes
 from dindex._cli.job import Job, can_use_gpus, on_workers
 from dindex._cli.memory import require_memory
 from dindex._cli.nulls import without_nulls
@@ -25,7 +26,7 @@ from dindex._core.opdef import ArrayMeta, Unknown
 from dindex._io.errors import JobError, naming
 from dindex._io.inputs import MORE, Input, is_labels, paths_of, split_input
 from dindex._io.job_output import JobOutput
-from dindex._io.layout import Dims, Result, working_dtype
+from dindex._io.layout import Dims, Result
 from dindex._io.locations import Location
 from dindex._io.outputs import write_arrays
 
@@ -99,7 +100,7 @@ class OperationJob(Job):
                 with without_plan_logs():
                     self._call_on_placeholders()
             self._check_size(destination)
-        require_memory(client, self._working_bytes())
+        require_memory(client, self._peak_bytes())
         odd = (x.spec for x in self.inputs.values() if x.plan.dtype.kind not in "biufc")
         gpu = can_use_gpus(client, odd)
         call, restore = without_nulls(self.operation.name, self.inputs, self.arguments)
@@ -197,14 +198,11 @@ class OperationJob(Job):
         more = [metas.pop(name) for name in self._more]
         return self.operation.op.result_metas(self.arguments | metas | {"more": more})
 
-    def _working_bytes(self) -> int:
-        """Estimate the bytes of all inputs and results, as if each value took 8 or more."""
-        arrays = [self.arguments[name] for name in self.inputs]
-        if self.operation.returns_arrays:
-            arrays += self._sized_results()
-        itemsizes = (max(working_dtype(x.dtype, False).itemsize, 8) for x in arrays)
-        table = 8 * (self.arguments[self.size] or 0) if self.size else 0
-        return table + sum(math.prod(x.shape) * n for x, n in zip(arrays, itemsizes, strict=True))
+    def _peak_bytes(self) -> int:
+        inputs = {name: self.arguments[name] for name in self.inputs}
+        results = self._sized_results() if self.operation.returns_arrays else []
+        segments = self.arguments[self.size] or 0 if self.size else 0
+        return peak_bytes(self.operation.name, self.arguments, inputs, results, segments)
 
     def _sized_results(self) -> list[ArrayMeta]:
         """Describe the results whose sizes do not depend on the values."""

@@ -1,18 +1,22 @@
 """A job starts a cluster only if it needs one, and reads its metadata while that starts."""
 
 import os
+import platform
 import subprocess
 import sys
 import threading
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import dask
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 from dindex._cli import aggregate, memory, operation_job
+from dindex._cli.imports import unused_packages_hidden
 from dindex._cluster import gpus
 from tests.asserts import assert_same
 from tests.cli.files import DATA, IDS, SUMS, save, save_parquet
@@ -75,6 +79,13 @@ def test_large_inputs_or_results_get_a_worker(dindex, started, monkeypatch, limi
     assert_same(np.load("out.npy"), np.pad(SUMS, [(0, stray - 4), (0, 0)]))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="psutil has these limits on Linux")
+def test_the_limit_of_a_batch_system_counts(dindex, started, monkeypatch):
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (1000, 1000))
+    assert dindex(SUM).status == 0
+    assert started == [("cpu", {"n_workers": 1})]
+
+
 @pytest.mark.parametrize(("groups", "clusters"), [(2, 0), (1000, 1)])
 def test_aggregate_moves_to_a_worker_once_it_has_found_many_groups(
     dindex, started, monkeypatch, groups, clusters
@@ -128,6 +139,40 @@ def test_inputs_are_opened_while_the_cluster_starts(dindex, dindex_client, monke
     save(ids=IDS)
     assert dindex(f"{SUM} --cluster mine.yaml").status == 0
     assert events == ["256B", "closed"] * 2
+
+
+def test_only_code_that_does_without_scipy_is_denied_it(tmp_path, monkeypatch):
+    (tmp_path / "scipy.py").write_text("found = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    with mock.patch.dict(sys.modules), unused_packages_hidden("cpu"):
+        sys.modules.pop("scipy", None)
+        with pytest.raises(ModuleNotFoundError):
+            exec("import scipy", {"__name__": "dask.array.fft"})
+        exec("import scipy", codec := {"__name__": "some_codec"})
+    assert codec["scipy"].found
+
+
+#: Prints a byte of a large new buffer after one was filled and freed, in the block and after it.
+REUSE = """
+import numpy as np
+from concurrent.futures import ThreadPoolExecutor
+from dindex._cli.allocator import reusing_memory
+
+def left_over():
+    np.empty(80 << 20, "u1")[40 << 20 :][: 1 << 16] = 7
+    print(np.empty(80 << 20, "u1")[(40 << 20) + (1 << 15)])
+
+with reusing_memory():
+    ThreadPoolExecutor(1).submit(left_over).result()
+left_over()
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_threads_reuse_freed_memory_until_the_job_ends(pytestconfig):
+    command = [sys.executable, "-c", REUSE]
+    shown = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True, timeout=300)
+    assert shown.split() == ["7", "0"]
 
 
 #: Runs the command with so much free memory, and then lists the packages that it has loaded.
