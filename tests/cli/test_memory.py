@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from dindex._cli import memory, operation_job
+from dindex._core import dask_compat
 from tests.asserts import assert_same
 from tests.cli.files import DATA, IDS, SUMS, save
 
-LINE = "run segment-sum data.npy ids.npy -o out.npy --cluster small.yaml"
+LINE = "run segment-sum data.npy ids.npy -o out.npy --num-segments 5 --cluster small.yaml"
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +29,12 @@ def assert_failed_with(outcome, words):
 
 
 def test_workers_that_stay_paused(dindex, monkeypatch):
+    def await_the_pause(client):
+        while not all(worker.is_stuck for worker in dask_compat.worker_loads(client)):
+            time.sleep(0.05)
+        return False
+
+    monkeypatch.setattr("dindex._cluster.has_gpu_workers", await_the_pause)
     monkeypatch.setattr(memory, "POLL_INTERVAL_S", 0.1)
     Path("small.yaml").write_text("type: cpu\nn_workers: 1\nmemory_limit: 20MB")
     with dask.config.set({"distributed.worker.memory.terminate": False}):

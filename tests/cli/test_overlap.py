@@ -2,6 +2,7 @@
 
 import threading
 import time
+from functools import cache
 
 import dask.array as da
 import numpy as np
@@ -21,14 +22,16 @@ class Crowd:
     def __init__(self, function, expected):
         self.function, self.expected = function, expected
         self.inside, self.most, self.full = set(), 0, threading.Event()
+        self.lock = threading.Lock()
 
     def __call__(self, *args):
-        self.inside.add(threading.get_ident())
-        self.most = max(self.most, len(self.inside))
+        with self.lock:
+            self.inside.add(threading.get_ident())
+            self.most = max(self.most, len(self.inside))
         if self.most >= self.expected:
             time.sleep(0.05)  # One too many would come now.
             self.full.set()
-        assert self.full.wait(20)
+        assert self.full.wait(120)
         self.inside.remove(threading.get_ident())
         return self.function(*args)
 
@@ -47,6 +50,7 @@ def worker(monkeypatch):
     monkeypatch.setattr("dindex._cluster.is_gpu_worker", lambda _: True)
     monkeypatch.setattr(overlap, "cpu_count", lambda: 8)
     monkeypatch.setattr(overlap, "ROOM", 2**34 // 6)
+    monkeypatch.setattr(overlap, "_turns", cache(overlap._turns.__wrapped__))
     options = {"n_workers": 1, "threads_per_worker": 1, "memory_limit": 2**34}
     with dx.cluster("cpu", processes=False, dashboard_address=None, **options) as client:
         yield client

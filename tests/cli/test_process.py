@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from signal import SIGHUP, SIGINT
 
@@ -65,6 +66,14 @@ def open_if_read(fifo):
         return os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)
 
 
+def read_to_the_end(screen):
+    shown = b""
+    with suppress(OSError), open(screen, "rb", 0) as reader:
+        while text := reader.read(4096):
+            shown += text
+    return shown
+
+
 def hold_in_the_middle(start, **options):
     """A job that waits on a pipe in place of a chunk, its processes, and that pipe."""
     os.rename("data.zarr/c/0/0", "chunk")
@@ -87,16 +96,17 @@ def assert_old_output_and_no(children):
 @pytest.mark.parametrize("cluster", ["one.yaml", "cpu"])
 def test_progress_bar_and_repeated_ctrl_c_on_a_terminal(start, cluster):
     screen, terminal = pty.openpty()
-    job, children, pipe = hold_in_the_middle(start, cluster=cluster, stderr=terminal)
-    os.close(terminal)
+    # A bar that nobody reads would fill the terminal's buffer, and stop the job.
+    reading = ThreadPoolExecutor(1).submit(read_to_the_end, screen)
+    try:
+        job, children, pipe = hold_in_the_middle(start, cluster=cluster, stderr=terminal)
+    finally:
+        os.close(terminal)
     with pipe:
         for _ in range(3):
             os.killpg(job.pid, SIGINT)
             time.sleep(0.1)
-    shown = b""
-    with suppress(OSError), open(screen, "rb", 0) as reader:
-        while text := reader.read(4096):
-            shown += text
+    shown = reading.result(timeout=120)
     assert job.wait() == 1
     assert b"100% Completed" in shown
     assert b"Traceback" not in shown
@@ -105,7 +115,9 @@ def test_progress_bar_and_repeated_ctrl_c_on_a_terminal(start, cluster):
     assert sorted(os.listdir()) == FILES
 
 
-def test_terminated_while_the_cluster_starts(start):
+def test_terminated_while_the_cluster_starts(start, monkeypatch):
+    # The worker never gets ready, however late the signal comes.
+    monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__PRELOAD", '["import time; time.sleep(300)"]')
     job = start(stderr=subprocess.PIPE)
     children = wait_until(lambda: psutil.Process(job.pid).children()[1:])
     job.terminate()

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -140,7 +141,7 @@ def test_the_old_output_stays_and_a_plain_job_removes_the_draft(quick, stop):
 
 
 def test_the_draft_of_a_running_job_is_left_to_it(quick, stop):
-    other = psutil.Process(os.getppid())
-    owner = socket.gethostname(), other.pid, other.create_time()
-    (stop().parent / "alive-1").write_text(json.dumps(owner))
-    assert "another job on this machine" in quick(LINE, status=1).err
+    with psutil.Popen(["cat"], stdin=subprocess.PIPE) as other:
+        owner = socket.gethostname(), other.pid, other.create_time()
+        (stop().parent / "alive-1").write_text(json.dumps(owner))
+        assert "another job on this machine" in quick(LINE, status=1).err
