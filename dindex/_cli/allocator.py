@@ -10,26 +10,31 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_IS_GLIBC = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
 # The parameters of mallopt(3).
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -3, -4, -8
-#: Only the main thread's arena can hold a buffer of over 64 MiB. At -1, nothing is trimmed.
-_REUSING = {_ARENA_MAX: 1, _MMAP_MAX: 0, _TRIM_THRESHOLD: -1}
-#: Once any is set, glibc adapts its thresholds no more. These are where it would have ended.
-_USUAL = {_MMAP_MAX: 1 << 16, _MMAP_THRESHOLD: 32 << 20, _TRIM_THRESHOLD: 64 << 20}
+
+
+def share_one_arena() -> None:
+    """Call this before any thread starts. Only the first arena holds buffers of over 64 MiB."""
+    _call("mallopt", _ARENA_MAX, 1)
 
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """Keep freed memory until the block ends. Other C libraries are left as they are."""
-    if sys.platform != "linux" or platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    for setting in _REUSING.items():
-        libc.mallopt(*setting)
+    """Keep freed memory until the block ends."""
+    _call("mallopt", _MMAP_MAX, 0)
+    _call("mallopt", _TRIM_THRESHOLD, -1)
     try:
         yield
     finally:
-        for setting in _USUAL.items():
-            libc.mallopt(*setting)
-        libc.malloc_trim(0)
+        _call("mallopt", _MMAP_MAX, 1 << 16)
+        # glibc now adapts its thresholds no more. These are where it would have ended.
+        _call("mallopt", _MMAP_THRESHOLD, 32 << 20)
+        _call("mallopt", _TRIM_THRESHOLD, 64 << 20)
+        _call("malloc_trim", 0)
+
+
+def _call(function: str, *arguments: int) -> None:
+    if _IS_GLIBC:
+        ctypes.CDLL(None)[function](*arguments)

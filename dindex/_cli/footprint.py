@@ -29,7 +29,7 @@ def peak_bytes(
 ) -> int:
     """Any operation may hold all its arrays several times. Two kinds are known to need less."""
     most = HEADROOM * (_widened_bytes([*inputs.values(), *results]) + 8 * segments)
-    chunk = max(chunk_size(), *(math.prod(x.chunksize) * x.itemsize for x in inputs.values()))
+    chunk = max(chunk_size(), *(int(math.prod(x.chunksize)) * x.itemsize for x in inputs.values()))
     if operation == "gather":
         # The table may be joined, and the rows that are read from it put in order: a copy of each.
         rows = int(inputs["x"].nbytes) + sum(math.prod(x.shape) * x.dtype.itemsize for x in results)

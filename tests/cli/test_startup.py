@@ -156,12 +156,13 @@ def test_only_code_that_does_without_scipy_is_denied_it(tmp_path, monkeypatch):
 REUSE = """
 import numpy as np
 from concurrent.futures import ThreadPoolExecutor
-from dindex._cli.allocator import reusing_memory
+from dindex._cli.allocator import reusing_memory, share_one_arena
 
 def left_over():
     np.empty(80 << 20, "u1")[40 << 20 :][: 1 << 16] = 7
     print(np.empty(80 << 20, "u1")[(40 << 20) + (1 << 15)])
 
+share_one_arena()
 with reusing_memory():
     ThreadPoolExecutor(1).submit(left_over).result()
 left_over()
