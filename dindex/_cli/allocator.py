@@ -8,11 +8,13 @@ import ctypes
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 _IS_GLIBC = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
 # The parameters of mallopt(3).
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -3, -4, -8
+#: The heap that gets huge pages from the start. What NumPy adds to it later gets them as well.
+_HUGE_BYTES = 2 << 30
 
 
 def share_one_arena() -> None:
@@ -25,6 +27,7 @@ def reusing_memory() -> Iterator[None]:
     """Keep freed memory until the block ends."""
     _call("mallopt", _MMAP_MAX, 0)
     _call("mallopt", _TRIM_THRESHOLD, -1)
+    _ask_for_huge_pages()
     try:
         yield
     finally:
@@ -33,6 +36,19 @@ def reusing_memory() -> Iterator[None]:
         _call("mallopt", _MMAP_THRESHOLD, 32 << 20)
         _call("mallopt", _TRIM_THRESHOLD, 64 << 20)
         _call("malloc_trim", 0)
+
+
+def _ask_for_huge_pages() -> None:
+    """Have NumPy mark a stretch of the heap for huge pages, which Zarr's buffers then get too.
+
+    It takes addresses and no memory, so it is left out only where addresses are limited.
+    """
+    import numpy as np
+    import psutil
+
+    if _IS_GLIBC and psutil.Process().rlimit(psutil.RLIMIT_AS)[0] == psutil.RLIM_INFINITY:
+        with suppress(MemoryError):
+            np.empty(_HUGE_BYTES, np.uint8)
 
 
 def _call(function: str, *arguments: int) -> None:
