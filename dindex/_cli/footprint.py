@@ -27,19 +27,14 @@ def peak_bytes(
     results: Sequence[ArrayMeta],
     segments: int,
 ) -> int:
-    """Any operation may hold all its arrays several times. Two kinds are known to need less."""
+    """Any operation may hold all its arrays several times. A fold of each chunk needs less."""
     most = HEADROOM * (_widened_bytes([*inputs.values(), *results]) + 8 * segments)
+    if not _folds_in_one_pass(operation, call, inputs):
+        return most
     chunk = max(chunk_size(), *(int(math.prod(x.chunksize)) * x.itemsize for x in inputs.values()))
-    if operation == "gather":
-        # The table may be joined, and the rows that are read from it put in order: a copy of each.
-        rows = int(inputs["x"].nbytes) + sum(math.prod(x.shape) * x.dtype.itemsize for x in results)
-        running = _widened_bytes([inputs["indices"]]) + CPU_COUNT * chunk
-        return min(most, 2 * rows + HEADROOM * running)
-    if _folds_in_one_pass(operation, call, inputs):
-        partials = max(x.npartitions for x in inputs.values()) * _widened_bytes(results)
-        running = CPU_COUNT * max(max_task_bytes(DEFAULT_TASK_BYTES), chunk)
-        return min(most, HEADROOM * (partials + running))
-    return most
+    partials = max(x.npartitions for x in inputs.values()) * _widened_bytes(results)
+    running = CPU_COUNT * max(max_task_bytes(DEFAULT_TASK_BYTES), chunk)
+    return min(most, HEADROOM * (partials + running))
 
 
 def _folds_in_one_pass(

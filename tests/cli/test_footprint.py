@@ -20,8 +20,8 @@ slow = pytest.mark.slow
 def measure(dindex, monkeypatch):
     """Run a job on one thread, and return the most bytes that were held, and their estimate."""
     rng = np.random.default_rng(0)
-    ids, table = rng.integers(4, size=ROWS), rng.random((ROWS // 4, 16), "float32")
-    save(x=rng.random(ROWS), ids=ids, table=table, rows=rng.permutation(len(table)))
+    ids = rng.integers(4, size=ROWS)
+    save(x=rng.random(ROWS), ids=ids)
     zarr.create_array("columns.zarr", data=np.ones((ROWS, 2)), chunks=(2048, 1))
     nullable = {"x": pa.array(ids, mask=ids == 1), "k": pa.array(np.sort(ids), mask=ids == 2)}
     pq.write_table(pa.table(nullable), "log.parquet", row_group_size=2000)
@@ -67,9 +67,3 @@ def test_a_reduction_needs_less_than_its_inputs(measure, line):
 def test_a_reduction_that_may_keep_its_rows_counts_them(measure, line):
     held, estimate = measure(f"{line} --num-segments 4")
     assert max(held, 16 * ROWS) <= estimate
-
-
-@slow
-def test_a_gather_counts_values_at_their_own_size(measure):
-    held, estimate = measure("gather table.npy rows.npy")
-    assert held <= estimate < 5 * np.load("table.npy").nbytes
