@@ -41,12 +41,15 @@ def reusing_memory() -> Iterator[None]:
 def _ask_for_huge_pages() -> None:
     """Have NumPy mark a stretch of the heap for huge pages, which Zarr's buffers then get too.
 
-    It takes addresses and no memory, so it is left out only where addresses are limited.
+    It takes no memory, but counts against ``ulimit -v`` and ``-d``, so it is left out under those.
     """
     import numpy as np
     import psutil
 
-    if _IS_GLIBC and psutil.Process().rlimit(psutil.RLIMIT_AS)[0] == psutil.RLIM_INFINITY:
+    if _IS_GLIBC and all(
+        psutil.Process().rlimit(limit)[0] == psutil.RLIM_INFINITY
+        for limit in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)
+    ):
         with suppress(MemoryError):
             np.empty(_HUGE_BYTES, np.uint8)
 

@@ -176,6 +176,26 @@ def test_threads_reuse_freed_memory_until_the_job_ends(pytestconfig):
     assert shown.split() == ["7", "0"]
 
 
+#: Prints the MiB that the block takes of a limit, which the stacks of threads must share.
+LIMITED = """
+import resource, sys, numpy, psutil
+from dindex._cli.allocator import reusing_memory
+
+limit, process = getattr(resource, sys.argv[1]), psutil.Process()
+hard, before = resource.getrlimit(limit)[1], process.memory_info().vms
+resource.setrlimit(limit, (1 << 40 if hard < 0 else hard, hard))
+with reusing_memory():
+    print(process.memory_info().vms - before >> 20)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+@pytest.mark.parametrize("limit", ["RLIMIT_AS", "RLIMIT_DATA"])
+def test_no_heap_is_set_aside_under_a_limit(pytestconfig, limit):
+    command = [sys.executable, "-c", LIMITED, limit]
+    assert int(subprocess.check_output(command, cwd=pytestconfig.rootpath, timeout=300)) < 64
+
+
 #: Runs the command with so much free memory, and then lists the packages that it has loaded.
 PROGRAM = """
 import atexit, sys, psutil
