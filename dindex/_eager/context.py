@@ -1,6 +1,6 @@
 """What surrounds all work on concrete arrays, in a call or in a task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -64,10 +64,7 @@ def as_declared(block: Array, dtype: DType) -> Array:
     )
 
 
-def _first_on_gpu(values: Sequence[Any]) -> Array | None:
-    for value in values:
-        if on_gpu(value):
-            return value
-        if isinstance(value, list | tuple) and (found := _first_on_gpu(value)) is not None:
-            return found
-    return None
+def _first_on_gpu(value: Any) -> Array | None:
+    if isinstance(value, list | tuple):
+        return next((x for x in map(_first_on_gpu, value) if x is not None), None)
+    return value if on_gpu(value) else None
