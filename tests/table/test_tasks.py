@@ -52,6 +52,8 @@ FUNCTIONS = {
 @pytest.fixture(scope="module")
 def client():
     with threaded_cluster(2) as client:
+        # It would drop copies of a scattered table, and may leave the last on a spare worker.
+        client.amm.stop()
         yield client
 
 
