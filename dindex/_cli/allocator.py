@@ -18,7 +18,10 @@ _HUGE_BYTES = 2 << 30
 
 
 def share_one_arena() -> None:
-    """Call this before any thread starts. Only the first arena holds buffers of over 64 MiB."""
+    """Make all threads allocate from glibc's main arena. Call this before any thread starts.
+
+    Only that arena can keep a freed buffer of over 64 MiB.
+    """
     _call("mallopt", _ARENA_MAX, 1)
 
 

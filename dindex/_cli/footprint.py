@@ -27,7 +27,10 @@ def peak_bytes(
     results: Sequence[ArrayMeta],
     segments: int,
 ) -> int:
-    """Any operation may hold all its arrays several times. A fold of each chunk needs less."""
+    """Return an upper estimate of the bytes that a job holds at once.
+
+    Any operation may hold all its arrays several times. A streaming reduction needs less.
+    """
     most = HEADROOM * (_widened_bytes([*inputs.values(), *results]) + 8 * segments)
     if not _folds_in_one_pass(operation, call, inputs):
         return most
@@ -40,7 +43,7 @@ def peak_bytes(
 def _folds_in_one_pass(
     operation: str, call: Mapping[str, Any], inputs: Mapping[str, da.Array]
 ) -> bool:
-    """Tell whether it is a reduction that is done with each chunk once it has folded that."""
+    """Return whether the job is a reduction that frees each chunk once it has reduced it."""
     name = call["reduce"] if operation == "segment_reduce" else operation.removeprefix("segment_")
     if name not in _FOLDING:
         return False

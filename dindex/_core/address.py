@@ -57,6 +57,7 @@ class Address(NamedTuple):
         return self.with_lengths(*map(size_class, self.lengths))
 
     def with_lengths(self, outer: int, length: int) -> "Address":
+        """Return this address with other ``lengths``, and its rows numbered to match."""
         axes, coordinates = (
             [axis._replace(length=n) for axis in own[:1]] + [*own[1:]]
             for own, n in ((self.axes, outer), (self.coordinates, length))

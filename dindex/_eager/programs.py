@@ -58,12 +58,20 @@ def address_of(
             size_class(count), other_strides, misalignment,
         )  # fmt: skip
         return where, count, shape[0]
-    # The first axis counts samples. Its length is left out, as batches of any size are alike.
+    # Batch sizes share a cache entry: the address is found for two samples, and then scaled.
     x_shape, (_, keyed, indexed, batch, shape, spanned, points) = x.shape, layout
-    small = _cut_to_two(x_shape), keyed, indexed, batch, _cut_to_two(shape), spanned, points
+    small = (
+        _at_most_two_samples(x_shape),
+        keyed,
+        indexed,
+        batch,
+        _at_most_two_samples(shape),
+        spanned,
+        points,
+    )
     given = (
-        lookup, x.dtype, x.strides, indices.dtype, _cut_to_two(indices.shape), indices.strides,
-        other.strides, misalignment,
+        lookup, x.dtype, x.strides, indices.dtype, _at_most_two_samples(indices.shape),
+        indices.strides, other.strides, misalignment,
     )  # fmt: skip
     outer, with_lengths = any_address(small, *given)
     if outer == 1:  # With only one point, the first axis may be its columns.
@@ -98,14 +106,18 @@ def any_address(
     fields: tuple[Any, ...], lookup: Lookup, dtype: DType, strides: Shape, index_dtype: DType,
     index_shape: Shape, index_strides: Shape, other_strides: Shape, misalignment: int,
 ) -> tuple[int, Callable[[int, int], Address]]:  # fmt: skip
-    """Return the outer length of a ``Layout``'s address, and its ``with_lengths``, cached."""
+    """Work out the address of any layout. ``fields`` is a ``Layout``, or a plain tuple like one.
+
+    Return the length of its outermost axis, and a cached function that gives the address for other
+    run-time lengths.
+    """
     layout, indices = Layout(*fields), Strided(index_dtype, index_shape, index_strides)
     x = Strided(dtype, layout.x_shape, strides)
     where = address(layout, lookup, x, indices, other_strides, _alignment(misalignment))
     return where.axes[0].length, cache(where.with_lengths)
 
 
-def _cut_to_two(shape: Shape) -> Shape:
+def _at_most_two_samples(shape: Shape) -> Shape:
     return (2, *shape[1:]) if shape and shape[0] > 2 else shape
 
 

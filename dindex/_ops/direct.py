@@ -180,7 +180,7 @@ def _is_index(dtype: DType | None) -> bool:
 
 
 class _Batch(NamedTuple):
-    """What the gathers of points share, whatever their number of samples."""
+    """The part of a ``gather_points`` call that does not depend on the batch size."""
 
     #: The shape of one sample of the result, and its steps along the address's outermost axis.
     sample: Shape
