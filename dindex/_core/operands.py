@@ -13,6 +13,7 @@ from dindex._core.programs import (
     RowsMeta,
     SegmentsArg,
     SegmentsMeta,
+    TableMeta,
     size_class,
 )
 from dindex._core.segments import Csr, RowSource, SegmentIndex
@@ -62,9 +63,23 @@ def describe_rows(source: RowSource, pointer: PointerOf) -> tuple[RowsMeta, Rows
     )
 
 
-def contiguous_rows(dtype: DType, length: int, width: int, misalignment: int = 0) -> RowsMeta:
-    """Describe back-to-back rows. ``length`` is a size class."""
-    return RowsMeta(dtype, length, width, width * dtype.itemsize, dtype.itemsize, misalignment)
+def contiguous_rows(
+    dtype: DType, length: int, width: int, misalignment: int = 0, heads: int = 0
+) -> RowsMeta:
+    """Describe back-to-back rows, with a weight of their dtype for each of any ``heads``.
+
+    ``length`` is a size class.
+    """
+    strides, weights = (width * dtype.itemsize, dtype.itemsize), dtype if heads else None
+    return RowsMeta(dtype, length, width, *strides, misalignment, None, weights, heads or 1)
+
+
+def table_with_heads(rows: RowsMeta) -> TableMeta:
+    """Describe indexed rows of adjacent columns as one side of a dot product."""
+    assert rows.dtype is not None and rows.indices is not None
+    width, itemsize = rows.width // rows.heads, rows.dtype.itemsize
+    strides = rows.row_stride, width * itemsize, itemsize
+    return TableMeta(rows.dtype, rows.heads, width, strides, rows.misalignment, rows.indices)
 
 
 def describe_ids(

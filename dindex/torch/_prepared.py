@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar, TypeAlias
 from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
-from dindex._core.arrays import Array
+from dindex._core.arrays import Array, device_of
 from dindex._core.errors import UNBOUNDED, Rejected
 from dindex._core.operands import Operands, describe_segments, with_csr
 from dindex._core.programs import (
@@ -26,6 +27,7 @@ from dindex._interop.axes import indexes_of
 from dindex._kernels import backend_on
 from dindex._ops import dimensions, options
 from dindex._ops.bag import prepared as bags
+from dindex._ops.bag.programs import PatternOperands
 from dindex._ops.segments import prepared as segments
 from dindex._ops.segments.prepared import SEGMENT_MODES, SegmentMode
 from dindex.torch._tensors import (
@@ -51,6 +53,9 @@ class Prepared:
 
     #: The instances that were made outside compiled code, by the address of their first tensor.
     _alive: ClassVar[WeakValueDictionary[int, Prepared]] = WeakValueDictionary()
+
+    #: The op's inputs that the tensors are passed as.
+    _input_names: ClassVar[tuple[str, ...]]
 
     #: Stand-ins for the inputs that had pandas or xarray labels.
     _labelled: tuple[Any, ...] = (None, None)
@@ -98,6 +103,7 @@ class Segments(Prepared):
 
     __module__ = "dindex.torch"
 
+    _input_names = ("ids",)
     _operands: Operands | None = None
     _groups: Csr | None = None
     _csr: SegmentsArg | None = None
@@ -196,6 +202,8 @@ class Bags(Prepared):
 
     __module__ = "dindex.torch"
 
+    _input_names = "indices", "ids"
+
     def __init__(
         self,
         indices: Any,
@@ -236,6 +244,23 @@ class Bags(Prepared):
     def __repr__(self) -> str:
         sizes = f"num_segments={self.num_segments}, num_rows={self.num_rows}"
         return f"Bags({sizes}, device='{self._tensors[0].device}')"
+
+    @cached_property
+    def _patterns(self) -> dict[tuple[int, bags.PatternPart], PatternOperands]:
+        """The parts that are safe to read on each stream."""
+        return {}
+
+    def _pattern_on(self, stream: int, part: bags.PatternPart) -> PatternOperands | None:
+        """Return the operands for a program, if there are entries and they lie with the tensors."""
+        if (pattern := self._patterns.get((stream, part))) is None:
+            if self._alive.get((first := self._tensors[0]).data_ptr()) is not self:
+                return None
+            with running_on(first.device):
+                made = self._for_arrays()
+                if device_of(made._like) != first.device.index:
+                    return None
+                pattern = self._patterns[stream, part] = made._operands(part)
+        return pattern if pattern.segments.rows else None
 
 
 def from_parts(tensors: tuple[Tensor, ...], spec: Spec) -> Prepared:
@@ -350,7 +375,7 @@ def _check_runs(given: Tensor, are_offsets: bool, rows: Any) -> Segments | None:
         return None
     (device, context), offsets = place, given.new_empty(size + 1, dtype=torch.int64)
     program = program_for(device, backend_on(device).plan_offsets, dtype, are_offsets)
-    source, address = Pointer(given.data_ptr()), Pointer(address_of(offsets))
+    source, address = Pointer(given.data_ptr()), address_of(offsets)
     if not address:
         return None
     try:

@@ -14,7 +14,7 @@ from torch.overrides import has_torch_function
 
 from dindex._core.arrays import Array, contiguous, native, on_gpu
 from dindex._core.dtypes import DType
-from dindex._core.programs import Context
+from dindex._core.programs import NULL, Context, Pointer
 from dindex._kernels import backend_on
 from dindex._ops.bag.prepared import Bags
 from dindex._ops.inputs import array, integers
@@ -121,12 +121,12 @@ def are_plain(*tensors: Tensor) -> bool:
     return all(map(address_of, (*tensors, torch.empty(1))))
 
 
-def address_of(x: Tensor) -> int:
+def address_of(x: Any) -> Pointer:
     """Return where a plain tensor starts, or 0 if it is empty, fake, wrapped or a subclass."""
     try:
-        return x.data_ptr() if type(x) in _PLAIN else 0
+        return x.data_ptr() if type(x) in _PLAIN else NULL
     except RuntimeError:
-        return 0
+        return NULL
 
 
 def context_for(*tensors: Tensor) -> tuple[int | None, Context] | None:

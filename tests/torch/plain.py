@@ -27,6 +27,13 @@ def segment_softmax(data, ids, size):
     return powers / segment_reduce(powers, ids, size)[ids]
 
 
+def gather_dot(a, i, b, j):
+    """A pair with an index out of range gives 0."""
+    kept = (i >= 0) & (i < len(a)) & (j >= 0) & (j < len(b))
+    dots = (a[i.where(kept, 0)] * b[j.where(kept, 0)]).sum(-1)
+    return dots * kept.view(-1, *[1] * (dots.ndim - 1))
+
+
 def embedding_bag(table, indices, ids, size, reduce="sum", weights=None):
     """Entries with an index or an id out of range are dropped."""
     kept = (indices >= 0) & (indices < len(table))

@@ -18,7 +18,18 @@ checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 SIZE, COUNT, WIDTH = 5, 12, 4
 IDS = [3, 0, 3, 1, 0, 3, 1, 4, 4, 2, 0, 3]
 INDICES = [7, 0, 2, 2, 11, 4, 3, 9, 2, 5, 0, 1]
-OPS = ["sum", "mean", "max", "softmax", "gather", "bag sum", "bag mean", "weighted bag"]
+PLAIN_OPS = [
+    "sum",
+    "mean",
+    "max",
+    "softmax",
+    "gather",
+    "dot",
+    "bag sum",
+    "bag mean",
+    "weighted bag",
+]
+OPS = [*PLAIN_OPS, "prepared bag sum", "prepared bag mean", "prepared weighted bag"]
 FORMS = ["ids", "int32", "sorted", "drop", "Segments", "lengths", "offsets"]
 #: The tolerance of each dtype, for sums of a few values of about unit size.
 DTYPES = {"float32": 1e-5, "float64": 1e-12, "float16": 1e-2, "bfloat16": 8e-2}
@@ -64,7 +75,7 @@ def ids_of(form, device):
 
 
 def case_of(op, form, device, dtype=torch.float32):
-    """Any ``Segments`` are made anew by each call, which alone refers to them."""
+    """Any ``Segments`` or ``Bags`` are made anew by each call, which alone refers to them."""
     ids, make, options = ids_of(form, device)
     leaves = [plain.randn(COUNT, WIDTH, device=device, dtype=dtype)]
     indices = torch.tensor(INDICES, device=device)
@@ -72,6 +83,16 @@ def case_of(op, form, device, dtype=torch.float32):
     if op == "gather":
         indices[0] = -2
         return Case(lambda x: dt.gather(x, indices), lambda x: x[indices], leaves, [indices])
+    if op == "dot":
+        leaves = [
+            x.view(-1, 2, 2)
+            for x in (*leaves, plain.randn(SIZE, WIDTH, device=device, dtype=dtype, seed=1))
+        ]
+        leaves, j = [x.detach().requires_grad_() for x in leaves], ids.to(indices.dtype)
+        return Case(
+            lambda a, b: dt.gather_dot(a, indices, b, j, mode=options["mode"]),
+            lambda a, b: plain.gather_dot(a, indices, b, ids), leaves, [indices, j],
+        )  # fmt: skip
     if op == "softmax":
         return Case(
             lambda x: dt.segment_softmax(x, make(), **options),
@@ -82,14 +103,20 @@ def case_of(op, form, device, dtype=torch.float32):
             lambda x: dt.segment_reduce(x, make(), reduce=op, **options),
             lambda x: plain.segment_reduce(x, ids, SIZE, op), leaves, [ids],
         )  # fmt: skip
-    reduce = "mean" if op == "bag mean" else "sum"
+    reduce = "mean" if "mean" in op else "sum"
     if form == "drop":
         indices[2] = -1
-    if op == "weighted bag":
+    if "weighted" in op:
         leaves.append(plain.randn(COUNT, device=device, dtype=dtype, seed=1))
+
+    def bag(x, w=None):
+        if "prepared" not in op:
+            return dt.embedding_bag(x, indices, make(), reduce=reduce, weights=w, **options)
+        bags = dt.Bags(indices, make(), num_rows=COUNT, **options)
+        return dt.embedding_bag(x, bags, reduce=reduce, weights=w)
+
     return Case(
-        lambda x, w=None: dt.embedding_bag(x, indices, make(), reduce=reduce, weights=w, **options),
-        lambda x, w=None: plain.embedding_bag(x, indices.long(), ids, SIZE, reduce, w),
+        bag, lambda x, w=None: plain.embedding_bag(x, indices.long(), ids, SIZE, reduce, w),
         leaves, [indices, ids],
     )  # fmt: skip
 
@@ -106,7 +133,7 @@ def strided(x):
 def check_both_paths(op, form, device, name):
     case = case_of(op, form, device, dtype := getattr(torch, name))
     direct, by_operator = case.call(*case.leaves), case.call(*map(strided, case.leaves))
-    assert is_direct(direct) == (op != "weighted bag" or dtype.itemsize > 2)
+    assert is_direct(direct) == ("weighted" not in op or dtype.itemsize > 2)
     assert not is_direct(by_operator)
     case.check(direct, DTYPES[name])
     case.check(by_operator, DTYPES[name])
@@ -136,12 +163,14 @@ def test_both_paths_agree_on_the_softmax_of_dropped_rows(device):
 
 
 @pytest.mark.parametrize("mode", ["raise", "drop"])
-def test_both_paths_agree_on_bags_of_rows_with_heads(mode, device):
+@pytest.mark.parametrize("prepared", [False, True])
+def test_both_paths_agree_on_bags_of_rows_with_heads(mode, prepared, device):
     indices = torch.tensor(INDICES, device=device).view(4, 3)
     indices[1, 1] = -1 if mode == "drop" else 0
     ids = torch.arange(4, device=device)[:, None].expand(4, 3)
+    given = dt.Bags(indices, num_rows=COUNT, mode=mode) if prepared else indices
     case = Case(
-        lambda x, w: dt.embedding_bag(x, indices, weights=w, reduce="mean", mode=mode),
+        lambda x, w: dt.embedding_bag(x, given, weights=w, reduce="mean", mode=mode),
         lambda x, w: plain.embedding_bag(x, indices, ids, 4, "mean", w),
         [plain.randn(COUNT, 2, 2, device=device), plain.randn(4, 3, 2, device=device, seed=1)], [],
     )  # fmt: skip
@@ -181,8 +210,9 @@ def test_a_backward_can_create_a_graph(op, form, device):
 
     actual, expected = slopes(case.call), slopes(case.oracle)
     torch.testing.assert_close(actual, expected)
-    if op in ("sum", "mean", "gather"):
-        second = (torch.autograd.grad(x.square().sum(), case.leaves) for (x,) in (actual, expected))
+    if op in ("sum", "mean", "gather", "dot"):
+        losses = (sum(x.square().sum() for x in own) for own in (actual, expected))
+        second = (torch.autograd.grad(loss, case.leaves) for loss in losses)
         torch.testing.assert_close(*second)
     else:
         with pytest.raises(NotImplementedError, match="second derivative"):
@@ -213,9 +243,42 @@ def test_a_call_can_be_checkpointed(case, reentrant):
     torch.testing.assert_close([x.grad for x in case.leaves], case.expected(g))
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", ["dot", "weighted bag", "prepared weighted bag"])
+@pytest.mark.parametrize("wanted", [0, 1])
+def test_one_input_of_two_may_want_a_gradient(op, wanted, device):
+    case = case_of(op, "ids", device)
+    result = case.call(*(x if k == wanted else x.detach() for k, x in enumerate(case.leaves)))
+    assert is_direct(result)
+    (actual,) = torch.autograd.grad(result, case.leaves[wanted], g := gradient_for(result))
+    torch.testing.assert_close(actual, case.expected(g)[wanted])
+
+
+def test_a_table_may_be_both_sides_of_a_dot_product(device):
+    i, j = (torch.tensor(own, device=device).view(3, 4) for own in (INDICES, IDS))
+    leaves = [plain.randn(COUNT, WIDTH, device=device)]
+    case = Case(lambda h: dt.gather_dot(h, i, h, j), lambda h: (h[i] * h[j]).sum(-1), leaves, [])
+    result = case.call(*leaves)
+    assert is_direct(result)
+    case.check(result)
+
+
+def test_bags_whose_entries_are_all_dropped_give_zeros(device):
+    table, indices = plain.randn(COUNT, WIDTH, device=device), torch.full((2, 3), -1, device=device)
+    result = dt.embedding_bag(table, dt.Bags(indices, num_rows=COUNT, mode="drop"))
+    assert [x.count_nonzero() for x in plain.with_gradients(result, table)] == [0, 0]
+
+
+@pytest.mark.gpu
+def test_bags_on_a_gpu_are_not_read_from_the_host():
+    segments = dt.Segments.from_ids(torch.tensor(IDS, device="cuda"), SIZE)
+    with pytest.raises(TypeError, match="on the GPU"):
+        bags = dt.Bags(torch.tensor(INDICES), segments, num_rows=COUNT)
+        dt.embedding_bag(torch.ones(COUNT, WIDTH), bags)
+
+
+@pytest.mark.parametrize("op", PLAIN_OPS)
 def test_ids_that_change_before_the_backward_are_refused(op, device):
-    for k in range(2 if "bag" in op else 1):
+    for k in range(2 if "bag" in op or op == "dot" else 1):
         case = case_of(op, "ids", device)
         result = case.call(*case.leaves)
         case.saved[k].zero_()
@@ -237,7 +300,7 @@ def test_inputs_may_be_misaligned(case):
     )
 
 
-@pytest.mark.parametrize("op", ["mean", "max", "softmax", "weighted bag"])
+@pytest.mark.parametrize("op", ["mean", "max", "softmax", "weighted bag", "prepared weighted bag"])
 @pytest.mark.parametrize("form", ["Segments", "lengths"])
 def test_segments_may_die_before_the_backward(op, form, device):
     case = case_of(op, form, device)
@@ -248,21 +311,24 @@ def test_segments_may_die_before_the_backward(op, form, device):
     case.check(result)
 
 
-@pytest.mark.parametrize("op", ["sum", "max", "softmax", "bag"])
+@pytest.mark.parametrize("op", ["sum", "max", "softmax", "bag", "prepared bag"])
 @pytest.mark.parametrize("backward", [False, True])
 def test_a_call_leaks_nothing(op, backward, device):
     """It needs no garbage collection, and after a backward even a result keeps nothing alive."""
     data = plain.randn(COUNT, WIDTH, device=device) * 2
     indices = torch.tensor(INDICES, device=device)
     segments = dt.Segments.from_ids(torch.tensor(IDS, device=device), SIZE)
-    inputs = [weakref.ref(x) for x in (data, indices, segments, *segments._tensors)]
+    if op == "prepared bag":
+        indices, segments = dt.Bags(indices, segments, num_rows=COUNT), None
+    prepared = segments or indices
+    inputs = [weakref.ref(x) for x in (data, indices, prepared, prepared._tensors[0])]
     gc.disable()
     try:
-        if op == "bag":
+        if "bag" in op:
             result = dt.embedding_bag(data, indices, segments)
         else:
             result = getattr(dt, f"segment_{op}")(data, segments)
-        del data, indices, segments
+        del data, indices, segments, prepared
         if backward:
             result.sum().backward()
             assert [x() for x in inputs] == [None] * 4
@@ -280,7 +346,8 @@ def test_batches_of_new_lengths_plan_nothing_new(device):
         source, target = torch.randint(nodes, (2, edges), generator=generator).to(device).unbind()
         source, target = source.clone(), target.clone()
         x, incoming = plain.randn(nodes, WIDTH, device=device), dt.Segments.from_ids(target, nodes)
-        weights = dt.segment_softmax(dt.gather(x, source).sum(1), incoming)
+        scores = dt.gather(x, source).sum(1) + dt.gather_dot(x, source, x, target)
+        weights = dt.segment_softmax(scores, incoming)
         y = dt.embedding_bag(x, source, incoming, weights=weights)
         graphs = dt.Segments.from_lengths(torch.tensor([3, nodes - 3], device=device))
         loss = (

@@ -5,10 +5,12 @@ from __future__ import annotations
 import copy
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from dindex._core.arrays import Array, device_of, is_lazy, namespace, require_known, to_device_of
 from dindex._core.opdef import ArrayLike, Ids
+from dindex._core.operands import describe_segments
+from dindex._core.programs import size_class
 from dindex._core.segments import RowSource, SegmentIndex
 from dindex._eager.bags import kept_ids
 from dindex._eager.checks import bag_rows, checked
@@ -17,8 +19,10 @@ from dindex._eager.distinct import narrow
 from dindex._eager.index import by_ids, reusable, wait_to_keep
 from dindex._eager.lengths import index_of_runs
 from dindex._eager.reading import take_rows
+from dindex._kernels import backend_of
 from dindex._ops import dimensions, options
 from dindex._ops.bag.entries import Entries, entries_of, is_worth_csr, weights_of
+from dindex._ops.bag.programs import PatternMeta, PatternOperands
 from dindex._ops.inputs import is_lazy_call, numbers
 from dindex._ops.segments.parts import concrete_csr
 from dindex._ops.segments.prepared import SEGMENT_MODES, SegmentMode, Segments, labels_only
@@ -26,6 +30,9 @@ from dindex._ops.segments.prepared import SEGMENT_MODES, SegmentMode, Segments, 
 if TYPE_CHECKING:
     from dindex._dask.plans.bags import BlockSizes
     from dindex._ops.bag.lazy_blocks import CsrBlocks
+
+#: The CSR form of some bags, that of their transpose, and their entries in the given order.
+PatternPart: TypeAlias = Literal["by_bag", "by_row", "as_given"]
 
 
 class CsrPattern(NamedTuple):
@@ -193,6 +200,23 @@ class Bags:
                 SegmentIndex(rows, self._num_rows, checked=True), bags, self._size, order
             )
         return self._patterns[key]
+
+    def _operands(self, part: PatternPart) -> PatternOperands:
+        """Describe concrete bags for programs on the current stream of their own device."""
+        if part == "as_given":
+            indices, index, _ = self._entries()
+            order = None
+        else:
+            index, indices, order = (self._by_row if part == "by_row" else self._by_bag)(self._like)
+            assert index.prepared is not None
+            index.prepared.record_stream()
+        pointer, entries = backend_of(indices).pointer, size_class(math.prod(self._shape))
+        meta, segments = describe_segments(index, pointer)
+        return PatternOperands(
+            PatternMeta(meta, indices.dtype, None if order is None else order.dtype, entries),
+            segments if order is None else segments._replace(order=pointer(order)),
+            pointer(indices),
+        )
 
     def _in_blocks(self, transposed: bool) -> CsrBlocks | None:
         """Return the pattern or its transpose in blocks, if it is concrete or was persisted."""

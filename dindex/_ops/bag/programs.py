@@ -1,12 +1,16 @@
-"""The gradients of a linear bag as one program, which both back ends' parts make up."""
+"""The programs of bags and of their gradients, which both back ends' parts make up."""
 
 from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
-from dindex._core.operands import contiguous_rows
+from dindex._core.dtypes import Constant, DType
+from dindex._core.indexing import Lookup
+from dindex._core.operands import contiguous_rows, table_with_heads
 from dindex._core.programs import (
     NULL,
     Context,
     DotProgram,
+    IndexProgram,
     Pointer,
     RowsArg,
     RowsMeta,
@@ -14,11 +18,57 @@ from dindex._core.programs import (
     SegmentsArg,
     SegmentsMeta,
     TableArg,
-    TableMeta,
 )
+from dindex._eager.programs import row_address
 from dindex._kernels import backend_on
+from dindex._ops.direct import plan_fold
 from dindex._ops.reduce.programs import GradientByIds, plan_gradient_by_ids
-from dindex._ops.reduce.reductions import reduction_of
+
+
+class PatternMeta(NamedTuple):
+    """What a planner knows of a ``CsrPattern``."""
+
+    segments: SegmentsMeta
+    indices: DType
+    order: DType | None
+    #: The size class of the number of entries that were given, with any that were dropped.
+    entries: int
+
+
+class PatternOperands(NamedTuple):
+    """All that a program needs of a ``CsrPattern``, whose order is ``segments.order``."""
+
+    meta: PatternMeta
+    segments: SegmentsArg
+    indices: Pointer
+
+    def over(self, table: RowsArg) -> RowsArg:
+        """Return the rows that this pattern picks from a table, with the table's weights."""
+        return RowsArg(*table[:3], self.indices, table.weights)
+
+
+@dataclass(frozen=True, slots=True)
+class CsrBag:
+    """A bag whose indices are in CSR order already, so that only its weights need the order."""
+
+    uses_csr: ClassVar[bool] = False
+
+    fold: SegmentProgram
+    reorder: IndexProgram | None
+    #: A bound on the number of entries that have weights, and the bytes of one entry's.
+    entries: int
+    weight_bytes: int
+
+    def __call__(
+        self, context: Context, rows: RowsArg, segments: SegmentsArg, out: Pointer,
+        extra: Pointer = NULL,
+    ) -> None:  # fmt: skip
+        count, size, ids, offsets, order, period, longest = segments
+        if self.reorder:
+            _memory, weights = context.allocate(count * self.weight_bytes)
+            self.reorder(context, rows.weights, order, weights, count, self.entries)
+            rows = RowsArg(*rows[:4], weights)
+        self.fold(context, rows, SegmentsArg(count, size, ids, offsets, NULL, period, longest), out)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,20 +112,39 @@ def plan_bag_grad(
 
     A reducer that divides needs float32 or float64, and must have dropped no entry by its index.
     """
-    backend, dtype, indices = backend_on(device), rows.dtype, rows.indices
+    dtype, indices = rows.dtype, rows.indices
     assert dtype is not None and indices is not None
-    size, heads, width = dtype.itemsize, rows.heads, rows.width
-    g = contiguous_rows(dtype, segments.size, width)
+    g = contiguous_rows(dtype, segments.size, rows.width)
     by_ids, summer, dot = plan_gradient_by_ids(device, reduce, g, segments), None, None
+    sums = g._replace(indices=by_ids.ids, weights=rows.weights, heads=rows.heads)
     if of_table:
-        transposed = g._replace(indices=by_ids.ids, weights=rows.weights, heads=heads, drop=True)
-        by_row = SegmentsMeta(indices, segments.rows, rows.length, drop=True, checked=True)
-        summer = backend.plan_reduce(reduction_of("sum", dtype), None, transposed, by_row)
+        summer = plan_transposed_sum(device, sums, indices, segments.rows, rows.length)
     if of_weights:
-        inner = width // heads * size, size
-        table = TableMeta(
-            dtype, heads, width // heads, (rows.row_stride, *inner), rows.misalignment, indices
-        )
-        sums = TableMeta(dtype, heads, width // heads, (g.row_stride, *inner), 0, by_ids.ids)
-        dot = backend.plan_dot(table, sums, segments.rows, True, dtype)
+        sides = table_with_heads(rows), table_with_heads(sums)
+        dot = backend_on(device).plan_dot(*sides, segments.rows, True, dtype)
     return BagGrad(by_ids, summer, dot, by_ids.uses_csr)
+
+
+def plan_transposed_sum(
+    device: int | None, rows: RowsMeta, ids: DType, entries: int, size: int
+) -> SegmentProgram:
+    """Plan the bag that is a table's gradient. It skips what the forward has dropped."""
+    segments = SegmentsMeta(ids, entries, size, drop=True, checked=True)
+    return plan_fold(device, "sum", None, rows._replace(drop=True), segments)[0]
+
+
+def plan_csr_bag(
+    device: int | None, reduce: str, fill: Constant | None, rows: RowsMeta, pattern: PatternMeta
+) -> CsrBag:
+    """Plan for a table whose weights, if it has any, are aligned."""
+    # Nothing is left to drop, but rows that may be dropped are not checked or waited for.
+    rows = rows._replace(indices=pattern.indices, drop=True)
+    fold, _ = plan_fold(device, reduce, fill, rows, pattern.segments)
+    if rows.weights is None or pattern.order is None:
+        return CsrBag(fold, None, 0, 0)
+    where = row_address(
+        Lookup("clip"), rows.weights, (rows.heads,), None, pattern.entries, pattern.order,
+        pattern.order.itemsize, pattern.segments.rows, None, 0,
+    )  # fmt: skip
+    reorder = backend_on(device).plan_gather(where)
+    return CsrBag(fold, reorder, pattern.entries, rows.heads * rows.weights.itemsize)

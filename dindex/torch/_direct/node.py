@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from dindex.torch._autograd import gradients
-from dindex.torch._differentiable import SavedCall
+from dindex.torch._direct.call import SavedCall
 from dindex.torch._operators import OPERATORS
 from dindex.torch._tangents import refuse_forward_mode, require_no_tangent
 from dindex.torch._tensors import address_of
@@ -35,7 +35,8 @@ class DirectCall(torch.autograd.Function):
     ) -> Tensor:
         result, call, saved = done
         if call.prepared:
-            call.spec, (saved["ids"],) = call.prepared._spec, call.prepared._tensors
+            call.spec = call.prepared._spec
+            saved.update(zip(call.prepared._input_names, call.prepared._tensors, strict=False))
         ctx.call, call.names, call.addresses = call, (*saved,), (*map(_data_ptr, saved.values()),)
         ctx.save_for_backward(*saved.values())
         return result
@@ -63,7 +64,7 @@ class DirectCall(torch.autograd.Function):
 
 #: ``Function.apply`` only adds the unwrapping of transformed tensors, which never come this way.
 _apply = cast(Any, super(torch.autograd.Function, DirectCall)).apply
-_data_ptr = Tensor.data_ptr
+_data_ptr: Any = Tensor.data_ptr
 
 
 def _backward_by_op(call: SavedCall, saved: tuple[Tensor, ...], g: Tensor, wanted: Any) -> Any:
