@@ -1,10 +1,9 @@
 """The direct path of NumPy and CuPy calls, which looks its program up before anything else.
 
 A small call takes less time on the GPU than its arguments take to check. So the most common calls,
-those on contiguous arrays along the first axis, and gathers of points on the host, are checked once
-for each key. These functions return ``None`` for any other call and for a bad index, and the op
-then runs the call or names its fault. ``dindex.torch`` has the same path for tensors, with these
-planners.
+those on contiguous arrays along the first axis and gathers of points, are checked once for each
+key. These functions return ``None`` for any other call and for a bad index, and the op then runs
+the call or names its fault. ``dindex.torch`` has the same path for tensors, with these planners.
 """
 
 from collections.abc import Callable
@@ -121,15 +120,18 @@ def gather_rows(x: Any, indices: Any, wrap_negative: Any) -> Array | None:
 def gather_points(
     x: Any, indices: Any, way: Way, axis: Any, batch_dims: Any, wrap_negative: Any
 ) -> Array | None:
-    """Run ``take_along_axis`` or ``gather_nd`` on a batch, in NumPy arrays of any strides."""
-    if type(x) is not np.ndarray or type(indices) is not np.ndarray:
+    """Run ``take_along_axis`` or ``gather_nd`` on a batch of samples, in arrays of any strides."""
+    kind, device = type(x), device_of(x)
+    if type(indices) is not kind or device_of(indices) != device:
+        return None
+    if kind is not np.ndarray if device is None else not is_current(device):
         return None
     if not (type(axis) is type(batch_dims) is int and type(wrap_negative) is bool):
         return None
     shape, own = x.shape, indices.shape
     if len(own) < 2 or not shape or (count := own[0]) < 2 or shape[0] < 2:
         return None
-    backend = backend_on(None)
+    backend = backend_on(device)
     pointer = backend.pointer
     source = pointer(x)
     batch = _batch_of_points(
@@ -141,8 +143,8 @@ def gather_points(
     sample, steps, indexed, address = batch
     outer, length = steps * count, shape[indexed]
     where = address(size_class(outer), size_class(length))
-    program = program_for(None, backend.plan_gather, where)
-    result = np.ndarray((count, *sample), x.dtype)
+    program = program_for(device, backend.plan_gather, where)
+    result = namespace(x).ndarray((count, *sample), x.dtype)
     try:
         program(backend.context(), source, pointer(indices), pointer(result), outer, length)
     except Rejected:
