@@ -4,6 +4,9 @@ A step is a forward and a backward, with int64 ids in no order and about ten edg
 batch has a new number of edges and of nodes, as sampled batches do, and is made before the timing.
 A GPU runs nine kinds of step at about 25,000 and 400,000 edges of width 64. One CPU core runs six,
 at a few hundred edges of width 12. The baseline is dindex on as many batches of one shape.
+
+Two more kinds are outside the mean: attention by dot products, and a variance, which stands for the
+calls that have no direct path.
 """
 
 import itertools
@@ -94,6 +97,23 @@ def plain_attention(add: Add, b: Batch, h: Tensor, left: Tensor, right: Tensor) 
     return add(h.index_select(0, b.sources) * weights[..., None], b)
 
 
+def dindex_dot_attention(b: Batch, h: Tensor) -> Tensor:
+    incoming = dt.Segments.from_ids(b.targets, b.nodes)
+    scores = dt.gather_dot(h, b.sources, h, b.targets)
+    return dt.embedding_bag(h, b.sources, incoming, weights=dt.segment_softmax(scores, incoming))
+
+
+def plain_dot_attention(add: Add, b: Batch, h: Tensor) -> Tensor:
+    messages = h.index_select(0, b.sources)
+    weights = softmax(add, b, (messages * h.index_select(0, b.targets)).sum(-1))
+    return add(messages * weights[..., None], b)
+
+
+def plain_variance(add: Add, b: Batch, x: Tensor) -> Tensor:
+    counts = degrees(add, b, x)
+    return add((x - (add(x, b) / counts).index_select(0, b.targets)).square(), b) / counts
+
+
 def plain_bags(add: Add, b: Batch, table: Tensor) -> Tensor:
     bags = torch.repeat_interleave(b.offsets.diff(), output_size=len(b.sources))
     return add(table.index_select(0, b.sources), b._replace(targets=bags))
@@ -159,6 +179,16 @@ GPU_STEPS = {
     ),
     "GraphSAGE": Step(f"NW {'WW ' * 2 * LAYERS}NW", dindex_sage, with_each_add(plain_sage)),
     "attention": Step("NHD NH NH NHD", dindex_attention, with_each_add(plain_attention)),
+}
+OUTSIDE_THE_MEAN = {
+    "dot-product attention": Step(
+        "NHD NHD", dindex_dot_attention, with_each_add(plain_dot_attention)
+    ),
+    "variance": Step(
+        "EW NW",
+        lambda b, x: dt.segment_reduce(x, b.targets, b.nodes, reduce="var", fill_value=0),
+        with_each_add(plain_variance),
+    ),
 }
 
 
@@ -227,11 +257,12 @@ def rows(run: Run) -> Iterator[Row]:
     # A smoke run on the CPU also tries the steps that are timed on a GPU only.
     steps = STEPS | GPU_STEPS if run.gpu or run.scale < 1 else STEPS
     for edges in (25_000, 400_000) if run.gpu else (400,):
-        for kind, step in steps.items():
+        for kind, step in (steps | OUTSIDE_THE_MEAN).items():
             name = f"{kind}, {edges:,} edges"
-            width = 64 if run.gpu or kind in GPU_STEPS else 12
+            width = 64 if run.gpu or kind not in STEPS else 12
             make = partial(case, run, name, step, run.scaled(edges, least=400), width)
-            yield Row(name, make, {BEST_PEER: 0.7 if run.gpu else 0.5})
+            targets = {BEST_PEER: 0.7 if run.gpu else 0.5} if kind in steps else {}
+            yield Row(name, make, targets, in_mean=kind in steps)
 
 
 def mean_targets(run: Run) -> dict[str, float]:
