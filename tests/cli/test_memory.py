@@ -1,7 +1,6 @@
 """A job whose workers run out of memory ends, and says so."""
 
 import os
-import time
 from pathlib import Path
 
 import dask
@@ -10,7 +9,7 @@ import pytest
 
 from dindex._cli import memory, operation_job
 from dindex._core import dask_compat
-from tests.asserts import assert_same
+from tests.asserts import assert_same, eventually
 from tests.cli.files import DATA, IDS, SUMS, save
 
 LINE = "run segment-sum data.npy ids.npy -o out.npy --num-segments 5 --cluster small.yaml"
@@ -30,8 +29,7 @@ def assert_failed_with(outcome, words):
 
 def test_workers_that_stay_paused(dindex, monkeypatch):
     def await_the_pause(client):
-        while not all(worker.is_stuck for worker in dask_compat.worker_loads(client)):
-            time.sleep(0.05)
+        eventually(lambda: all(worker.is_stuck for worker in dask_compat.worker_loads(client)))
         return False
 
     monkeypatch.setattr("dindex._cluster.has_gpu_workers", await_the_pause)
@@ -54,8 +52,7 @@ def test_workers_that_die(dindex, monkeypatch):
 def test_workers_that_do_not_come_back(dindex, monkeypatch):
     def lose_workers(client):
         client.cluster.scale(0)
-        while client.nthreads():
-            time.sleep(0.05)
+        eventually(lambda: not client.nthreads())
         return False
 
     monkeypatch.setattr(memory, "POLL_INTERVAL_S", 0.1)
