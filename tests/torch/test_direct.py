@@ -262,6 +262,26 @@ def test_a_table_may_be_both_sides_of_a_dot_product(device):
     case.check(result)
 
 
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_attention_on_a_skewed_graph(reduce, device):
+    nodes, generator = 900, torch.Generator().manual_seed(0)
+    i, j = (nodes * torch.rand(2, 70_000, generator=generator) ** 4).long().to(device).unbind()
+    i, j = i.clone(), j.clone()
+    edges = dt.Bags(i, j, nodes, num_rows=nodes)
+
+    def layer(h):
+        scores = dt.gather_dot(h, i, h, j)
+        result = dt.embedding_bag(h, edges, weights=scores, reduce=reduce, fill_value=0)
+        assert is_direct(scores) and is_direct(result)
+        return result
+
+    def oracle(h):
+        return plain.embedding_bag(h, i, j, nodes, reduce, plain.gather_dot(h, i, h, j))
+
+    h = plain.randn(nodes, 2, 8, device=device, dtype=torch.float64)
+    Case(layer, oracle, [h], []).check(layer(h), 1e-9)
+
+
 def test_bags_whose_entries_are_all_dropped_give_zeros(device):
     table, indices = plain.randn(COUNT, WIDTH, device=device), torch.full((2, 3), -1, device=device)
     result = dt.embedding_bag(table, dt.Bags(indices, num_rows=COUNT, mode="drop"))
