@@ -120,10 +120,8 @@ def test_a_call_of_the_same_shapes_is_checked_by_its_own_arguments(eager):
     x, indices = np.arange(9.0).reshape(3, 3), np.array([[0, 2, 1], [-1, 0, 0], [1, 1, 2]])
     table, points = eager.xp.asarray(x), eager.xp.asarray(indices)
     for axis in 1, 0:
-        assert_same(dx.take_along_axis(table, points, axis), np.take_along_axis(x, indices, axis))
-        assert_same(
-            dx.take_along_axis(table.T, points.T, axis), np.take_along_axis(x.T, indices.T, axis)
-        )
+        for given, own in ((table, points), (x, indices)), ((table.T, points.T), (x.T, indices.T)):
+            assert_same(eager.get(dx.take_along_axis(*given, axis)), np.take_along_axis(*own, axis))
     with pytest.raises(dx.IndexRangeError):
         dx.take_along_axis(table, points, 1, wrap_negative=False)
     with pytest.raises(dx.IndexRangeError):

@@ -52,8 +52,9 @@ def embedding_bag(
     if not shape or dtype is None or table.dtype not in FLOAT_DTYPES:
         return None
     rows = RowsArg(
-        table.data_ptr(), shape[0], table.element_size(), indices.data_ptr(), pointer(weights)
-    )
+        pointer(table), shape[0], table.element_size(), pointer(indices),
+        NULL if weights is None else pointer(weights),
+    )  # fmt: skip
     shapes, saved, heads = {"table": shape}, {"indices": indices}, 0
     if weights is not None:
         shapes["weights"], saved["weights"] = (own := weights.shape), weights
@@ -115,7 +116,8 @@ class DifferentiableBag(DifferentiableFold):
         weights = g.new_empty(*call.shapes["weights"]) if program.of_weights else None
         program(
             call.context, call.rows, call.segments_for(program.uses_csr), pointer(g),
-            pointer(table), pointer(weights), pointer(call.counts),
+            NULL if table is None else pointer(table),
+            NULL if weights is None else pointer(weights), call.counts_address,
         )  # fmt: skip
         return (None, table, weights)[: len(wanted)]
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
@@ -23,6 +24,8 @@ from dindex.torch._prepared import Spec
 
 #: The types of fill value that can be part of a key as they are.
 FILLS = frozenset([type(None), int, float])
+#: Where a tensor that is known to be plain starts.
+pointer = cast(Callable[[Tensor], Pointer], Tensor.data_ptr)
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,6 @@ class SavedCall:
         """Return the segments, with their CSR form for a program that ``uses_csr``."""
         return self.prepared._with_csr(self.programs.device) if uses_csr else self.segments
 
-
-def pointer(x: Any) -> Pointer:
-    """Return the address of a plain tensor, or ``NULL`` for ``None``."""
-    return NULL if x is None else x.data_ptr()
+    @property
+    def counts_address(self) -> Pointer:
+        return NULL if self.counts is None else pointer(self.counts)

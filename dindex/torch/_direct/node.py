@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from dindex.torch._autograd import gradients
-from dindex.torch._direct.call import SavedCall
+from dindex.torch._direct.call import SavedCall, pointer
 from dindex.torch._operators import OPERATORS
 from dindex.torch._tangents import refuse_forward_mode, require_no_tangent
 from dindex.torch._tensors import address_of
@@ -37,7 +37,7 @@ class DirectCall(torch.autograd.Function):
         if call.prepared:
             call.spec = call.prepared._spec
             saved.update(zip(call.prepared._input_names, call.prepared._tensors, strict=False))
-        ctx.call, call.names, call.addresses = call, (*saved,), (*map(_data_ptr, saved.values()),)
+        ctx.call, call.names, call.addresses = call, (*saved,), (*map(pointer, saved.values()),)
         ctx.save_for_backward(*saved.values())
         return result
 
@@ -64,7 +64,6 @@ class DirectCall(torch.autograd.Function):
 
 #: ``Function.apply`` only adds the unwrapping of transformed tensors, which never come this way.
 _apply = cast(Any, super(torch.autograd.Function, DirectCall)).apply
-_data_ptr: Any = Tensor.data_ptr
 
 
 def _backward_by_op(call: SavedCall, saved: tuple[Tensor, ...], g: Tensor, wanted: Any) -> Any:

@@ -72,7 +72,7 @@ class DifferentiableReduce(DifferentiableFold):
             program(call.context, call.rows, segments, pointer(result), pointer(g))
         else:
             rows = RowsArg(pointer(g), segments.size, call.rows.column_stride)
-            program(call.context, rows, segments, pointer(result), pointer(call.counts))
+            program(call.context, rows, segments, pointer(result), call.counts_address)
         return None, result
 
 
