@@ -15,7 +15,7 @@ demo: $(installed)
 	$(VENV)/bin/dindex demo $(ARGS)
 
 test: $(installed)
-	$(pytest) --hypothesis-profile=quick -m "not slow" $(ARGS)
+	$(pytest) --hypothesis-profile=quick -m "not slow and not extended" $(ARGS)
 
 test-all: $(installed)
 	$(pytest) $(ARGS)

@@ -2,8 +2,8 @@
 
 Compiling is most of what the suite costs, and each dtype and layout compiles its own loops. So
 ``make test`` takes the profile "quick", which draws one dtype for each test, and leaves out what
-is marked ``slow``. ``make test-all`` and a plain ``pytest`` take "full", and leave out nothing.
-``pytest --hypothesis-profile=thorough`` draws many more examples, from every dtype.
+is marked ``extended`` or ``slow``. ``make test-all`` and a plain ``pytest`` take "full", and leave
+out nothing. ``pytest --hypothesis-profile=thorough`` draws many more examples, from every dtype.
 """
 
 from importlib import import_module

@@ -11,6 +11,8 @@ import dask
 import pandas as pd
 import pytest
 
+pytestmark = pytest.mark.extended
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 

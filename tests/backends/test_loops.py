@@ -22,7 +22,7 @@ from dindex._ops.layout import along_axis
 from tests.places import peak_bytes
 from tests.trials import slow_except
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:dindex")
+pytestmark = [pytest.mark.extended, pytest.mark.filterwarnings("error::RuntimeWarning:dindex")]
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 UFUNCS = {

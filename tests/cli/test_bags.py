@@ -43,6 +43,7 @@ def test_a_bag_for_each_row_and_none_in_a_null_list(quick, kind):
     assert_allclose(np.load("out.npy"), pooled(BAGS))
 
 
+@pytest.mark.extended
 def test_files_of_several_types_on_workers(run):
     Path("log").mkdir()
     write("log/part.2.parquet", items=pa.array(BAGS, pa.list_(pa.int32())))

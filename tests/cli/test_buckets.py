@@ -19,6 +19,8 @@ from dindex._io.locations import locate
 from tests.buckets import SECRET
 from tests.cli.files import DATA, IDS, SUMS, save, save_parquet
 
+pytestmark = pytest.mark.extended
+
 slow = pytest.mark.slow
 CUBE = np.arange(4 * 3 * 5).reshape(4, 3, 5)
 

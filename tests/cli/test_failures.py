@@ -13,6 +13,8 @@ from numpy.testing import assert_array_equal
 from dindex._io.job_output import JobOutput
 from tests.cli.files import DATA, IDS, SUMS, save, save_parquet
 
+pytestmark = pytest.mark.extended
+
 
 def snapshot():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}

@@ -12,6 +12,8 @@ from dindex._core import dask_compat
 from tests.asserts import assert_same, eventually
 from tests.cli.files import DATA, IDS, SUMS, save
 
+pytestmark = pytest.mark.extended
+
 LINE = "run segment-sum data.npy ids.npy -o out.npy --num-segments 5 --cluster small.yaml"
 
 

@@ -15,6 +15,8 @@ from dindex._eager import pinned
 from dindex._io import inputs, npy, overlap, zarr_output
 from tests.cli.files import DATA, IDS, SUMS, save
 
+pytestmark = pytest.mark.extended
+
 
 class Crowd:
     """Counts the calls that run at once. The first ones stay until ``expected`` have come."""

@@ -17,6 +17,8 @@ from numpy.testing import assert_array_equal
 
 from tests.cli.files import DATA, IDS, save
 
+pytestmark = pytest.mark.extended
+
 FILES = ["data.zarr", "ids.npy", "one.yaml", "out.zarr"]
 
 

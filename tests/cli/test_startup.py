@@ -21,6 +21,8 @@ from dindex._cluster import gpus
 from tests.asserts import assert_same
 from tests.cli.files import DATA, IDS, SUMS, save, save_parquet
 
+pytestmark = pytest.mark.extended
+
 SUM = "run segment-sum data.npy ids.npy -o out.npy"
 
 

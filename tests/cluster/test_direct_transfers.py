@@ -27,6 +27,8 @@ from dindex._dask.direct_transfers import (
 from tests.asserts import eventually
 from tests.cluster.fake_cupy import STATE, CUDARuntimeError, FakeCupy
 
+pytestmark = pytest.mark.extended
+
 VALUES = np.random.default_rng(0).random((300, 70))
 Pair = namedtuple("Pair", ["ids", "rows"])
 

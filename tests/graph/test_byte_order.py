@@ -12,6 +12,7 @@ def swapped(x):
     return x.astype(x.dtype.newbyteorder())
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("limit", [2**20, 32])
 @pytest.mark.parametrize("name", [name for name in CALLS if name != "validate_segment_ids"])
 def test_swapped_inputs_give_chunks_of_the_declared_dtype(name, limit):

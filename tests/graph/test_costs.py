@@ -12,6 +12,8 @@ import dindex as dx
 from benchmarks.harness.memory import largest_task
 from tests.trials import slow_except
 
+pytestmark = pytest.mark.extended
+
 
 def tasks(*results):
     """The tasks that these need."""

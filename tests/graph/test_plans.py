@@ -15,6 +15,8 @@ from dindex._dask.plans.base import Budget, ChunkLayout
 from tests import oracle
 from tests.asserts import assert_same, raises_at
 
+pytestmark = pytest.mark.extended
+
 ROWS, SEGMENTS = 240, 150
 RNG = np.random.default_rng(0)
 DATA = RNG.integers(-9, 10, (ROWS, 6)).astype("float32")

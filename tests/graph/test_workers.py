@@ -15,6 +15,8 @@ import dindex as dx
 from dindex._dask.snapshot import budget_for
 from tests.asserts import assert_same, raises_at
 
+pytestmark = pytest.mark.extended
+
 RNG = np.random.default_rng(0)
 TABLE = RNG.integers(0, 9, (100_000, 64)).astype("float32")
 IDS = RNG.integers(0, len(TABLE), len(TABLE))

@@ -230,6 +230,7 @@ def test_prod_beside_an_infinity(local):
     assert_close(result, [6, -np.inf, -np.inf, 0, np.inf])
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("data", "expected"),
     [

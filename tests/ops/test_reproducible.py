@@ -9,6 +9,8 @@ from tests.asserts import assert_close, assert_same
 from tests.ops.labelling import draw_bags, draw_labelling
 from tests.trials import FLOATS, for_all
 
+pytestmark = pytest.mark.extended
+
 # The error of a sum is at most count * 2**-K * its largest magnitude, plus one rounding.
 K = {"float16": 27, "float32": 27, "float64": 54}
 REDUCERS = ["sum", "mean", "sqrt_n"]

@@ -147,6 +147,7 @@ def test_chunks_sets_the_segment_axis(chunks, expected):
     assert dx.embedding_bag(chunked(X, 2), INDICES, IDS, 5, chunks=chunks).chunks[0] == expected
 
 
+@pytest.mark.extended
 def test_wide_rows_go_into_very_many_groups_in_bounded_memory():
     groups, limit = 2**19, 2**22
     ids = chunked(np.random.default_rng(0).integers(0, groups, 4096), 512)

@@ -82,6 +82,7 @@ def test_the_named_forms(local, reduce):
     )
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("width", [1, 3, 16, 130])
 @pytest.mark.parametrize("num_segments", [1, 40, 30_000])
 @BOTH_ORDERS
@@ -98,6 +99,7 @@ def test_many_skewed_rows(eager, width, num_segments, sorted):
         assert_same(result, expected)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("reduce", oracle.REDUCERS)
 @BOTH_ORDERS
 def test_long_segments_of_every_reducer(eager, reduce, sorted):

@@ -27,6 +27,7 @@ def test_every_op_leaves_out_the_rows_outside(local, case):
         case.check(local.call(case.function, **placed), given)
 
 
+@pytest.mark.extended
 @for_all
 def test_any_slice_on_any_axis(trial):
     rows, before = trial.rows(), trial.shape(0, 1)
@@ -41,6 +42,7 @@ def test_any_slice_on_any_axis(trial):
     assert_close(trial.run(reduce, data, offsets), expected)
 
 
+@pytest.mark.extended
 def test_persisted_and_validated(place):
     segments = dx.Segments.from_offsets(place.put(SLICED), rows=ROWS).persist()
     assert place.call(dx.validate_segment_ids, segments) is None

@@ -7,6 +7,8 @@ import dindex as dx
 from tests.ops.cases import case, each, moved, with_segments
 from tests.places import peak_bytes
 
+pytestmark = pytest.mark.extended
+
 ROWS, WIDTH, SEGMENTS = 8191, 255, 50
 DATA_BYTES = ROWS * WIDTH * 4
 FUSED = [

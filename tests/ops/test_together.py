@@ -14,6 +14,8 @@ from tests.asserts import assert_close, assert_same
 from tests.ops.labelling import draw_labelling
 from tests.trials import REAL, for_all, slow_except
 
+pytestmark = pytest.mark.extended
+
 FIVE = ("count", "mean", "std", "min", "max")
 WEIGHTED = ("sum", "mean", "var", "std")
 FOR_DATES = ("min", "max", "first", "last", "argmin", "argmax", "count")

@@ -27,6 +27,8 @@ from tests.table.reference import (
     train,
 )
 
+pytestmark = pytest.mark.extended
+
 W = normal(23, 4)
 
 

@@ -19,6 +19,8 @@ from tests.asserts import assert_same
 from tests.places import to_numpy
 from tests.table.reference import OPTIMIZERS, normal, rows_of, slow_but, threaded_cluster
 
+pytestmark = pytest.mark.extended
+
 PACKAGE = str(Path(dx.__file__).parent)
 SAVED = {name: abs(normal(9, 4, seed=k)) for k, name in enumerate(["weights", "moment", "squares"])}
 CHANGES = {

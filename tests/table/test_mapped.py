@@ -40,7 +40,10 @@ from tests.table.reference import (
     train,
 )
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares shards")
+pytestmark = [
+    pytest.mark.extended,
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares shards"),
+]
 W = normal(23, 4)
 
 

@@ -62,6 +62,7 @@ def test_steps_below_the_spacing_add_up_in_every_weight(make, dtype):
     assert 3.5 < moves.std(axis=1).mean() < 5
 
 
+@pytest.mark.extended
 def test_any_number_free_on_workers_resumes_with_the_same_bits(dtype, tmp_path):
     weights, adam = normal(23, 4, dtype=dtype), OPTIMIZERS["Adam"]
     train(whole := dx.Table(weights, adam), range(12))

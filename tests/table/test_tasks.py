@@ -20,6 +20,8 @@ from dindex._table.reruns import UpdateLog
 from tests.asserts import assert_same
 from tests.table.reference import eventually, rows_of, threaded_cluster
 
+pytestmark = pytest.mark.extended
+
 ZEROS = np.zeros((4, 1))
 
 

@@ -11,7 +11,7 @@ from dindex.xarray import groupby_reduce
 from tests.places import forbid_computing
 from tests.xarray.objects import DATASET, HEAT, assert_like, call, put, slow, with_kept_coords
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.extended, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 BY_TIME = {
     "months": {"time": TimeResampler("MS")},
