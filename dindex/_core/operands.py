@@ -23,6 +23,7 @@ PointerOf: TypeAlias = Callable[[Array], Pointer]
 #: All that a program needs of some segments.
 Operands: TypeAlias = tuple[SegmentsMeta, SegmentsArg]
 
+#: The operands of a program that reads no values.
 NO_ROWS = RowsMeta(None, 1, 1, 0, 0), RowsArg(NULL, 0, 0)
 
 

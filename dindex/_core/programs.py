@@ -145,6 +145,8 @@ class TableMeta(NamedTuple):
 
 
 class TableArg(NamedTuple):
+    """The rest of that side: the table's address and rows, and the address of its indices."""
+
     values: Pointer
     length: int
     indices: Pointer

@@ -27,7 +27,11 @@ class Csr(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class IndexCache:
-    """What has been worked out about an index that is used again, each part when first needed."""
+    """What has been worked out about an index that is used again, each part when first needed.
+
+    Programs hold the parts' addresses, so none is ever replaced. If two threads make one at
+    once, the first to finish stores it.
+    """
 
     #: The index's own ids or offsets.
     source: Array

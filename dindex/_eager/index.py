@@ -26,7 +26,7 @@ def placed(index: SegmentIndex, data: Array) -> SegmentIndex:
         return index
     variants, key = index.prepared.variants, (device, index.sorted)
     if (variant := variants.get(key)) is None:
-        variant = variants[key] = _kept(index, to_device_of(source, data))
+        variant = variants.setdefault(key, _kept(index, to_device_of(source, data)))
     assert variant.prepared is not None
     variant.prepared.record_stream()
     return variant
@@ -51,7 +51,7 @@ def by_ids(index: SegmentIndex, rows: Array) -> SegmentIndex:
         program(
             backend.context(), describe_segments(index, backend.pointer)[1], backend.pointer(ids)
         )
-    if prepared is not None and wait_to_keep(ids):
+    if prepared is not None and wait_to_keep(ids) and prepared.ids is None:
         prepared.ids = ids
     return replace(index, given_ids=ids)
 

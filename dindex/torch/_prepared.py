@@ -59,6 +59,7 @@ class Prepared:
 
     #: Stand-ins for the inputs that had pandas or xarray labels.
     _labelled: tuple[Any, ...] = (None, None)
+    #: The ``dindex.Segments`` or ``dindex.Bags``, once that is made.
     _made: Any = None
     #: The CUDA streams on which the tensors are safe from being freed, by their handles.
     _streams: tuple[int, ...] = ()
@@ -85,7 +86,8 @@ class Prepared:
     def _for_arrays(self) -> Any:
         """Return the ``dindex.Segments`` or ``dindex.Bags``. Call it within ``running_on``."""
         if self._made is None:
-            self._made = _prepare(self._tensors, self._spec)
+            # Programs hold addresses within it, so a second thread must not replace it.
+            vars(self).setdefault("_made", self._make())
         if self._streams and (stream := stream_of(self._tensors[0])) not in self._streams:
             self._streams += (stream,)
             for x in self._tensors:
@@ -93,6 +95,9 @@ class Prepared:
             if isinstance(self._made, segments.Segments):
                 self._made._recorded()
         return self._made
+
+    def _make(self) -> Any:
+        return _prepare(self._tensors, self._spec)
 
 
 class Segments(Prepared):
@@ -162,10 +167,10 @@ class Segments(Prepared):
         with running_on(device := self._tensors[0].device):
             return tensor_of(getattr(self._for_arrays(), name), device, True)
 
-    def _for_arrays(self) -> segments.Segments:
-        if self._made is None and self._operands is not None:
-            self._made = segments.Segments(_index_of(self._tensors[0], *self._operands))
-        return super()._for_arrays()
+    def _make(self) -> segments.Segments:
+        if self._operands is None:
+            return super()._make()
+        return segments.Segments(_index_of(self._tensors[0], *self._operands))
 
     def _operands_on(self, device: int | None, stream: int) -> Operands | None:
         """Return the operands for a program, if the segments are flat and on ``device``."""
@@ -246,20 +251,20 @@ class Bags(Prepared):
         return f"Bags({sizes}, device='{self._tensors[0].device}')"
 
     @cached_property
-    def _patterns(self) -> dict[tuple[int, bags.PatternPart], PatternOperands]:
-        """The parts that are safe to read on each stream."""
+    def _described(self) -> dict[tuple[int, bags.PatternPart], PatternOperands]:
+        """The operands of the parts that are safe to read on each stream."""
         return {}
 
     def _pattern_on(self, stream: int, part: bags.PatternPart) -> PatternOperands | None:
         """Return the operands for a program, if there are entries and they lie with the tensors."""
-        if (pattern := self._patterns.get((stream, part))) is None:
+        if (pattern := self._described.get((stream, part))) is None:
             if self._alive.get((first := self._tensors[0]).data_ptr()) is not self:
                 return None
             with running_on(first.device):
                 made = self._for_arrays()
                 if device_of(made._like) != first.device.index:
                     return None
-                pattern = self._patterns[stream, part] = made._operands(part)
+                pattern = self._described[stream, part] = made._operands(part)
         return pattern if pattern.segments.rows else None
 
 
@@ -322,7 +327,10 @@ def _from_ids(ids: Tensor, given: Any, size: Any, sorted: bool, mode: SegmentMod
             made = segments.Segments.from_ids(array_of(ids, "ids"), size, sorted=sorted, mode=mode)
         size = made.num_segments
     result = Segments((ids,), [IDS, size, int(sorted), int(drop)])
-    result._made, result._operands = made, operands
+    if operands:
+        result._operands = operands
+    else:
+        result._made = made
     if (labelled := _labels_of(given)) is not None:
         result._labelled = segments.labels_only(labelled), None
     result._register()

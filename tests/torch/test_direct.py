@@ -1,7 +1,9 @@
 """The direct path: it agrees with the operators and with PyTorch, under all that autograd does."""
 
+import copy
 import gc
 import weakref
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -231,6 +233,52 @@ def test_a_hook_may_move_the_saved_tensors(case):
     for x, values in zip(case.saved, integers, strict=True):
         x.copy_(values)
     torch.testing.assert_close(actual, case.expected(g))
+
+
+def test_a_hook_may_put_another_layout_at_a_saved_tensors_address(device):
+    a, b = (plain.randn(WIDTH, WIDTH, device=device, seed=seed) for seed in (0, 1))
+    b, rows, values = b.detach(), torch.arange(WIDTH, device=device), b.detach().clone()
+
+    def unpack(x):
+        return x.data.copy_(values.T).T if x.data_ptr() == b.data_ptr() else x
+
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, unpack):
+        result = dt.gather_dot(a, rows, b, rows)
+    assert is_direct(result)
+    torch.testing.assert_close(torch.autograd.grad(result.sum(), a), (values,))
+
+
+def test_bags_of_one_entry_with_no_axes(device):
+    one, weight = torch.tensor(1, device=device), torch.tensor(2.0, device=device)
+    table, bags = plain.randn(3, 2, device=device), dt.Bags(one, one, 2, num_rows=3)
+    result = dt.embedding_bag(table, bags, weights=weight.requires_grad_())
+    torch.testing.assert_close(torch.autograd.grad(result.sum(), weight), (table[1].sum(),))
+
+
+@pytest.mark.parametrize("part", ["_make", "_sorted", "_unsorted"])
+def test_a_part_of_bags_that_two_threads_make_at_once_is_kept_once(part, device, monkeypatch):
+    """The first thread has done its whole step by the time that the second has made its part."""
+    indices, ids = (torch.tensor(own, device=device) for own in (INDICES, IDS))
+    bags = copy.deepcopy(dt.Bags(indices, ids, SIZE, num_rows=COUNT))
+    case = case_of("weighted bag", "ids", device)
+    owner = dt.Bags if part == "_make" else import_module("dindex._ops.bag.prepared")
+    make, parts = getattr(owner, part), []
+
+    def step():
+        case.check(dt.embedding_bag(case.leaves[0], bags, weights=case.leaves[1]))
+        parts.append([bags._made, bags._made._coo, *bags._made._patterns.values()])
+
+    def make_while_another_thread_steps(*args):
+        monkeypatch.setattr(owner, part, make)
+        with torch.enable_grad():
+            step()
+        return make(*args)
+
+    if part != "_make":
+        dt.embedding_bag(case.leaves[0], bags)
+    monkeypatch.setattr(owner, part, make_while_another_thread_steps)
+    step()
+    assert all(first is second for first, second in zip(*parts, strict=True))
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

@@ -156,7 +156,7 @@ def groups_of(index: SegmentIndex) -> Csr:
         check(index)
     groups = _csr_of(as_ids(index.ids, index.size, index.drop, index.signed), is_grouped(index))
     if prepared is not None:
-        prepared.groups = groups
+        groups = prepared.groups = prepared.groups or groups
     return groups
 
 

@@ -20,6 +20,8 @@ _pack_table = signatures.dot_table.packer()
 
 @dataclass(frozen=True, slots=True)
 class Dot:
+    """The dot products of pairs of rows, each by a part of a warp."""
+
     a: TableMeta
     b: TableMeta
     checked: bool

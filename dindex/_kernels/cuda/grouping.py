@@ -183,7 +183,8 @@ def groups_of(index: SegmentIndex) -> Csr:
     offsets = pointer(groups.offsets)
     measure = program_for(device_of(index.ids), plan_offsets, INT64, True)
     longest = measure(context(), offsets, 8, index.size, UNBOUNDED, offsets)[2]
-    index.prepared.groups = groups._replace(longest=longest)
+    groups = groups._replace(longest=longest)
+    index.prepared.groups = index.prepared.groups or groups
     return index.prepared.groups
 
 

@@ -96,8 +96,10 @@ class Bags:
             entries_of(indices, ids, num_segments, sorted, mode),
         )
         self._shape, self._size = given.indices.shape, given.segments.size
+        #: The entries in the order that they were given in.
         self._coo: Entries | None = None
-        #: The CSR form on each device, and that of the transpose.
+        #: The CSR form on each device, and that of the transpose. As in an ``IndexCache``, neither
+        #: these nor the entries are ever replaced.
         self._patterns: dict[tuple[int | None, bool], CsrPattern] = {}
         #: The pattern and its transpose in blocks, for lazy calls.
         self._blocks: dict[bool, CsrBlocks | None] = {}
@@ -187,7 +189,7 @@ class Bags:
             moved = (
                 x if x is None else to_device_of(x, like) for x in (index.offsets, indices, order)
             )
-            self._patterns[key] = _pattern(*moved)
+            self._patterns.setdefault(key, _pattern(*moved))
         return self._patterns[key]
 
     def _by_row(self, like: Array) -> CsrPattern:
@@ -196,9 +198,8 @@ class Bags:
         if key not in self._patterns:
             index, rows, order = self._by_bag(like)
             bags = by_ids(replace(index, prepared=None), rows).ids
-            self._patterns[key] = _sorted(
-                SegmentIndex(rows, self._num_rows, checked=True), bags, self._size, order
-            )
+            by_row = SegmentIndex(rows, self._num_rows, checked=True)
+            self._patterns.setdefault(key, _sorted(by_row, bags, self._size, order))
         return self._patterns[key]
 
     def _operands(self, part: PatternPart) -> PatternOperands:
@@ -241,8 +242,9 @@ class Bags:
         """Return the entries in the order that they were given in, with -1 for a dropped one."""
         if self._coo is None:
             with working_on(self._like):
-                self._coo = _unsorted(self._by_bag(self._like), self._shape)
-        for pattern in self._patterns.values():
+                entries = _unsorted(self._by_bag(self._like), self._shape)
+            self._coo = self._coo or entries
+        for pattern in list(self._patterns.values()):
             assert pattern.segments.prepared is not None
             pattern.segments.prepared.record_stream()
         return self._coo
@@ -276,7 +278,8 @@ def _unsorted(pattern: CsrPattern, shape: tuple[int, ...]) -> Entries:
     xp, bags = namespace(indices), by_ids(replace(index, prepared=None), indices).ids
     rows, ids = (xp.full(math.prod(shape), -1, x.dtype) for x in (indices, bags))
     rows[order], ids[order] = indices, bags
-    wait_to_keep(ids)
+    if not wait_to_keep(ids):
+        raise RuntimeError("run this call on these Bags once before capturing it in a CUDA graph")
     prepared.companions += rows, ids
     return Entries(rows.reshape(shape), SegmentIndex(ids, index.size, drop=True, shape=shape), True)
 

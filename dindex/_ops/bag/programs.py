@@ -54,6 +54,7 @@ class CsrBag:
     uses_csr: ClassVar[bool] = False
 
     fold: SegmentProgram
+    #: The gather of the weights by ``segments.order``, if they need one.
     reorder: IndexProgram | None
     #: A bound on the number of entries that have weights, and the bytes of one entry's.
     entries: int
@@ -129,6 +130,7 @@ def plan_transposed_sum(
     device: int | None, rows: RowsMeta, ids: DType, entries: int, size: int
 ) -> SegmentProgram:
     """Plan the bag that is a table's gradient. It skips what the forward has dropped."""
+    # Only sorted ids are read as vectors, so the alignment of these does not matter.
     segments = SegmentsMeta(ids, entries, size, drop=True, checked=True)
     return plan_fold(device, "sum", None, rows._replace(drop=True), segments)[0]
 

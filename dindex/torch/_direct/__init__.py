@@ -3,7 +3,8 @@
 Each op's module has a function with the op's signature, which takes its most common calls: those on
 contiguous tensors, along the first axis. It returns ``None`` for any other call and for any bad
 argument, and the op's operator then runs it or names the fault. So a call gives the same result on
-either path. Beside that function are its planner and its backward.
+either path. Beside that function are its planner and its backward. The modules ``call``, ``node``
+and ``segments`` are what the ops share.
 """
 
 from collections.abc import Callable

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from dindex._core import dtypes
@@ -14,7 +13,9 @@ from dindex._core.dtypes import Constant, DType
 from dindex._core.operands import Operands, contiguous_rows
 from dindex._core.programs import (
     NULL,
+    Context,
     RowsArg,
+    RowsMeta,
     SegmentsArg,
     SegmentsMeta,
     program_for,
@@ -26,9 +27,9 @@ from dindex._ops.direct import plan_fold
 from dindex._ops.options import fill_for
 from dindex._ops.segments.prepared import SEGMENT_MODES
 from dindex.torch._direct.call import FILLS, SavedCall, pointer
-from dindex.torch._direct.csr_bag import plan_prepared
+from dindex.torch._direct.csr_bag import plan_csr
 from dindex.torch._direct.node import with_backward
-from dindex.torch._direct.segments import DifferentiableFold, options_of, segments_of
+from dindex.torch._direct.segments import DifferentiableFold, is_unset_or, options_of, segments_of
 from dindex.torch._prepared import Bags, Segments
 from dindex.torch._tensors import FLOAT_DTYPES, INDEX_DTYPES, context_for
 
@@ -42,54 +43,34 @@ def embedding_bag(
         return None
     if reduce not in LINEAR or mode not in SEGMENT_MODES or type(sorted) is not bool:
         return None
-    inputs, bags = (table,) if weights is None else (table, weights), None
+    inputs, prepared = (table,) if weights is None else (table, weights), None
     if type(indices) is Bags:
-        bags, indices = indices, indices._tensors[0]
-    if not (place := context_for(indices, *inputs, *_tensors_of(ids))):
+        prepared, indices = indices, indices._tensors[0]
+    plain_ids = () if ids is None or type(ids) is Segments else (ids,)
+    if not (place := context_for(indices, *inputs, *plain_ids)):
         return None
-    (device, context), shape, entries = place, table.shape, indices.shape
-    dtype, count = INDEX_DTYPES.get(indices.dtype), indices.numel()
-    if not shape or dtype is None or table.dtype not in FLOAT_DTYPES:
+    if not (described := _describe_table(table, indices, weights)):
         return None
-    rows = RowsArg(
-        pointer(table), shape[0], table.element_size(), pointer(indices),
-        NULL if weights is None else pointer(weights),
-    )  # fmt: skip
-    shapes, saved, heads = {"table": shape}, {"indices": indices}, 0
+    (device, context), (table_meta, rows), programs = place, described, None
+    fill = fill_for(fill_value, FLOAT_DTYPES[table.dtype])
+    if prepared:
+        fits = ids is None and rows.length == prepared.num_rows
+        if fits and (pattern := prepared._pattern_on(context.stream, "by_bag")):
+            programs = program_for(device, plan_csr, device, reduce, fill, table_meta, pattern.meta)
+            rows, segments = pattern.over(rows), pattern.segments
+    elif operands := _bags_of(indices, ids, num_segments, sorted, mode, *place):
+        (meta, segments), dtype = operands, INDEX_DTYPES[indices.dtype]
+        programs = program_for(device, _plan, device, reduce, fill, table_meta, dtype, mode, meta)
+    if not programs or not is_unset_or(num_segments, segments.size):
+        return None
+    shapes, saved = {"table": (shape := table.shape)}, {"indices": indices}
+    if ids is not None:
+        saved["ids"] = ids
     if weights is not None:
-        shapes["weights"], saved["weights"] = (own := weights.shape), weights
-        if own != entries + shape[1 : 1 + len(own) - len(entries)] or weights.dtype != table.dtype:
-            return None
-        if rows.column_stride < 4 or (rows.values | rows.weights) & 15:
-            return None
-        heads = weights.numel() // count
+        shapes["weights"], saved["weights"] = weights.shape, weights
         if weights.requires_grad:
             saved["table"] = table
-    key = (
-        device, table.dtype, size_class(shape[0]), table.numel() // shape[0], rows.values & 15,
-        heads, reduce, fill_for(fill_value, FLOAT_DTYPES[table.dtype]),
-    )  # fmt: skip
-    programs: DifferentiableFold
-    if bags:
-        fits = ids is num_segments is None and shape[0] == bags.num_rows
-        if not (pattern := fits and bags._pattern_on(context.stream, "by_bag")):
-            return None
-        programs = program_for(device, plan_prepared, *key, pattern.meta)
-        rows, segments = pattern.over(rows), pattern.segments
-    else:
-        operands = None
-        if ids is not None and len(entries) == 1:
-            operands, saved["ids"] = (
-                segments_of(ids, count, num_segments, sorted, mode, *place),
-                ids,
-            )
-        elif ids is num_segments is None and len(entries) == 2:
-            operands = _by_rows(*entries)
-        if not operands:
-            return None
-        meta, segments = operands
-        programs = program_for(device, _plan, *key, dtype, mode == "drop", meta)
-    call = SavedCall(programs, context, rows, segments, shapes, bags)
+    call = SavedCall(programs, context, rows, segments, shapes, prepared)
     if not programs.run(call, ids, result := table.new_empty(segments.size, *shape[1:])):
         return None
     return with_backward(result, call, saved, *inputs)
@@ -97,6 +78,8 @@ def embedding_bag(
 
 @dataclass(frozen=True)
 class DifferentiableBag(DifferentiableFold):
+    """A bag by plain indices. Its backward is a ``BagGrad``."""
+
     op = "embedding_bag"
 
     @cached_property
@@ -123,23 +106,40 @@ class DifferentiableBag(DifferentiableFold):
 
 
 def _plan(
-    device: int | None, dtype: torch.dtype, length: int, width: int, misalignment: int, heads: int,
-    reduce: str, fill: Constant | None, indices: DType, drop: bool, segments: SegmentsMeta,
-) -> DifferentiableBag:  # fmt: skip
-    """With no weights there are 0 ``heads``."""
-    rows = contiguous_rows(FLOAT_DTYPES[dtype], length, width, misalignment, heads)
-    rows = rows._replace(indices=indices, drop=drop)
-    options = options_of(segments, reduce=reduce) | {"mode": "drop" if drop else "raise"}
+    device: int | None, reduce: str, fill: Constant | None, table: RowsMeta, indices: DType,
+    mode: str, segments: SegmentsMeta,
+) -> DifferentiableFold:  # fmt: skip
+    rows = table._replace(indices=indices, drop=mode == "drop")
     forward, _ = plan_fold(device, reduce, fill, rows, segments)
+    options = options_of(segments, reduce=reduce, mode=mode)
     return DifferentiableBag(device, rows, segments, options, forward)
 
 
-def _tensors_of(ids: Any) -> tuple[Any, ...]:
-    return () if ids is None or type(ids) is Segments else (ids,)
+def _describe_table(table: Any, indices: Any, weights: Any) -> tuple[RowsMeta, RowsArg] | None:
+    """Describe a table of floats with its weights. The metadata leaves the indices out."""
+    dtype, shape, entries = FLOAT_DTYPES.get(table.dtype), table.shape, indices.shape
+    if dtype is None or not (shape and entries) or indices.dtype not in INDEX_DTYPES:
+        return None
+    length, values, factors, heads = shape[0], pointer(table), NULL, 0
+    if weights is not None:
+        own, factors, heads = weights.shape, pointer(weights), weights.numel() // indices.numel()
+        if own != entries + shape[1 : 1 + len(own) - len(entries)] or weights.dtype != table.dtype:
+            return None
+        if dtype.itemsize < 4 or (values | factors) & 15:
+            return None
+    meta = contiguous_rows(dtype, size_class(length), table.numel() // length, values & 15, heads)
+    return meta, RowsArg(values, length, dtype.itemsize, pointer(indices), factors)
 
 
-def _by_rows(bags: int, length: int) -> Operands:
-    """Describe the segments that make each row of some indices a bag."""
+def _bags_of(
+    indices: Any, ids: Any, size: Any, sorted: bool, mode: str, device: int | None, context: Context
+) -> Operands | None:
+    """Describe the ids of flat indices, or with no ids the segments that make each row a bag."""
+    if indices.ndim != (2 if ids is None else 1):
+        return None
+    if ids is not None:
+        return segments_of(ids, indices.numel(), size, sorted, mode, device, context)
+    bags, length = indices.shape
     meta = SegmentsMeta(
         None, size_class(bags * length), size_class(bags), True, False, True, False, 0, True,
         length == 1,

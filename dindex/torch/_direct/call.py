@@ -41,7 +41,10 @@ class Differentiable:
     options: dict[str, Any]
 
     def backward(self, call: SavedCall, g: Tensor, wanted: Any) -> Any:
-        """Return ``None`` and each input's gradient, or just ``None`` if it has no program."""
+        """Return what an autograd node returns, or ``None`` to leave the backward to the op.
+
+        The result and ``wanted`` have an entry for the call itself, and then one for each input.
+        """
         raise NotImplementedError
 
     @property
@@ -74,6 +77,7 @@ class SavedCall:
     #: The ``Segments`` or ``Bags`` that the pointers lead into, and any counts of the forward's.
     prepared: Any = None
     counts: Tensor | None = None
+    #: What the saved tensors of ``prepared`` stand for.
     spec: Spec = ()
     #: The names of the saved tensors, and their addresses while the pointers are good.
     names: tuple[str, ...] = ()

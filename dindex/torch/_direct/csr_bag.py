@@ -6,23 +6,25 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from dindex._core import dtypes
 from dindex._core.dtypes import Constant
-from dindex._core.operands import contiguous_rows
 from dindex._core.programs import NULL, RowsArg, RowsMeta, SegmentProgram, program_for
 from dindex._core.reducers import REDUCERS, Finish
 from dindex._kernels import backend_on
 from dindex._ops.bag.programs import BagGrad, PatternMeta, plan_bag_grad, plan_csr_bag
 from dindex.torch._direct.call import SavedCall, pointer
 from dindex.torch._direct.segments import DifferentiableFold
-from dindex.torch._tensors import FLOAT_DTYPES
 
 
 @dataclass(frozen=True)
 class DifferentiableCsrBag(DifferentiableFold):
+    """A bag by ``Bags``.
+
+    The table's gradient is a bag by their transpose. The weights' is a dot product for each entry.
+    """
+
     op = "embedding_bag"
 
     @cached_property
@@ -63,14 +65,12 @@ class DifferentiableCsrBag(DifferentiableFold):
         return (None, table, weights)[: len(wanted)]
 
 
-def plan_prepared(
-    device: int | None, dtype: torch.dtype, length: int, width: int, misalignment: int, heads: int,
-    reduce: str, fill: Constant | None, pattern: PatternMeta,
-) -> DifferentiableCsrBag:  # fmt: skip
-    """With no weights there are 0 ``heads``."""
-    rows = contiguous_rows(FLOAT_DTYPES[dtype], length, width, misalignment, heads)
-    forward = plan_csr_bag(device, reduce, fill, rows, pattern)
-    return DifferentiableCsrBag(device, rows, pattern.segments, {"reduce": reduce}, forward)
+def plan_csr(
+    device: int | None, reduce: str, fill: Constant | None, table: RowsMeta, pattern: PatternMeta
+) -> DifferentiableFold:
+    """Plan a bag by the CSR form of some ``Bags``."""
+    forward = plan_csr_bag(device, reduce, fill, table, pattern)
+    return DifferentiableCsrBag(device, table, pattern.segments, {"reduce": reduce}, forward)
 
 
 def _plan_weights_grad(device: int | None, rows: RowsMeta, pattern: PatternMeta) -> BagGrad:

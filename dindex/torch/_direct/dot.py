@@ -54,7 +54,8 @@ def gather_dot(a: Any, i: Any, b: Any, j: Any, *, mode: Any = "raise") -> Tensor
         programs.forward(context, left, right, pairs, out)
     except Rejected:
         return None
-    call = SavedCall(programs, context, NO_ROWS[1], SegmentsArg(pairs, *left[1:]), shapes)
+    segments = SegmentsArg(pairs, left.length, left.indices)
+    call = SavedCall(programs, context, NO_ROWS[1], segments, shapes)
     return with_backward(result, call, {"a": a, "i": i, "b": b, "j": j}, a, b)
 
 
@@ -90,7 +91,7 @@ class DifferentiableDot(Differentiable):
         of_b = g.new_empty(*b_shape) if wanted[2] else None
         if of_a is not None:
             rows = RowsArg(b, b_shape[0], itemsize, j, weights)
-            programs[0](call.context, rows, SegmentsArg(pairs, a_shape[0], i), pointer(of_a))
+            programs[0](call.context, rows, call.segments, pointer(of_a))
         if of_b is not None:
             rows = RowsArg(a, a_shape[0], itemsize, i, weights)
             programs[1](call.context, rows, SegmentsArg(pairs, b_shape[0], j), pointer(of_b))

@@ -28,8 +28,11 @@ from dindex.torch._tensors import FLOAT_DTYPES, INDEX_DTYPES, address_of, contex
 
 
 def gather(
-    x: Any, indices: Any, axis: Any = 0, *, wrap_negative: Any = True, **others: Any
-) -> Tensor | None:
+    x: Any, indices: Any, axis: Any = 0, *, mode: Any = "raise", wrap_negative: Any = True,
+    **others: Any,
+) -> Tensor | None:  # fmt: skip
+    if type(mode) is not str or mode != "raise":
+        return None
     if others or type(axis) is not int or axis or type(wrap_negative) is not bool:
         return None
     if not (place := context_for(x, indices)) or x.dtype not in FLOAT_DTYPES:

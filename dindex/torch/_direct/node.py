@@ -46,7 +46,7 @@ class DirectCall(torch.autograd.Function):
         (g,), call, saved, found = given, ctx.call, ctx.saved_tensors, None
         is_direct = not (is_dynamo_compiling() or torch.is_grad_enabled())
         # A hook may have moved a saved tensor, and a transform may have wrapped g.
-        if is_direct and (start := address_of(g)) and (*map(address_of, saved),) == call.addresses:
+        if is_direct and (start := address_of(g)) and _are_at(saved, call.addresses):
             require_no_tangent(g)
             if start & 15 or not g.is_contiguous() or g.is_neg():
                 g = g.clone(memory_format=torch.contiguous_format)
@@ -64,6 +64,11 @@ class DirectCall(torch.autograd.Function):
 
 #: ``Function.apply`` only adds the unwrapping of transformed tensors, which never come this way.
 _apply = cast(Any, super(torch.autograd.Function, DirectCall)).apply
+
+
+def _are_at(saved: tuple[Tensor, ...], addresses: tuple[int, ...]) -> bool:
+    """A hook's tensor of another layout may lie at the address of the one that it replaces."""
+    return (*map(address_of, saved),) == addresses and all(map(Tensor.is_contiguous, saved))
 
 
 def _backward_by_op(call: SavedCall, saved: tuple[Tensor, ...], g: Tensor, wanted: Any) -> Any:

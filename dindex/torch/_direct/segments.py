@@ -58,6 +58,7 @@ class DifferentiableFold(Differentiable):
 
 
 def options_of(segments: SegmentsMeta, **more: Any) -> dict[str, Any]:
+    """Return the options that give the op's own backward these segments."""
     return {"sorted": segments.sorted, "mode": "drop" if segments.drop else "raise", **more}
 
 
@@ -87,8 +88,8 @@ def segments_of(
         if not (operands := ids._operands_on(device, context.stream)):
             return None
         meta, (rows, own, *_) = operands
-        fits = size is None or (type(size) is int and size == own)
-        return operands if fits and own and rows == count and (meta.sorted or not sorted) else None
+        fits = own and rows == count and is_unset_or(size, own)
+        return operands if fits and (meta.sorted or not sorted) else None
     dtype = INDEX_DTYPES.get(ids.dtype)
     if dtype is None or ids.shape != (count,):
         return None
@@ -97,3 +98,8 @@ def segments_of(
     if type(size) is not int or not 0 < size <= UNBOUNDED:
         return None
     return describe_ids(dtype, ids.data_ptr(), count, size, sorted, mode == "drop")
+
+
+def is_unset_or(num_segments: Any, size: int) -> bool:
+    """Return whether a call's ``num_segments`` agrees with the ``size`` of its segments."""
+    return num_segments is None or (type(num_segments) is int and num_segments == size)
