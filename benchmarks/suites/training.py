@@ -5,8 +5,8 @@ batch has a new number of edges and of nodes, as sampled batches do, and is made
 A GPU runs nine kinds of step at about 25,000 and 400,000 edges of width 64. One CPU core runs six,
 at a few hundred edges of width 12. The baseline is dindex on as many batches of one shape.
 
-Two more kinds are outside the mean: attention by dot products, and a variance, which stands for the
-calls that have no direct path.
+Two more kinds are outside the mean, and have a width of 64 on the CPU too: attention by dot
+products, and a variance, which stands for the calls that have no direct path.
 """
 
 import itertools

@@ -29,7 +29,7 @@ class DifferentiableCsrBag(DifferentiableFold):
 
     @cached_property
     def divide(self) -> SegmentProgram | None:
-        """What turns ``g`` into the gradient of each bag's sum."""
+        """The program that divides ``g`` by the bags' counts, unless the reducer is a sum."""
         reducer, planner = (
             REDUCERS[self.options["reduce"]],
             backend_on(self.device).plan_divide_by_count,
@@ -39,7 +39,7 @@ class DifferentiableCsrBag(DifferentiableFold):
 
     @cached_property
     def sums(self) -> RowsMeta:
-        """That gradient, as the table of a bag that has the forward's weights."""
+        """The gradient of each bag's sum, as the table of a bag with the forward's weights."""
         return self.g._replace(weights=self.rows.weights, heads=self.rows.heads)
 
     def backward(self, call: SavedCall, g: Tensor, wanted: Any) -> Any:

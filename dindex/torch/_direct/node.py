@@ -67,7 +67,10 @@ _apply = cast(Any, super(torch.autograd.Function, DirectCall)).apply
 
 
 def _are_at(saved: tuple[Tensor, ...], addresses: tuple[int, ...]) -> bool:
-    """A hook's tensor of another layout may lie at the address of the one that it replaces."""
+    """Return whether the saved tensors are still contiguous, and at the forward's addresses.
+
+    A hook's tensor of another layout may lie at the address of the one that it replaces.
+    """
     return (*map(address_of, saved),) == addresses and all(map(Tensor.is_contiguous, saved))
 
 
